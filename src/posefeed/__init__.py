@@ -1,0 +1,28 @@
+"""Pose estimation from video. Public names are imported on first use, so `import posefeed` is instant."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "GDSDataset": "posefeed.cache",
+    "PersistentDataset": "posefeed.cache",
+    "json_hashing": "posefeed.cache",
+    "pickle_hashing": "posefeed.cache",
+    "LitDaliWrapper": "posefeed.pipelines.wrapper",
+    "PrepareDALI": "posefeed.pipelines.prepare",
+    "Predictor": "posefeed.inference.predictor",
+    "read_labels": "posefeed.formats.labels",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'posefeed' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_HOMES])

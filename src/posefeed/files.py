@@ -1,0 +1,62 @@
+"""Writing files so that none is ever seen half written, and where cached ones go."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+from posefeed.errors import MissingFileError
+
+StrPath = str | os.PathLike[str]
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, and rename it to `path` if the block succeeds.
+
+    `durable` flushes to the disk first, so that the file survives a power cut. What can be rebuilt need not.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:48]}.{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.filename is None or str(error.filename) == str(partial):
+            error.filename = str(path)
+        raise
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_json(path: Path, value: object) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def existing_file(path: StrPath, what: str) -> Path:
+    """`path`, if it is a regular file. `what` says in the error what it was meant to be."""
+    path = Path(path)
+    if not path.is_file():
+        raise MissingFileError(f"The {what} {path} {'is not a file' if path.exists() else 'does not exist'}.")
+    return path
+
+
+def fingerprint(path: Path) -> str:
+    """Text that changes when the file is edited or replaced."""
+    status = path.stat()
+    return f"{path.resolve()}:{status.st_size}:{status.st_mtime_ns}"
+
+
+def user_cache_dir() -> Path:
+    """`$POSEFEED_CACHE_DIR`, or else posefeed's folder in the platform's cache directory."""
+    return Path(os.environ.get("POSEFEED_CACHE_DIR") or platformdirs.user_cache_dir("posefeed"))

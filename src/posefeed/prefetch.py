@@ -1,0 +1,33 @@
+"""Running a generator ahead of its consumer, in a thread."""
+
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_END: Any = object()
+
+
+def prefetch(source: Generator[T, None, None], depth: int = 2) -> Generator[T, None, None]:
+    """Yield what `source` yields, computed up to `depth` items ahead. Errors are raised where they occurred.
+
+    Closing or dropping the result closes `source` and ends the thread.
+    """
+    if depth == 0:
+        yield from source
+        return
+    # The thread only ever has `depth` items to make, so an iterator that is left open cannot block the exit.
+    worker = ThreadPoolExecutor(1, thread_name_prefix="posefeed-prefetch")
+    try:
+        ahead = deque(worker.submit(next, source, _END) for _ in range(depth))
+        while (item := ahead.popleft().result()) is not _END:
+            ahead.append(worker.submit(next, source, _END))
+            yield item
+    finally:
+        try:
+            worker.shutdown(cancel_futures=True)
+        except RuntimeError:  # The garbage collector ran this in the worker itself, which cannot wait for its own end.
+            pass
+        else:
+            source.close()

@@ -1,0 +1,49 @@
+"""Trying a fast path in a child process, where a crash or a hang cannot take this process with it."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+_VERDICT = "posefeed-trial-verdict "
+
+
+def run_trials(
+    trial: Callable[..., None], cases: Sequence[Mapping[str, Any]], *, seconds_per_case: float = 120
+) -> list[str | None]:
+    """Call `trial(**case)` for each case, and return why each failed, or None where it returned.
+
+    `trial` is a module-level function that raises if the path is wrong; cases are JSON. One child serves all the
+    cases. If it dies, the case that it was on has failed and a new child takes the rest.
+    """
+    verdicts: list[str | None] = []
+    while rest := list(cases[len(verdicts) :]):
+        limit = seconds_per_case * len(rest)
+        command = [sys.executable, "-P", "-m", __name__, trial.__module__, trial.__name__]
+        try:
+            child = subprocess.run(command, input=json.dumps(rest).encode(), capture_output=True, timeout=limit)
+            last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            output, death = child.stdout, f"its trial died with status {child.returncode}. {last_words}".strip()
+        except subprocess.TimeoutExpired as expired:
+            output, death = expired.stdout or b"", f"its trial did not end within {limit:g} s"
+        lines = output.decode(errors="replace").splitlines()
+        found = [json.loads(line.removeprefix(_VERDICT)) for line in lines if line.startswith(_VERDICT)]
+        verdicts += found if len(found) == len(rest) else [*found, death]
+    return verdicts
+
+
+def _serve(module: str, name: str) -> None:
+    trial = getattr(import_module(module), name)
+    for case in json.load(sys.stdin):
+        try:
+            trial(**case)
+            verdict = None
+        except Exception as error:
+            verdict = " ".join(str(error).split())[:400] or type(error).__name__
+        print(f"\n{_VERDICT}{json.dumps(verdict)}", flush=True)
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])
