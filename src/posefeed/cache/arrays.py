@@ -1,0 +1,55 @@
+"""Tensors to and from raw bytes, in any dtype, and moving a sample's tensors to a device."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+Raw = np.ndarray | torch.Tensor  # Flat uint8: an array on the host, or a slice of a buffer that KvikIO filled.
+
+# Not every dtype can be copied, but each can be viewed as one of these.
+_CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta)
+
+
+def tensor_bytes(tensor: torch.Tensor) -> np.ndarray:
+    """A copy of a dense tensor's elements, in row-major order."""
+    plain = tensor.as_subclass(torch.Tensor).detach().resolve_conj().resolve_neg()
+    carrier = _CARRIERS[plain.element_size()]
+    raw = np.empty(plain.numel() * plain.element_size(), np.uint8)
+    as_tensor(raw, carrier, plain.shape).copy_(plain.view(carrier))
+    return raw
+
+
+def as_tensor(raw: Raw, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
+    """A tensor over the same memory."""
+    if isinstance(raw, torch.Tensor):
+        # A view would share its version counter, so editing one tensor would upset autograd about the others.
+        tensor = torch.empty(0, dtype=dtype, device=raw.device)
+        return tensor.set_(raw.untyped_storage(), raw.storage_offset() // dtype.itemsize, tuple(shape))  # type: ignore[call-overload]
+    if raw.size == 0:
+        return torch.empty(tuple(shape), dtype=dtype, device="cpu")
+    return torch.frombuffer(raw, dtype=dtype).view(tuple(shape))
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    """Move the tensors in nested dicts, lists and tuples. A MetaTensor's metadata stays where MONAI keeps it."""
+    if isinstance(value, torch.Tensor):
+        return value if value.device == device else value.to(device)
+    if not isinstance(value, dict | list | tuple):
+        return value
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    moved = {key: new for key, old in parts if (new := to_device(old, device)) is not old}
+    if not moved:
+        return value
+    if isinstance(value, tuple):
+        return getattr(value, "_make", type(value))([moved.get(index, old) for index, old in enumerate(value)])
+    value = copy.copy(value)
+    for key, new in moved.items():
+        value[key] = new
+    return value

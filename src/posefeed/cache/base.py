@@ -1,0 +1,205 @@
+"""What the cached datasets share: indexing, the path of a sample from item to result, warming and prefetching."""
+
+import copy
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from torch.utils.data import Dataset, Subset
+
+from posefeed.cache.hashing import UnhashableError
+from posefeed.cache.keys import HashFunction, Key, Settings, make_key
+from posefeed.cache.notices import Notices, log
+from posefeed.cache.optional import loaded
+from posefeed.cache.packing import MissingClassError, Packed, pack, unpack
+from posefeed.cache.pipeline import Pipeline, Transforms
+from posefeed.cache.readers import ReadPath
+from posefeed.cache.stamps import Stamper, outwait_clock_tick
+from posefeed.cache.stores import Store
+from posefeed.cache.transforms import Transform
+from posefeed.prefetch import prefetch
+
+
+class CachedDataset(Dataset[Any]):
+    """Every sample is unpacked from its packed form, stored or not, so all reads of it are alike by construction."""
+
+    def __init__(
+        self,
+        data: Sequence[Any],
+        transform: Transforms,
+        store: Store | None,
+        notices: Notices,
+        hash_func: HashFunction,
+        hash_transform: HashFunction | None,
+        reset_ops_id: bool,
+    ) -> None:
+        self.data = data
+        self.transform: Any = transform
+        self.hash_func = hash_func
+        self.reset_ops_id = reset_ops_id
+        self._store, self._notices, self._hash_transform = store, notices, hash_transform
+        self._stamper = Stamper(store.folder if store else None, notices)
+        self._split()
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: Any) -> Any:
+        """A sample, or a `Subset` for a slice or a sequence of indices."""
+        if type(index) is not int:
+            if isinstance(index, slice):
+                return Subset(self, range(*index.indices(len(self))))
+            if isinstance(index, Sequence):
+                return Subset(self, index)
+            if getattr(index, "ndim", 0):
+                return Subset(self, index.tolist())
+        return self._finish(self._fetch([index])[0])
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """A batch of samples, with their reads issued together. `DataLoader` calls this by itself."""
+        if type(self).__getitem__ is not CachedDataset.__getitem__:  # A subclass's override must not be bypassed.
+            return [self[index] for index in indices]
+        return [self._finish(sample) for sample in self._fetch(indices)]
+
+    @property
+    def read_path(self) -> ReadPath:
+        if self._store is None:
+            return ReadPath("uncached", "cache_dir is None")
+        if not self._is_caching:
+            return ReadPath("uncached", "the first transform is not known to be deterministic")
+        try:
+            self._settings.hash()
+        except UnhashableError as error:
+            return ReadPath("uncached", str(error))
+        return self._store.read_path
+
+    def set_data(self, data: Sequence[Any]) -> None:
+        """Replace the items, and remove this dataset's entries for the old ones. Nothing else is touched."""
+        for index in range(len(self)):
+            if self._store and (key := self._key(self.data[index])):
+                self._store.discard(key.name)
+        self.data = data
+
+    def batches(self, indices: Iterable[Sequence[int]], depth: int = 2) -> Iterator[list[Any]]:
+        """Yield the samples for each list of indices, while a thread reads up to `depth` batches ahead.
+
+        The transforms that are not cached run in the caller's thread, so reading ahead changes no random draw.
+        """
+        context = self._reading_context()
+
+        def fetched() -> Generator[list[Any], None, None]:
+            for batch in indices:
+                with context:
+                    samples = self._fetch(batch)
+                yield samples
+
+        return ([self._finish(sample) for sample in samples] for samples in prefetch(fetched(), depth))
+
+    def warm(self, workers: int = 1, progress: Callable[[], None] | None = None) -> None:
+        """Compute the missing entries in `workers` threads. `progress` is called once per item, in this thread."""
+        self._follow_transform()
+        # With reset_ops_id off, a sample has to carry the ids of the user's own transforms and not those of copies.
+        chains = _copies(self._pipeline.cached, workers if self.reset_ops_id else 1)
+        local = threading.local()
+
+        def fill(index: int) -> None:
+            item = self.data[index]
+            if self._store and (key := self._key(item)) and not self._store.holds(key.name):
+                self._compute(item, key, local.chain)
+
+        count = len(chains)
+        pool = ThreadPoolExecutor(count, "posefeed-warm", lambda: setattr(local, "chain", chains.pop()))
+        pending: deque[Future[None]] = deque()
+        try:
+            for index in range(len(self)):
+                pending.append(pool.submit(fill, index))
+                while len(pending) > (4 * count if index + 1 < len(self) else 0):
+                    pending.popleft().result()
+                    if progress:
+                        progress()
+        finally:
+            pool.shutdown(cancel_futures=True)
+        if self._store:
+            self._store.trim()
+
+    def _split(self) -> None:
+        self._pipeline = Pipeline(self.transform)
+        self.transform = self._pipeline.transform
+        cached, rest = self._pipeline.cached.transforms, self._pipeline.rest.transforms
+        self._is_caching = self._store is not None and bool(cached or not rest)
+        self._settings = Settings(self._pipeline.cached, self._hash_transform if self._is_caching else None)
+        if self._store is not None and not self._is_caching:
+            name = getattr(rest[0], "__qualname__", type(rest[0]).__qualname__)
+            self._notices.warn(
+                "nothing to cache",
+                f"Nothing is cached, because the first transform, {name}, is not known to be deterministic. If it "
+                "is, mark it with posefeed.cache.deterministic.",
+            )
+
+    def _follow_transform(self) -> None:
+        if not self._pipeline.describes(self.transform):
+            self._split()
+
+    def _key(self, item: object) -> Key | None:
+        if not self._is_caching:
+            return None
+        try:
+            return make_key(item, self.hash_func, self._settings, self._stamper, self.reset_ops_id)
+        except UnhashableError as error:
+            self._notices.warn(
+                "unhashable",
+                f"Samples are computed on every access, because {error}. Leave it out with __getstate__, or pass "
+                "your own hash_func (for an item) or hash_transform (for a transform).",
+            )
+            return None
+
+    def _fetch(self, indices: Sequence[int]) -> list[Any]:
+        """The results of the cached transforms."""
+        self._follow_transform()
+        items = [self.data[index] for index in indices]
+        keys = [self._key(item) for item in items]
+        stored = self._store.load([key.name if key else None for key in keys]) if self._store else [None] * len(items)
+        return [self._restore(*found) for found in zip(items, keys, stored, strict=True)]
+
+    def _restore(self, item: object, key: Key | None, packed: Packed | None) -> Any:
+        if packed is not None:
+            try:
+                return unpack(packed)
+            except MissingClassError as error:
+                log.debug("Computing a sample afresh, because its entry needs the class %s", error)
+        return unpack(self._compute(item, key, self._pipeline.cached))
+
+    def _compute(self, item: object, key: Key | None, chain: Transform) -> Packed:
+        if key:
+            outwait_clock_tick(key.stamps)
+        with self._settings.running():
+            sample = chain(copy.deepcopy(item))
+        if self.reset_ops_id and (reset_ops_id := loaded("monai.transforms.utils", "reset_ops_id")):
+            reset_ops_id(sample)
+        packed = pack(sample)
+        if self._store and key and key == self._key(item):  # A file that changed meanwhile may have been read in part.
+            self._store.save(key.name, packed)
+        return packed
+
+    def _finish(self, sample: Any) -> Any:
+        if not self._pipeline.rest.transforms:
+            return sample
+        with self._settings.running():
+            return self._pipeline.rest(sample)
+
+    def _reading_context(self) -> AbstractContextManager[Any]:
+        """What another thread needs in order to read on this one's behalf."""
+        return nullcontext()
+
+
+def _copies(chain: Transform, count: int) -> list[Transform]:
+    """A chain for each thread, since many keep state during a call. One that cannot be copied gets one thread."""
+    if count > 1:
+        try:
+            return [copy.deepcopy(chain) for _ in range(count)]
+        except (TypeError, RuntimeError) as error:
+            log.info("Warming in one thread, because the transforms cannot be copied: %s", error)
+    return [chain]

@@ -1,0 +1,19 @@
+"""Asking about optional libraries without importing them: no object can come from one that is not loaded."""
+
+import sys
+from typing import Any
+
+
+def loaded(module: str, name: str) -> Any:
+    """`module.name`, or None if nobody has imported the module."""
+    return getattr(sys.modules.get(module), name, None)
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    kind = loaded(module, name)
+    return kind is not None and isinstance(value, kind)
+
+
+def module_name(name: str) -> str:
+    """A module's name as it is in every process: a spawned worker knows the main script by another."""
+    return "__main__" if name == "__mp_main__" else name

@@ -1,0 +1,200 @@
+"""The ways to fetch an entry's data, by plain reads or through KvikIO, and choosing one that is proven to work."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from posefeed.cache.arrays import Raw
+from posefeed.cache.entry import ALIGNMENT, DamagedError, Entry, file_name
+from posefeed.cache.folder import list_entries
+from posefeed.cache.notices import log
+from posefeed.cache.packing import HOST_BLOCK
+from posefeed.errors import UnavailableError
+from posefeed.files import PARTIAL_SUFFIX
+from posefeed.trials import run_trials
+
+ReaderName = Literal["auto", "kvikio", "host"]
+Finish = Callable[[bool], Mapping[str, Raw]]  # Waits for a read. Its argument says whether to verify the checksum.
+
+_KVIKIO_THREADS = 4
+_TRIAL_BYTES = 1 << 22  # KvikIO bypasses GPUDirect for small reads.
+_verdicts: dict[tuple[str, int], list[str | None]] = {}  # By device and file system.
+_kvikio_was_forked = False
+
+
+@dataclass(frozen=True)
+class ReadPath:
+    """How a dataset gets its cached samples, and why that way."""
+
+    name: Literal["gpudirect", "kvikio-compat", "host", "ram", "uncached"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class HostReader:
+    path: ReadPath
+
+    def start(self, entry: Entry, cleanup: ExitStack) -> Finish:
+        def finish(verify: bool) -> Mapping[str, Raw]:
+            blocks = entry.read_blocks()
+            if verify:
+                entry.check(blocks.values())
+            return blocks
+
+        return finish
+
+    def here(self) -> "HostReader":
+        return self
+
+
+@dataclass(frozen=True)
+class KvikioReader:
+    path: ReadPath
+    device: torch.device
+
+    def start(self, entry: Entry, cleanup: ExitStack) -> Finish:
+        direct = self.path.name == "gpudirect"
+        buffer, wait = _start_read(entry.path, entry.data_start, entry.data_size, self.device, direct, cleanup)
+        if not os.path.samestat(Path(entry.path).stat(), entry.status):
+            raise FileNotFoundError("another process replaced the entry before KvikIO opened it")
+
+        def finish(verify: bool) -> Mapping[str, Raw]:
+            if wait() != entry.data_size:
+                raise DamagedError("it was cut short while being read")
+            if verify:
+                entry.check([buffer.cpu().numpy()])
+            return {
+                name: entry.read_span(entry.data_start + start, entry.data_start + end)
+                if name.startswith(HOST_BLOCK)
+                else buffer[start:end]
+                for name, (start, end) in entry.spans.items()
+            }
+
+        return finish
+
+    def here(self) -> "Reader":
+        """The reader to use in this process."""
+        if _kvikio_was_forked:
+            return HostReader(ReadPath("host", "KvikIO's threads do not survive into a forked process"))
+        return self
+
+
+Reader = HostReader | KvikioReader
+
+
+def choose_reader(name: ReaderName, device: torch.device, folder: Path) -> Reader:
+    if name == "host":
+        return HostReader(ReadPath("host", 'reader="host" was asked for'))
+    if name == "auto" and device.type == "cpu":
+        return HostReader(ReadPath("host", "the device is the CPU"))
+    not_direct, not_compatible = _try_kvikio(device, folder)
+    if not_direct is None:
+        return KvikioReader(ReadPath("gpudirect", "GPUDirect Storage passed its trial on this file system"), device)
+    if not_compatible is None:
+        return KvikioReader(ReadPath("kvikio-compat", f"GPUDirect Storage is not in use: {not_direct}"), device)
+    if name == "kvikio":
+        raise UnavailableError(f'reader="kvikio" does not work here: {not_compatible}. reader="host" always works.')
+    log.info("The cache falls back to host reads: %s", not_compatible)
+    return HostReader(ReadPath("host", f"KvikIO does not work here: {not_compatible}"))
+
+
+def _start_read(
+    path: str, offset: int, size: int, device: torch.device, direct: bool, cleanup: ExitStack
+) -> tuple[torch.Tensor, Callable[[], int]]:
+    """Begin reading into a new buffer. The function returned waits, and gives the number of bytes read."""
+    import kvikio
+    import kvikio.defaults
+
+    buffer = torch.empty(size, dtype=torch.uint8, device=device)
+    if size == 0:
+        return buffer, lambda: 0
+    if "KVIKIO_NTHREADS" not in os.environ and kvikio.defaults.get("num_threads") == 1:
+        kvikio.defaults.set("num_threads", _KVIKIO_THREADS)  # With one, a batch's reads would merely queue.
+    with kvikio.defaults.set("compat_mode", kvikio.CompatMode.OFF if direct else kvikio.CompatMode.ON):
+        file = cleanup.enter_context(kvikio.CuFile(path, "r"))
+    # The future and its buffer, until the read has ended: the file and the memory must outlive it, even on an error.
+    running = [(file.pread(_lend(buffer), size, offset), buffer)]
+
+    def wait() -> int:
+        future, _buffer = running.pop()
+        return future.get()
+
+    @cleanup.callback
+    def drain() -> None:
+        if running:
+            with suppress(RuntimeError, OSError):
+                wait()
+
+    return buffer, wait
+
+
+def _lend(buffer: torch.Tensor) -> Any:
+    """The same memory in a form that KvikIO takes."""
+    if not buffer.is_cuda:
+        return buffer.numpy()
+    import cupy
+
+    # torch reuses memory that kernels queued on its stream may still touch, and KvikIO writes outside that stream.
+    torch.cuda.current_stream(buffer.device).synchronize()
+    with cupy.cuda.Device(buffer.device.index):
+        return cupy.asarray(buffer)
+
+
+def _try_kvikio(device: torch.device, folder: Path) -> list[str | None]:
+    """Why GPUDirect fails and why compatibility mode does, or None for each that works."""
+    if find_spec("kvikio") is None:
+        return ["KvikIO is not installed (pip install 'posefeed[gpu]')"] * 2
+    place = (str(device), folder.stat().st_dev if folder.exists() else -1)
+    if place not in _verdicts:
+        with _trial_file(folder) as path:
+            cases = [{"path": path, "device": str(device), "direct": direct} for direct in (True, False)]
+            _verdicts[place] = run_trials(trial, cases)
+    return _verdicts[place]
+
+
+@contextmanager
+def _trial_file(folder: Path) -> Iterator[str]:
+    """A file on the cache's file system. If none can be made or found, there will be nothing to read anyway."""
+    path = folder / f".{file_name(os.urandom(16).hex())}{PARTIAL_SUFFIX}"
+    try:
+        path.write_bytes(os.urandom(_TRIAL_BYTES))
+        usable = str(path)
+    except OSError:
+        usable = next((file.path for file in list_entries(folder)), __file__)
+    try:
+        yield usable
+    finally:
+        with suppress(OSError):
+            path.unlink()
+
+
+def trial(path: str, device: str, direct: bool) -> None:
+    """Runs in a child process, because cuFile can abort the one that calls it."""
+    os.environ["CUFILE_ALLOW_COMPAT_MODE"] = "false"  # Or cuFile would pass by quietly copying through the host.
+    import kvikio.defaults
+
+    if direct and device == "cpu":
+        raise UnavailableError("the buffers are in host memory")
+    if direct and kvikio.defaults.is_compat_mode_preferred():
+        raise UnavailableError("KvikIO is set to its compatibility mode, or finds no cuFile driver")
+    expected = Path(path).read_bytes()[ALIGNMENT:]
+    with ExitStack() as cleanup:
+        buffer, wait = _start_read(path, ALIGNMENT, len(expected), torch.device(device), direct, cleanup)
+        if wait() != len(expected) or buffer.cpu().numpy().tobytes() != expected:
+            raise UnavailableError("it read other bytes than a plain read does")
+
+
+def _note_fork() -> None:
+    global _kvikio_was_forked
+    _kvikio_was_forked = "kvikio" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)

@@ -1,0 +1,195 @@
+"""Where packed samples are kept: in a folder, or in memory. Trouble in a store is a miss and a warning, never more."""
+
+import copy
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from posefeed.cache import folder
+from posefeed.cache.entry import DamagedError, Entry, file_name, serialise, write
+from posefeed.cache.notices import Notices
+from posefeed.cache.packing import Packed
+from posefeed.cache.readers import Finish, HostReader, Reader, ReadPath
+from posefeed.errors import InputError
+from posefeed.files import StrPath
+
+_MAX_OPEN_ENTRIES = 64
+_VERIFIED_SLOTS = 1 << 19
+_UNCAPPED_USE_PRECISION_NS = 60 * 10**9
+_READ_ERRORS = (DamagedError, OSError, RuntimeError)  # KvikIO raises the last.
+
+
+class DiskStore:
+    """Takes no locks: writers race to rename equal files into place, and a reader keeps the file that it opened."""
+
+    def __init__(self, cache_dir: StrPath, max_bytes: int | None, notices: Notices) -> None:
+        if max_bytes is not None and not max_bytes > 0:
+            raise InputError(f"max_bytes is {max_bytes!r}, but must be a positive number, or None for no limit.")
+        self.folder = Path(cache_dir).expanduser().resolve()
+        self.reader: Reader = HostReader(ReadPath("host", "PersistentDataset reads into host memory"))
+        self._prefix = f"{self.folder}{os.sep}"
+        self._max_bytes, self._notices = max_bytes, notices
+        self._verified = _Verified()
+        self._allowance = 0  # How much may be written before the folder is measured again.
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            raise InputError(f"cache_dir must be a directory, but a file is in the way of {cache_dir}.") from None
+        except OSError as error:
+            self._warn_unwritable(error)
+
+    @property
+    def read_path(self) -> ReadPath:
+        return self.reader.here().path
+
+    def holds(self, key: str) -> bool:
+        try:
+            with Entry(self._prefix + file_name(key), key):
+                return True
+        except _READ_ERRORS as error:
+            self._warn_unreadable(key, error)
+            return False
+
+    def load(self, keys: Sequence[str | None]) -> list[Packed | None]:
+        """Every read of a group is under way before the first is waited for."""
+        reader = self.reader.here()
+        found: list[Packed | None] = []
+        for first in range(0, len(keys), _MAX_OPEN_ENTRIES):
+            with ExitStack() as cleanup:
+                reads = [key and self._start(key, reader, cleanup) for key in keys[first : first + _MAX_OPEN_ENTRIES]]
+                found += [self._finish(*read) if read else None for read in reads]
+        return found
+
+    def save(self, key: str, packed: Packed) -> None:
+        if packed.leftovers:
+            kind = type(packed.leftovers[0])
+            self._notices.warn(
+                "unstorable",
+                f"A sample holds a {kind.__module__}.{kind.__qualname__} that cannot be stored without pickle, so it "
+                "is computed on every access. Have the cached transforms return plain tensors, arrays and containers.",
+            )
+            return
+        try:
+            contents = serialise(key, packed)
+            size = sum(map(len, contents))
+            if self._max_bytes is not None and size > self._max_bytes:
+                raise OSError(f"an entry of {size:,} bytes is larger than max_bytes, {self._max_bytes:,}")
+            write(self.folder / file_name(key), contents)
+            self._allowance -= size
+            if self._allowance < 0:
+                self.trim()
+        except OSError as error:
+            self._warn_unwritable(error)
+
+    def discard(self, key: str) -> None:
+        with suppress(OSError):
+            (self.folder / file_name(key)).unlink()
+
+    def trim(self) -> None:
+        """Enforce the cap. Listing the folder is slow, so this frees up to a tenth more and lets that fill again."""
+        if self._max_bytes is not None:
+            margin = int(self._max_bytes // 10)
+            folder.remove_abandoned(self.folder)
+            size = folder.summarise(self.folder).bytes
+            size -= sum(folder.evict(self.folder, size - self._max_bytes, spare=margin))
+            self._allowance = min(self._max_bytes - size, margin)
+
+    def _start(self, key: str, reader: Reader, cleanup: ExitStack) -> tuple[str, Entry, Finish] | None:
+        try:
+            entry = cleanup.enter_context(Entry(self._prefix + file_name(key), key))
+            return key, entry, reader.start(entry, cleanup)
+        except _READ_ERRORS as error:
+            self._warn_unreadable(key, error)
+            return None
+
+    def _finish(self, key: str, entry: Entry, finish: Finish) -> Packed | None:
+        status = entry.status
+        token = hash((os.getpid(), key, status.st_ino, status.st_size, status.st_mtime_ns))
+        try:
+            blocks = finish(token not in self._verified)
+        except _READ_ERRORS as error:
+            self._warn_unreadable(key, error)
+            return None
+        self._verified.add(token)
+        now = time.time_ns()
+        if self._max_bytes is not None or now - status.st_atime_ns > _UNCAPPED_USE_PRECISION_NS:
+            entry.set_last_use(now)
+        return Packed(entry.tree, dict(blocks))
+
+    def _warn_unreadable(self, key: str, error: Exception) -> None:
+        path = self.folder / file_name(key)
+        # A miss, an entry evicted under KvikIO, or something that is no file and will stop the write as well.
+        if not isinstance(error, FileNotFoundError | IsADirectoryError) and os.path.lexists(path):
+            self._notices.warn(
+                "damaged",
+                f"The cache entry {path} is being rebuilt, because it cannot be used: {error}. Any others will be "
+                "rebuilt without a warning.",
+            )
+
+    def _warn_unwritable(self, error: OSError) -> None:
+        self._notices.warn(
+            "unwritable",
+            f"Samples cannot be stored in {self.folder}: {error.strerror or error}. Those that are not there already "
+            "are computed on every access.",
+        )
+
+
+class _Verified:
+    """The files whose checksums have been verified, in fixed memory. One that is crowded out is verified again."""
+
+    def __init__(self) -> None:
+        self._tokens = np.zeros(_VERIFIED_SLOTS, np.int64).data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Verified, ()
+
+    def __contains__(self, token: int) -> bool:
+        slot = token % _VERIFIED_SLOTS
+        return token in (self._tokens[slot], self._tokens[slot ^ 1])
+
+    def add(self, token: int) -> None:
+        if token not in self:
+            slot = token % _VERIFIED_SLOTS
+            self._tokens[slot ^ 1], self._tokens[slot] = self._tokens[slot], token
+
+
+class RamStore:
+    """Copies on the way in and on the way out, so that no edit to a sample can reach what is kept."""
+
+    folder = None
+    read_path = ReadPath("ram", "RamDataset keeps its samples in memory")
+
+    def __init__(self, notices: Notices) -> None:
+        self._notices = notices
+        self._entries: dict[str | None, Packed] = {}
+
+    def holds(self, key: str) -> bool:
+        return key in self._entries
+
+    def load(self, keys: Sequence[str | None]) -> list[Packed | None]:
+        return [_copy(self._entries[key]) if key in self._entries else None for key in keys]
+
+    def save(self, key: str, packed: Packed) -> None:
+        try:
+            self._entries[key] = _copy(packed)
+        except (TypeError, RuntimeError) as error:
+            self._notices.warn("unstorable", f"A sample cannot be copied, so it is computed on every access: {error}")
+
+    def discard(self, key: str) -> None:
+        self._entries.pop(key, None)
+
+    def trim(self) -> None:
+        """There is no cap to enforce."""
+
+
+def _copy(packed: Packed) -> Packed:
+    blocks = {name: copy.copy(block) for name, block in packed.blocks.items()}
+    return Packed(packed.tree, blocks, leftovers=copy.deepcopy(packed.leftovers))
+
+
+Store = DiskStore | RamStore

@@ -1,0 +1,85 @@
+"""Chaining transforms, and marking those whose results may be cached."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import FunctionType, MethodType
+from typing import Any, TypeVar, cast
+
+from posefeed.errors import InputError
+
+Transform = Callable[..., Any]
+T = TypeVar("T", bound=Transform)
+_MARK = "__posefeed_deterministic__"
+
+
+class Compose:
+    """Applies transforms in turn. With `map_items`, a list is several samples, and each is transformed alone."""
+
+    def __init__(self, transforms: Iterable[Transform] | Transform | None = None, *, map_items: bool = True) -> None:
+        if callable(transforms) or not isinstance(transforms, Iterable):
+            transforms = () if transforms is None else (transforms,)
+        self.transforms: tuple[Transform, ...] = tuple(transforms)
+        self.map_items = map_items
+        for transform in self.transforms:
+            _check_callable(transform)
+
+    def __call__(self, sample: Any) -> Any:
+        for transform in self.transforms:
+            if self.map_items and isinstance(sample, list) and not isinstance(transform, Compose):
+                sample = [transform(part) for part in sample]
+            else:
+                sample = transform(sample)
+        return sample
+
+    def __repr__(self) -> str:
+        return f"Compose({list(self.transforms)!r}, map_items={self.map_items})"
+
+
+def deterministic(transform: T) -> T:
+    """Promise that a transform's result depends only on its input, its settings and its code, so it may be cached.
+
+    Wraps any callable, or decorates a function, method or class. A subclass has to make the promise for itself.
+    """
+    _check_callable(transform)
+    if isinstance(transform, type):
+        with suppress(TypeError):  # A built-in type takes no attributes, and is wrapped like a function.
+            setattr(transform, _MARK, True)
+            return cast(T, transform)
+    return cast(T, _Marked(transform))
+
+
+def is_marked(transform: Transform) -> bool:
+    kind = transform if isinstance(transform, type) else type(transform)
+    return kind is _Marked or _MARK in vars(kind) or isinstance(vars(kind).get("__call__"), _Marked)
+
+
+def _check_callable(transform: object) -> None:
+    if not callable(transform):
+        raise InputError(f"A transform must be callable, but {transform!r} is not.")
+
+
+class _Marked:
+    __wrapped__: Transform
+
+    def __init__(self, transform: Transform) -> None:
+        functools.update_wrapper(self, transform, updated=())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "_Marked":
+        if instance is None or not isinstance(self.__wrapped__, FunctionType):
+            return self
+        return _Marked(MethodType(self.__wrapped__, instance))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator this has taken the function's name, so pickle can no longer find the function itself.
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return _Marked, (self.__wrapped__,)
+
+    def __repr__(self) -> str:
+        return f"deterministic({self.__wrapped__!r})"
