@@ -1,0 +1,57 @@
+"""What long jobs show while they run. Everything goes to standard error."""
+
+import logging
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+log = logging.getLogger(__name__)
+console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class ConsoleHandler(logging.Handler):
+    """Prints log records above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            console.print(f"Warning: {record.getMessage()}", style="yellow")
+        else:
+            console.print(record.getMessage())
+
+
+class ProgressBar:
+    """A bar with rate and time left on a terminal, and a line now and then where output goes to a file."""
+
+    def __init__(self, title: str, total: int, unit: str, *, done: int = 0) -> None:
+        self.note = ""
+        self._title, self._total, self._unit = title, total, unit
+        self._done = self._done_at_start = done
+        self._started = self._last_line = time.monotonic()
+        columns = TextColumn("{task.description}", markup=False), BarColumn(24), TextColumn("{task.fields[status]}")
+        self._bar = Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=2)
+        self._task = self._bar.add_task(title, total=total, completed=done, status="")
+
+    def __enter__(self) -> Self:
+        if console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if console.is_terminal:
+            self._bar.stop()
+
+    def advance(self, steps: int = 1) -> None:
+        self._done += steps
+        now = time.monotonic()
+        rate = (self._done - self._done_at_start) / max(now - self._started, 1e-6)
+        left = timedelta(seconds=round((self._total - self._done) / rate)) if rate else "?"
+        status = f"{self._done:,}/{self._total:,}, {rate:,.1f} {self._unit}/s, {left} left{self.note}"
+        self._bar.update(self._task, completed=self._done, status=status)
+        if not console.is_terminal and (now - self._last_line > _SECONDS_BETWEEN_LINES or self._done == self._total):
+            log.info("%s: %s", self._title, status)
+            self._last_line = now

@@ -1,0 +1,1 @@
+"""Pure maths: coordinate spaces, heatmaps and cameras."""

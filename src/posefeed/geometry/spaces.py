@@ -1,0 +1,65 @@
+"""Mapping points between the three coordinate spaces. In each, pixel centres lie on integers.
+
+    source pixels  --region-->  model pixels  --affine-->  augmented pixels
+
+Points are (..., K, 2) as x, y. A region is (..., 4) as x, y, h, w: the h by w source pixels whose first is (x, y).
+A size is (height, width). An affine is (..., 2, 3).
+"""
+
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+Array = TypeVar("Array", np.ndarray, "torch.Tensor")
+Size = tuple[int, int]
+
+
+def to_model(points: Array, regions: Array, size: Size) -> Array:
+    """Where source points land once their region is resized to `size`."""
+    return (points - regions[..., None, :2] + 0.5) / _pixel_size(regions, size) - 0.5
+
+
+def to_source(points: Array, regions: Array, size: Size) -> Array:
+    """The inverse of `to_model`."""
+    return (points + 0.5) * _pixel_size(regions, size) - 0.5 + regions[..., None, :2]
+
+
+def _pixel_size(regions: Array, size: Size) -> Array:
+    """The width and height of one model pixel in source pixels, (..., 1, 2)."""
+    pixel = regions[..., None, [3, 2]] * 1.0
+    pixel[..., 0] /= size[1]
+    pixel[..., 1] /= size[0]
+    return pixel
+
+
+def inside(points: Array, size: Size) -> Array:
+    """Which points lie on an image of this size. Missing points do not."""
+    x, y = points[..., 0], points[..., 1]
+    return (x >= -0.5) & (x <= size[1] - 0.5) & (y >= -0.5) & (y <= size[0] - 0.5)
+
+
+def apply_affine(affines: Array, points: Array) -> Array:
+    return points @ affines[..., :2].mT + affines[..., None, :, 2]
+
+
+def invert_affine(affines: np.ndarray) -> np.ndarray:
+    linear = np.linalg.inv(affines[..., :2])
+    return np.concatenate([linear, -linear @ affines[..., 2:]], axis=-1)
+
+
+def affine_about_centre(size: Size, radians: np.ndarray, scales: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """(N, 2, 3) affines that scale (N, 2) and rotate (N,) about the image's centre, then shift by (N, 2) pixels."""
+    cos, sin = np.cos(radians), np.sin(radians)
+    linear = np.stack([cos, -sin, sin, cos], axis=-1).reshape(-1, 2, 2) * scales[:, None, :]
+    centre = (np.array(size[::-1]) - 1) / 2
+    return np.concatenate([linear, (centre + shifts - linear @ centre)[..., None]], axis=-1)
+
+
+def to_corner_origin(affines: np.ndarray) -> np.ndarray:
+    """The same maps for libraries that put pixel centres on half-integers, as DALI and torch do."""
+    shifted = affines.copy()
+    shifted[..., 2] += 0.5 - 0.5 * affines[..., :2].sum(axis=-1)
+    return shifted

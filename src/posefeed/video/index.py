@@ -1,0 +1,164 @@
+"""The index of a video: its frames, counted from its packets without decoding them all, and cached."""
+
+import json
+import logging
+import zipfile
+from array import array
+from dataclasses import dataclass, fields
+from itertools import islice
+from pathlib import Path
+
+import av
+import numpy as np
+import xxhash
+
+from posefeed.errors import InputError
+from posefeed.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
+from posefeed.video.container import check_finished, decode_packets, open_video, packets_of
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MAX_REORDER = 16  # No codec shows a frame further than this from where it is stored.
+NO_TIME = np.iinfo(np.int64).min
+KEYFRAME = np.dtype([("packet", "i8"), ("frame", "i8"), ("position", "i8"), ("size", "i8"), ("time", "i8")])
+
+
+@dataclass(frozen=True, eq=False)
+class VideoIndex:
+    """Frame N is the Nth frame that a player shows. Packets are numbered as they are stored."""
+
+    path: Path
+    frame_count: int
+    height: int  # As shown, after the rotation tag.
+    width: int
+    frames_per_second: float
+    codec: str
+    transposed: bool  # The rotation tag, as a transposition followed by flips.
+    flipped_x: bool
+    flipped_y: bool
+    # The frame that each packet shows, or -1. Empty where frames are reordered and timestamps do not say how, as in
+    # AVI; a reader then counts frames as they come out, and `keyframes["frame"]` is only a lower bound.
+    frame_of_packet: np.ndarray
+    unshown_at_start: int
+    keyframes: np.ndarray  # Where decoding can begin, other than at the start of the file.
+
+
+def index_video(path: StrPath) -> VideoIndex:
+    """The index of a video, from the user's cache unless the file has changed."""
+    path = existing_file(path, "video")
+    key = xxhash.xxh3_128_hexdigest(fingerprint(path).encode(errors="surrogateescape"))
+    stored = user_cache_dir() / "video-index" / f"{key}.v{FORMAT_VERSION}.npz"
+    try:
+        with np.load(stored, allow_pickle=False) as arrays:
+            facts = json.loads(arrays["facts"].item())
+            return VideoIndex(path, frame_of_packet=arrays["frame_of_packet"], keyframes=arrays["keyframes"], **facts)
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        pass
+    try:
+        index = _build(path)
+    except av.FFmpegError as error:
+        raise InputError(f"{path} is damaged, or is not a video ({error.strerror}).") from error
+    _store(index, stored)
+    return index
+
+
+def _store(index: VideoIndex, stored: Path) -> None:
+    values = {field.name: getattr(index, field.name) for field in fields(index) if field.name != "path"}
+    arrays = {name: values.pop(name) for name in ("frame_of_packet", "keyframes")}
+    try:
+        with atomic_path(stored, durable=False) as partial, partial.open("wb") as file:
+            np.savez(file, facts=json.dumps(values), **arrays)
+    except OSError as error:
+        log.debug("The index of %s is not cached: %s", index.path, error)
+
+
+def _build(path: Path) -> VideoIndex:
+    times, shown, keyframes = _scan(path)
+    container, stream = open_video(path)
+    with container:
+        frames = decode_packets(stream, enumerate(packets_of(container, stream)))
+        first_packet, first = next(frames, (0, None))
+        if first is None:
+            raise InputError(f"{path} is unfinished or damaged: it holds no frame that can be decoded.")
+        reordered = stream.codec_context.has_b_frames
+        opening = [first_packet, *(packet for packet, _ in islice(frames, 2 * MAX_REORDER + 1 if reordered else 0))]
+        # AVI stores no times of showing. FFmpeg makes some up, and they are wrong.
+        timed = container.format.name != "avi" and _times_give_order(times, opening)
+        codec, rate = stream.codec_context.codec.canonical_name, stream.average_rate or stream.guessed_rate or 30
+
+    frame_of_packet, unshown = _number_frames(times if timed else None, shown, opening, reordered=reordered)
+    if len(frame_of_packet):
+        frame_count = int(frame_of_packet.max()) + 1
+        keyframes["frame"] = frame_of_packet[keyframes["packet"]]
+    else:
+        frame_count = int(np.flatnonzero(shown)[-1]) + 1 - unshown
+        keyframes["frame"] = keyframes["packet"] - unshown
+    transposed, flipped_x, flipped_y = _orientation(first)
+    height, width = (first.width, first.height) if transposed else (first.height, first.width)
+    return VideoIndex(
+        path=path,
+        frame_count=frame_count,
+        height=height,
+        width=width,
+        frames_per_second=float(rate),
+        codec=codec,
+        transposed=transposed,
+        flipped_x=flipped_x,
+        flipped_y=flipped_y,
+        frame_of_packet=frame_of_packet,
+        unshown_at_start=unshown,
+        keyframes=keyframes[keyframes["frame"] > 0],
+    )
+
+
+def _scan(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each packet its time and whether it is meant to be shown; and the keyframes, their frames still unknown."""
+    times, shown, keyframes = array("q"), array("b"), array("q")
+    container, stream = open_video(path)
+    with container:
+        check_finished(path)
+        is_vp8 = stream.codec_context.name == "vp8"
+        for number, packet in enumerate(packets_of(container, stream)):
+            times.append(NO_TIME if packet.pts is None else packet.pts)
+            # VP8 stores reference frames that are never shown as packets of their own.
+            shown.append(not packet.is_discard and (not is_vp8 or bool(memoryview(packet)[0] & 0x10)))
+            if packet.is_keyframe and packet.pos is not None:
+                time = min((time for time in (packet.dts, packet.pts) if time is not None), default=NO_TIME)
+                keyframes.extend((number, 0, packet.pos, packet.size, time))
+    return np.array(times), np.array(shown, dtype=bool), np.array(keyframes, dtype=np.int64).view(KEYFRAME)
+
+
+def _times_give_order(times: np.ndarray, opening: list[int]) -> bool:
+    """Whether the timestamps show frames being reordered, and do so as the decoder did with the opening packets."""
+    order = np.argsort(times)
+    moved = np.abs(order - np.arange(len(times))).max()
+    distinct = times[order[0]] != NO_TIME and np.diff(times[order]).all()
+    return bool(distinct and 0 < moved <= 2 * MAX_REORDER and (np.diff(times[opening]) > 0).all())
+
+
+def _number_frames(
+    times: np.ndarray | None, shown: np.ndarray, opening: list[int], *, reordered: bool
+) -> tuple[np.ndarray, int]:
+    """`frame_of_packet` and `unshown_at_start`.
+
+    `opening` holds the packets of the first frames decoded. It reveals the packets at the start that give no frame,
+    because what they refer to was cut off.
+    """
+    if times is None and reordered:
+        settled = len(opening) - 1 if len(opening) <= 2 * MAX_REORDER + 1 else MAX_REORDER
+        return np.empty(0, np.int32), sorted(opening)[settled] - settled
+    times = np.arange(len(shown)) if times is None else times
+    packets = np.flatnonzero(shown & (times >= times[opening[0]]))
+    frame_of_packet = np.full(len(shown), -1, np.int32)
+    frame_of_packet[packets[np.argsort(times[packets])]] = np.arange(len(packets))
+    return frame_of_packet, 0
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
+    """Whether a player transposes the frame, and then flips it along x and along y."""
+    tag = frame.side_data.get("DISPLAYMATRIX")
+    if tag is None:
+        return False, False, False
+    a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5].tolist()
+    return (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)

@@ -1,0 +1,106 @@
+"""Which frames make up each batch. Pure functions of counts and seeds; decoders only carry the plan out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+CONTEXT = 2  # Frames that a context model sees on each side of the one that it predicts.
+
+
+class Purpose(IntEnum):
+    """Keeps the random streams apart that share a seed."""
+
+    WINDOW_OFFSETS = 1
+    WINDOW_ORDER = 2
+    WINDOW_AUGMENTATION = 3
+    SAMPLE_ORDER = 4
+    SAMPLE_AUGMENTATION = 5
+    SPLIT = 6
+    FRACTION = 7
+
+
+def random_for(purpose: Purpose, seed: int, *position: int) -> np.random.Generator:
+    """A generator that depends on nothing but its arguments, so that reading ahead cannot change a draw."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *position)))
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """`length` rows of one video from `start` on. Rows beyond either end of the video repeat its edge frame."""
+
+    video: int
+    start: int
+    length: int
+    frame_count: int
+    margin: int  # Rows at each end that are only context.
+
+    @property
+    def frames(self) -> np.ndarray:
+        return np.arange(self.start, self.start + self.length).clip(0, self.frame_count - 1)
+
+    @property
+    def valid(self) -> np.ndarray:
+        rows = np.arange(self.length)
+        return (rows >= self.margin) & (rows < self.length - self.margin) & (self.start + rows < self.frame_count)
+
+    @property
+    def span(self) -> range:
+        """The distinct frames shown."""
+        return range(max(self.start, 0), min(self.start + self.length, self.frame_count))
+
+
+def predict_plan(frame_counts: Sequence[int], length: int, margin: int) -> list[Window]:
+    """Windows in order, in which every frame of every video is valid exactly once."""
+    return [
+        Window(video, first - margin, length, count, margin)
+        for video, count in enumerate(frame_counts)
+        for first in range(0, count, length - 2 * margin)
+    ]
+
+
+def train_plan(
+    frame_counts: Sequence[int], length: int, margin: int, *, seed: int, epoch: int, rank: int = 0, world_size: int = 1
+) -> list[Window]:
+    """One rank's share of an epoch's shuffled windows. No two windows overlap, and their number never varies."""
+    windows = []
+    for video, count in enumerate(frame_counts):
+        if count < length:
+            windows.append(Window(video, -margin, length, count, margin))
+            continue
+        # At least half a window is left over, so that there is room to move the offset.
+        number = max(1, (count - length // 2 - (length == 1)) // length)
+        offsets = random_for(Purpose.WINDOW_OFFSETS, seed, video).permutation(count - number * length + 1)
+        offset = int(offsets[epoch % len(offsets)])
+        windows += [Window(video, offset + i * length, length, count, margin) for i in range(number)]
+    order = random_for(Purpose.WINDOW_ORDER, seed, epoch).permutation(len(windows))
+    return [windows[i] for i in order[rank : len(order) - len(order) % world_size : world_size]]
+
+
+def unread_spans(windows: Sequence[Window]) -> list[range]:
+    """For each window, the frames to decode: its span, less what the window before it has just shown."""
+    spans = [window.span for window in windows]
+    for i in range(1, len(windows)):
+        before, span = windows[i - 1].span, spans[i]
+        if windows[i - 1].video == windows[i].video and span.start in before:
+            spans[i] = range(before.stop, span.stop)
+    return spans
+
+
+def sample_plan(
+    count: int,
+    batch_size: int,
+    *,
+    shuffle: bool,
+    drop_last: bool,
+    seed: int,
+    epoch: int,
+    rank: int = 0,
+    world_size: int = 1,
+) -> list[list[int]]:
+    """One rank's batches of labelled samples for an epoch. Ranks get equally many, repeating samples if they must."""
+    order = random_for(Purpose.SAMPLE_ORDER, seed, epoch).permutation(count) if shuffle else np.arange(count)
+    share = np.resize(order, -(-count // world_size) * world_size)[rank::world_size].tolist()
+    batches = [share[start : start + batch_size] for start in range(0, len(share), batch_size)]
+    return batches[:-1] if drop_last and len(batches) > 1 and len(batches[-1]) < batch_size else batches
