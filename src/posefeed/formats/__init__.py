@@ -1,0 +1,1 @@
+"""Labels, images, boxes, calibration and predictions, in and out."""

@@ -1,0 +1,62 @@
+"""Box tables: one row per frame with x, y, h, w in source pixels. Boxes are (N, 4), and NaN where blank."""
+
+from array import array
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from posefeed.errors import InputError, some_of
+from posefeed.files import StrPath
+from posefeed.formats.table import Table
+
+COLUMNS = ("x", "y", "h", "w")
+_ALIASES = {"height": "h", "width": "w"}
+
+
+def read_boxes(path: StrPath) -> np.ndarray:
+    table = Table(Path(path), "box file", lambda cells: {"x", "y"} <= set(cells), "expected the columns x, y, h and w")
+    rows = table.rows(keep_empty=True)
+    _, header = next(rows)
+    columns = _find_columns(header, str(path))
+    values, lines = array("d"), array("q")
+    for line, cells in rows:
+        # Where rows are numbered, an empty one is spacing. Where they are not, it is a frame without a box.
+        if any(cells) or min(columns) == 0:
+            try:
+                values.extend(table.numbers(cells, columns, header))
+            except InputError as error:
+                raise InputError(f"{path}, line {line} (row {len(lines)}): {error}") from None
+            lines.append(line)
+    return _checked(np.array(values).reshape(-1, 4), str(path), lambda row: f"row {row} (line {lines[row]})")
+
+
+def boxes_from_dataframe(frame: pd.DataFrame, name: str) -> np.ndarray:
+    """The boxes of a table, by position and whatever its index. `name` is for errors."""
+    cells = frame.iloc[:, _find_columns([str(column) for column in frame.columns], name)]
+    boxes = cells.apply(pd.to_numeric, errors="coerce").to_numpy(dtype=float, na_value=np.nan, copy=True)
+    for row, column in np.argwhere(~np.isfinite(boxes) & cells.notna().to_numpy())[:1]:
+        raise InputError(f"{name}, row {row}: {COLUMNS[column]} is {cells.iat[row, column]!r}, which is not a number.")
+    return _checked(boxes, name, lambda row: f"row {row}")
+
+
+def _find_columns(header: list[str], name: str) -> list[int]:
+    names = [_ALIASES.get(text, text) for text in (cell.strip().lower() for cell in header)]
+    for column in COLUMNS:
+        if names.count(column) != 1:
+            raise InputError(
+                f"{name} has {'more than one' if column in names else 'no'} column {column!r}. "
+                f"It needs x, y, h and w, and has {some_of(map(repr, header), 8)}."
+            )
+    return [names.index(column) for column in COLUMNS]
+
+
+def _checked(boxes: np.ndarray, name: str, describe: Callable[[int], str]) -> np.ndarray:
+    flat = np.flatnonzero((boxes[:, 2:] <= 0).any(axis=1))
+    if len(flat):
+        raise InputError(
+            f"{name}, {some_of(map(describe, flat))}: h and w must be above zero. Leave a row blank if it has no box."
+        )
+    boxes[np.isnan(boxes).any(axis=1)] = np.nan
+    return boxes

@@ -1,0 +1,65 @@
+"""Camera calibration in Anipose's TOML."""
+
+import json
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from posefeed.errors import InputError
+from posefeed.files import atomic_path
+from posefeed.formats.text import read_text
+from posefeed.geometry.cameras import Camera
+
+
+def read_calibration(path: Path) -> dict[str, Camera]:
+    """The cameras by name."""
+    try:
+        tables = tomllib.loads(read_text(path, "calibration"))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"The calibration {path} is not valid TOML: {error}.") from None
+    cameras = [_camera(table, f"{path}, [{key}]") for key, table in tables.items() if key.startswith("cam_")]
+    names = [camera.name for camera in cameras]
+    if not cameras:
+        raise InputError(f"The calibration {path} has no camera: expected tables [cam_0], [cam_1] and so on.")
+    if len(set(names)) < len(names):
+        raise InputError(f"The calibration {path} uses a camera's name twice: {', '.join(names)}.")
+    return dict(zip(names, cameras, strict=True))
+
+
+def write_calibration(path: Path, cameras: Iterable[Camera]) -> None:
+    lines = []
+    for number, camera in enumerate(cameras):
+        values = {key: np.asarray(value).tolist() for key, value in vars(camera).items()}
+        lines += [f"[cam_{number}]", *(f"{key} = {json.dumps(value)}" for key, value in values.items()), ""]
+    with atomic_path(path) as partial:
+        partial.write_text("\n".join(lines), encoding="utf-8")
+
+
+def _camera(table: Any, where: str) -> Camera:
+    def numbers(key: str, *shapes: tuple[int, ...]) -> np.ndarray:
+        try:
+            values = np.array(table[key], dtype=float).squeeze()
+        except (KeyError, TypeError, ValueError):
+            values = np.array(np.nan)
+        if values.shape not in shapes or not np.isfinite(values).all():
+            raise InputError(f"{where}: {key} must be {' by '.join(map(str, shapes[0]))} finite numbers.")
+        return values
+
+    if not isinstance(table, dict) or "name" not in table:
+        raise InputError(f"{where}: the camera has no name, so it cannot be matched to a view.")
+    fisheye = bool(table.get("fisheye", False))
+    size, matrix = numbers("size", (2,)), numbers("matrix", (3, 3))
+    if (size < 1).any() or matrix[0, 0] == 0 or matrix[1, 1] == 0:
+        raise InputError(f"{where}: the size must be positive, and the matrix's focal lengths cannot be zero.")
+    return Camera(
+        name=str(table["name"]),
+        size=(int(size[0]), int(size[1])),
+        matrix=matrix,
+        distortions=numbers("distortions", (4,)) if fisheye else numbers("distortions", (5,), (4,), (8,)),
+        rotation=numbers("rotation", (3,)),
+        translation=numbers("translation", (3,)),
+        fisheye=fisheye,
+    )

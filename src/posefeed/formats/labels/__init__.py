@@ -1,0 +1,47 @@
+"""Reading labels from any supported format into `Labels`."""
+
+from pathlib import Path
+
+from posefeed.errors import InputError, MissingFileError
+from posefeed.files import StrPath
+from posefeed.formats.labels.coco import read_coco
+from posefeed.formats.labels.deeplabcut import read_deeplabcut
+from posefeed.formats.labels.folders import read_project_labels
+from posefeed.formats.labels.model import Instance, Labels
+from posefeed.formats.labels.sleap import read_sleap
+from posefeed.formats.labels.yolo import find_description, read_yolo
+from posefeed.formats.problems import Problems
+
+__all__ = ["Instance", "Labels", "read_labels"]
+
+
+def read_labels(path: StrPath, *, root: StrPath | None = None, problems: Problems | None = None) -> Labels:
+    """Read a label file (`.csv`, `.h5`, `.slp`, COCO `.json`, YOLO `.yaml`) or a project folder.
+
+    Args:
+        root: The folder that the file's image paths are relative to, if it cannot be told from where the file lies.
+        problems: Collects bad rows, which are then left out. Without it they raise `InputError`.
+    """
+    collected = Problems() if problems is None else problems
+    labels = _read(Path(path), None if root is None else Path(root), collected)
+    if problems is None:
+        collected.settle()
+    return labels
+
+
+def _read(path: Path, root: Path | None, problems: Problems) -> Labels:
+    if not path.exists():
+        raise MissingFileError(f"The labels {path} do not exist.")
+    if path.is_dir():
+        return read_yolo(path, problems) if find_description(path) else read_project_labels(path, problems)
+    match path.suffix.lower():
+        case ".csv" | ".tsv" | ".txt" | ".h5" | ".hdf5":
+            return read_deeplabcut(path, root, problems)
+        case ".slp":
+            return read_sleap(path, root, problems)
+        case ".json":
+            return read_coco(path, root, problems)
+        case ".yaml" | ".yml":
+            is_deeplabcut = (path.parent / "labeled-data").is_dir()
+            return read_project_labels(path.parent, problems) if is_deeplabcut else read_yolo(path, problems)
+    raise InputError(f"{path} is not a label file that posefeed reads: .csv, .h5, .slp, .json or .yaml.")

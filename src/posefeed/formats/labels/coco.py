@@ -1,0 +1,118 @@
+"""COCO keypoint files."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from posefeed.errors import InputError
+from posefeed.formats.images import ImageRef
+from posefeed.formats.labels.model import Instance, Labels, Pairs
+from posefeed.formats.limits import check_keypoint_count
+from posefeed.formats.problems import Problems
+from posefeed.formats.text import read_json
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class _Image(_Record):
+    id: str
+    file_name: str
+
+
+class _Category(_Record):
+    id: str
+    name: str
+    keypoints: list[str] = []
+    skeleton: list[tuple[int, int]] = []
+
+
+class _Annotation(_Record):
+    id: str | None = None
+    image_id: str
+    category_id: str
+    keypoints: list[float | None] = []
+    bbox: list[float] | None = None
+    iscrowd: bool = False
+    track_id: str | None = None
+
+
+class _File(_Record):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
+    """Images are looked for under `root` and in the usual places around the file."""
+    try:
+        file = _File.model_validate(read_json(path, "COCO file"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{path} is not a COCO file: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+    used = {annotation.category_id for annotation in file.annotations}
+    categories = {category.id: category for category in file.categories if category.id in used}
+    names = list(dict.fromkeys(name for category in categories.values() for name in category.keypoints))
+    if not names:
+        raise InputError(f"{path} has no annotation whose category lists keypoints.")
+    check_keypoint_count(len(names), path)
+    columns = {key: [names.index(name) for name in category.keypoints] for key, category in categories.items()}
+
+    folder = _image_folder(path, root, [image.file_name.replace("\\", "/") for image in file.images[:20]])
+    images = {image.id: ImageRef(folder / image.file_name.replace("\\", "/")) for image in file.images}
+    repeated = [key for key, count in Counter(image.id for image in file.images).items() if count > 1]
+    problems.errors += [f"{path}: more than one image has the id {key}." for key in repeated]
+
+    keypoints = np.full((len(file.annotations), len(names), 2), np.nan)
+    instances, kept = [], []
+    animals: Counter[str] = Counter()
+    for row, annotation in enumerate(file.annotations):
+        origin = f"{path}, annotation {annotation.id or row}"
+        category = categories.get(annotation.category_id)
+        if annotation.image_id not in images:
+            problems.unpaired.append(f"{origin}: no image has the id {annotation.image_id}.")
+        elif category is None:
+            problems.errors.append(f"{origin}: no category has the id {annotation.category_id}.")
+        elif annotation.keypoints and len(annotation.keypoints) != 3 * len(category.keypoints):
+            problems.errors.append(
+                f"{origin}: {len(annotation.keypoints)} numbers, but {len(category.keypoints)} keypoints need 3 each."
+            )
+        elif annotation.keypoints and not annotation.iscrowd:
+            triples = np.array(annotation.keypoints, dtype=float).reshape(-1, 3)
+            usable = (triples[:, 2] > 0) & np.isfinite(triples).all(axis=1)  # An occluded point still has a place.
+            keypoints[row, columns[category.id]] = np.where(usable[:, None], triples[:, :2], np.nan)
+            individual = f"individual_{annotation.track_id or animals[annotation.image_id]}"
+            instances.append(Instance(images[annotation.image_id], origin, individual, category.name, _box(annotation)))
+            animals[annotation.image_id] += 1
+            kept.append(row)
+    annotated = {annotation.image_id for annotation in file.annotations}
+    problems.unpaired += [f"{path}: image {images[key]} has no annotation." for key in images if key not in annotated]
+    skeleton = list(dict.fromkeys(pair for category in categories.values() for pair in _skeleton(category)))
+    return Labels(names, instances, keypoints[kept], np.zeros((len(kept), len(names)), bool), skeleton)
+
+
+def _box(annotation: _Annotation) -> tuple[float, ...] | None:
+    match annotation.bbox:
+        case [x, y, width, height] if width > 0 and height > 0:
+            return x, y, height, width
+    return None
+
+
+def _skeleton(category: _Category) -> Pairs:
+    """COCO counts keypoints from 1, but some files count from 0."""
+    first = 0 if any(0 in edge for edge in category.skeleton) else 1
+    names = dict(enumerate(category.keypoints, first))
+    return [(names[a], names[b]) for a, b in category.skeleton if a in names and b in names]
+
+
+def _image_folder(path: Path, root: Path | None, samples: list[str]) -> Path:
+    here = path.absolute().parent
+    bases = [root.absolute()] if root else []
+    split = path.stem.rpartition("_")[2]  # person_keypoints_val2017.json describes val2017/.
+    folders = [
+        base / sub for base in [*bases, here, here.parent] for sub in ("", "images", "data", split, f"images/{split}")
+    ]
+    return max(folders, key=lambda folder: sum((folder / name).is_file() for name in samples))

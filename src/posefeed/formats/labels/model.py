@@ -1,0 +1,126 @@
+"""The one in-memory model of labels, whatever file they came from."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from posefeed.errors import InputError
+from posefeed.formats.images import ImageRef
+from posefeed.formats.problems import Problems
+
+SOLE_INDIVIDUAL = "individual_0"
+SOLE_CLASS = "animal"
+
+Pairs = list[tuple[str, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """What is known of one animal in one image, apart from its keypoints."""
+
+    image: ImageRef
+    origin: str = ""  # The file and row, for messages.
+    individual: str = SOLE_INDIVIDUAL
+    category: str = SOLE_CLASS
+    box: tuple[float, ...] | None = None  # x, y, h, w
+    view: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """N instances with K keypoints each, in source pixels."""
+
+    keypoint_names: list[str]
+    instances: list[Instance]
+    keypoints: np.ndarray  # (N, K, 2), NaN if missing
+    hidden: np.ndarray  # (N, K): missing, and labelled as out of sight
+    skeleton: Pairs = field(default_factory=list)
+    flip_pairs: Pairs = field(default_factory=list)
+
+    @classmethod
+    def from_arrays(
+        cls, keypoint_names: Sequence[str], image_paths: Sequence[Path | str], keypoints: np.ndarray
+    ) -> Self:
+        """Labels with one animal in each image file."""
+        keypoints = np.array(keypoints, dtype=float)
+        if keypoints.shape != (shape := (len(image_paths), len(keypoint_names), 2)):
+            raise InputError(f"keypoints has the shape {keypoints.shape}, but the images and names call for {shape}.")
+        keypoints[np.isnan(keypoints).any(axis=-1)] = np.nan
+        instances = [Instance(ImageRef(Path(path).absolute()), f"row {row}") for row, path in enumerate(image_paths)]
+        return cls(list(keypoint_names), instances, keypoints, np.zeros(shape[:2], bool))
+
+    def __len__(self) -> int:
+        return len(self.instances)
+
+    @property
+    def image_paths(self) -> list[Path]:
+        """Each instance's image file, or the video or package that holds its frame."""
+        return [instance.image.path for instance in self.instances]
+
+    @property
+    def individuals(self) -> list[str]:
+        return [instance.individual for instance in self.instances]
+
+    @property
+    def classes(self) -> list[str]:
+        return [instance.category for instance in self.instances]
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """(N, 4) as x, y, h, w; NaN where the file gives none."""
+        return np.array([instance.box or [np.nan] * 4 for instance in self.instances], dtype=float).reshape(-1, 4)
+
+    def take(self, rows: Iterable[int]) -> Self:
+        rows = list(rows)
+        instances = [self.instances[row] for row in rows]
+        return replace(self, instances=instances, keypoints=self.keypoints[rows], hidden=self.hidden[rows])
+
+    def with_keypoints(self, names: Sequence[str]) -> Self:
+        """These keypoints, in this order. One that is new is missing everywhere."""
+        known = {name: column for column, name in enumerate(self.keypoint_names)}
+        columns = [known.get(name, -1) for name in names]
+        return replace(
+            self,
+            keypoint_names=list(names),
+            keypoints=np.pad(self.keypoints, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)[:, columns],
+            hidden=np.pad(self.hidden, [(0, 0), (0, 1)])[:, columns],
+            skeleton=[pair for pair in self.skeleton if set(pair) <= set(names)],
+            flip_pairs=[pair for pair in self.flip_pairs if set(pair) <= set(names)],
+        )
+
+
+def concatenate(parts: Sequence[Labels]) -> Labels:
+    """All the instances, with keypoints matched by name and in the order first met."""
+    names = list(dict.fromkeys(name for part in parts for name in part.keypoint_names))
+    parts = [part.with_keypoints(names) for part in parts]
+    return Labels(
+        keypoint_names=names,
+        instances=[instance for part in parts for instance in part.instances],
+        keypoints=np.concatenate([part.keypoints for part in parts]),
+        hidden=np.concatenate([part.hidden for part in parts]),
+        skeleton=list(dict.fromkeys(pair for part in parts for pair in part.skeleton)),
+        flip_pairs=list(dict.fromkeys(pair for part in parts for pair in part.flip_pairs)),
+    )
+
+
+def compare_names(names_by_file: dict[str, list[str]], problems: Problems) -> None:
+    """A file that merely lacks keypoints may predate them. One that also has others has probably misspelt them."""
+    reference, expected = max(names_by_file.items(), key=lambda item: len(item[1]))
+    for file, names in names_by_file.items():
+        lacking, extra = [n for n in expected if n not in names], [n for n in names if n not in expected]
+        if extra:
+            problems.errors.append(
+                f"{file}: keypoint names differ from those of {reference}. It has {', '.join(extra)} and lacks "
+                f"{', '.join(lacking)}. Spell them alike."
+            )
+        elif lacking:
+            problems.warnings.append(f"{file}: lacks {', '.join(lacking)} of {reference}; they count as not labelled.")
+
+
+def visible_only(names: Sequence[str], instances: list[Instance], points: Sequence[np.ndarray]) -> Labels:
+    """Labels from one (K, 2) array per instance, for formats that cannot mark a point as hidden."""
+    keypoints = np.array(points, dtype=float).reshape(len(instances), len(names), 2)
+    return Labels(list(names), instances, keypoints, np.zeros(keypoints.shape[:2], bool))

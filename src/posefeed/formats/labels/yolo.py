@@ -1,0 +1,139 @@
+"""YOLO pose datasets: `images/` and `labels/` side by side, paired by name, and described by a YAML file."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from posefeed.errors import InputError, MissingFileError
+from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size
+from posefeed.formats.labels.model import SOLE_CLASS, Instance, Labels, visible_only
+from posefeed.formats.limits import check_keypoint_count
+from posefeed.formats.problems import Problems
+from posefeed.formats.text import read_text, read_yaml
+
+_LARGEST_FRACTION = 2  # Coordinates are fractions of the image; beyond this they must be pixels.
+
+
+class _Yaml(BaseModel):
+    kpt_shape: tuple[int, int]
+    names: dict[int, str] | list[str] = [SOLE_CLASS]
+    kpt_names: dict[str, list[str]] | list[str] | None = None
+    flip_idx: list[int] = []
+
+
+@dataclass(frozen=True)
+class _Layout:
+    keypoint_names: list[str]
+    dimensions: int
+    classes: dict[int, str]
+    flips: list[int]
+
+
+def find_description(folder: Path) -> Path | None:
+    """The YAML file with a `kpt_shape` in this folder, or above it if it is one such as `labels/train`."""
+    folder = folder.absolute()
+    folders = [folder, *folder.parents[:2]] if {"images", "labels"} & set(folder.parts[-2:]) else [folder]
+    for path in (path for place in folders for path in sorted(place.glob("*.y*ml"))):
+        with suppress(InputError):
+            if "kpt_shape" in read_yaml(path, "dataset description"):
+                return path
+    return None
+
+
+def read_yolo(path: Path, problems: Problems) -> Labels:
+    """`path` is the YAML file or its folder, for all images; or a folder below it such as `labels/train`."""
+    path = path.absolute()
+    folder = path if path.is_dir() else path.parent
+    description = find_description(path) if path.is_dir() else path
+    if description is None:
+        raise MissingFileError(f"{path} has no YAML file with `kpt_shape`, which a YOLO pose dataset needs.")
+    layout, root = _read_layout(description), description.parent
+    part = tuple(name for name in folder.relative_to(root).parts if name not in ("images", "labels"))
+    images = _files_by_name(root, "images", IMAGE_SUFFIXES, part, problems)
+    tables = _files_by_name(root, "labels", frozenset({".txt"}), part, problems)
+    if not tables:
+        raise MissingFileError(f"{folder} has no .txt file in a folder called `labels`.")
+
+    problems.unpaired += [f"{image}: no label file has its name." for key, image in images.items() if key not in tables]
+    problems.unpaired += [f"{table}: no image has its name." for key, table in tables.items() if key not in images]
+    found: list[tuple[Instance, np.ndarray]] = []
+    for key, table in tables.items():
+        if key in images and table.stat().st_size:
+            with problems.caught():
+                found += _read_instances(table, ImageRef(images[key]), layout, problems)
+    names = layout.keypoint_names
+    labels = visible_only(names, [instance for instance, _ in found], [points for _, points in found])
+    return replace(labels, flip_pairs=[(names[a], names[b]) for a, b in enumerate(layout.flips) if a < b])
+
+
+def _read_layout(path: Path) -> _Layout:
+    try:
+        given = _Yaml.model_validate(read_yaml(path, "dataset description"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{path} does not describe a YOLO pose dataset: {first['loc'][0]}: {first['msg']}.") from None
+    count, dimensions = given.kpt_shape
+    check_keypoint_count(count, path)
+    names = next(iter(given.kpt_names.values()), None) if isinstance(given.kpt_names, dict) else given.kpt_names
+    names = names or [f"keypoint_{number}" for number in range(count)]
+    if count < 1 or dimensions not in (2, 3):
+        raise InputError(f"{path}: kpt_shape is {[count, dimensions]}, but must be [keypoints, 2] or [keypoints, 3].")
+    if len(names) != count or len(set(names)) != count:
+        raise InputError(f"{path}: kpt_names must give {count} different names, as kpt_shape has {count} keypoints.")
+    if given.flip_idx and sorted(given.flip_idx) != list(range(count)):
+        raise InputError(f"{path}: flip_idx must hold each number from 0 to {count - 1} once.")
+    classes = given.names if isinstance(given.names, dict) else dict(enumerate(given.names))
+    return _Layout(names, dimensions, classes, given.flip_idx)
+
+
+def _files_by_name(
+    root: Path, kind: str, suffixes: frozenset[str], part: tuple[str, ...], problems: Problems
+) -> dict[tuple[str, ...], Path]:
+    """Files in `kind/split/` or `split/kind/`, by their path without `kind` and without the suffix."""
+    files: dict[tuple[str, ...], Path] = {}
+    for folder in [root / kind, *sorted(root.glob(f"*/{kind}"))]:
+        for path in sorted(folder.rglob("[!.]*")):
+            key = (*folder.parent.relative_to(root).parts, *path.relative_to(folder).parent.parts, path.stem)
+            if path.suffix.lower() in suffixes and key[: len(part)] == part and path.name != "classes.txt":
+                if key in files:
+                    problems.errors.append(f"{path}: {files[key].name} has the same name, so they cannot be paired.")
+                files[key] = path
+    return files
+
+
+def _read_instances(
+    table: Path, image: ImageRef, layout: _Layout, problems: Problems
+) -> list[tuple[Instance, np.ndarray]]:
+    size = np.array(image_size(image)[::-1])
+    found: list[tuple[Instance, np.ndarray]] = []
+    for number, line in enumerate(read_text(table, "label file").split("\n"), 1):
+        if line.strip():
+            origin = f"{table}, line {number}"
+            with problems.caught(origin):
+                category, box, points = _parse(line, layout)
+                (x, y), (width, height) = (box[:2] - box[2:] / 2) * size, box[2:] * size
+                region = (x, y, height, width) if width > 0 and height > 0 else None
+                found.append((Instance(image, origin, f"individual_{len(found)}", category, region), points * size))
+    return found
+
+
+def _parse(line: str, layout: _Layout) -> tuple[str, np.ndarray, np.ndarray]:
+    """The class, the box (centre, width, height) and the (K, 2) points, all as fractions of the image."""
+    expected = 5 + len(layout.keypoint_names) * layout.dimensions
+    try:
+        numbers = np.array(line.split(), dtype=float)
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
+    if len(numbers) != expected:
+        raise InputError(f"{len(numbers)} numbers, but the class, the box and kpt_shape make {expected}.")
+    if numbers[0] not in layout.classes:
+        raise InputError(f"class {numbers[0]:g} is not among the dataset's `names`.")
+    points = numbers[5:].reshape(-1, layout.dimensions)
+    labelled = points[:, 2] > 0 if layout.dimensions == 3 else (points >= 0).all(axis=1) & points.any(axis=1)
+    points = np.where((labelled & ~np.isnan(points).any(axis=1))[:, None], points[:, :2], np.nan)
+    if (np.abs([*numbers[1:5], *points.ravel()]) > _LARGEST_FRACTION).any():
+        raise InputError("the coordinates look like pixels, but must be fractions of the image's width and height.")
+    return layout.classes[int(numbers[0])], numbers[1:5], points

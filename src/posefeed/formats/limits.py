@@ -1,0 +1,25 @@
+"""Limits on what is read, far above real use. A file beyond them is refused before it fills memory."""
+
+from pathlib import Path
+
+from posefeed.errors import InputError
+from posefeed.files import StrPath, existing_file
+
+MAX_FILE_BYTES = 2**30
+MAX_IMAGE_PIXELS = 80_000_000
+MAX_KEYPOINTS = 1000
+
+
+def file_within_limit(path: StrPath, what: str) -> Path:
+    path = existing_file(path, what)
+    size = path.stat().st_size
+    if size == 0:
+        raise InputError(f"The {what} {path} is empty.")
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"The {what} {path} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}. Split it.")
+    return path
+
+
+def check_keypoint_count(count: int, where: object) -> None:
+    if count > MAX_KEYPOINTS:
+        raise InputError(f"{where} has {count:,} keypoints; the limit is {MAX_KEYPOINTS:,}.")

@@ -1,0 +1,103 @@
+"""CSV files as people and spreadsheets save them: any delimiter or decimal mark, titles, blank rows, stray spaces."""
+
+import csv
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from posefeed.errors import InputError
+from posefeed.formats.text import read_text
+
+_DELIMITERS = ",;\t|"
+_MAX_TITLE_LINES = 50
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "-"})
+_FORMULA_STARTS = tuple("=+-@\t\r")
+
+_NUMERIC = re.compile(r"[+-]?[\d.,]*[.,][\d.,]*([eE][+-]?\d+)?")
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand.
+_GROUPED = {".": re.compile(r"[+-]?\d{1,3}(,\d{3})+(\.\d*)?"), ",": re.compile(r"[+-]?\d{1,3}(\.\d{3})+(,\d*)?")}
+
+
+def as_text_cell(name: str) -> str:
+    """`name`, guarded with an apostrophe if a spreadsheet would run it as a formula."""
+    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
+
+
+def from_text_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
+class Table:
+    """The rows of a CSV file, from its header on. `is_header` gets a row's cells in lower case."""
+
+    def __init__(self, path: Path, what: str, is_header: Callable[[list[str]], bool], expected: str) -> None:
+        self.path = path
+        self._text = read_text(path, what)
+        for delimiter in _DELIMITERS:
+            with suppress(InputError):
+                for line, cells in islice(self._parse(delimiter), _MAX_TITLE_LINES):
+                    if is_header([cell.lower() for cell in cells]):
+                        self._delimiter, self._header_line = delimiter, line
+                        self._decimal_mark = self._find_decimal_mark()
+                        return
+        raise InputError(f"The {what} {path} has no header: {expected}.")
+
+    def rows(self, *, keep_empty: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Line numbers and stripped cells. A row of nothing but delimiters is left out unless `keep_empty`."""
+        for line, cells in self._parse(self._delimiter):
+            if line >= self._header_line and (any(cells) or (keep_empty and len(cells) > 1)):
+                yield line, cells
+
+    def numbers(self, cells: list[str], columns: Sequence[int], names: Sequence[str]) -> list[float]:
+        """The row's numbers in the given columns, NaN where empty. `names` has a name for each header cell."""
+        if len(cells) <= max(columns) or any(cells[len(names) :]):
+            raise InputError(
+                f"the row has {len(cells)} cells and the header {len(names)}. It is cut short, or a value holds an "
+                f"unquoted {self._delimiter!r}."
+            )
+        if self._decimal_mark == ".":
+            with suppress(ValueError):
+                values = [float(cells[column] or "nan") for column in columns]
+                if math.inf not in values and -math.inf not in values:
+                    return values
+        return [self._number(cells[column], names[column]) for column in columns]
+
+    def _number(self, cell: str, name: str) -> float:
+        if cell.lower() in _MISSING:
+            return math.nan
+        text = "".join(cell.split()).replace("\N{MINUS SIGN}", "-").replace("'", "")
+        mark, grouping = self._decimal_mark or ".", "." if self._decimal_mark == "," else ","
+        if self._decimal_mark is None and _EITHER.fullmatch(text):
+            raise InputError(f"{name} is {cell!r}, which has two readings here. Write every number like 1234.5.")
+        if grouping not in text or _GROUPED[mark].fullmatch(text):
+            with suppress(ValueError):
+                if not math.isinf(value := float(text.replace(grouping, "").replace(mark, "."))):
+                    return value
+        raise InputError(f"{name} is {cell!r}, which is not a number like 1234{mark}5. Leave a missing value empty.")
+
+    def _parse(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        lines = (match.group() for match in re.finditer(r"[^\n]*\n|[^\n]+", self._text))
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        try:
+            for cells in reader:
+                yield reader.line_num, [cell.strip() for cell in cells]
+        except csv.Error as error:
+            raise InputError(f"{self.path}, line {reader.line_num}: {error}. Is a quote left open?") from None
+
+    def _find_decimal_mark(self) -> str | None:
+        """The mark of the first number that can be read in only one way; None if all have two readings."""
+        if "," not in self._text or (self._delimiter == "," and '"' not in self._text):
+            return "."
+        doubtful = set()
+        with suppress(InputError):
+            for cell in (cell for _, cells in self.rows() for cell in cells if _NUMERIC.fullmatch(cell)):
+                mark = max(".,", key=cell.rfind)
+                if cell.count(mark) == 1 and not _EITHER.fullmatch(cell):
+                    return mark
+                doubtful.add(mark)
+        if "," not in doubtful:
+            return "."
+        return "," if doubtful == {","} and self._delimiter == ";" else None
