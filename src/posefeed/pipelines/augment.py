@@ -1,0 +1,98 @@
+"""What augmentation does to each frame, drawn on the host. The graphs only apply it."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from posefeed.errors import InputError
+from posefeed.geometry.spaces import Size, affine_about_centre
+
+MEAN = (123.675, 116.28, 103.53)  # ImageNet's, for values from 0 to 255.
+STD = (58.395, 57.12, 57.375)
+BLUR_WINDOW = 7
+CONTRAST_CENTRE = 128.0
+NOISE_UNIT = 32.0  # One standard deviation in the int8 noise.
+
+_NOISE_OFFSETS = 1 << 20
+_MAX_PATCH = 0.15  # Of the image's height and width.
+
+# The inputs of the graph's operations, one entry per frame. An operation whose inputs are absent is left out.
+#   affine (2, 3)                    from model pixels to augmented pixels
+#   brightness, contrast ()          factors
+#   blur ()                          sigma in pixels
+#   patch_corner, patch_size (2P,)   y, x of each patch to blank
+#   noise (H, W, 3), shot (), hiss ()   int8 unit noise, scaled to a variance of shot * value + hiss
+Draws = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    """The largest change of each kind. Every draw is uniform up to it; 0 turns the operation off."""
+
+    rotation: float = 0  # degrees either way
+    scale: float = 0  # 0.1 draws a factor from 0.9 to 1.1
+    stretch: float = 0  # like `scale`, but for each axis separately
+    shift: float = 0  # of the image's size
+    flip: float = 0  # the probability of mirroring left and right
+    brightness: float = 0
+    contrast: float = 0
+    blur: float = 0  # sigma in pixels, for half of the frames
+    patches: int = 0  # rectangles blanked, each with a probability of a half
+    noise: float = 0  # standard deviation, in levels of 255
+    shot_noise: float = 0  # variance per level of brightness
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value < 0:
+                raise InputError(f"The augmentation's {name} is {value}, but cannot be negative.")
+            if name in ("scale", "stretch", "shift", "brightness", "contrast") and value >= 1:
+                raise InputError(f"The augmentation's {name} is {value}, but is a fraction and must be below 1.")
+
+    def draw(self, random: np.random.Generator, size: Size, count: int, *, repeat: int = 1) -> Draws:
+        """`count` draws, tiled `repeat` times: the frames of a window share everything but their noise."""
+
+        def within(limit: float, *shape: int) -> np.ndarray:
+            return random.uniform(-limit, limit, (count, *shape))
+
+        draws: Draws = {}
+        if self.rotation or self.scale or self.stretch or self.shift or self.flip:
+            scales = (1 + within(self.scale, 1)) * (1 + within(self.stretch, 2))
+            scales[random.random(count) < self.flip, 0] *= -1
+            radians, shifts = np.radians(within(self.rotation)), within(self.shift, 2) * size[::-1]
+            draws["affine"] = affine_about_centre(size, radians, scales, shifts)
+        if self.brightness or self.contrast:
+            draws["brightness"], draws["contrast"] = 1 + within(self.brightness), 1 + within(self.contrast)
+        if self.blur:
+            draws["blur"] = np.maximum(within(self.blur), 0.1)  # A sigma of 0.1 changes nothing.
+        if self.patches:
+            shape = (count, self.patches, 2)
+            sizes = random.uniform(0, _MAX_PATCH, shape) * size * (random.random((*shape[:2], 1)) < 0.5)
+            draws["patch_corner"] = np.floor(random.random(shape) * (size - sizes)).reshape(count, -1)
+            draws["patch_size"] = np.floor(sizes).reshape(count, -1)
+        if self.noise or self.shot_noise:
+            draws["shot"], draws["hiss"] = np.abs(within(self.shot_noise)), within(self.noise) ** 2
+        draws = {name: np.concatenate([values.astype(np.float32)] * repeat) for name, values in draws.items()}
+        if "shot" in draws:
+            draws["noise"] = _noise_fields(size)[random.integers(_NOISE_OFFSETS, size=count * repeat)]
+        return draws
+
+
+def affines_of(draws: Draws, count: int) -> np.ndarray:
+    """The affines of the first `count` frames; the identity where geometry is left alone."""
+    return (
+        draws["affine"][:count].copy() if "affine" in draws else np.tile(np.eye(2, 3, dtype=np.float32), (count, 1, 1))
+    )
+
+
+@cache
+def _noise_fields(size: Size) -> np.ndarray:
+    """Overlapping (H, W, 3) views of one long run of noise. Picking one is far cheaper than drawing a new field."""
+    length = size[0] * size[1] * 3
+    run = np.random.default_rng(0).standard_normal(length + _NOISE_OFFSETS, np.float32)
+    run = np.round(run * NOISE_UNIT).clip(-127, 127).astype(np.int8)
+    return np.lib.stride_tricks.sliding_window_view(run, length).reshape(-1, *size, 3)
+
+
+_WINDOW_DLC = Augmentation(rotation=10, stretch=0.2, brightness=0.25, contrast=0.25, shot_noise=1)
+WINDOW_PRESETS = {None: Augmentation(), "default": Augmentation(), "dlc": _WINDOW_DLC, "dlc-top-down": _WINDOW_DLC}

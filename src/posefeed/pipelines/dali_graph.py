@@ -1,0 +1,65 @@
+"""The DALI graph that augments and normalises frames. The device is a parameter: the CPU runs the same graph."""
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from nvidia.dali import Pipeline, fn, math, types
+
+from posefeed.geometry.spaces import to_corner_origin
+from posefeed.pipelines.augment import BLUR_WINDOW, CONTRAST_CENTRE, MEAN, NOISE_UNIT, STD, Draws
+
+
+def new_pipeline(batch_size: int, device: torch.device, threads: int) -> Any:
+    """A pipeline that does one batch per `run`. Its outputs are never reused, so torch can own them without a copy."""
+    device_id = device.index if device.type == "cuda" else None
+    return Pipeline(batch_size, threads, device_id, prefetch_queue_depth=1, exec_dynamic=True)
+
+
+def backend_of(device: torch.device) -> str:
+    return "gpu" if device.type == "cuda" else "cpu"
+
+
+def define_graph(inputs: Collection[str], backend: str) -> Any:
+    """The output node for uint8 frames and the named `Draws`. Call it inside a pipeline."""
+
+    def drawn(name: str, device: str = "cpu") -> Any:
+        return fn.external_source(name=name, device=device)
+
+    frames = fn.external_source(name="frames", device=backend, layout="HWC", no_copy=backend == "cpu")
+    if "affine" in inputs:
+        frames = fn.warp_affine(frames, matrix=drawn("affine"), inverse_map=False, fill_value=0)
+    if "brightness" in inputs:
+        frames = fn.brightness_contrast(
+            frames, brightness=drawn("brightness"), contrast=drawn("contrast"), contrast_center=CONTRAST_CENTRE
+        )
+    if "blur" in inputs:
+        frames = fn.gaussian_blur(frames, sigma=drawn("blur"), window_size=BLUR_WINDOW)
+    if "patch_corner" in inputs:
+        frames = fn.erase(frames, anchor=drawn("patch_corner"), shape=drawn("patch_size"), axis_names="HW")
+    if "noise" in inputs:
+        deviation = math.sqrt(frames * drawn("shot", backend) + drawn("hiss", backend))
+        frames = fn.cast(frames + drawn("noise", backend) * deviation / NOISE_UNIT, dtype=types.UINT8)
+    return fn.crop_mirror_normalize(frames, mean=MEAN, std=STD, dtype=types.FLOAT, output_layout="CHW")
+
+
+class DaliGraph:
+    """Runs `define_graph`, which it builds on first use and again if a batch is larger or has other operations."""
+
+    def __init__(self, device: torch.device, threads: int) -> None:
+        self._device, self._threads = device, threads
+        self._pipeline: Any = None
+        self._inputs: set[str] = set()
+
+    def __call__(self, frames: torch.Tensor, draws: Draws) -> torch.Tensor:
+        if self._pipeline is None or self._inputs != set(draws) or len(frames) > self._pipeline.max_batch_size:
+            self._inputs = set(draws)
+            self._pipeline = new_pipeline(len(frames), self._device, self._threads)
+            with self._pipeline:
+                self._pipeline.set_outputs(define_graph(draws, backend_of(self._device)))
+        if "affine" in draws:
+            draws = draws | {"affine": to_corner_origin(draws["affine"])}
+        frames = frames.to(self._device).contiguous()
+        # Given any torch tensor, DALI asks for torch's CUDA stream, which fails without a GPU.
+        (output,) = self._pipeline.run(frames=frames.numpy() if frames.is_cpu else frames, **draws)
+        return torch.from_dlpack(output.as_tensor())

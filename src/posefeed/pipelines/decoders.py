@@ -1,0 +1,107 @@
+"""Choosing a decoder for each file: DALI's reader where it has proved itself on that file, PyAV otherwise."""
+
+import json
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Literal
+
+import torch
+import xxhash
+
+from posefeed.errors import UnavailableError
+from posefeed.files import fingerprint, user_cache_dir, write_json
+from posefeed.geometry.spaces import Size
+from posefeed.pipelines.clips import Clip, Source, read_with_pyav
+from posefeed.pipelines.graphs import Choice
+from posefeed.prefetch import prefetch
+from posefeed.trials import run_trials
+from posefeed.video.index import VideoIndex, index_video
+
+DecoderName = Literal["auto", "native", "pyav"]
+DECODER_TOLERANCE = 3.0  # The mean difference allowed between the decoders, in levels of 255.
+
+_VERDICT_VERSION = 1
+_NATIVE_CODECS = {"cpu": {"vp8", "vp9", "mjpeg"}, "cuda": {"vp8", "vp9", "mjpeg", "av1", "mpeg4", "h264", "hevc"}}
+
+
+def choose_decoders(
+    videos: Sequence[VideoIndex], decoder: DecoderName, graph: Choice, device: torch.device
+) -> dict[Path, Choice]:
+    """`"auto"` falls back to PyAV file by file and says why; `"native"` fails instead."""
+    if decoder == "pyav":
+        return {video.path: Choice("pyav", "asked for") for video in videos}
+    obstacles = {video.path: _known_obstacle(video, graph, device) for video in videos}
+    obstacles |= _try_files([path for path, obstacle in obstacles.items() if obstacle is None], device)
+    for path, obstacle in obstacles.items():
+        if obstacle and decoder == "native":
+            raise UnavailableError(f"decoder=native cannot read {path}: {obstacle}. Use decoder=auto or decoder=pyav.")
+    native = Choice("native", f"DALI's reader on {device} agreed with PyAV")
+    return {path: Choice("pyav", obstacle) if obstacle else native for path, obstacle in obstacles.items()}
+
+
+def read_clips(
+    clips: Sequence[Clip], size: Size, decoders: Mapping[Path, Choice], device: torch.device, threads: int
+) -> Generator[torch.Tensor, None, None]:
+    """One tensor on `device` per clip, each from its file's decoder. Decoders run ahead in threads of their own."""
+
+    def start(name: str) -> Generator[torch.Tensor, None, None]:
+        share = [clip for clip, its_decoder in zip(clips, names, strict=True) if its_decoder == name]
+        if name == "pyav":
+            return read_with_pyav(share, size)
+        from posefeed.pipelines.native import read_with_dali
+
+        return read_with_dali(share, size, device, threads)
+
+    names = [decoders[clip.source.video.path].name for clip in clips]
+    with ExitStack() as stack:
+        streams = {name: stack.enter_context(closing(prefetch(start(name)))) for name in set(names)}
+        for name in names:
+            yield next(streams[name]).to(device)
+
+
+def _known_obstacle(video: VideoIndex, graph: Choice, device: torch.device) -> str | None:
+    if graph.name != "dali":
+        return "the portable pipeline does not use DALI"
+    if video.codec not in _NATIVE_CODECS[device.type]:
+        return f"DALI's reader does not decode {video.codec} on {device}"
+    if video.transposed or video.flipped_x or video.flipped_y:
+        return "DALI's reader ignores rotation tags"
+    return None
+
+
+def _try_files(paths: Sequence[Path], device: torch.device) -> dict[Path, str | None]:
+    """Why DALI's reader failed on each file, or None. A pass is remembered; a failure might not recur."""
+    records = {path: _record_of_pass(path, device) for path in paths}
+    untried = [path for path in paths if not records[path].exists()]
+    failures = run_trials(try_native_reader, [{"path": str(path), "device": str(device)} for path in untried])
+    for path, failure in zip(untried, failures, strict=True):
+        if failure is None:
+            with suppress(OSError):
+                write_json(records[path], {"format_version": _VERDICT_VERSION})
+    return dict(zip(untried, failures, strict=True))
+
+
+def _record_of_pass(path: Path, device: torch.device) -> Path:
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+    key = json.dumps([_VERDICT_VERSION, fingerprint(path), import_module("nvidia.dali").__version__, hardware])
+    return user_cache_dir() / "native-reader" / f"{xxhash.xxh3_128_hexdigest(key.encode())}.json"
+
+
+def try_native_reader(path: str, device: str) -> None:
+    """Raise unless DALI's reader counts the file's frames as the index does, and shows what PyAV shows."""
+    from posefeed.pipelines.native import count_with_dali, read_with_dali
+
+    source = Source(index_video(path))
+    count, found = source.video.frame_count, count_with_dali(Path(path), torch.device(device))
+    if found != count:
+        raise UnavailableError(f"DALI's reader finds {found} frames, not {count}")
+    starts = (count // 2, 0, max(count - 3, 0))
+    clips = [Clip(source, range(start, min(start + 3, count))) for start in starts]
+    size = (min(source.video.height, 128), min(source.video.width, 128))
+    actual = torch.cat(list(read_with_dali(clips, size, torch.device(device), 1))).cpu()
+    expected = torch.cat(list(read_with_pyav(clips, size)))
+    difference = float((actual.float() - expected).abs().mean(dim=(1, 2, 3)).max())
+    if difference > DECODER_TOLERANCE:
+        raise UnavailableError(f"DALI's pixels differ from PyAV's by {difference:.1f} levels")

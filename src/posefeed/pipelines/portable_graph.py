@@ -1,0 +1,72 @@
+"""The DALI graph's twin in plain torch, for machines without DALI and as the reference that DALI is held to."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d, grid_sample, pad
+
+from posefeed.geometry.spaces import apply_affine, invert_affine, to_corner_origin
+from posefeed.pipelines.augment import BLUR_WINDOW, CONTRAST_CENTRE, MEAN, NOISE_UNIT, STD, Draws
+
+
+class PortableGraph:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def __call__(self, frames: Tensor, draws: Draws) -> Tensor:
+        drawn = {name: torch.from_numpy(values).to(self._device) for name, values in draws.items()}
+
+        def factor(name: str) -> Tensor:
+            return drawn[name][:, None, None, None]
+
+        images = frames.to(self._device).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+        if "affine" in draws:
+            images = _warp(images, draws["affine"])
+        if "brightness" in draws:
+            images = factor("brightness") * (CONTRAST_CENTRE + factor("contrast") * (images - CONTRAST_CENTRE))
+            images = images.clamp_(0, 255)
+        if "blur" in draws:
+            images = _blur(images, drawn["blur"])
+        if "patch_corner" in draws:
+            images = _blank(images, drawn["patch_corner"], drawn["patch_size"])
+        if "noise" in draws:
+            deviation = (images * factor("shot") + factor("hiss")).sqrt()
+            images = (images + drawn["noise"].permute(0, 3, 1, 2) * deviation / NOISE_UNIT).clamp_(0, 255)
+        return normalise(images)
+
+
+def normalise(images: Tensor) -> Tensor:
+    """ImageNet-normalise (..., 3, H, W) floats from 0 to 255, in place."""
+    return images.sub_(images.new_tensor(MEAN)[:, None, None]).div_(images.new_tensor(STD)[:, None, None])
+
+
+def to_images(frames: Tensor) -> np.ndarray:
+    """Normalised (..., 3, H, W) frames as (..., H, W, 3) uint8 again."""
+    pixels = frames.movedim(-3, -1).float().cpu().numpy() * STD + MEAN
+    return np.ascontiguousarray(pixels.round().clip(0, 255).astype(np.uint8))
+
+
+def _warp(images: Tensor, affines: np.ndarray) -> Tensor:
+    count, _, height, width = images.shape
+    x, y = (torch.arange(length, device=images.device) + 0.5 for length in (width, height))
+    targets = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1).reshape(-1, 2)
+    sources = apply_affine(images.new_tensor(invert_affine(to_corner_origin(affines))), targets)
+    grid = sources * images.new_tensor([2 / width, 2 / height]) - 1
+    return grid_sample(images, grid.reshape(count, height, width, 2), align_corners=False)
+
+
+def _blur(images: Tensor, sigmas: Tensor) -> Tensor:
+    radius = BLUR_WINDOW // 2
+    taps = torch.arange(-radius, radius + 1, device=images.device)
+    kernels = (-0.5 * (taps / sigmas[:, None]) ** 2).softmax(-1).repeat_interleave(3, dim=0)
+    planes = pad(images, [radius] * 4, mode="reflect").flatten(0, 1)
+    planes = conv2d(planes, kernels[:, None, :, None], groups=len(kernels))
+    return conv2d(planes, kernels[:, None, None, :], groups=len(kernels)).reshape(images.shape)
+
+
+def _blank(images: Tensor, corners: Tensor, sizes: Tensor) -> Tensor:
+    def covered(axis: int) -> Tensor:
+        offsets = torch.arange(images.shape[2 + axis], device=images.device) - corners[:, axis::2, None]
+        return ((offsets >= 0) & (offsets < sizes[:, axis::2, None])).float()
+
+    return images * (covered(0).mT @ covered(1) == 0)[:, None]

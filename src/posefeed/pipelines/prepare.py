@@ -1,0 +1,179 @@
+"""`PrepareDALI`: checks and plans first, and builds a loader when it is called."""
+
+import logging
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, get_args
+
+import torch
+
+from posefeed.errors import InputError, check_choice
+from posefeed.pipelines.augment import WINDOW_PRESETS, Augmentation
+from posefeed.pipelines.decoders import DecoderName, choose_decoders
+from posefeed.pipelines.graphs import PipelineName, choose_graph, resolve_device
+from posefeed.pipelines.sources import Filenames, NestedBoxes, gather_sources
+from posefeed.pipelines.wrapper import Job, LitDaliWrapper, Route, Stage
+from posefeed.video.plan import CONTEXT, Window, predict_plan, train_plan
+
+log = logging.getLogger(__name__)
+
+ModelType = Literal["base", "context"]
+
+# Each key of `dali_config`, with its default and its least value.
+_SETTINGS = {
+    "base.train.sequence_length": (32, 1),
+    "base.predict.sequence_length": (96, 1),
+    "context.train.batch_size": (16, 2 * CONTEXT + 1),
+    "context.predict.sequence_length": (96, 2 * CONTEXT + 1),
+    "general.seed": (123456, 0),
+}
+
+
+class PrepareDALI:
+    """Video loaders for training and predicting, for base and context models. See docs/video.md.
+
+    The constructor checks every argument and file and touches no GPU. Calling the instance returns the loader.
+
+    Args:
+        filenames: A flat list of videos, or `filenames[view][session]`.
+        resize_dims: Height and width of the frames in a batch.
+        dali_config: Window lengths and the seed; any mapping, which may be partial.
+        imgaug: Augmentation of training windows: a preset's name or an `Augmentation`.
+        num_threads: Threads for DALI's CPU operators.
+        bbox_df: A table of x, y, h, w per frame, or a box file, for each video; nested as `filenames` is.
+        device: Where batches land. `"auto"` is the current GPU if there is one.
+        rank, world_size: This process's share of the training windows; by default torch.distributed's.
+    """
+
+    def __init__(
+        self,
+        train_stage: Stage,
+        model_type: ModelType,
+        filenames: Filenames,
+        resize_dims: Sequence[int],
+        dali_config: Mapping[str, Any] | None = None,
+        imgaug: str | Augmentation | None = "default",
+        num_threads: int = 1,
+        bbox_df: NestedBoxes = None,
+        *,
+        device: str | int | torch.device = "auto",
+        pipeline: PipelineName = "auto",
+        decoder: DecoderName = "auto",
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        check_choice("pipeline", pipeline, get_args(PipelineName))
+        check_choice("decoder", decoder, get_args(DecoderName))
+        if not isinstance(imgaug, Augmentation):
+            check_choice("imgaug", imgaug, WINDOW_PRESETS)
+            imgaug = WINDOW_PRESETS[imgaug]
+        if not hasattr(resize_dims, "__len__") or len(resize_dims) != 2:
+            raise InputError(f"resize_dims is {resize_dims!r}, but must be [height, width].")
+
+        self.train_stage, self.model_type = train_stage, model_type
+        self.resize_dims = [_whole_number("resize_dims", length, least=1) for length in resize_dims]
+        self.num_threads = _whole_number("num_threads", num_threads, least=1)
+        self.dali_config, self.bbox_df = dali_config, bbox_df
+        self._device, self._pipeline, self._decoder = device, pipeline, decoder
+        self._rank, self._world_size = _share(rank, world_size)
+        settings = _read_settings(dali_config)
+
+        self._sources, self.multiview = gather_sources(filenames, bbox_df)
+        self.filenames = [[str(source.video.path) for source in view] for view in self._sources]
+        self.frame_counts = [source.video.frame_count for source in self._sources[0]]
+        self.frame_count = sum(self.frame_counts)
+        self._jobs = {
+            (stage, model): self._plan_job(stage, model, settings, imgaug)
+            for stage in get_args(Stage)
+            for model in get_args(ModelType)
+        }
+        self._job(train_stage, model_type)
+        self._route: Route | None = None
+
+    @property
+    def num_iters(self) -> int:
+        """Batches per epoch, on this rank, for the constructor's stage and model type."""
+        return self._job(self.train_stage, self.model_type).num_iters
+
+    def __call__(self, train_stage: Stage | None = None, model_type: ModelType | None = None) -> LitDaliWrapper:
+        job = self._job(train_stage or self.train_stage, model_type or self.model_type)
+        self._route = self._route or self._choose_route()
+        return LitDaliWrapper(job, self._route)
+
+    def _job(self, stage: Stage, model: ModelType) -> Job:
+        check_choice("train_stage", stage, get_args(Stage))
+        check_choice("model_type", model, get_args(ModelType))
+        job = self._jobs[stage, model]
+        if not job.num_iters:
+            raise InputError(
+                f"The videos' {self.frame_count} frames make fewer training windows than there are ranks "
+                f"({self._world_size}). Add videos, or shorten the windows in dali_config."
+            )
+        return job
+
+    def _plan_job(self, stage: Stage, model: ModelType, settings: dict[str, int], augmentation: Augmentation) -> Job:
+        (length,) = (value for key, value in settings.items() if key.startswith(f"{model}.{stage}."))
+        margin = CONTEXT if model == "context" else 0
+        counts, seed, rank, world_size = self.frame_counts, settings["general.seed"], self._rank, self._world_size
+
+        def plan(epoch: int) -> list[Window]:
+            if stage == "predict":
+                return predict_plan(counts, length, margin)
+            return train_plan(counts, length, margin, seed=seed, epoch=epoch, rank=rank, world_size=world_size)
+
+        return Job(
+            stage=stage,
+            sources=self._sources,
+            multiview=self.multiview,
+            size=(self.resize_dims[0], self.resize_dims[1]),
+            margin=margin,
+            plan=plan,
+            num_iters=len(plan(0)),
+            augmentation=augmentation if stage == "train" else Augmentation(),
+            seed=seed,
+            rank=rank,
+        )
+
+    def _choose_route(self) -> Route:
+        device = resolve_device(self._device)
+        graph = choose_graph(self._pipeline, device)
+        videos = [source.video for view in self._sources for source in view]
+        decoders = choose_decoders(videos, self._decoder, graph, device)
+        for path, decoder in decoders.items():
+            log.info("%s: pipeline %s, decoder %s", path.name, graph, decoder)
+        return Route(device, graph, decoders, self.num_threads)
+
+
+def _whole_number(name: str, value: Any, *, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise InputError(f"{name} is {value!r}, but must be a whole number of at least {least}.")
+    return operator.index(value)
+
+
+def _read_settings(dali_config: Mapping[str, Any] | None) -> dict[str, int]:
+    def flatten(node: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        flat = {}
+        for key, value in node.items():
+            flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        return flat
+
+    if not isinstance(dali_config, Mapping | None):
+        raise InputError(f"dali_config is {dali_config!r}, but must be a mapping or None.")
+    given = {key: value for key, value in flatten(dali_config or {}, "").items() if value is not None}
+    for key in sorted(given.keys() - _SETTINGS.keys()):
+        log.warning("dali_config's %s is ignored. The keys are %s.", key, ", ".join(_SETTINGS))
+    return {
+        key: _whole_number(f"dali_config's {key}", given.get(key, default), least=least)
+        for key, (default, least) in _SETTINGS.items()
+    }
+
+
+def _share(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The rank and the number of ranks: as given, or torch.distributed's, or those that torchrun announces."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        found = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    else:
+        found = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    rank = _whole_number("rank", found[0] if rank is None else rank, least=0)
+    return rank, _whole_number("world_size", found[1] if world_size is None else world_size, least=rank + 1)

@@ -1,0 +1,25 @@
+"""Cropping and resizing on the host, for labelled frames and video frames alike."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.nn.functional import interpolate
+
+from posefeed.geometry.spaces import Size
+
+
+def resample(image: np.ndarray, size: Size, region: Sequence[int] | None = None) -> np.ndarray:
+    """A region (x, y, h, w) of an (H, W, 3) uint8 image, resized with antialiasing. Beyond the image it is black."""
+    pixels = np.ascontiguousarray(image) if region is None else _crop(image, *region)
+    # Torch resizes channels-last uint8 in fixed point, several times faster than OpenCV's or DALI's antialiasing.
+    planes = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
+    return interpolate(planes, size, mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
+
+
+def _crop(image: np.ndarray, x: int, y: int, height: int, width: int) -> np.ndarray:
+    crop = np.zeros((height, width, 3), np.uint8)
+    top, left = max(y, 0), max(x, 0)
+    seen = image[top : max(y + height, 0), left : max(x + width, 0)]
+    crop[top - y : top - y + seen.shape[0], left - x : left - x + seen.shape[1]] = seen
+    return crop

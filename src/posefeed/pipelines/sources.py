@@ -1,0 +1,82 @@
+"""Turning `PrepareDALI`'s `filenames` and `bbox_df` into checked sources, `[view][session]`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posefeed.errors import InputError, some_of
+from posefeed.files import StrPath, existing_file
+from posefeed.formats.boxes import boxes_from_dataframe, read_boxes
+from posefeed.geometry.boxes import whole_pixels
+from posefeed.pipelines.clips import Source
+from posefeed.video.index import VideoIndex, index_video
+
+Filenames = Sequence[StrPath] | Sequence[Sequence[StrPath]]
+Boxes = pd.DataFrame | StrPath | None
+NestedBoxes = Boxes | Sequence[Boxes] | Sequence[Sequence[Boxes]]
+
+MAX_BOX_TO_FRAME = 8
+
+
+def gather_sources(filenames: Filenames, bbox_df: NestedBoxes) -> tuple[list[list[Source]], bool]:
+    """The sources, and whether `filenames` was given by view."""
+    entries: list[Any] = [filenames] if _is_single(filenames) else list(filenames)
+    by_view = any(not _is_single(entry) for entry in entries)
+    if by_view and any(map(_is_single, entries)):
+        raise InputError("filenames mixes paths and lists. Give a flat list of videos, or filenames[view][session].")
+    views = [[existing_file(name, "video") for name in view] for view in (entries if by_view else [entries])]
+    if len({len(view) for view in views}) > 1:
+        counts = "; ".join(f"view {i} has {len(view)} ({some_of(view)})" for i, view in enumerate(views))
+        raise InputError(f"Every view needs the same number of sessions, but {counts}.")
+    if not views[0]:
+        raise InputError("filenames holds no video.")
+
+    videos = [[index_video(path) for path in view] for view in views]
+    for session, together in enumerate(zip(*videos, strict=True)):
+        if len({video.frame_count for video in together}) > 1:
+            counts = ", ".join(f"{video.path} has {video.frame_count}" for video in together)
+            raise InputError(f"The views of session {session} differ in their number of frames: {counts}.")
+    boxes = _nest(bbox_df, len(views), len(views[0]))
+    return [list(map(_source, *pair)) for pair in zip(videos, boxes, strict=True)], by_view
+
+
+def _is_single(value: object) -> bool:
+    return value is None or isinstance(value, str | os.PathLike | pd.DataFrame)
+
+
+def _nest(bbox_df: Any, views: int, sessions: int) -> list[list[Boxes]]:
+    """`bbox_df` as `[view][session]`. A level of length one may be left out."""
+    if bbox_df is None:
+        return [[None] * sessions] * views
+    entries = [bbox_df] if _is_single(bbox_df) else list(bbox_df)
+    if views == 1 and all(map(_is_single, entries)):
+        entries = [entries]
+    nested = [[entry] if _is_single(entry) else list(entry) for entry in entries]
+    if [len(view) for view in nested] != [sessions] * views:
+        raise InputError(
+            f"bbox_df must nest as filenames does, with one table per video: {views} view(s) of {sessions} video(s). "
+            f"It has {len(nested)} view(s), of {some_of(map(len, nested))} table(s)."
+        )
+    return nested
+
+
+def _source(video: VideoIndex, table: Boxes) -> Source:
+    if table is None:
+        return Source(video)
+    name = f"bbox_df for {video.path}" if isinstance(table, pd.DataFrame) else str(table)
+    boxes = boxes_from_dataframe(table, name) if isinstance(table, pd.DataFrame) else read_boxes(table)
+    if len(boxes) != video.frame_count:
+        raise InputError(
+            f"{name} has {len(boxes)} rows, but {video.path.name} has {video.frame_count} frames. "
+            "Give one row per frame, blank where there is no box."
+        )
+    too_large = np.flatnonzero((np.abs(boxes) > MAX_BOX_TO_FRAME * max(video.height, video.width)).any(axis=1))
+    if len(too_large):
+        raise InputError(
+            f"{name}, row {some_of(too_large)}: the box reaches over {MAX_BOX_TO_FRAME} times as far as the "
+            f"{video.width}x{video.height} frame. Boxes are in source pixels."
+        )
+    return Source(video, whole_pixels(boxes).astype(np.float32))

@@ -1,0 +1,150 @@
+"""The iterator that carries a plan out: decoders feed the graph, and every batch says where it came from."""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self, TypedDict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from posefeed.geometry.spaces import Size
+from posefeed.pipelines.augment import Augmentation, affines_of
+from posefeed.pipelines.clips import Clip, Source
+from posefeed.pipelines.decoders import read_clips
+from posefeed.pipelines.graphs import Choice, build_graph
+from posefeed.prefetch import prefetch
+from posefeed.video.plan import Purpose, Window, random_for, unread_spans
+
+Stage = Literal["train", "predict"]
+
+
+class VideoBatch(TypedDict):
+    """L is the window's length and V the number of views. Shapes are for one view, then for several."""
+
+    frames: Tensor  # (L, 3, H, W) or (L, V, 3, H, W): float32 RGB, ImageNet-normalised
+    bbox: Tensor  # (L, 4) or (L, 4V): the source region shown, as x, y, h, w; NaN for a blank box
+    transforms: Tensor  # (2, 3) or (V, 2, 3): from resized to augmented pixels
+    frame_index: Tensor  # (L,)
+    video_index: Tensor  # (L,): the session, for several views
+    valid: Tensor  # (L,): false for padding and for rows that are only context
+    is_multiview: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that decides the batches of one stage and model type."""
+
+    stage: Stage
+    sources: Sequence[Sequence[Source]]  # [view][session]
+    multiview: bool
+    size: Size
+    margin: int
+    plan: Callable[[int], list[Window]]  # An epoch's windows for this rank.
+    num_iters: int
+    augmentation: Augmentation
+    seed: int
+    rank: int
+
+
+@dataclass(frozen=True)
+class Route:
+    """Everything that decides how they are made."""
+
+    device: torch.device
+    graph: Choice
+    decoders: Mapping[Path, Choice]
+    threads: int
+
+
+class LitDaliWrapper:
+    """Batches of video windows, made by `PrepareDALI`. Each `for` loop over it is the next epoch."""
+
+    def __init__(self, job: Job, route: Route) -> None:
+        self.route = route
+        self.num_iters = job.num_iters
+        self.eval_mode = job.stage
+        self.do_context = job.margin > 0
+        self._job = job
+        self._position = (0, 0)  # The epoch and step at which the next pass begins.
+        self._stepping: Generator[VideoBatch, None, None] | None = None
+
+    def __len__(self) -> int:
+        return self.num_iters
+
+    def __iter__(self) -> Generator[VideoBatch, None, None]:
+        epoch, step = self._position
+        self._position = (epoch + 1, 0)
+        return prefetch(_batches(self._job, self.route, epoch, step), depth=1)
+
+    def __next__(self) -> VideoBatch:
+        """Step through an epoch without `iter`, as DALI's iterators allow. After its end the next one begins."""
+        self._stepping = self._stepping or iter(self)
+        try:
+            return next(self._stepping)
+        except BaseException:
+            self.reset()
+            raise
+
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
+        """Make the next pass begin at this batch of this epoch. Skipped batches are not decoded."""
+        self.reset()
+        self._position = (epoch, step)
+
+    def reset(self) -> None:
+        """End the pass that `next` was stepping through, and release its threads and files."""
+        if self._stepping is not None:
+            self._stepping.close()
+            self._stepping = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.reset()
+
+
+def _batches(job: Job, route: Route, epoch: int, first_step: int) -> Generator[VideoBatch, None, None]:
+    windows = job.plan(epoch)[first_step:]
+    graph = build_graph(route.graph.name, route.device, route.threads)
+    views = len(job.sources)
+
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(route.device)
+
+    with ExitStack() as stack:
+        streams = [stack.enter_context(closing(_rows(windows, view, job.size, route))) for view in job.sources]
+        for step, window in enumerate(windows, first_step):
+            rows = [next(stream) for stream in streams]
+            random = random_for(Purpose.WINDOW_AUGMENTATION, job.seed, epoch, step, job.rank)
+            draws = job.augmentation.draw(random, job.size, views, repeat=window.length)
+            frames = graph(rows[0] if views == 1 else torch.stack(rows, dim=1).flatten(0, 1), draws)
+            boxes = np.concatenate([view[window.video].shown(window.frames) for view in job.sources], axis=1)
+            affines = tensor(affines_of(draws, views))
+            # A frame without a box still gets its row of predictions, but there is nothing in it to learn from.
+            valid = window.valid & ~np.isnan(boxes).any(axis=1) if job.stage == "train" else window.valid
+            yield VideoBatch(
+                frames=frames.unflatten(0, (-1, views)) if job.multiview else frames,
+                bbox=tensor(boxes),
+                transforms=affines if job.multiview else affines[0],
+                frame_index=tensor(window.frames),
+                video_index=tensor(np.full(window.length, window.video)),
+                valid=tensor(valid),
+                is_multiview=job.multiview,
+            )
+
+
+def _rows(windows: Sequence[Window], view: Sequence[Source], size: Size, route: Route) -> Generator[Tensor, None, None]:
+    """One view's (L, H, W, 3) uint8 rows for each window. A frame that rows or windows share is decoded once."""
+    spans = unread_spans(windows)
+    clips = [Clip(view[window.video], span) for window, span in zip(windows, spans, strict=True) if span]
+    with closing(read_clips(clips, size, route.decoders, route.device, route.threads)) as decoded:
+        frames = torch.empty(0)
+        for window, span in zip(windows, spans, strict=True):
+            shared = len(window.span) - len(span)
+            parts = ([frames[-shared:]] if shared else []) + ([next(decoded)] if span else [])
+            frames = parts[0] if len(parts) == 1 else torch.cat(parts)
+            padded = len(frames) < window.length
+            yield frames[torch.from_numpy(window.frames - window.span.start)] if padded else frames
