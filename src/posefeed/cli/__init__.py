@@ -1,0 +1,1 @@
+"""Config schemas and commands: the one place that reads the whole config and prints errors."""

@@ -1,0 +1,41 @@
+"""`posefeed cache`."""
+
+import logging
+
+import torch
+from rich.filesize import decimal
+
+from posefeed.cache import prune, summarise, verify
+from posefeed.cli.datasets import loading_options, prepare_dataset
+from posefeed.cli.schema import CacheConfig
+from posefeed.cli.train import warm
+from posefeed.errors import InputError, some_of
+from posefeed.training.data import PoseData
+
+log = logging.getLogger(__name__)
+
+
+def cache(config: CacheConfig) -> None:
+    loading = loading_options(config)
+    store = loading["cache"]
+    if store.kind not in ("gds", "disk"):
+        raise InputError(f"cache={store.kind} keeps nothing on disk. Use cache=gds or cache=disk.")
+    match config.action:
+        case "warm":
+            prepared = prepare_dataset(config)
+            data = PoseData(
+                prepared.splits, prepared.image_size, crop=prepared.cropped, device=torch.device("cpu"), **loading
+            )
+            warm(data, config.workers or torch.get_num_threads())
+        case "verify":
+            if damaged := verify(store.folder).damaged:
+                raise InputError(
+                    f"{len(damaged)} entries are damaged: {some_of(damaged)}.\n"
+                    "Each is rebuilt when it is next read; action=prune removes them now."
+                )
+            log.info("Every entry is intact.")
+        case "prune":
+            pruned = prune(store.folder, max_bytes=store.max_bytes, older_than_days=config.older_than_days)
+            log.info("Removed %d files, %s.", pruned.removed, decimal(pruned.freed_bytes))
+    summary = summarise(store.folder)
+    log.info("%s: %d entries, %s", store.folder, summary.entries, decimal(summary.bytes))

@@ -1,0 +1,125 @@
+"""The `posefeed` command, and what `train.py` and `predict.py` call: Hydra in, a command's function out."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+import hydra
+from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import posefeed
+from posefeed.cli import schema
+from posefeed.cli.overrides import quote_overrides
+from posefeed.components import unknown_key
+from posefeed.console import ConsoleHandler, console
+from posefeed.errors import PosefeedError
+
+
+@dataclass(frozen=True)
+class Command:
+    """`posefeed.cli.<name>.<name>` is the function. It is imported late, since most of them load torch."""
+
+    config_name: str
+    schema: type[schema.Schema]
+    summary: str
+
+
+COMMANDS = {
+    "train": Command("train", schema.TrainConfig, "train a model on labelled frames"),
+    "predict": Command("predict", schema.PredictConfig, "write a CSV of keypoints for each video"),
+    "check": Command("train", schema.TrainConfig, "list every problem of a dataset"),
+    "preview": Command("preview", schema.PreviewConfig, "draw training batches as the model gets them"),
+    "cache": Command("manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames"),
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in COMMANDS:
+        run(name, arguments)
+    elif name == "--version":
+        print(posefeed.__version__)
+    elif name in ("-h", "--help"):
+        lines = [f"  {name:9}{command.summary}" for name, command in COMMANDS.items()]
+        print(
+            "usage: posefeed COMMAND [key=value ...]",
+            "",
+            *lines,
+            "",
+            "`posefeed COMMAND --help` lists its keys.",
+            sep="\n",
+        )
+    else:
+        _fail(f"{name!r} is not a command. The commands are {', '.join(COMMANDS)}.")
+
+
+def run(name: str, arguments: Sequence[str] | None = None, conf: Path | None = None) -> None:
+    """Run a command on command-line arguments. A mistake in them or in the user's files exits with a message."""
+    command, conf = COMMANDS[name], (conf or default_conf()).resolve()
+    overrides = quote_overrides(sys.argv[1:] if arguments is None else arguments)
+    wants_traceback = os.environ.get("POSEFEED_TRACEBACK") == "1"
+
+    @hydra.main(config_path=str(conf), config_name=command.config_name, version_base="1.3")
+    def job(config: DictConfig) -> Any:
+        _set_up_logging()
+        checked = command.schema.read(config)
+        return getattr(import_module(f"posefeed.cli.{name}"), name)(checked)
+
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise errors instead of printing them.
+    sys.argv[1:] = overrides
+    sys.path.append(str(Path.cwd()))  # For the user's own components.
+    try:
+        job()
+    except (PosefeedError, OSError, HydraException, OmegaConfBaseException) as error:
+        if wants_traceback:
+            raise
+        _fail(_explain(error, conf, command.config_name, overrides))
+    except KeyboardInterrupt:
+        _fail("Interrupted.", status=130)
+
+
+def default_conf() -> Path:
+    """The configs that the wheel ships, or in a clone its `conf/`."""
+    package = Path(posefeed.__file__).parent
+    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+
+
+def _set_up_logging() -> None:
+    logger = logging.getLogger("posefeed")
+    logger.handlers, logger.propagate = [ConsoleHandler()], False
+    logger.setLevel(logging.INFO)
+
+
+def _explain(error: Exception, conf: Path, config_name: str, overrides: list[str]) -> str:
+    """The error in the user's terms. Hydra's own advice for a misspelt key is to add it with a `+`."""
+    text = str(error).strip()
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, option = error.missing_cfg_file.rpartition("/")
+        return f"{group}={option} is not an option. Choose from {', '.join(error.options)}."
+    if isinstance(error, ConfigCompositionException) and (match := re.search(r"Could not override '([^']+)'", text)):
+        groups = {folder.name for folder in conf.iterdir() if folder.is_dir()}
+        choices = [override for override in overrides if override.partition("=")[0] in groups]
+        try:
+            with hydra.initialize_config_dir(str(conf), version_base="1.3"):
+                keys = schema.all_keys(OmegaConf.to_container(hydra.compose(config_name, choices)))
+        except HydraException:
+            keys = set()
+        return str(unknown_key(match[1], (keys | groups) - {match[1]}))
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or 'A file'} cannot be used: {error.strerror}."
+    if isinstance(error, HydraException) and error.__cause__:
+        return f"{text} {str(error.__cause__).partition(chr(10))[0]}".strip()
+    return text
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    console.print(f"Error: {message}", style="red")
+    raise SystemExit(status)

@@ -1,0 +1,155 @@
+"""Finding every problem of a project before it costs a training run."""
+
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from posefeed.data.project import Project
+from posefeed.errors import MissingFileError, PosefeedError, some_of
+from posefeed.formats.calibration import read_calibration
+from posefeed.formats.images import ImageRef, image_size, read_image
+from posefeed.formats.labels import Instance, Labels
+from posefeed.formats.labels.folders import session_of
+from posefeed.formats.labels.model import compare_names
+from posefeed.formats.problems import Problems
+from posefeed.geometry.spaces import Size, inside
+from posefeed.video.index import index_video
+
+_DECODE_ALL_UP_TO = 2000
+
+
+def check_project(project: Project, *, thorough: bool = False) -> tuple[Project, dict[ImageRef, Size]]:
+    """The project without its unusable rows, and the size of each image. What is wrong goes into `project.problems`.
+
+    `thorough` also indexes the videos, and decodes every image however many there are. Otherwise a large project's
+    images are only opened, and damage inside one is found when it is first loaded.
+    """
+    problems, test = project.problems, project.test_labels
+    sizes = _check_images([*project.labels.instances, *(test.instances if test else [])], problems, thorough=thorough)
+    labels = _check_rows(project.labels, sizes, problems)
+    if test is not None:
+        compare_names({"the training labels": labels.keypoint_names, "the test labels": test.keypoint_names}, problems)
+        test = _check_rows(test, sizes, problems).with_keypoints(labels.keypoint_names)
+    _check_views(project, problems)
+    _check_calibrations(project, sizes, problems)
+    if thorough:
+        _check_videos(project, problems)
+    return replace(project, labels=labels, test_labels=test), sizes
+
+
+def summarise(project: Project, sizes: dict[ImageRef, Size]) -> list[str]:
+    """What was found, a line for each kind of thing."""
+    labels = project.labels
+    images = {instance.image for instance in labels.instances}
+    sessions = len({moment_of(instance)[0] for instance in labels.instances})
+    shapes = Counter(sizes[image] for image in images)
+    labelled = np.isfinite(labels.keypoints[..., 0])
+    found = {
+        "Labels": f"{len(labels):,} instances in {len(images):,} images of {sessions} session(s); "
+        f"{labelled.sum():,} of {labelled.size:,} points are labelled",
+        "Test labels": project.test_labels and f"{len(project.test_labels):,} instances",
+        f"Keypoints ({len(labels.keypoint_names)})": some_of(labels.keypoint_names, 40),
+        "Image sizes": some_of(f"{width}x{height}" for (height, width), _ in shapes.most_common()),
+        "Individuals": len(set(labels.individuals)) > 1 and some_of(dict.fromkeys(labels.individuals), 10),
+        "Classes": len(set(labels.classes)) > 1 and some_of(dict.fromkeys(labels.classes), 10),
+        "Views": some_of(project.views, 20),
+        "Videos": some_of(video.name for video in project.videos),
+        "Calibration": some_of(path.name for path in project.calibrations),
+    }
+    return [f"{title}: {text}" for title, text in found.items() if text]
+
+
+def moment_of(instance: Instance) -> tuple[str, str]:
+    """The session and the frame in it. All views and animals of one moment share both."""
+    image = instance.image
+    session = (instance.view and session_of(image.session, instance.view)) or image.session
+    return session, image.path.name if image.frame is None else str(image.frame)
+
+
+def _check_images(instances: list[Instance], problems: Problems, *, thorough: bool) -> dict[ImageRef, Size]:
+    origins = {instance.image: instance.origin for instance in reversed(instances)}
+    images = list(dict.fromkeys(instance.image for instance in instances))
+    decode = thorough or len(images) <= _DECODE_ALL_UP_TO
+
+    def measure(image: ImageRef) -> Size | PosefeedError:
+        try:
+            return read_image(image).shape[:2] if decode and (thorough or image.frame is None) else image_size(image)
+        except PosefeedError as error:
+            return error
+
+    sizes = {}
+    with ThreadPoolExecutor(4) as pool:
+        for image, result in zip(images, pool.map(measure, images), strict=True):
+            if isinstance(result, PosefeedError):
+                kind = problems.unpaired if isinstance(result, MissingFileError) else problems.errors
+                kind.append(f"{origins[image]}: {result}")
+            else:
+                sizes[image] = result
+    return sizes
+
+
+def _check_rows(labels: Labels, sizes: dict[ImageRef, Size], problems: Problems) -> Labels:
+    kept: dict[tuple[ImageRef, str], int] = {}
+    for row, instance in enumerate(labels.instances):
+        if instance.image not in sizes:
+            continue
+        points, (height, width) = labels.keypoints[row], sizes[instance.image]
+        first = kept.setdefault((instance.image, instance.individual), row)
+        if first != row:
+            duplicate = f"{instance.origin}: duplicate of {labels.instances[first].origin} ({instance.image.path.name})"
+            if np.array_equal(points, labels.keypoints[first], equal_nan=True):
+                problems.warnings.append(f"{duplicate}; it is used once.")
+            else:
+                problems.errors.append(f"{duplicate}, with other points. Delete one of the two.")
+        # Labelling tools put the far edge at the width and height themselves, which is half a pixel out.
+        outside = np.flatnonzero(~np.isnan(points[:, 0]) & ~inside(points, (height + 1, width + 1)))
+        if len(outside):
+            listed = some_of(f"{labels.keypoint_names[k]} ({points[k, 0]:g}, {points[k, 1]:g})" for k in outside)
+            problems.warnings.append(
+                f"{instance.origin}: outside the {width}x{height} image {instance.image.path.name}: {listed}."
+            )
+    return labels.take(kept.values())
+
+
+def _check_views(project: Project, problems: Problems) -> None:
+    seen: dict[tuple[str, str], dict[str | None, Instance]] = defaultdict(dict)
+    for instance in project.labels.instances:
+        seen[moment_of(instance)][instance.view] = instance
+    views = project.views
+    for by_view in seen.values():
+        if lacking := [view for view in views if view not in by_view]:
+            instance = next(iter(by_view.values()))
+            problems.errors.append(
+                f"{instance.origin}: the views do not match: {instance.image.path.name} has no row in view "
+                f"{', '.join(lacking)}. Give every view a row for it, empty if need be."
+            )
+
+
+def _check_calibrations(project: Project, sizes: dict[ImageRef, Size], problems: Problems) -> None:
+    shapes = {(instance.view, sizes.get(instance.image)) for instance in project.labels.instances}
+    for path in project.calibrations:
+        with problems.caught():
+            cameras = read_calibration(path)
+            for view in project.views:
+                if view not in cameras:
+                    problems.errors.append(f"{path}: no camera is called {view!r}; it has {', '.join(cameras)}.")
+                elif (view, cameras[view].size[::-1]) not in shapes:
+                    width, height = cameras[view].size
+                    problems.warnings.append(f"{path}: camera {view!r} is {width}x{height}, as none of its images is.")
+
+
+def _check_videos(project: Project, problems: Problems) -> None:
+    counts: dict[str, dict[str, int]] = defaultdict(dict)
+    views = project.views
+    for path in project.videos:
+        with problems.caught():
+            count = index_video(path).frame_count
+            for view in views:
+                if session := session_of(path.stem, view):
+                    counts[str(path.with_name(session))][view] = count
+    for session, by_view in counts.items():
+        if len(by_view) < len(views) or len(set(by_view.values())) > 1:
+            frames = ", ".join(f"{view} has {by_view.get(view, 'no video')}" for view in views)
+            problems.errors.append(f"{session}_<view>: the views' videos do not match in frames: {frames}.")

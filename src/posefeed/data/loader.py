@@ -1,0 +1,140 @@
+"""Batches of labelled frames: planned, read from the cache, and augmented by the same graph as video windows."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, islice, tee
+from typing import Any, TypedDict
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from posefeed.data.flips import flip_order, infer_flip_pairs
+from posefeed.data.frames import LabelledFrames
+from posefeed.errors import InputError
+from posefeed.geometry.spaces import apply_affine, inside, to_model
+from posefeed.pipelines.augment import Augmentation, affines_of
+from posefeed.pipelines.graphs import PipelineName, build_graph, choose_graph, resolve_device
+from posefeed.prefetch import prefetch
+from posefeed.video.plan import Purpose, random_for, sample_plan
+
+_Step = tuple[int, int, list[int]]  # The epoch, the step in it, and the rows of the labels.
+
+
+class LabelledBatch(TypedDict):
+    frames: Tensor  # (B, 3, H, W): float32 RGB, ImageNet-normalised
+    keypoints: Tensor  # (B, K, 2) in the pixels of `frames`; NaN if not labelled or out of the picture
+    hidden: Tensor  # (B, K): labelled as out of sight
+    bbox: Tensor  # (B, 4): the source region shown
+    transforms: Tensor  # (B, 2, 3): from resized to augmented pixels
+    index: Tensor  # (B,): rows of the labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoaderSettings:
+    batch_size: int = 4
+    shuffle: bool = True
+    drop_last: bool = False  # A set smaller than one batch still gives that batch.
+    num_workers: int = 0
+    pin_memory: bool = False
+    prefetch: int = 2  # Batches made ahead of the model.
+
+    def __post_init__(self) -> None:
+        for key, least in (("batch_size", 1), ("num_workers", 0), ("prefetch", 0)):
+            if getattr(self, key) < least:
+                raise InputError(f"loader.{key} is {getattr(self, key)}, but must be at least {least}.")
+
+
+class LabelledLoader:
+    """Each `for` loop over it is the next epoch. Batches depend on the seed, epoch, step and rank, and nothing else."""
+
+    def __init__(
+        self,
+        frames: LabelledFrames,
+        settings: LoaderSettings | None = None,
+        *,
+        augmentation: Augmentation | None = None,
+        flip_pairs: Sequence[tuple[str, str]] | None = None,
+        seed: int = 0,
+        device: str | torch.device = "cpu",
+        pipeline: PipelineName = "auto",
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        self.frames, self.settings = frames, settings or LoaderSettings()
+        self.device = resolve_device(device)
+        self.graph = choose_graph(pipeline, self.device)
+        self._augmentation = augmentation or Augmentation()
+        self._seed, self._rank, self._world_size = seed, rank, world_size
+        self._epochs = count()
+        names = frames.labels.keypoint_names
+        if flip_pairs is None:
+            flip_pairs = (frames.labels.flip_pairs or infer_flip_pairs(names)) if self._augmentation.flip else []
+        self.flip_pairs = flip_pairs
+        self._flip_order = flip_order(names, flip_pairs)
+
+    def __len__(self) -> int:
+        return len(self._plan(0))
+
+    def __iter__(self) -> Generator[LabelledBatch, None, None]:
+        return self._read(self._plan(next(self._epochs)))
+
+    def endless(self, first_step: int = 0) -> Generator[LabelledBatch, None, None]:
+        """Epoch after epoch, as if `first_step` batches had already been taken."""
+        first_epoch, skipped = divmod(first_step, len(self))
+        return self._read(islice((step for epoch in count(first_epoch) for step in self._plan(epoch)), skipped, None))
+
+    def _plan(self, epoch: int) -> list[_Step]:
+        settings = self.settings
+        batches = sample_plan(
+            len(self.frames),
+            settings.batch_size,
+            shuffle=settings.shuffle,
+            drop_last=settings.drop_last,
+            seed=self._seed,
+            epoch=epoch,
+            rank=self._rank,
+            world_size=self._world_size,
+        )
+        return [(epoch, step, rows) for step, rows in enumerate(batches)]
+
+    def _read(self, plan: Iterable[_Step]) -> Generator[LabelledBatch, None, None]:
+        steps, to_read = tee(plan)
+        reader = DataLoader(
+            self.frames,
+            batch_sampler=(rows for _, _, rows in to_read),
+            num_workers=self.settings.num_workers,
+            generator=torch.Generator(),  # Leaves the global one, which dropout draws from, to the model.
+        )
+        # Workers are started here, so that they are not forked from the prefetching thread.
+        return prefetch(self._augment(zip(steps, iter(reader), strict=True)), self.settings.prefetch)
+
+    def _augment(self, steps: Iterator[tuple[_Step, dict[str, Any]]]) -> Generator[LabelledBatch, None, None]:
+        graph = build_graph(self.graph.name, self.device)
+        labels, size = self.frames.labels, self.frames.size
+
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(self.device)
+
+        for (epoch, step, rows), samples in steps:
+            random = random_for(Purpose.SAMPLE_AUGMENTATION, self._seed, epoch, step, self._rank)
+            draws = self._augmentation.draw(random, size, len(rows))
+            affines, regions = affines_of(draws, len(rows)), samples["bbox"].numpy()
+            resized, hidden = to_model(labels.keypoints[rows], regions, size), labels.hidden[rows]
+            points = apply_affine(affines, resized)
+            points[~(inside(resized, size) & inside(points, size))] = np.nan
+            flipped = np.linalg.det(affines[..., :2]) < 0
+            for values in (points, hidden):
+                values[flipped] = values[flipped][:, self._flip_order]
+            frames = samples["frame"]
+            if self.settings.pin_memory and self.device.type == "cuda" and frames.is_cpu:
+                frames = frames.pin_memory()
+            yield LabelledBatch(
+                frames=graph(frames, draws),
+                keypoints=tensor(points.astype(np.float32)),
+                hidden=tensor(hidden),
+                bbox=tensor(regions),
+                transforms=tensor(affines),
+                index=tensor(np.array(rows)),
+            )

@@ -1,0 +1,98 @@
+"""The datasets that come with posefeed. A dataset is any function that returns a `Project`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from posefeed.demo.project import ensure_demo_project
+from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.formats.labels import Labels, read_labels
+from posefeed.formats.labels.folders import read_project_labels
+from posefeed.formats.labels.model import compare_names, concatenate
+from posefeed.formats.problems import Problems
+from posefeed.video.container import videos_in
+
+Files = Path | list[Path] | None  # Relative to the dataset's root.
+
+
+@dataclass(frozen=True)
+class Project:
+    labels: Labels
+    test_labels: Labels | None = None  # Only ever measured on.
+    videos: list[Path] = field(default_factory=list)
+    calibrations: list[Path] = field(default_factory=list)
+    problems: Problems = field(default_factory=Problems)  # What was found wrong while reading.
+
+    @property
+    def views(self) -> list[str]:
+        return list(dict.fromkeys(instance.view for instance in self.labels.instances if instance.view))
+
+
+def project(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
+    """A DeepLabCut or Lightning Pose folder."""
+    return _load(root, labels, test_labels, lambda files, problems: read_project_labels(root, problems, files))
+
+
+def demo(root: Path, views: int = 1) -> Project:
+    """The generated example project, which is written to `root` if it is not there yet."""
+    ensure_demo_project(root, views=views)
+    return project(root, test_labels=sorted(path.absolute() for path in root.glob("heldout*.csv")))
+
+
+def sleap(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
+    """A `.slp` or `.pkg.slp` file, or a folder with one."""
+    return _load_files(root, labels, test_labels, "*.slp")
+
+
+def coco(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
+    """A COCO keypoint file, or a folder with one."""
+    return _load_files(root, labels, test_labels, "*.json")
+
+
+def yolo(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
+    """A YOLO pose folder or its YAML file. `labels` and `test_labels` name folders such as `labels/val`."""
+    return _load_files(root, labels, test_labels, None)
+
+
+def _load_files(root: Path, labels: Files, test_labels: Files, pattern: str | None) -> Project:
+    folder = root.parent if root.is_file() else root
+
+    def only_file() -> Path:
+        if pattern is None or root.is_file():
+            return root
+        held_out = {path.resolve() for path in _paths(folder, test_labels)}
+        found = sorted(root.glob(pattern)) or sorted(root.glob(f"*/{pattern}"))
+        found = [path for path in found if path.resolve() not in held_out and not path.name.startswith(".")]
+        if len(found) != 1:
+            names = some_of(path.relative_to(root) for path in found) or "none"
+            raise InputError(
+                f"{root} should hold one {pattern} file, and has {names}. Choose with dataset.labels=FILE."
+            )
+        return found[0]
+
+    def read(files: list[Path], problems: Problems) -> Labels:
+        parts = {str(path): read_labels(path, root=folder, problems=problems) for path in files or [only_file()]}
+        compare_names({name: part.keypoint_names for name, part in parts.items()}, problems)
+        return concatenate(list(parts.values()))
+
+    return _load(folder, labels, test_labels, read)
+
+
+def _load(root: Path, labels: Files, test_labels: Files, read: Callable[[list[Path], Problems], Labels]) -> Project:
+    if not root.is_dir():
+        advice = "is a file. Name its folder, and the file with dataset.labels" if root.exists() else "does not exist"
+        raise MissingFileError(f"dataset.root {root} {advice}.")
+    problems = Problems()
+    return Project(
+        labels=read(_paths(root, labels), problems),
+        test_labels=read(_paths(root, test_labels), problems) if test_labels else None,
+        videos=videos_in(root / "videos") if (root / "videos").is_dir() else [],
+        calibrations=sorted([*root.glob("calibrations/*.toml"), *root.glob("calibration.toml")]),
+        problems=problems,
+    )
+
+
+def _paths(root: Path, files: Files) -> list[Path]:
+    """Each file below the root; or from the working folder, if it is only there."""
+    paths = [files] if isinstance(files, Path) else files or []
+    return [path if path.exists() and not (root / path).exists() else root / path for path in paths]

@@ -1,0 +1,92 @@
+"""Writing the example project, in the files that a real one has."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+from PIL import Image
+
+from posefeed.demo.animal import KEYPOINTS, SKELETON, walk
+from posefeed.demo.scene import VIEWS, camera_for, render_animal, render_floor
+from posefeed.errors import InputError, check_choice
+from posefeed.formats.calibration import write_calibration
+from posefeed.formats.keypoint_csv import keypoint_csv
+from posefeed.geometry.cameras import Camera
+from posefeed.video.writer import write_video
+
+log = logging.getLogger(__name__)
+
+_SCORER = "generated"
+_FRAMES_PER_SECOND = 30
+# Each session: the label file that it goes into, its length in frames, and the frames from one label to the next.
+_SESSIONS = {"walk0": ("CollectedData", 600, 8), "walk1": ("CollectedData", 600, 8), "unseen": ("heldout", 300, 12)}
+
+
+def ensure_demo_project(root: Path, *, views: int = 1) -> None:
+    """Write the project unless it is there. It appears whole or not at all."""
+    check_choice("The demo's number of views", views, range(1, len(VIEWS) + 1))
+    description = {
+        "scorer": _SCORER,
+        "views": VIEWS[:views],
+        "bodyparts": KEYPOINTS,
+        "skeleton": list(map(list, SKELETON)),
+    }
+    config = "# A generated project: its labels are exact projections, and nobody placed them.\n"
+    config += yaml.safe_dump(description, sort_keys=False, default_flow_style=None)
+
+    def is_there() -> bool:
+        return (root / "config.yaml").is_file() and (root / "config.yaml").read_text() == config
+
+    if is_there():
+        return
+    if root.is_file() or any(root.glob("*")):
+        raise InputError(
+            f"dataset.root {root} is not this demo project. For a project of your own, add dataset=project."
+        )
+    log.info("Generating the demo project in %s. Its labels are generated, not placed by anyone.", root)
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=root.parent, prefix=".demo-") as scratch:
+        folder = Path(scratch, "project")
+        _write(folder, [camera_for(view) for view in VIEWS[:views]])
+        (folder / "config.yaml").write_text(config)
+        try:
+            folder.replace(root)
+        except OSError:
+            if not is_there():  # Another job of a sweep may have been quicker.
+                raise
+
+
+def _write(root: Path, cameras: list[Camera]) -> None:
+    write_calibration(root / "calibration.toml", cameras)
+    walks = {
+        name: walk(length, np.random.default_rng(seed)) for seed, (name, (_, length, _)) in enumerate(_SESSIONS.items())
+    }
+    for camera in cameras:
+        _write_view(root, camera, walks, suffix=f"_{camera.name}" if len(cameras) > 1 else "")
+    for session, poses in walks.items():
+        columns = [f"{name}_{axis}" for name in KEYPOINTS for axis in "xyz"]
+        pd.DataFrame(poses.reshape(len(poses), -1), columns=columns).to_csv(
+            root / "truth" / f"{session}_3d.csv", index_label="fnum"
+        )
+
+
+def _write_view(root: Path, camera: Camera, walks: dict[str, np.ndarray], suffix: str) -> None:
+    floor = render_floor(camera)
+    tables: dict[str, dict[str, np.ndarray]] = {table: {} for table, _, _ in _SESSIONS.values()}
+    for session, (table, length, spacing) in _SESSIONS.items():
+        name, points = session + suffix, camera.project(walks[session])
+        frames = [render_animal(floor, camera, pose) for pose in walks[session]]
+        write_video(root / "videos" / f"{name}.mp4", frames, _FRAMES_PER_SECOND)
+        with keypoint_csv(root / "truth" / f"{name}.csv", KEYPOINTS, coords="xy", scorer=_SCORER) as write:
+            write(range(length), points)
+        (root / "labeled-data" / name).mkdir(parents=True)
+        for number in range(spacing // 2, length, spacing):
+            image = f"labeled-data/{name}/img{number:05}.png"
+            Image.fromarray(frames[number]).save(root / image, compress_level=1)
+            tables[table][image] = points[number]
+    for table, rows in tables.items():
+        with keypoint_csv(root / f"{table}{suffix}.csv", KEYPOINTS, coords="xy", scorer=_SCORER) as write:
+            write(rows, np.array(list(rows.values())))

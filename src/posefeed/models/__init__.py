@@ -1,0 +1,1 @@
+"""Networks and their losses. docs/extending.md says how to add one."""

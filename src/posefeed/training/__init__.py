@@ -1,0 +1,1 @@
+"""The Lightning loop, and the run folder that it fills."""

@@ -1,0 +1,35 @@
+"""Lightning checkpoints that appear by rename, carry a version, and are loaded as plain data."""
+
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from posefeed.errors import InputError
+from posefeed.files import atomic_path
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "posefeed_format_version"
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        buffer = io.BytesIO()  # Writing to the file itself, torch would hide a full disk in an error of its own.
+        torch.save(checkpoint | {_VERSION_KEY: FORMAT_VERSION}, buffer)
+        with atomic_path(Path(path)) as partial:
+            partial.write_bytes(buffer.getbuffer())
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        try:
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            version = checkpoint[_VERSION_KEY]
+        except (EOFError, KeyError, OSError, RuntimeError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"{path} is damaged or is not a posefeed checkpoint. Train into another run_dir."
+            ) from error
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {version}, from a later posefeed. Upgrade to resume it.")
+        return checkpoint

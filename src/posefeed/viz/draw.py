@@ -1,0 +1,38 @@
+"""Drawing keypoints on images."""
+
+import colorsys
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+_SUBPIXEL_BITS = 4
+
+
+def keypoint_colours(count: int) -> list[tuple[int, ...]]:
+    """Bright RGB colours, with neighbours in the list far apart in hue."""
+    return [tuple(round(255 * value) for value in colorsys.hsv_to_rgb(k * 0.382 % 1, 0.8, 1)) for k in range(count)]
+
+
+def draw_pose(
+    image: np.ndarray, points: np.ndarray, names: Sequence[str], skeleton: Sequence[tuple[str, str]] = ()
+) -> np.ndarray:
+    """A copy of an RGB image with (K, 2) points and the skeleton between them. Missing points are left out."""
+    canvas = np.array(image, order="C")
+    scale = 1 << _SUBPIXEL_BITS
+    radius = max(2, max(image.shape[:2]) / 130)
+    places = {
+        name: (round(x * scale), round(y * scale))
+        for name, (x, y) in zip(names, points.clip(-1e5, 1e5).tolist(), strict=True)
+        if x == x
+    }
+    for a, b in skeleton:
+        if a in places and b in places:
+            cv2.line(
+                canvas, places[a], places[b], (255, 255, 255), max(1, round(radius / 3)), cv2.LINE_AA, _SUBPIXEL_BITS
+            )
+    for name, colour in zip(names, keypoint_colours(len(names)), strict=True):
+        if name in places:
+            cv2.circle(canvas, places[name], round((radius + 0.7) * scale), (0, 0, 0), -1, cv2.LINE_AA, _SUBPIXEL_BITS)
+            cv2.circle(canvas, places[name], round(radius * scale), colour, -1, cv2.LINE_AA, _SUBPIXEL_BITS)
+    return canvas

@@ -1,0 +1,106 @@
+"""The pictures of a run: its learning curve, its predictions against labels, and its batches."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogFormatter
+
+from posefeed.files import atomic_path
+from posefeed.formats.images import read_image
+from posefeed.formats.labels import Labels
+from posefeed.geometry.boxes import boxes_around
+from posefeed.viz.draw import keypoint_colours
+
+_COLUMNS = 4
+_EXAMPLES = 8
+
+
+def plot_learning_curve(path: Path, losses: Sequence[float], validations: Sequence[tuple[int, float, float]]) -> None:
+    """`losses` has one entry per step; `validations` holds a step with its mean and median error."""
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    steps, window = np.arange(1, len(losses) + 1), max(1, len(losses) // 40)
+    left.plot(steps, losses, color="0.8", linewidth=0.6)
+    left.plot(steps[window - 1 :], np.convolve(losses, np.ones(window) / window, "valid"))
+    left.set(title="Training loss", xlabel="step")
+    right.set(title="Validation error", xlabel="step", ylabel="source pixels", xlim=left.get_xlim())
+    if validations:
+        at, means, medians = zip(*validations, strict=True)
+        right.plot(at, means, "o-", label="mean")
+        right.plot(at, medians, "o-", label="median")
+        right.axvline(at[np.argmin(means)], color="0.5", linestyle=":", label="model kept")
+        right.set_yscale("log")
+        right.yaxis.set_major_formatter("{x:g}")
+        right.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 1)))
+        right.legend()
+    _save(figure, path)
+
+
+def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarray) -> None:
+    """Instances spread evenly from the best to the worst, each zoomed to its labels and predictions."""
+    errors = np.ma.masked_invalid(np.linalg.norm(predicted - labels.keypoints, axis=-1)).mean(axis=1).filled(0)
+    rows = np.argsort(errors)[np.linspace(0, len(errors) - 1, min(len(errors), _EXAMPLES)).round().astype(int)]
+    figure, panels = _grid(len(rows), f"{title}, best to worst: labels ○, predictions +", labels.keypoint_names)
+    for panel, row in zip(panels, rows, strict=True):
+        image, truth = read_image(labels.instances[row].image), labels.keypoints[row]
+        guess = np.where(np.isnan(truth), np.nan, predicted[row])
+        panel.imshow(image)
+        panel.plot(*np.stack([truth, guess]).transpose(2, 0, 1), color="white", linewidth=0.7)
+        panel.scatter(*truth.T, s=40, facecolors="none", edgecolors=_colours(len(truth)))
+        panel.scatter(*guess.T, s=40, marker="+", c=_colours(len(truth)))
+        x, y, side, _ = boxes_around(np.concatenate([truth, guess]), margin=0.5, minimum=64)
+        if np.isfinite(side):
+            panel.set_xlim(max(x, 0) - 0.5, min(x + side, image.shape[1]) - 0.5)
+            panel.set_ylim(min(y + side, image.shape[0]) - 0.5, max(y, 0) - 0.5)
+        panel.set_title(f"{_caption(labels, row)}: {errors[row]:.1f} px", fontsize=9, parse_math=False)
+    _save(figure, path)
+
+
+def plot_batches(path: Path, images: np.ndarray, points: np.ndarray, labels: Labels, rows: Sequence[int]) -> None:
+    """(N, H, W, 3) images with their (N, K, 2) points, made from these rows of the labels."""
+    figure, panels = _grid(len(images), "Training frames as the model gets them", labels.keypoint_names)
+    for panel, image, pose, row in zip(panels, images, points, rows, strict=True):
+        panel.imshow(image)
+        for a, b in labels.skeleton:
+            panel.plot(
+                *pose[[labels.keypoint_names.index(a), labels.keypoint_names.index(b)]].T, color="white", linewidth=0.7
+            )
+        panel.scatter(*pose.T, s=22, c=_colours(len(pose)), edgecolors="black", linewidths=0.5, zorder=3)
+        panel.set_title(_caption(labels, row), fontsize=9, parse_math=False)
+    _save(figure, path)
+
+
+def _caption(labels: Labels, row: int) -> str:
+    image = labels.instances[row].image
+    return (
+        f"{image.path.parent.name}/{image.path.name}"[-36:]
+        if image.frame is None
+        else f"{image.path.name[-26:]}, frame {image.frame}"
+    )
+
+
+def _colours(count: int) -> np.ndarray:
+    return np.array(keypoint_colours(count)) / 255
+
+
+def _grid(count: int, title: str, names: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    columns, rows, legend_rows = min(count, _COLUMNS), -(-count // _COLUMNS), -(-min(len(names), 60) // 6)
+    figure = Figure(figsize=(3.3 * _COLUMNS, 3.3 * rows + 0.5 + 0.22 * legend_rows), layout="constrained")
+    figure.suptitle(title)
+    panels = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+    for panel in panels:
+        panel.set_axis_off()
+    markers = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in _colours(len(names))[:60]]
+    legend = figure.legend(markers, names[:60], loc="outside lower center", ncols=6, frameon=False, fontsize=9)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure, panels
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with atomic_path(path) as partial:
+        figure.savefig(partial, format="png", dpi=100)
