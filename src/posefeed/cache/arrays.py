@@ -11,6 +11,10 @@ Raw = np.ndarray | torch.Tensor  # Flat uint8: an array on the host, or a slice 
 
 # Not every dtype can be copied, but each can be viewed as one of these.
 _CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+_IN_NUMPY = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+}
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
@@ -34,6 +38,8 @@ def as_tensor(raw: Raw, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tenso
         return tensor.set_(raw.untyped_storage(), raw.storage_offset() // dtype.itemsize, tuple(shape))  # type: ignore[call-overload]
     if raw.size == 0:
         return torch.empty(tuple(shape), dtype=dtype, device="cpu")
+    if dtype in _IN_NUMPY:  # The quickest way, since it avoids torch's dispatcher.
+        return torch.from_numpy(np.ndarray(shape, _IN_NUMPY[dtype], raw))
     return torch.frombuffer(raw, dtype=dtype).view(tuple(shape))
 
 

@@ -5,11 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
+import torch
 from torch.utils.data import Dataset, Subset
 
+from posefeed.cache.arrays import to_device
 from posefeed.cache.hashing import UnhashableError
 from posefeed.cache.keys import HashFunction, Key, Settings, make_key
 from posefeed.cache.notices import Notices, log
@@ -25,6 +27,8 @@ from posefeed.prefetch import prefetch
 
 class CachedDataset(Dataset[Any]):
     """Every sample is unpacked from its packed form, stored or not, so all reads of it are alike by construction."""
+
+    _device: str | None = None  # Where tensors must land, if anywhere.
 
     def __init__(
         self,
@@ -88,11 +92,12 @@ class CachedDataset(Dataset[Any]):
 
         The transforms that are not cached run in the caller's thread, so reading ahead changes no random draw.
         """
-        context = self._reading_context()
+        on_gpu = self._device not in (None, "cpu")
+        callers_stream = torch.cuda.stream(torch.cuda.current_stream(self._device)) if on_gpu else nullcontext()
 
         def fetched() -> Generator[list[Any], None, None]:
             for batch in indices:
-                with context:
+                with callers_stream:
                     samples = self._fetch(batch)
                 yield samples
 
@@ -159,18 +164,18 @@ class CachedDataset(Dataset[Any]):
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
         """The results of the cached transforms."""
         self._follow_transform()
-        items = [self.data[index] for index in indices]
-        keys = [self._key(item) for item in items]
-        stored = self._store.load([key.name if key else None for key in keys]) if self._store else [None] * len(items)
-        return [self._restore(*found) for found in zip(items, keys, stored, strict=True)]
+        items = list(map(self.data.__getitem__, indices))
+        keys = list(map(self._key, items))
+        stored = self._store.load(keys) if self._store else [None] * len(items)
+        return list(map(self._restore, items, keys, stored))
 
     def _restore(self, item: object, key: Key | None, packed: Packed | None) -> Any:
         if packed is not None:
             try:
-                return unpack(packed)
+                return unpack(packed, self._device)
             except MissingClassError as error:
                 log.debug("Computing a sample afresh, because its entry needs the class %s", error)
-        return unpack(self._compute(item, key, self._pipeline.cached))
+        return unpack(self._compute(item, key, self._pipeline.cached), self._device)
 
     def _compute(self, item: object, key: Key | None, chain: Transform) -> Packed:
         if key:
@@ -188,11 +193,8 @@ class CachedDataset(Dataset[Any]):
         if not self._pipeline.rest.transforms:
             return sample
         with self._settings.running():
-            return self._pipeline.rest(sample)
-
-    def _reading_context(self) -> AbstractContextManager[Any]:
-        """What another thread needs in order to read on this one's behalf."""
-        return nullcontext()
+            sample = self._pipeline.rest(sample)
+        return to_device(sample, torch.device(self._device)) if self._device else sample
 
 
 def _copies(chain: Transform, count: int) -> list[Transform]:

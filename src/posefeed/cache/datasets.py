@@ -3,13 +3,11 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
 from typing import Any, get_args
 
 import torch
 
-from posefeed.cache.arrays import to_device
 from posefeed.cache.base import CachedDataset
 from posefeed.cache.hashing import pickle_hashing
 from posefeed.cache.keys import HashFunction
@@ -71,6 +69,8 @@ class GDSDataset(PersistentDataset):
             into host memory and copies. `read_path` says which is in use, and why.
     """
 
+    _device: str
+
     def __init__(
         self,
         data: Sequence[Any],
@@ -86,7 +86,7 @@ class GDSDataset(PersistentDataset):
         **kwargs: Any,
     ) -> None:
         check_choice("reader", reader, get_args(ReaderName))
-        self.device = _find_device(device)
+        self._device = _find_device(device)
         self._process = _Process()
         super().__init__(
             data, transform, cache_dir, hash_func, hash_transform, reset_ops_id, max_bytes=max_bytes, **kwargs
@@ -94,19 +94,17 @@ class GDSDataset(PersistentDataset):
         if isinstance(self._store, DiskStore):
             self._store.reader = choose_reader(reader, self.device, self._store.folder)
 
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self._device)
+
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
-        if self.device.type != "cpu" and self._process.was_forked():
+        if self._device != "cpu" and self._process.was_forked():
             raise UnavailableError(
                 f"A GDSDataset on {self.device} cannot be read in a forked worker, where CUDA does not work. Give the "
                 'DataLoader num_workers=0 or multiprocessing_context="spawn", or give the dataset device="cpu".'
             )
-        return [to_device(sample, self.device) for sample in super()._fetch(indices)]
-
-    def _finish(self, sample: Any) -> Any:
-        return to_device(super()._finish(sample), self.device) if self._pipeline.rest.transforms else sample
-
-    def _reading_context(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self.device.type == "cpu" else torch.cuda.stream(torch.cuda.current_stream(self.device))
+        return super()._fetch(indices)
 
 
 class RamDataset(CachedDataset):
@@ -133,13 +131,13 @@ class _Process:
         return os.getpid() != self._pid
 
 
-def _find_device(device: object) -> torch.device:
+def _find_device(device: object) -> str:
     name = f"cuda:{device}" if isinstance(device, Integral) else str(device)
     if name == "cpu":
-        return torch.device("cpu")
+        return name
     if not (match := re.fullmatch(r"cuda(?::(\d+))?", name)):
         raise InputError(f'device is {device!r}, but must be the index of a GPU, or "cpu".')
     count = torch.cuda.device_count()
     if int(match[1] or 0) >= count:
         raise UnavailableError(f'device is {device!r}, but torch finds {count} GPUs here. Use device="cpu".')
-    return torch.device("cuda", int(match[1] or torch.cuda.current_device()))
+    return f"cuda:{int(match[1] or torch.cuda.current_device())}"

@@ -1,5 +1,6 @@
 """One entry's file: safetensors, with its data on a 4 KiB boundary and a checksum each for header and data."""
 
+import functools
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import xxhash
 
+from posefeed.cache.arrays import Raw
 from posefeed.cache.packing import Layout, Packed
 from posefeed.files import PARTIAL_SUFFIX, atomic_path
 
@@ -20,12 +22,16 @@ ALIGNMENT = 4096
 ENTRY_NAME = re.compile(r"posefeed-v(?P<version>\d+)-(?P<key>[0-9a-f]{32})\.safetensors")
 PARTIAL_NAME = re.compile(rf"\.posefeed-v\d+-[0-9a-f]{{32}}\..*{re.escape(PARTIAL_SUFFIX)}")
 
-# The header's checksum is at a fixed place and covers all that follows it, so a damaged header is never parsed.
-_OPENING = b'{"__metadata__":{"header_xxh3":"'
-_SUM_START = 8 + len(_OPENING)
+# The header opens with fields of fixed width. Its checksum covers all that follows, so damage is never parsed.
+_OPENING = re.compile(
+    rb'\{"__metadata__":\{"header_xxh3":"(.{16})","data_xxh3":"(.{16})",'
+    rb'"format":"posefeed-cache","version":"%d","key":"(.{32})",' % VERSION
+)
+_SUM_START = 8 + len('{"__metadata__":{"header_xxh3":"')
 _SUM_END = _SUM_START + 16
 _MAX_HEADER_BYTES = 100_000_000  # What safetensors allows.
-_MAX_BUFFERS = 1024  # What one preadv takes.
+_MAX_BUFFERS = 1024 if hasattr(os, "preadv") else 0  # What one preadv takes.
+_BYTE = np.dtype(np.uint8)
 _DTYPES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
@@ -35,7 +41,7 @@ _DTYPES = {
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
-_parse = json.JSONDecoder().raw_decode  # Stops at the end of the value, and so skips the padding.
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)  # A named pipe must not block.
 
 
 class DamagedError(Exception):
@@ -98,8 +104,13 @@ def _alignment(layout: Layout) -> int:
     return min(layout.itemsize & -layout.itemsize, 16) or 16
 
 
-def _open_without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))  # A named pipe would otherwise block for ever.
+@functools.lru_cache(maxsize=16)
+def _parse(description: bytes) -> tuple[Any, dict[str, list[int]], int]:
+    """The tree, the blocks' spans and the data's size. Samples of one shape often share a description."""
+    table = json.loads('{"__metadata__":{' + description.decode())
+    tree = json.loads(table.pop("__metadata__")["sample"])
+    spans = {name: block["data_offsets"] for name, block in table.items()}
+    return tree, spans, max((end for _, end in spans.values()), default=0)
 
 
 class Entry:
@@ -107,56 +118,59 @@ class Entry:
 
     def __init__(self, path: str, key: str) -> None:
         self.path = path
-        self._file = open(path, "rb", buffering=0, opener=_open_without_waiting)  # noqa: SIM115
+        self._file = os.open(path, _READ_FLAGS)
         try:
-            self.status = os.fstat(self._file.fileno())
+            self.status = os.fstat(self._file)
             self._read_header(key)
         except BaseException:
-            self._file.close()
+            self.close()
             raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self.close()
+
+    def close(self) -> None:
+        os.close(self._file)
 
     def _read_header(self, key: str) -> None:
-        header = self._file.read(ALIGNMENT) or b""
-        if header[8:_SUM_START] != _OPENING:
+        header = os.read(self._file, ALIGNMENT)
+        opening = _OPENING.match(header, 8)
+        if opening is None:
             raise DamagedError("it does not start as a cache entry does")
         self.data_start = 8 + int.from_bytes(header[:8], "little")
         if self.data_start % ALIGNMENT or self.data_start > min(self.status.st_size, 8 + _MAX_HEADER_BYTES):
             raise DamagedError("its header has the wrong length")
         if self.data_start > len(header):
             header += self.read_span(len(header), self.data_start).tobytes()
-        if xxhash.xxh3_64_hexdigest(header[_SUM_END:]).encode() != header[_SUM_START:_SUM_END]:
+        header_checksum, self._checksum, stored_key = opening.groups()
+        if xxhash.xxh3_64_hexdigest(header[_SUM_END:]).encode() != header_checksum:
             raise DamagedError("its header does not match its checksum")
-        table = _parse(header[8:].decode())[0]
-        metadata = table.pop("__metadata__")
-        if metadata["key"] != key or metadata["version"] != str(VERSION):
+        if stored_key != key.encode():
             raise DamagedError("it is another entry under the wrong name")
-        self.tree = _parse(metadata["sample"])[0]
-        self.spans: dict[str, list[int]] = {name: block["data_offsets"] for name, block in table.items()}
-        self.data_size = self.status.st_size - self.data_start
-        self._checksum = metadata["data_xxh3"]
-        expected = next(reversed(self.spans.values()))[1] if self.spans else 0
-        if self.data_size != expected:
-            raise DamagedError(f"it has {self.data_size} bytes of data and should have {expected}")
+        self.tree, self.spans, self.data_size = _parse(header[opening.end() : header.rindex(b"}") + 1])
+        if self.status.st_size != self.data_start + self.data_size:
+            raise DamagedError(f"it has {self.status.st_size} bytes and should have {self.data_start + self.data_size}")
 
-    def read_blocks(self) -> dict[str, np.ndarray]:
+    def read_blocks(self, verify: bool) -> dict[str, Raw]:
         """One read, scattered so that each block owns its memory and a small one does not keep a large one alive."""
-        blocks = {name: np.empty(end - start, np.uint8) for name, (start, end) in self.spans.items()}
+        blocks: dict[str, Raw] = {}
+        for name, (start, end) in self.spans.items():
+            blocks[name] = np.empty(end - start, _BYTE)
         self._read_into(list(blocks.values()), self.data_start, self.data_size)
+        if verify:
+            self.check(blocks.values())
         return blocks
 
     def read_span(self, start: int, end: int) -> np.ndarray:
-        raw = np.empty(end - start, np.uint8)
+        raw = np.empty(end - start, _BYTE)
         self._read_into([raw], start, end - start)
         return raw
 
-    def check(self, data: Iterable[np.ndarray]) -> None:
-        if checksum(data) != self._checksum:
+    def check(self, data: Iterable[Raw]) -> None:
+        if checksum(data).encode() != self._checksum:
             raise DamagedError("its data does not match its checksum")
 
     def set_last_use(self, time_ns: int) -> None:
@@ -165,13 +179,9 @@ class Entry:
             os.utime(self.path, ns=(time_ns, self.status.st_mtime_ns))
 
     def _read_into(self, buffers: Sequence[Any], offset: int, size: int) -> None:
-        can_scatter = 0 < len(buffers) <= _MAX_BUFFERS and hasattr(os, "preadv")
-        if can_scatter and os.preadv(self._file.fileno(), buffers, offset) == size:
+        if 0 < len(buffers) <= _MAX_BUFFERS and os.preadv(self._file, buffers, offset) == size:
             return
-        self._file.seek(offset)  # One call reads at most 2 GiB, and less if a signal arrives.
-        for buffer in buffers:
-            rest = memoryview(buffer)
-            while rest:
-                if not (count := self._file.readinto(rest)):
-                    raise DamagedError("it was cut short while being read")
-                rest = rest[count:]
+        with open(self._file, "rb", closefd=False) as file:  # One call reads at most 2 GiB; this repeats it.
+            file.seek(offset)
+            if sum(map(file.readinto, buffers)) != size:
+                raise DamagedError("it was cut short while being read")

@@ -1,11 +1,14 @@
 """The key of an entry: the item, the files that it names, the cached transforms and the format version."""
 
+import functools
+import marshal
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import xxhash
@@ -18,12 +21,14 @@ from posefeed.cache.watch import Watch
 
 HashFunction = Callable[..., bytes]
 
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 _MAX_ROOT_CANDIDATES = 1000
 # For transforms that have changed their own state by running: the digest before, by the latest digest after.
 _ORIGINS: dict[str, str] = {}
 
 
-class Key(NamedTuple):
+@dataclass(slots=True)
+class Key:
     name: str
     stamps: list[Stamp]
 
@@ -48,7 +53,7 @@ class Settings:
         # A spawned worker hashes for itself, since the code that it imports may have been edited meanwhile.
         return Settings, (self._chain, self._hash_transform, {self._latest: self._origin})
 
-    def hash(self) -> object:
+    def hash(self) -> Any:
         if not self._running and self._watch.changed():
             self._follow_edit()
         if isinstance(self._hash, UnhashableError):
@@ -104,7 +109,7 @@ class Settings:
         if self._hash_transform in (None, pickle_hashing):
             return None
         try:
-            return self._hash_transform(list(self._chain.transforms))  # type: ignore[misc]
+            return self._hash_transform(list(self._chain.transforms))
         except TypeError as error:
             if "not JSON serializable" in str(error):  # MONAI's json_hashing, which MONAI accepts here.
                 return None
@@ -112,12 +117,25 @@ class Settings:
 
 
 def make_key(item: object, hash_func: HashFunction, settings: Settings, stamper: Stamper, reset_ops_id: bool) -> Key:
-    # The default is `pickle_hashing` but for the order of dicts, which a transform can see.
-    is_default = hash_func is pickle_hashing
-    digest = Digest(item, texts_only=not is_default)
-    item_hash = digest.hex() if is_default else hash_func(item)
+    identity, texts = _identify(item, hash_func)
     settings_hash = settings.hash()
-    stamps = stamper.stamps(digest.texts, settings.roots)
+    stamps = stamper.stamps(texts, settings.roots)
     tracks_meta = loaded("monai.data.meta_obj", "get_track_meta")
-    switches = (reset_ops_id, torch.get_default_dtype(), tracks_meta is None or tracks_meta())
-    return Key(xxhash.xxh3_128_hexdigest(ascii((VERSION, item_hash, stamps, settings_hash, switches)).encode()), stamps)
+    switches = _switches(reset_ops_id, torch.get_default_dtype(), tracks_meta is None or tracks_meta())
+    # Version 2 of marshal's format is fixed, and unlike later ones does not depend on which objects are shared.
+    return Key(xxhash.xxh3_128_hexdigest(marshal.dumps((identity, stamps, settings_hash, switches), 2)), stamps)
+
+
+def _identify(item: Any, hash_func: HashFunction) -> tuple[Any, list[str]]:
+    """What stands for the item, and the strings in it. Unlike `pickle_hashing`, the default minds a dict's order."""
+    if hash_func is not pickle_hashing:
+        return hash_func(item), Digest(item, texts_only=True).texts
+    if type(item) is dict and _PLAIN.issuperset(map(type, (*item, *item.values()))):
+        return item, [value for value in item.values() if type(value) is str]  # The usual item, which needs no walk.
+    digest = Digest(item)
+    return digest.hex(), digest.texts
+
+
+@functools.cache
+def _switches(reset_ops_id: bool, default_dtype: torch.dtype, tracks_meta: bool) -> str:
+    return f"v{VERSION} {reset_ops_id} {default_dtype} {tracks_meta}"

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from posefeed.cache.arrays import Raw, as_tensor, is_dense, tensor_bytes
+from posefeed.cache.arrays import Raw, as_tensor, is_dense, tensor_bytes, to_device
 from posefeed.cache.optional import is_a, loaded, module_name
 
 HOST_BLOCK = "host."  # Starts the name of a block that must not be read to a GPU.
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
     itemsize: int
 
 
-@dataclass
+@dataclass(slots=True)
 class Packed:
     tree: Any = None
     blocks: dict[str, Raw] = field(default_factory=dict)
@@ -64,9 +64,9 @@ def pack(sample: object) -> Packed:
     return packed
 
 
-def unpack(packed: Packed) -> Any:
-    """The sample takes over the blocks' memory."""
-    return _build(packed.tree, packed)
+def unpack(packed: Packed, device: str | None = None) -> Any:
+    """The sample takes over the blocks' memory. Its tensors go to `device`, or else to where they came from."""
+    return _build(packed.tree, packed, device)
 
 
 @dataclass
@@ -178,24 +178,30 @@ def _find_class(name: str, base: type) -> Any:
     return found
 
 
-def _build(node: Any, packed: Packed) -> Any:
+def _build(node: Any, packed: Packed, device: str | None) -> Any:
     if type(node) is not list:
         return node
     tag = node[0]
     if tag in _MAPPINGS:
-        return _MAPPINGS[tag]([(_build(key, packed), _build(part, packed)) for key, part in node[1]])
+        mapping = _MAPPINGS[tag]()
+        for key, part in node[1]:
+            mapping[_build(key, packed, device)] = _build(part, packed, device)
+        return mapping
     if tag in _SEQUENCES:
-        return _SEQUENCES[tag]([_build(part, packed) for part in node[1]])
+        return _SEQUENCES[tag]([_build(part, packed, device) for part in node[1]])
     if tag == "tensor":
-        _, block, dtype, shape, device = node
+        _, block, dtype, shape, place = node
+        if device and not block.startswith(HOST_BLOCK):
+            place = device
         tensor = as_tensor(packed.blocks[block], getattr(torch, dtype), shape)
-        return tensor if device == "cpu" else tensor.to(device)
+        return tensor if place == "cpu" else tensor.to(place)
     if tag == "array":
         _, block, description, shape = node
-        return np.ndarray(shape, descr_to_dtype(_build(description, packed)), packed.blocks[block])  # type: ignore[arg-type]
+        return np.ndarray(shape, descr_to_dtype(_build(description, packed, device)), packed.blocks[block])  # type: ignore[arg-type]
     if tag == "leftover":
-        return packed.leftovers[node[1]]
-    return _BUILDERS[tag](*[_build(part, packed) for part in node[1:]])
+        leftover = packed.leftovers[node[1]]
+        return to_device(leftover, torch.device(device)) if device else leftover
+    return _BUILDERS[tag](*[_build(part, packed, device) for part in node[1:]])
 
 
 def _subtensor(name: str, tensor: torch.Tensor, attributes: dict[str, Any]) -> torch.Tensor:

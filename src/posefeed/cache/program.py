@@ -8,6 +8,7 @@ as bytes, because a string among the settings may be taken for a folder.
 import dis
 import functools
 import importlib.util
+import operator
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,12 +23,15 @@ from posefeed.cache.optional import module_name
 from posefeed.cache.watch import Watch
 
 _LIBRARIES = frozenset({"monai", "numpy", "torch", "torchvision"})  # Even when installed from a checkout.
+_CODE_AND_DEFAULTS = operator.attrgetter("__code__", "__defaults__")
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 def describe_function(function: FunctionType, watch: Watch) -> tuple[object, ...]:
     code, namespace, cells = _read_code(function.__code__), function.__globals__, function.__closure__ or ()
-    watch.objects(lambda: (function.__code__, function.__defaults__, *map(_contents, cells)))
+    watch.objects(functools.partial(_CODE_AND_DEFAULTS, function))
+    if cells:
+        watch.objects(functools.partial(map, _contents, cells))
     captured = tuple(_narrow(_contents(cell), code.names, watch) for cell in cells)
     if release := _release(namespace.get("__name__") or ""):
         made_to_order = "<locals>" in function.__code__.co_qualname

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -21,7 +21,7 @@ from posefeed.files import PARTIAL_SUFFIX
 from posefeed.trials import run_trials
 
 ReaderName = Literal["auto", "kvikio", "host"]
-Finish = Callable[[bool], Mapping[str, Raw]]  # Waits for a read. Its argument says whether to verify the checksum.
+Finish = Callable[[bool], dict[str, Raw]]  # Waits for a read. Its argument says whether to verify the checksum.
 
 _KVIKIO_THREADS = 4
 _TRIAL_BYTES = 1 << 22  # KvikIO bypasses GPUDirect for small reads.
@@ -41,15 +41,6 @@ class ReadPath:
 class HostReader:
     path: ReadPath
 
-    def start(self, entry: Entry, cleanup: ExitStack) -> Finish:
-        def finish(verify: bool) -> Mapping[str, Raw]:
-            blocks = entry.read_blocks()
-            if verify:
-                entry.check(blocks.values())
-            return blocks
-
-        return finish
-
     def here(self) -> "HostReader":
         return self
 
@@ -65,7 +56,7 @@ class KvikioReader:
         if not os.path.samestat(Path(entry.path).stat(), entry.status):
             raise FileNotFoundError("another process replaced the entry before KvikIO opened it")
 
-        def finish(verify: bool) -> Mapping[str, Raw]:
+        def finish(verify: bool) -> dict[str, Raw]:
             if wait() != entry.data_size:
                 raise DamagedError("it was cut short while being read")
             if verify:

@@ -12,9 +12,10 @@ import numpy as np
 
 from posefeed.cache import folder
 from posefeed.cache.entry import DamagedError, Entry, file_name, serialise, write
+from posefeed.cache.keys import Key
 from posefeed.cache.notices import Notices
 from posefeed.cache.packing import Packed
-from posefeed.cache.readers import Finish, HostReader, Reader, ReadPath
+from posefeed.cache.readers import Finish, HostReader, KvikioReader, Reader, ReadPath
 from posefeed.errors import InputError
 from posefeed.files import StrPath
 
@@ -55,13 +56,16 @@ class DiskStore:
             self._warn_unreadable(key, error)
             return False
 
-    def load(self, keys: Sequence[str | None]) -> list[Packed | None]:
-        """Every read of a group is under way before the first is waited for."""
+    def load(self, keys: Sequence[Key | None]) -> list[Packed | None]:
+        """Through KvikIO, every read of a group is under way before the first is waited for."""
         reader = self.reader.here()
+        if isinstance(reader, HostReader):
+            return list(map(self._read, keys))
         found: list[Packed | None] = []
         for first in range(0, len(keys), _MAX_OPEN_ENTRIES):
+            group = keys[first : first + _MAX_OPEN_ENTRIES]
             with ExitStack() as cleanup:
-                reads = [key and self._start(key, reader, cleanup) for key in keys[first : first + _MAX_OPEN_ENTRIES]]
+                reads = [key and self._start(key.name, reader, cleanup) for key in group]
                 found += [self._finish(*read) if read else None for read in reads]
         return found
 
@@ -99,7 +103,20 @@ class DiskStore:
             size -= sum(folder.evict(self.folder, size - self._max_bytes, spare=margin))
             self._allowance = min(self._max_bytes - size, margin)
 
-    def _start(self, key: str, reader: Reader, cleanup: ExitStack) -> tuple[str, Entry, Finish] | None:
+    def _read(self, key: Key | None) -> Packed | None:
+        if key is None:
+            return None
+        try:
+            entry = Entry(self._prefix + file_name(key.name), key.name)
+        except _READ_ERRORS as error:
+            self._warn_unreadable(key.name, error)
+            return None
+        try:
+            return self._finish(key.name, entry, entry.read_blocks)
+        finally:
+            entry.close()
+
+    def _start(self, key: str, reader: KvikioReader, cleanup: ExitStack) -> tuple[str, Entry, Finish] | None:
         try:
             entry = cleanup.enter_context(Entry(self._prefix + file_name(key), key))
             return key, entry, reader.start(entry, cleanup)
@@ -110,16 +127,18 @@ class DiskStore:
     def _finish(self, key: str, entry: Entry, finish: Finish) -> Packed | None:
         status = entry.status
         token = hash((os.getpid(), key, status.st_ino, status.st_size, status.st_mtime_ns))
+        is_new = token not in self._verified
         try:
-            blocks = finish(token not in self._verified)
+            blocks = finish(is_new)
         except _READ_ERRORS as error:
             self._warn_unreadable(key, error)
             return None
-        self._verified.add(token)
+        if is_new:
+            self._verified.add(token)
         now = time.time_ns()
         if self._max_bytes is not None or now - status.st_atime_ns > _UNCAPPED_USE_PRECISION_NS:
             entry.set_last_use(now)
-        return Packed(entry.tree, dict(blocks))
+        return Packed(entry.tree, blocks)
 
     def _warn_unreadable(self, key: str, error: Exception) -> None:
         path = self.folder / file_name(key)
@@ -153,9 +172,8 @@ class _Verified:
         return token in (self._tokens[slot], self._tokens[slot ^ 1])
 
     def add(self, token: int) -> None:
-        if token not in self:
-            slot = token % _VERIFIED_SLOTS
-            self._tokens[slot ^ 1], self._tokens[slot] = self._tokens[slot], token
+        slot = token % _VERIFIED_SLOTS
+        self._tokens[slot ^ 1], self._tokens[slot] = self._tokens[slot], token
 
 
 class RamStore:
@@ -166,13 +184,13 @@ class RamStore:
 
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
-        self._entries: dict[str | None, Packed] = {}
+        self._entries: dict[str, Packed] = {}
 
     def holds(self, key: str) -> bool:
         return key in self._entries
 
-    def load(self, keys: Sequence[str | None]) -> list[Packed | None]:
-        return [_copy(self._entries[key]) if key in self._entries else None for key in keys]
+    def load(self, keys: Sequence[Key | None]) -> list[Packed | None]:
+        return [_copy(self._entries[key.name]) if key and key.name in self._entries else None for key in keys]
 
     def save(self, key: str, packed: Packed) -> None:
         try:

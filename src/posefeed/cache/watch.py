@@ -1,7 +1,8 @@
 """Noticing, in microseconds, that something which took milliseconds to hash may have been edited."""
 
 from collections.abc import Callable, Iterable
-from operator import is_
+from itertools import chain
+from operator import call, is_not
 
 _MAX_PROBES = 2000
 MAX_WATCHED_LENGTH = 256
@@ -30,10 +31,7 @@ class Watch:
 
     def changed(self) -> bool:
         objects, values = self._look()
-        return values != self._values or len(objects) != len(self._objects) or not all(map(is_, objects, self._objects))
+        return values != self._values or len(objects) != len(self._objects) or any(map(is_not, objects, self._objects))
 
     def _look(self) -> tuple[list[object], list[object]]:
-        objects: list[object] = []
-        for probe in self._object_probes:
-            objects += probe()
-        return objects, [probe() for probe in self._value_probes]
+        return list(chain.from_iterable(map(call, self._object_probes))), list(map(call, self._value_probes))
