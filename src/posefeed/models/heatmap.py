@@ -25,19 +25,38 @@ class HeatmapModel(nn.Module):
         max_stride: PositiveInt = 16,
         frozen_stride: NonNegativeInt = 4,
         channels: PositiveInt = 48,
+        context_channels: NonNegativeInt = 96,
     ) -> None:
         super().__init__()
         self.backbone = Backbone(
             backbone, image_size, pretrained=pretrained, max_stride=max_stride, frozen_stride=frozen_stride
         )
-        self.decoder = TopDownDecoder(self.backbone.channels, channels, heatmap_size(self.backbone.padded_size, STRIDE))
+        *fine, coarsest = self.backbone.channels
+        self.context = wide_context(coarsest, context_channels) if context_channels else nn.Identity()
+        size = heatmap_size(self.backbone.padded_size, STRIDE)
+        self.decoder = TopDownDecoder([*fine, context_channels or coarsest], channels, size)
         self.head = nn.Conv2d(channels, num_keypoints, 1)
         self._heatmap_size = heatmap_size(image_size, STRIDE)
 
     def forward(self, frames: Tensor) -> Prediction:
         height, width = self._heatmap_size
-        logits = self.head(self.decoder(self.backbone(frames)))[..., :height, :width].float().contiguous()
+        *fine, coarsest = self.backbone(frames)
+        logits = self.head(self.decoder([*fine, self.context(coarsest)]))[..., :height, :width].float().contiguous()
         return Prediction(*decode_heatmaps(logits, stride=STRIDE), heatmaps=logits, stride=STRIDE)
+
+
+def wide_context(in_channels: int, channels: int) -> nn.Module:
+    """Dilated layers on the coarsest map: a cheap look at the whole animal, which tells one paw from another."""
+    return nn.Sequential(_conv(in_channels, channels, 1), *(DilatedBlock(channels, dilation) for dilation in (2, 4)))
+
+
+class DilatedBlock(nn.Module):
+    def __init__(self, channels: int, dilation: int) -> None:
+        super().__init__()
+        self.conv = _conv(channels, channels, 3, dilation)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.conv(features).relu()
 
 
 class TopDownDecoder(nn.Module):
@@ -62,10 +81,9 @@ class TopDownDecoder(nn.Module):
         return merged
 
 
-def _conv(in_channels: int, out_channels: int, kernel: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(in_channels, out_channels, kernel, padding="same", bias=False), nn.BatchNorm2d(out_channels)
-    )
+def _conv(in_channels: int, out_channels: int, kernel: int, dilation: int = 1) -> nn.Module:
+    conv = nn.Conv2d(in_channels, out_channels, kernel, padding=kernel // 2 * dilation, dilation=dilation, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(out_channels))
 
 
 def _resized(features: Tensor, size: tuple[int, ...]) -> Tensor:
