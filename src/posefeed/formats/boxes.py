@@ -56,7 +56,8 @@ def _checked(boxes: np.ndarray, name: str, describe: Callable[[int], str]) -> np
     flat = np.flatnonzero((boxes[:, 2:] <= 0).any(axis=1))
     if len(flat):
         raise InputError(
-            f"{name}, {some_of(map(describe, flat))}: h and w must be above zero. Leave a row blank if it has no box."
+            f"{name}, {some_of(map(describe, flat.tolist()))}: h and w must be above zero. "
+            "Leave a row blank if it has no box."
         )
     boxes[np.isnan(boxes).any(axis=1)] = np.nan
     return boxes

@@ -1,16 +1,17 @@
 """Labelled images, wherever they are kept, as (H, W, 3) uint8 RGB."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import h5py
 import numpy as np
 from PIL import Image
 
-from posefeed.errors import InputError, UnavailableError
+from posefeed.errors import InputError
 from posefeed.files import existing_file
 from posefeed.formats.limits import MAX_IMAGE_PIXELS
 from posefeed.geometry.spaces import Size
@@ -62,15 +63,6 @@ def image_size(image: ImageRef) -> Size:
     return video.height, video.width
 
 
-def sleap_io() -> Any:
-    try:
-        return import_module("sleap_io")
-    except ImportError as error:
-        raise UnavailableError(
-            'SLEAP files need sleap-io. In the posefeed folder, run: pip install ".[sleap]"'
-        ) from error
-
-
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     existing_file(path, "image")
@@ -104,9 +96,17 @@ def _to_rgb(picture: Image.Image, path: Path) -> np.ndarray:
 
 
 def _read_embedded(image: ImageRef) -> np.ndarray:
-    video = sleap_io().Video.from_filename(str(image.path), dataset=image.dataset, keep_open=False)
+    """Read with h5py, because sleap-io cannot open a package that was made from a list of images."""
+    existing_file(image.path, "video or SLEAP package")
     try:
-        pixels = video[image.frame]
-    except (IndexError, KeyError, OSError, ValueError) as error:
+        with h5py.File(image.path, "r", locking=False) as file:
+            frames = file[image.dataset]
+            numbers = frames.parent.get("frame_numbers")
+            stored = frames[image.frame if numbers is None else numbers[:].tolist().index(image.frame)]
+            order = frames.attrs.get("channel_order", "BGR")
+        if stored.ndim == 3:
+            return np.repeat(stored, 3, axis=-1) if stored.shape[-1] == 1 else stored[..., :3]
+        pixels = _to_rgb(Image.open(io.BytesIO(stored.tobytes()), formats=_FORMATS), image.path)
+    except (LookupError, OSError, ValueError) as error:
         raise InputError(f"{image.path} does not hold frame {image.frame} of {image.dataset}: {error}") from None
-    return np.repeat(pixels, 3, axis=-1) if pixels.shape[-1] == 1 else pixels[..., :3]
+    return pixels if order in ("RGB", b"RGB") else pixels[..., ::-1].copy()

@@ -47,17 +47,24 @@ class Table:
 
     def rows(self, *, keep_empty: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Line numbers and stripped cells. A row of nothing but delimiters is left out unless `keep_empty`."""
+        last_line, width = 0 if self._text.endswith("\n") else self._text.count("\n") + 1, 0
         for line, cells in self._parse(self._delimiter):
             if line >= self._header_line and (any(cells) or (keep_empty and len(cells) > 1)):
+                width = width or max((number for number, cell in enumerate(cells, 1) if cell), default=0)
+                if line == last_line and len(cells) < width:
+                    raise InputError(
+                        f"{self.path} is cut short: it ends in line {line}, after {len(cells)} of {width} cells."
+                    )
                 yield line, cells
 
     def numbers(self, cells: list[str], columns: Sequence[int], names: Sequence[str]) -> list[float]:
         """The row's numbers in the given columns, NaN where empty. `names` has a name for each header cell."""
-        if len(cells) <= max(columns) or any(cells[len(names) :]):
+        if any(cells[len(names) :]):
             raise InputError(
-                f"the row has {len(cells)} cells and the header {len(names)}. It is cut short, or a value holds an "
-                f"unquoted {self._delimiter!r}."
+                f"the row has {len(cells)} cells and the header {len(names)}. "
+                f"Quote a value that holds {self._delimiter!r}."
             )
+        cells = cells + [""] * (len(names) - len(cells))  # Spreadsheets leave out the empty cells at the end of a row.
         if self._decimal_mark == ".":
             with suppress(ValueError):
                 values = [float(cells[column] or "nan") for column in columns]

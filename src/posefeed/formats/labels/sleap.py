@@ -1,57 +1,93 @@
 """SLEAP's `.slp` and `.pkg.slp`, through sleap-io."""
 
+import json
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from posefeed.errors import InputError
+import h5py
+
+from posefeed.errors import InputError, UnavailableError
 from posefeed.files import existing_file
-from posefeed.formats.images import ImageRef, sleap_io
+from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.model import Instance, Labels, concatenate, visible_only
 from posefeed.formats.limits import check_keypoint_count
 from posefeed.formats.problems import Problems
+
+_THIS_FILE = "."
 
 
 def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
     """The instances that people placed; predicted ones are left out. Videos that have moved are looked for nearby."""
     path = existing_file(path, "SLEAP file").absolute()
-    library = sleap_io()
     try:
-        project = library.load_slp(str(path), open_videos=False)
+        slp = import_module("sleap_io.io.slp")
+    except ImportError as error:
+        raise UnavailableError(
+            f'{path} needs sleap-io. In the posefeed folder, run: pip install -e ".[sleap]"'
+        ) from error
+    try:
+        frames = _read_frames(slp, path)
     except Exception as error:  # Whatever h5py, JSON or sleap-io make of a file that is not theirs.
         raise InputError(f"{path} cannot be read as a SLEAP file: {error}") from None
     bases = [*([root.absolute()] if root else []), path.parent, path.parent.parent]
-    find = cache(lambda stored: _find(stored, bases))
+    find = cache(lambda stored: path if stored == _THIS_FILE else _find(stored, bases))
 
-    def image_of(video: Any, frame: int) -> ImageRef:
-        if isinstance(video.filename, list):
-            return ImageRef(find(video.filename[frame]))
-        dataset = video.backend_metadata.get("dataset")
-        return ImageRef(find(video.filename), frame, dataset or None)
-
-    parts = []
-    for skeleton in project.skeletons:
-        check_keypoint_count(len(skeleton.node_names), path)
-        instances, points = [], []
-        for frame in project.labeled_frames:
-            for number, animal in enumerate(frame.user_instances):
-                if animal.skeleton is skeleton:
-                    image = image_of(frame.video, int(frame.frame_idx))
-                    individual = animal.track.name if animal.track else f"individual_{number}"
-                    instances.append(
-                        Instance(image, f"{path}, frame {frame.frame_idx} of {image.path.name}", individual)
-                    )
-                    points.append(animal.numpy())
-        if instances:
-            pairs = [(min(pair), max(pair)) for pair in skeleton.symmetry_names]
-            labels = visible_only(skeleton.node_names, instances, points)
-            parts.append(replace(labels, skeleton=[tuple(edge) for edge in skeleton.edge_names], flip_pairs=pairs))
-    if not parts:
+    by_skeleton = defaultdict(list)
+    for video, number, animals in frames:
+        names = video.get("filenames") or video["filename"]
+        is_still = isinstance(names, list)
+        image = (
+            ImageRef(find(names[number])) if is_still else ImageRef(find(names), number, video.get("dataset") or None)
+        )
+        for place, animal in enumerate(animals):
+            individual = animal.track.name if animal.track else f"individual_{place}"
+            instance = Instance(image, f"{path}, frame {number} of {image.path.name}", individual)
+            by_skeleton[id(animal.skeleton)].append((instance, animal))
+    if not by_skeleton:
         raise InputError(f"{path} holds no labelled instance. Predicted instances are not labels.")
-    if len(parts) > 1:
-        problems.warnings.append(f"{path}: its {len(parts)} skeletons are merged by the names of their nodes.")
-    return concatenate(parts)
+    if len(by_skeleton) > 1:
+        problems.warnings.append(f"{path}: its {len(by_skeleton)} skeletons are merged by the names of their nodes.")
+    return concatenate([_labels(found, path) for found in by_skeleton.values()])
+
+
+def _read_frames(slp: Any, path: Path) -> list[tuple[dict[str, Any], int, list[Any]]]:
+    """Each labelled frame's video, number and user instances.
+
+    This goes part by part because `load_slp` also builds the videos that a package was made from, and fails on those
+    that were lists of images.
+    """
+    name = str(path)
+    with h5py.File(path, "r", locking=False) as file:
+        if "video_crops" in file:
+            raise ValueError("its videos are virtual crops, which are not supported")
+        version, rows = file["metadata"].attrs["format_id"], file["frames"][:].tolist()
+        videos = dict(enumerate(entry | entry["backend"] for entry in map(json.loads, file["videos_json"][:])))
+    if {row[1] for row in rows} != videos.keys():  # A package may keep the numbers that its videos had in the project.
+        videos |= {
+            int(video["dataset"].removeprefix("video").partition("/")[0]): video
+            for video in videos.values()
+            if video["filename"] == _THIS_FILE
+        }
+    parts = slp.read_skeletons(name), slp.read_tracks(name), slp.read_points(name), slp.read_pred_points(name)
+    animals = slp.read_instances(name, *parts, version)
+    return [
+        (videos[video], number, [a for a in animals[first:last] if not isinstance(a, slp.PredictedInstance)])
+        for _, video, number, first, last in rows
+    ]
+
+
+def _labels(found: list[tuple[Instance, Any]], path: Path) -> Labels:
+    skeleton = found[0][1].skeleton
+    check_keypoint_count(len(skeleton.node_names), path)
+    labels = visible_only(
+        skeleton.node_names, [instance for instance, _ in found], [animal.numpy() for _, animal in found]
+    )
+    pairs = [(min(pair), max(pair)) for pair in skeleton.symmetry_names]
+    return replace(labels, skeleton=[tuple(edge) for edge in skeleton.edge_names], flip_pairs=pairs)
 
 
 def _find(stored: str, bases: list[Path]) -> Path:
