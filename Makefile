@@ -35,15 +35,17 @@ test-slow: $(VENV)/.installed-dev
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
 format: $(VENV)/.installed-dev ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: $(VENV)/.installed-dev ## Measure the cache and the video loader; the latter needs POSEFEED_DATA
-	$(BIN)/python benchmarks/cache.py
+bench: $(VENV)/.installed-dev ## Measure the cache, label reading and, with POSEFEED_DATA set, the video loader
+	$(BIN)/python benchmarks/cache.py speed
+	$(BIN)/python benchmarks/cache.py memory
+	$(BIN)/python benchmarks/labels.py
 	$(BIN)/python benchmarks/video_loader.py
 
 constraints: ## Pin what is installed now

@@ -8,4 +8,4 @@ model:
 augment:
   rotation: 180
 trainer:
-  max_steps: 800
+  max_steps: 500

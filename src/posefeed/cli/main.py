@@ -4,14 +4,17 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -65,25 +68,31 @@ def run(name: str, arguments: Sequence[str] | None = None, conf: Path | None = N
     """Run a command on command-line arguments. A mistake in them or in the user's files exits with a message."""
     command, conf = COMMANDS[name], (conf or default_conf()).resolve()
     overrides = quote_overrides(sys.argv[1:] if arguments is None else arguments)
-    wants_traceback = os.environ.get("POSEFEED_TRACEBACK") == "1"
+
+    @contextmanager
+    def plain_errors() -> Iterator[None]:
+        try:
+            yield
+        except (PosefeedError, OSError, HydraException, OmegaConfBaseException) as error:
+            if os.environ.get("POSEFEED_TRACEBACK") == "1":
+                raise
+            _fail(_explain(error, conf, command.config_name, overrides))
+        except KeyboardInterrupt:
+            _fail("Interrupted.", status=130)
 
     @hydra.main(config_path=str(conf), config_name=command.config_name, version_base="1.3")
     def job(config: DictConfig) -> Any:
         _set_up_logging()
-        checked = command.schema.read(config)
-        return getattr(import_module(f"posefeed.cli.{name}"), name)(checked)
+        # In a sweep, Hydra runs the other jobs, says which one failed, and only then raises its error.
+        with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else plain_errors():
+            checked = command.schema.read(config)
+            return getattr(import_module(f"posefeed.cli.{name}"), name)(checked)
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise errors instead of printing them.
     sys.argv[1:] = overrides
     sys.path.append(str(Path.cwd()))  # For the user's own components.
-    try:
+    with plain_errors():
         job()
-    except (PosefeedError, OSError, HydraException, OmegaConfBaseException) as error:
-        if wants_traceback:
-            raise
-        _fail(_explain(error, conf, command.config_name, overrides))
-    except KeyboardInterrupt:
-        _fail("Interrupted.", status=130)
 
 
 def default_conf() -> Path:

@@ -4,6 +4,7 @@ import logging
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
@@ -42,6 +43,7 @@ def train(config: TrainConfig) -> float | None:
     if not losses:
         raise InputError("losses has no loss with a weight above zero.")
     make_optimizer = Component("optimizer", config.optimizer, offered=("params",))
+    make_optimizer(params=[torch.zeros(1, 1, requires_grad=True)])  # Its constructor knows the valid ranges.
     make_scheduler = Component("scheduler", config.scheduler, offered=("optimizer", "total_steps"))
     make_logger = config.logger and Component("logger", config.logger, offered=("save_dir",))
     callbacks = [Component(f"callbacks.{name}", node)() for name, node in config.callbacks.items()]
@@ -112,7 +114,7 @@ def _describe(settings: TrainerSettings, data: PoseData) -> None:
 
 def _save_config(run_dir: Path, config: TrainConfig, steps: int, size: tuple[int, int]) -> None:
     """The config as run, with what was left to be worked out filled in."""
-    values = config.model_dump(mode="json") | {"run_dir": str(run_dir), "image_size": list(size)}
+    values: dict[str, Any] = config.model_dump(mode="json") | {"run_dir": str(run_dir), "image_size": list(size)}
     values["trainer"]["max_steps"] = steps
     with atomic_path(run_dir / "config.yaml") as partial:
         partial.write_text(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), encoding="utf-8")

@@ -52,7 +52,6 @@ class FrameCache:
 @dataclass(frozen=True)
 class LoadFrame:
     size: Size
-    version: int = 1  # Part of the cache key: raise it when `read_image` or `resample` give other pixels.
 
     def __call__(self, item: dict[str, Any]) -> dict[str, Any]:
         image = read_image(ImageRef(Path(item["path"]), item["frame"], item["dataset"]))

@@ -24,7 +24,7 @@ class Source:
 
     def shown(self, frames: np.ndarray) -> np.ndarray:
         if self.regions is None:
-            return np.tile(np.float32([0, 0, self.video.height, self.video.width]), (len(frames), 1))
+            return np.tile(np.array([0, 0, self.video.height, self.video.width], np.float32), (len(frames), 1))
         return self.regions[frames].astype(np.float32)
 
     def cuts(self, frames: range) -> np.ndarray:

@@ -21,7 +21,7 @@ _FRAMES_PER_RUN = 8  # Bounds how many frames are held at full resolution.
 def define_reader(file_list: Path, size: Size, backend: str) -> tuple[Any, Any, Any]:
     """Nodes for the cut and resized frames, their lines in `file_list` and their numbers. Call it inside a pipeline."""
     # Frames are samples, not sequences, because DALI takes one region per sample.
-    frames, lines, numbers = fn.experimental.readers.video(
+    outputs: Any = fn.experimental.readers.video(
         name="reader",
         device=backend,
         file_list=str(file_list),
@@ -30,6 +30,7 @@ def define_reader(file_list: Path, size: Size, backend: str) -> tuple[Any, Any, 
         sequence_length=1,
         enable_frame_num="sequence",
     )
+    frames, lines, numbers = outputs
     corners, sizes = fn.external_source(name="corners"), fn.external_source(name="sizes")
     # `resize` could cut too, but beyond the picture it repeats the edge.
     crops = fn.slice(frames[0], start=corners, shape=sizes, axes=[0, 1], out_of_bounds_policy="pad", fill_values=0)

@@ -153,7 +153,7 @@ def _whole_number(name: str, value: Any, *, least: int) -> int:
 
 def _read_settings(dali_config: Mapping[str, Any] | None) -> dict[str, int]:
     def flatten(node: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in node.items():
             flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
         return flat

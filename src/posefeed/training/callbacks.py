@@ -1,5 +1,6 @@
 """Keeping the best model and the last checkpoint, and showing progress."""
 
+import logging
 import math
 import time
 from contextlib import ExitStack
@@ -14,6 +15,8 @@ from posefeed.console import ProgressBar
 from posefeed.errors import InputError
 from posefeed.models.saved import FILE_NAME, ModelCard, save_model
 from posefeed.training.module import VAL_MEAN, VAL_MEDIAN
+
+log = logging.getLogger(__name__)
 
 LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")
 
@@ -67,6 +70,14 @@ class Recorder(Callback):
         is_best = mean <= min((error for _, error, _ in self.validations), default=math.inf)
         self.validations.append((trainer.global_step, mean, median))
         self._save(trainer, pl_module, is_best=is_best)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, KeyboardInterrupt):
+            log.info(
+                "Interrupted. With run_dir=%s resume=true, training continues from step %d.",
+                self._run_dir,
+                len(self.losses),
+            )
 
     def _save(self, trainer: Trainer, module: LightningModule, *, is_best: bool) -> None:
         self.losses += [float(loss) for loss in self._unread]

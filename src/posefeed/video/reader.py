@@ -45,7 +45,7 @@ class VideoReader:
         try:
             frame, cause = self._decode(number), "the decoder gave no picture for it"
         except av.FFmpegError as error:
-            frame, cause = None, error.strerror
+            frame, cause = None, str(error.strerror)
         if frame is None:
             self._next = None
             raise InputError(f"{self.index.path} is damaged at frame {number}: {cause}. Copy or re-encode it.")

@@ -50,8 +50,8 @@ def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarr
         guess = np.where(np.isnan(truth), np.nan, predicted[row])
         panel.imshow(image)
         panel.plot(*np.stack([truth, guess]).transpose(2, 0, 1), color="white", linewidth=0.7)
-        panel.scatter(*truth.T, s=40, facecolors="none", edgecolors=_colours(len(truth)))
-        panel.scatter(*guess.T, s=40, marker="+", c=_colours(len(truth)))
+        panel.scatter(truth[:, 0], truth[:, 1], s=40, facecolors="none", edgecolors=_colours(len(truth)))
+        panel.scatter(guess[:, 0], guess[:, 1], s=40, marker="+", c=_colours(len(truth)))
         x, y, side, _ = boxes_around(np.concatenate([truth, guess]), margin=0.5, minimum=64)
         if np.isfinite(side):
             panel.set_xlim(max(x, 0) - 0.5, min(x + side, image.shape[1]) - 0.5)
@@ -69,7 +69,7 @@ def plot_batches(path: Path, images: np.ndarray, points: np.ndarray, labels: Lab
             panel.plot(
                 *pose[[labels.keypoint_names.index(a), labels.keypoint_names.index(b)]].T, color="white", linewidth=0.7
             )
-        panel.scatter(*pose.T, s=22, c=_colours(len(pose)), edgecolors="black", linewidths=0.5, zorder=3)
+        panel.scatter(pose[:, 0], pose[:, 1], s=22, c=_colours(len(pose)), edgecolors="black", linewidths=0.5, zorder=3)
         panel.set_title(_caption(labels, row), fontsize=9, parse_math=False)
     _save(figure, path)
 
@@ -83,8 +83,8 @@ def _caption(labels: Labels, row: int) -> str:
     )
 
 
-def _colours(count: int) -> np.ndarray:
-    return np.array(keypoint_colours(count)) / 255
+def _colours(count: int) -> list[str]:
+    return [f"#{bytes(colour).hex()}" for colour in keypoint_colours(count)]
 
 
 def _grid(count: int, title: str, names: Sequence[str]) -> tuple[Figure, list[Axes]]:

@@ -1,0 +1,163 @@
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+
+from posefeed import PrepareDALI, read_labels
+from posefeed.data.dataset import PoseDataset, collate_animals
+from posefeed.data.flips import infer_flip_pairs
+from posefeed.data.frames import FrameCache, LabelledFrames
+from posefeed.data.loader import LabelledLoader, LoaderSettings
+from posefeed.geometry.heatmaps import decode_heatmaps
+from posefeed.pipelines.augment import Augmentation
+from posefeed.pipelines.portable_graph import to_images
+from tests import projects
+from tests.marked_videos import write_frames
+from tests.projects import POINTS, find_points, render
+
+SIZE = (48, 56)
+TURNING = Augmentation(rotation=180, scale=0.1, stretch=0.1, shift=0.05)
+
+
+@pytest.fixture
+def labels(tmp_path):
+    return read_labels(projects.write_coco(tmp_path))
+
+
+def shown_points(batch):
+    return np.array([find_points(image) for image in to_images(batch["frames"])])
+
+
+@pytest.mark.parametrize("pipeline", ["auto", "portable"])
+@pytest.mark.parametrize("crop", [False, True])
+def test_keypoints_follow_their_pixels(labels, pipeline, crop):
+    if crop:
+        labels = replace(labels, instances=[replace(instance, box=(-4, -10, 90, 100)) for instance in labels.instances])
+    for batch in LabelledLoader(LabelledFrames(labels, SIZE, crop=crop), augmentation=TURNING, pipeline=pipeline):
+        np.testing.assert_allclose(shown_points(batch), batch["keypoints"], atol=0.15)
+
+
+def test_a_flip_swaps_left_and_right(labels):
+    hidden = np.tile([False, True, False], (len(labels), 1))
+    for batch in LabelledLoader(
+        LabelledFrames(replace(labels, hidden=hidden), SIZE), augmentation=Augmentation(flip=1)
+    ):
+        np.testing.assert_allclose(shown_points(batch)[:, [0, 2, 1]], batch["keypoints"], atol=0.15)
+        assert batch["hidden"][0].tolist() == [False, False, True]
+
+
+def test_a_point_moved_out_of_the_picture_counts_as_unlabelled(labels):
+    points = torch.cat(
+        [b["keypoints"] for b in LabelledLoader(LabelledFrames(labels, SIZE), augmentation=Augmentation(shift=0.9))]
+    )
+    assert points.isnan().sum() > 6
+    assert points.nan_to_num().min() >= -0.5
+
+
+def test_images_of_mixed_sizes_share_a_batch(labels):
+    labels.keypoints[0] *= 2
+    Image.fromarray(render(labels.keypoints[0], (150, 170))).save(labels.image_paths[0])
+    batch = next(iter(LabelledLoader(LabelledFrames(labels, SIZE), LoaderSettings(shuffle=False))))
+    assert batch["bbox"][:2].tolist() == [[0, 0, 150, 170], [0, 0, 64, 96]]
+    np.testing.assert_allclose(shown_points(batch), batch["keypoints"], atol=0.15)
+
+
+def test_a_labelled_crop_equals_the_videos_crop_of_the_same_frame(labels, tmp_path):
+    video = write_frames(
+        tmp_path / "a.mkv", [render(pose) for pose in POINTS], codec="ffv1", options={}, pix_fmt="bgr0"
+    )
+    (window,) = PrepareDALI(
+        "predict", "base", [video], SIZE, bbox_df=pd.DataFrame(labels.boxes, columns=list("xyhw")), device="cpu"
+    )()
+    (batch,) = LabelledLoader(LabelledFrames(labels, SIZE, crop=True), LoaderSettings(batch_size=8, shuffle=False))
+    assert torch.equal(batch["frames"], window["frames"][:8])
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("gds", {}), ("disk", {"num_workers": 1}), ("ram", {"prefetch": 0}), ("none", {"pin_memory": True})],
+)
+def test_neither_cache_nor_workers_nor_resuming_change_a_batch(labels, tmp_path, kind, settings):
+    def batches(cache, first, **settings):
+        frames = LabelledFrames(labels, SIZE, cache=cache)
+        loader = LabelledLoader(
+            frames, LoaderSettings(batch_size=3, **settings), augmentation=replace(TURNING, noise=5), seed=3
+        )
+        return list(islice(loader.endless(first), 9 - first))
+
+    for plain, other in zip(
+        batches(None, 0)[2:], batches(FrameCache(kind=kind, dir=tmp_path / "cache"), 2, **settings), strict=True
+    ):
+        torch.testing.assert_close(plain, other, rtol=0, atol=0, equal_nan=True)
+
+
+def test_an_edited_image_is_not_served_from_the_cache(labels, tmp_path):
+    def first_frame():
+        return LabelledFrames(labels, SIZE, cache=FrameCache(dir=tmp_path / "cache"))[0]["frame"]
+
+    assert first_frame().any()
+    Image.new("RGB", (96, 64)).save(labels.image_paths[0])
+    assert not first_frame().any()
+
+
+class TestPoseDataset:
+    def test_keypoints_and_heatmaps_lie_on_the_image(self, labels):
+        image, points = PoseDataset(labels, SIZE)[0]
+        np.testing.assert_allclose(find_points(image.permute(1, 2, 0).numpy()), points, atol=0.1)
+        _, heatmaps = PoseDataset(labels, SIZE, target="heatmaps", stride=2)[0]
+        np.testing.assert_allclose(decode_heatmaps(heatmaps.log(), stride=2)[0], points, atol=0.15)
+
+    def test_boxes_and_classes(self, labels):
+        assert PoseDataset(labels, (32, 24), target="boxes")[0][1].tolist() == [6, 8, 16, 12]
+        labels.instances[0] = replace(labels.instances[0], category="rat")
+        classes = PoseDataset(labels, SIZE, target="classes")
+        assert (classes.class_names, classes[0][1].tolist(), classes[1][1].tolist()) == (
+            ["mouse", "rat"],
+            [0, 1],
+            [1, 0],
+        )
+
+    def test_transforms_and_repeats_in_a_plain_loop(self, labels):
+        dataset = PoseDataset(
+            labels, SIZE, transform=lambda image: image[:1] / 255, target_transform=torch.flatten, repeat=3
+        )
+        shapes = [(images.shape, targets.shape) for images, targets in DataLoader(dataset, batch_size=12)]
+        assert shapes == [((12, 1, *SIZE), (12, 6))] * 2
+
+    def test_a_varying_number_of_animals(self, tmp_path):
+        labels = read_labels(projects.write_two_animals(tmp_path)).take([0, 1, 4])
+        ((images, targets, mask),) = DataLoader(
+            PoseDataset(labels, (64, 96), per_image=True), 2, collate_fn=collate_animals
+        )
+        assert (images.shape, mask.tolist()) == ((2, 3, 64, 96), [[True, True], [True, False]])
+        np.testing.assert_allclose(targets[mask], labels.keypoints, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "left_ear right_ear",
+        "LeftEar RightEar",
+        "leftear rightear",
+        "Ear_L Ear_R",
+        "earL earR",
+        "LEar REar",
+        "l-hip r-hip",
+        "paw_LF paw_RF",
+        "HL_paw HR_paw",
+        "paw_fl paw_fr",
+    ],
+)
+def test_flip_pairs_are_inferred_from_names(pair):
+    unsided = ["nose", "TailTip", "TTI", "Rump", "Lip", "tail_1", "leg", "COLLAR", "rear"]
+    assert infer_flip_pairs([*unsided, *pair.split()]) == [tuple(pair.split())]
+
+
+def test_a_side_without_a_partner_is_not_flipped_silently():
+    with pytest.raises(ValueError, match=r"no keypoint mirrors paw1LH, paw4RH\. .*dataset\.flip_pairs"):
+        infer_flip_pairs(["nose", "paw1LH", "paw4RH"])

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from posefeed.errors import UnavailableError
+from posefeed.geometry.heatmaps import decode_heatmaps
+from posefeed.models.heatmap import HeatmapModel
+from posefeed.models.losses import CoordinateLoss, HeatmapLoss
+from posefeed.models.protocols import Prediction
+from posefeed.models.saved import ModelCard, build_model, load_model, save_model
+
+TINY = {
+    "_target_": "posefeed.models.heatmap.HeatmapModel",
+    "backbone": "test_resnet",
+    "pretrained": False,
+    "channels": 8,
+}
+CARD = ModelCard(TINY, ["a", "b"], (40, 56), [("a", "b")])
+
+
+@pytest.mark.parametrize(
+    "backbone",
+    [
+        "resnet10t",
+        "mobilenetv3_small_050",
+        "convnext_atto",
+        "test_vit",
+        "swin_tiny_patch4_window7_224",
+        "regnetx_002",
+        "vit_small_patch14_dinov2",
+    ],
+)
+def test_any_backbone_at_any_size(backbone):
+    model = HeatmapModel(5, (70, 45), backbone=backbone, pretrained=False, channels=8)
+    prediction = model(torch.randn(2, 3, 70, 45))
+    assert (prediction.keypoints.shape, prediction.heatmaps.shape) == ((2, 5, 2), (2, 5, 18, 12))
+    assert ((prediction.confidence > 0) & (prediction.confidence <= 1)).all()
+
+
+def test_early_layers_keep_the_weights_of_a_file(tmp_path):
+    weights = timm.create_model("resnet10t").state_dict()
+    safetensors.torch.save_file(weights, tmp_path / "weights.safetensors")
+    model = HeatmapModel(2, (32, 32), backbone="resnet10t", pretrained=tmp_path / "weights.safetensors").train()
+    model(torch.randn(2, 3, 32, 32)).heatmaps.square().sum().backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
+    changed = {
+        name.split(".")[0]
+        for name, value in model.backbone.network.state_dict().items()
+        if not torch.equal(value, weights[name])
+    }
+    assert changed == {"layer2", "layer3"}
+
+
+def test_unusable_backbones(tmp_path):
+    with pytest.raises(ValueError, match=r"no backbone 'resnet_18'\. Did you mean resnet18"):
+        HeatmapModel(2, (32, 32), backbone="resnet_18")
+    (tmp_path / "a.safetensors").write_text("junk")
+    with pytest.raises(UnavailableError, match=r"model\.pretrained=false"):
+        HeatmapModel(2, (32, 32), backbone="test_resnet", pretrained=tmp_path / "a.safetensors")
+
+
+def predict(logits):
+    return Prediction(*decode_heatmaps(logits, stride=4), logits, 4)
+
+
+def test_the_heatmap_loss_finds_a_label_flattens_a_hidden_point_and_ignores_the_rest():
+    start = torch.zeros(1, 3, 12, 12)
+    start[..., 2, 2] = 6
+    logits = start.clone().requires_grad_()
+    batch = {
+        "keypoints": torch.tensor([[[20.3, 30.9], [torch.nan] * 2, [torch.nan] * 2]]),
+        "hidden": torch.tensor([[False, True, False]]),
+    }
+    optimizer = torch.optim.Adam([logits], lr=0.2)
+    for _ in range(200):
+        optimizer.zero_grad()
+        HeatmapLoss()(predict(logits), batch).backward()
+        optimizer.step()
+    found = predict(logits.detach())
+    assert found.keypoints[0, 0].tolist() == pytest.approx([20.3, 30.9], abs=0.25)
+    assert found.confidence[0, 0] > 0.9 > 0.25 > found.confidence[0, 1]
+    assert torch.equal(logits[0, 2], start[0, 2])
+
+
+@pytest.mark.parametrize("loss", [HeatmapLoss(), CoordinateLoss()])
+def test_a_batch_without_labels_gives_zero_and_not_nan(loss):
+    logits = torch.randn(2, 3, 8, 8, requires_grad=True)
+    value = loss(
+        predict(logits), {"keypoints": torch.full((2, 3, 2), torch.nan), "hidden": torch.zeros(2, 3, dtype=torch.bool)}
+    )
+    value.backward()
+    assert value == 0
+    assert not logits.grad.any()
+
+
+class TestModelFile:
+    def test_it_predicts_as_the_model_did_without_its_pretrained_weights(self, tmp_path):
+        model, frames = build_model(CARD).eval(), torch.randn(1, 3, 40, 56)
+        card = ModelCard(TINY | {"pretrained": "/gone/weights.safetensors"}, ["a", "b"], (40, 56), [("a", "b")])
+        save_model(tmp_path / "a", model, card)
+        loaded, loaded_card = load_model(tmp_path / "a")
+        assert loaded_card == card
+        assert torch.equal(loaded(frames).heatmaps, model(frames).heatmaps)
+
+    @pytest.mark.parametrize(
+        ("version", "architecture", "message"),
+        [
+            (2, TINY, "format version 2.*Upgrade"),
+            ("", TINY, "not a posefeed model"),
+            (1, {"_target_": "builtins.print"}, "not a subclass of torch.nn.Module"),
+            (1, TINY | {"channels": {"_target_": "builtins.print"}}, "not a subclass of torch.nn.Module"),
+            (1, {"_target_": "gone.Model"}, "gone.Model cannot be imported"),
+            (1, TINY, "does not fit"),
+        ],
+    )
+    def test_refusals(self, tmp_path, version, architecture, message):
+        card = json.dumps(vars(CARD) | {"architecture": architecture})
+        safetensors.torch.save_file(
+            {"w": torch.ones(1)}, tmp_path / "a", {"format_version": str(version), "card": card}
+        )
+        with pytest.raises(ValueError, match=message):
+            load_model(tmp_path / "a")

@@ -1,0 +1,60 @@
+import threading
+
+import pytest
+
+from posefeed.files import atomic_path
+from posefeed.prefetch import prefetch
+from posefeed.trials import run_trials
+
+
+def test_a_failed_write_leaves_the_old_file_and_names_it(tmp_path):
+    def write():
+        with atomic_path(path) as partial:
+            partial.write_text("half")
+            raise OSError(28, "No space left on device")
+
+    path = tmp_path / "result.csv"
+    path.write_text("whole")
+    with pytest.raises(OSError, match=r"No space left on device: .*result\.csv"):
+        write()
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["whole"]
+
+
+@pytest.mark.parametrize("depth", [0, 1, 3])
+def test_prefetching_keeps_the_order_and_raises_where_the_source_did(depth):
+    items = prefetch((1 / number for number in (1, 2, 0, 4)), depth)
+    assert [next(items), next(items)] == [1, 0.5]
+    with pytest.raises(ZeroDivisionError):
+        next(items)
+
+
+def test_closing_a_prefetch_closes_its_source_and_its_thread():
+    events, threads = [], set(threading.enumerate())
+
+    def source():
+        try:
+            while True:
+                yield events.append("made")
+        finally:
+            events.append("closed")
+
+    items = prefetch(source(), 2)
+    next(items)
+    items.close()
+    assert events[-1] == "closed"
+    assert len(events) <= 4
+    assert set(threading.enumerate()) <= threads
+
+
+def test_a_trial_that_raises_crashes_or_hangs_fails_alone(tmp_path, monkeypatch):
+    (tmp_path / "risky.py").write_text("import os, time\ndef attempt(code):\n    exec(code)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    from risky import attempt
+
+    codes = ["print('noise', end='')", "raise ValueError('wrong pixels')", "os.kill(os.getpid(), 9)", "pass"]
+    verdicts = run_trials(attempt, [{"code": code} for code in codes])
+    assert verdicts == [None, "wrong pixels", "its trial died with status -9.", None]
+    assert run_trials(attempt, [{"code": "time.sleep(600)"}], seconds_per_case=1) == [
+        "its trial did not end within 1 s"
+    ]
