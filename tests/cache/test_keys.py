@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from posefeed.cache import PersistentDataset, RamDataset, deterministic, json_hashing, pickle_hashing, stamps
+from posefeed.cache import PersistentDataset, RamDataset, deterministic, json_hashing, pickle_hashing, stamps, watch
 from tests.cache.helpers import Counted, Load, assert_same, entries, identity, marked_ramp, one_warning
 
 
@@ -80,7 +80,8 @@ def test_a_file_edited_while_it_is_read_leaves_no_entry(tmp_path, cache):
         return "half of each"
 
     (path := tmp_path / "a.txt").write_text("old")
-    PersistentDataset([path], interrupted, cache)[0]
+    with one_warning("changed while it was computed"):
+        PersistentDataset([path], interrupted, cache)[0]
     assert entries(cache) == []
 
 
@@ -253,6 +254,49 @@ def test_editing_a_live_transform_neither_serves_nor_stores_stale_data(edit, cac
     edit(step)
     assert list(dataset) == [2, step(5)]
     assert list(PersistentDataset([1, 5], Affine(), cache)) == [1, 5]
+
+
+@deterministic
+class Lookup:
+    def __init__(self, table):
+        self.table, self.last = table, None
+
+    def __call__(self, index):
+        self.last = index
+        return float(self.table[index])
+
+
+@pytest.mark.parametrize("make", [list, np.array, lambda values: dict(enumerate(values))])
+def test_editing_a_large_setting_stores_nothing_under_the_old_key(make, cache, monkeypatch):
+    monkeypatch.setattr(watch.Watch, "slow_changed_if_due", lambda self: False)
+    step = Lookup(make([0] * 5000))
+    dataset = PersistentDataset([0, 1], step, cache)
+    assert dataset[0] == 0
+    step.table[0] = step.table[1] = 1
+    assert dataset[1] == dataset[0] == 1
+    assert list(PersistentDataset([0, 1], step, cache)) == [1, 1]
+    assert list(PersistentDataset([0, 1], Lookup(make([0] * 5000)), cache)) == [0, 0]
+
+
+def test_editing_a_large_setting_is_noticed_without_a_miss(cache, monkeypatch):
+    monkeypatch.setattr(watch, "_SLOW_PERIOD", 0)
+    step = Lookup(np.zeros(5000))
+    dataset = PersistentDataset([0], step, cache)
+    assert dataset[0] == 0
+    step.table += 1
+    assert dataset[0] == 1
+
+
+def test_a_setting_assigned_through_the_mark_reaches_the_transform_and_the_key(cache):
+    @deterministic
+    def times(number):
+        return number * times.factor
+
+    lookup = deterministic(Lookup([0]))
+    for value in (2, 3):
+        times.factor, lookup.table = value, [value]
+        assert PersistentDataset([0], [lookup, times], cache)[0] == value * value
+    assert lookup.last == 0
 
 
 def test_rebinding_a_global_or_the_transform_is_followed(import_edited, cache):

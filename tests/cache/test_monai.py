@@ -171,3 +171,24 @@ def test_monais_own_hash_functions_work(name, cache):
         steps = [deterministic(torch.ones), mt.ScaleIntensity(None, None, factor)]
         assert PersistentDataset([1], steps, cache, hashing, hashing)[0].item() == 1 + factor
     assert json_hashing({"b": [1], "a": "x"}) == monai.data.utils.json_hashing({"a": "x", "b": [1]})
+
+
+def test_a_marked_monai_transform_can_still_be_inverted(scans, cache):
+    transform = mt.Compose([*preprocessing()[:2], deterministic(mt.Spacingd(KEYS, (6, 6, 6)))])
+    dataset = PersistentDataset(scans, transform, cache)
+    dataset.warm()
+    assert mt.Invertd("label", transform, "label")(dataset[0])["label"].shape == (1, 122, 101, 30)
+
+
+def test_a_mark_on_monais_compose_covers_all_that_it_holds(cache):
+    assert PersistentDataset([-1], deterministic(mt.Compose([abs])), cache)[0] == 1
+    assert len(entries(cache)) == 1
+
+
+def test_positional_arguments_in_monais_order(cache):
+    for step in (abs, str):  # With hash_transform=None, the second is served the first's entry.
+        dataset = PersistentDataset([-1], mt.Lambda(step), cache, json_hashing, "pickle", 2, None, False, False, True)
+        assert (dataset[0], dataset.reset_ops_id) == (1, False)
+    assert PersistentDataset([-1], deterministic(str), cache, json_hashing, "pickle", 2)[0] == "-1"
+    with pytest.raises(TypeError, match="by keyword only"):
+        PersistentDataset([-1], abs, cache, json_hashing, None, True, 1000)

@@ -1,6 +1,7 @@
 """What the cached datasets share: indexing, the path of a sample from item to result, warming and prefetching."""
 
 import copy
+import reprlib
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -180,19 +181,27 @@ class CachedDataset(Dataset[Any]):
     def _compute(self, item: object, key: Key | None, chain: Transform) -> Packed:
         if key:
             outwait_clock_tick(key.stamps)
-        with self._settings.running():
+        with self._settings.running(storing=key is not None):
             sample = chain(copy.deepcopy(item))
         if self.reset_ops_id and (reset_ops_id := loaded("monai.transforms.utils", "reset_ops_id")):
             reset_ops_id(sample)
         packed = pack(sample)
-        if self._store and key and key == self._key(item):  # A file that changed meanwhile may have been read in part.
-            self._store.save(key.name, packed)
+        if self._store and key:
+            log.debug("Computed the entry %s, with the transforms' hash %s", key.name, self._settings)
+            if (now := self._key(item)) == key:
+                self._store.save(key.name, packed)
+            elif now and now.stamps != key.stamps:  # A file may have been read in part.
+                self._notices.warn(
+                    "changed meanwhile",
+                    f"The sample for {reprlib.repr(item)} is not stored, because a file or folder that the item "
+                    "names changed while it was computed. If a transform writes there, it will never be stored.",
+                )
         return packed
 
     def _finish(self, sample: Any) -> Any:
         if not self._pipeline.rest.transforms:
             return sample
-        with self._settings.running():
+        with self._settings.running(storing=False):
             sample = self._pipeline.rest(sample)
         return to_device(sample, torch.device(self._device)) if self._device else sample
 

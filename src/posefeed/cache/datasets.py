@@ -32,6 +32,7 @@ class PersistentDataset(CachedDataset):
         hash_func: Stands for an item in the key.
         hash_transform: Stands for the list of cached transforms in the key. None leaves them out.
         reset_ops_id: Clear the transform ids in MetaTensors, so that other instances can invert them.
+        *args: The rest of MONAI's positional arguments, if its `pickle_module` and `pickle_protocol` follow `hash_func`.
         max_bytes: Evict the least recently used entries to keep the folder within this size.
         **kwargs: MONAI's `pickle_module`, `pickle_protocol`, `track_meta` and `weights_only`, which have no effect.
     """
@@ -44,10 +45,14 @@ class PersistentDataset(CachedDataset):
         hash_func: HashFunction = pickle_hashing,
         hash_transform: HashFunction | None = pickle_hashing,
         reset_ops_id: bool = True,
-        *,
+        *args: Any,
         max_bytes: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if isinstance(hash_transform, str) and type(reset_ops_id) is int:  # MONAI's pickle_module and pickle_protocol.
+            hash_transform, reset_ops_id = args[0] if args else pickle_hashing, args[1] if args[1:] else True
+        elif args:
+            raise TypeError(f"{type(self).__name__}() takes the arguments after reset_ops_id by keyword only")
         if unknown := sorted(kwargs.keys() - _MONAI_ARGUMENTS):
             raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {unknown[0]!r}")
         if not callable(hash_func):

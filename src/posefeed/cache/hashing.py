@@ -10,7 +10,7 @@ import hashlib
 import json
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -22,10 +22,12 @@ import xxhash
 from posefeed.cache import program
 from posefeed.cache.arrays import is_dense, tensor_bytes
 from posefeed.cache.optional import is_a
-from posefeed.cache.watch import MAX_WATCHED_LENGTH, Watch
+from posefeed.cache.tallies import TALLY_TYPES, is_read, names_read, tallied_attributes
+from posefeed.cache.watch import Watch
 from posefeed.errors import InputError
 
 _LITERALS = frozenset({type(None), bool, float, complex, type(...), torch.dtype, torch.device})
+_BYTES_PER_COST = 64  # Comparing so much of an array takes about as long as one element of a list.
 _THREAD_TOOLS = (type(threading.Lock()), type(threading.RLock()), threading.local)
 # What MONAI's objects hold that has no bearing on their results: module, class, attribute.
 _SCRATCH = (("monai.transforms", "Compose", "R"), ("monai.data", "ImageReader", "filenames"))
@@ -60,7 +62,12 @@ class Digest:
         self._words: list[str] = []
         self._open: dict[int, int] = {}  # The depth of each container that the walk is inside, by id.
         self._described: dict[int, tuple[int, object]] = {}  # Functions and classes are written out only once.
+        self._tallies: list[tuple[str, object]] = []  # Attributes that count only if some code turns out to read them.
+        self._reads: set[str] = set()
         self._add(value)
+        while read := [tally for tally in self._tallies if is_read(tally[0], self._reads)]:
+            self._tallies = [tally for tally in self._tallies if not is_read(tally[0], self._reads)]
+            self._add_all("read", read)
 
     def hex(self) -> str:
         return xxhash.xxh3_128_hexdigest(" ".join(self._words).encode())
@@ -134,8 +141,8 @@ class Digest:
             self._add_all("of", array.ravel().tolist())
         elif not self._texts_only:
             self._words.append(xxhash.xxh3_128_hexdigest(array.tobytes()))
-        if self._watch and array.size <= MAX_WATCHED_LENGTH and array.dtype.kind != "T":
-            self._watch.value(array.tobytes)
+        if self._watch and array.dtype.kind != "T":
+            self._watch.value(array.tobytes, cost=array.nbytes // _BYTES_PER_COST)
 
     def _add_tensor(self, tensor: torch.Tensor) -> None:
         self._add_all(f"tensor:{tensor.layout}:{tensor.requires_grad}", [type(tensor), vars(tensor)])
@@ -156,9 +163,20 @@ class Digest:
         self._described[id(value)] = len(self._described), value
         watch = self._watch or Watch()
         if isinstance(value, type):
-            self._add_all("class", program.describe_class(value, watch))
+            self._add_all("class", program.describe_class(value, watch, self._sift))
         else:
-            self._add_all("function", program.describe_function(value, watch))
+            if self._watch and program.is_own(value):
+                self._reads |= names_read(value.__code__)
+            self._add_all("function", program.describe_function(value, watch, self._sift))
+
+    def _sift(self, owner: FunctionType | type, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Set a transform's tallies aside. An item keeps its own, since the code that may read them is not in view."""
+        if not (self._watch and program.is_own(owner) and (names := tallied_attributes(owner))):
+            return attributes
+        self._watch_container(attributes.values())
+        aside = {name: held for name, held in attributes.items() if name in names and type(held) in TALLY_TYPES}
+        self._tallies += aside.items()
+        return {name: held for name, held in attributes.items() if name not in aside}
 
     def _add_object(self, value: Any, kind: type) -> None:
         """Any other object is what pickle would rebuild it from, so `__getstate__` chooses what counts."""
@@ -180,6 +198,8 @@ class Digest:
         for module, owner, attribute in _SCRATCH:
             if isinstance(state, dict) and is_a(value, module, owner):
                 state = {name: held for name, held in state.items() if name != attribute}
+        if type(state) is dict:
+            state = self._sift(kind, state)
         self._add_all("object", [maker, arguments, state or None, tuple(items or ()), tuple(pairs or ())])
 
     def _rank(self, value: object) -> str:
@@ -190,8 +210,8 @@ class Digest:
         return " ".join(aside._words)
 
     def _watch_container(self, container: Any) -> None:
-        if self._watch and len(container) <= MAX_WATCHED_LENGTH:
-            self._watch.objects(container.__iter__)
+        if self._watch:
+            self._watch.objects(container.__iter__, cost=len(container))
 
     def _watch_object(self, value: object) -> None:
         if self._watch:

@@ -15,6 +15,7 @@ import xxhash
 
 from posefeed.cache.entry import VERSION
 from posefeed.cache.hashing import Digest, UnhashableError, pickle_hashing
+from posefeed.cache.notices import log
 from posefeed.cache.optional import loaded
 from posefeed.cache.stamps import Stamp, Stamper, may_be_path
 from posefeed.cache.watch import Watch
@@ -53,24 +54,36 @@ class Settings:
         # A spawned worker hashes for itself, since the code that it imports may have been edited meanwhile.
         return Settings, (self._chain, self._hash_transform, {self._latest: self._origin})
 
+    def __str__(self) -> str:
+        return str(self._hash)
+
     def hash(self) -> Any:
-        if not self._running and self._watch.changed():
+        watch = self._watch
+        # Another thread may start running, and change something, during the look.
+        if not self._running and (watch.quick.changed() or watch.slow_changed_if_due()) and not self._running:
             self._follow_edit()
         if isinstance(self._hash, UnhashableError):
             raise UnhashableError(*self._hash.args)
         return self._hash
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Whatever changes during this block is the transforms' own doing: a counter, a buffer, a lazy handle."""
-        if not self._running and self._watch.changed():
+    def running(self, *, storing: bool) -> Iterator[None]:
+        """Whatever changes during this block is the transforms' own doing: a counter, a buffer, a lazy handle.
+
+        A result that will be stored is worth the slow probes, since under the wrong key it would outlive the dataset.
+        """
+        watch = self._watch
+        if not self._running and (watch.quick.changed() or (storing and watch.slow.changed())) and not self._running:
             self._follow_edit()
         self._running.add(threading.get_ident())
         try:
             yield
         finally:
-            if self._watch.changed():
-                self._excuse_change()
+            if self._watch.quick.changed():
+                if storing or not self._watch.slow.changed():  # Or an edit from before the block would be excused.
+                    self._excuse_change()
+            elif storing:
+                self._watch.slow.settle()
             self._running.discard(threading.get_ident())
 
     def _measure(self) -> Digest:
@@ -78,7 +91,8 @@ class Settings:
         try:
             return Digest(self._chain, watch=watch)
         finally:
-            watch.settle()
+            watch.quick.settle()
+            watch.slow.settle()
             self._watch = watch
 
     def _follow_edit(self) -> None:
@@ -91,6 +105,8 @@ class Settings:
         self._latest = digest.hex()
         origin = _ORIGINS.get(self._latest, self._latest)
         if origin != self._origin:
+            if self._origin:
+                log.info("The cached transforms, or a variable that they use, changed. Their entries have new keys.")
             self._origin = origin
             self._hash = self._custom_hash() or origin
             candidates = islice(filter(may_be_path, dict.fromkeys(digest.texts)), _MAX_ROOT_CANDIDATES)

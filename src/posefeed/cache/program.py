@@ -10,7 +10,7 @@ import functools
 import importlib.util
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
@@ -20,35 +20,48 @@ from typing import Any, NamedTuple
 import xxhash
 
 from posefeed.cache.optional import module_name
+from posefeed.cache.tallies import TALLY_TYPES, is_read, names_read
 from posefeed.cache.watch import Watch
+
+# Given a function or class and its attributes, those that count.
+Sift = Callable[[FunctionType | type, Mapping[str, Any]], Mapping[str, Any]]
 
 _LIBRARIES = frozenset({"monai", "numpy", "torch", "torchvision"})  # Even when installed from a checkout.
 _CODE_AND_DEFAULTS = operator.attrgetter("__code__", "__defaults__")
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
-def describe_function(function: FunctionType, watch: Watch) -> tuple[object, ...]:
+def describe_function(function: FunctionType, watch: Watch, sift: Sift) -> tuple[object, ...]:
     code, namespace, cells = _read_code(function.__code__), function.__globals__, function.__closure__ or ()
+    free_names = function.__code__.co_freevars
     watch.objects(functools.partial(_CODE_AND_DEFAULTS, function))
     if cells:
         watch.objects(functools.partial(map, _contents, cells))
-    captured = tuple(_narrow(_contents(cell), code.names, watch) for cell in cells)
+    held = [_unless_tally(name, _contents(cell), function) for name, cell in zip(free_names, cells, strict=True)]
+    captured = tuple(_narrow(value, code.names, watch) for value in held)
     if release := _release(namespace.get("__name__") or ""):
         made_to_order = "<locals>" in function.__code__.co_qualname
         return release, code.digest, (function.__defaults__, captured) if made_to_order else None
     watch.objects(functools.partial(map, namespace.get, code.globals))
-    used = [namespace.get(name) for name in code.globals] + list(_own_imports(code, namespace))
-    references = tuple(_narrow(value, code.names, watch) for value in used)
-    return code.digest, function.__defaults__, function.__kwdefaults__, vars(function), captured, references
+    used = [_unless_tally(name, namespace.get(name), function) for name in code.globals]
+    references = tuple(_narrow(value, code.names, watch) for value in (*used, *_own_imports(code, namespace)))
+    attributes = sift(function, vars(function))
+    return code.digest, function.__defaults__, function.__kwdefaults__, attributes, captured, references
 
 
-def describe_class(kind: type, watch: Watch) -> tuple[object, ...]:
+def describe_class(kind: type, watch: Watch, sift: Sift) -> tuple[object, ...]:
     name = describe_name(kind.__module__, kind.__qualname__)
     if _release(kind.__module__):
         return (name,)
     watch.objects(vars(kind).values)
-    members = tuple((key.encode(), _code_of(value)) for key, value in sorted(vars(kind).items()) if _counts(key, value))
+    attributes = sorted(sift(kind, vars(kind)).items())
+    members = tuple((key.encode(), _code_of(value)) for key, value in attributes if _counts(key, value))
     return name, kind.__bases__, members, tuple(kind) if issubclass(kind, Enum) else None
+
+
+def is_own(code: FunctionType | type) -> bool:
+    """Whether this is the user's code, which is followed, and not an installed library's."""
+    return not _release((code.__module__ if isinstance(code, type) else code.__globals__.get("__name__")) or "")
 
 
 def describe_module(module: ModuleType) -> bytes:
@@ -101,6 +114,11 @@ def _contents(cell: CellType) -> object:
         return cell.cell_contents
     except ValueError:  # The variable has not been assigned yet.
         return None
+
+
+def _unless_tally(name: str, value: object, function: FunctionType) -> object:
+    """None for a variable that this function only adds to. Any function that reads it describes it for itself."""
+    return None if type(value) in TALLY_TYPES and not is_read(name, names_read(function.__code__)) else value
 
 
 def _narrow(value: object, names: tuple[str, ...], watch: Watch, within: tuple[ModuleType, ...] = ()) -> object:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
+from posefeed.cache.optional import is_a
 from posefeed.errors import InputError
 
 Transform = Callable[..., Any]
@@ -47,12 +48,22 @@ def deterministic(transform: T) -> T:
         with suppress(TypeError):  # A built-in type takes no attributes, and is wrapped like a function.
             setattr(transform, _MARK, True)
             return cast(T, transform)
+    if _is_monai_step(transform):  # In a wrapper, MONAI would neither invert nor defer it.
+        vars(transform)[_MARK] = True
+        return transform
     return cast(T, _Marked(transform))
 
 
 def is_marked(transform: Transform) -> bool:
     kind = transform if isinstance(transform, type) else type(transform)
-    return kind is _Marked or _MARK in vars(kind) or isinstance(vars(kind).get("__call__"), _Marked)
+    if kind is _Marked or _MARK in vars(kind) or (_is_monai_step(transform) and _MARK in vars(transform)):
+        return True
+    return isinstance(vars(kind).get("__call__"), _Marked)
+
+
+def _is_monai_step(transform: object) -> bool:
+    """False for a Compose, which is taken apart and would lose a mark of its own."""
+    return is_a(transform, "monai.transforms", "Transform") and not is_a(transform, "monai.transforms", "Compose")
 
 
 def _check_callable(transform: object) -> None:
@@ -61,6 +72,8 @@ def _check_callable(transform: object) -> None:
 
 
 class _Marked:
+    """Attributes are those of the transform inside, so that a setting assigned here reaches it, and the key."""
+
     __wrapped__: Transform
 
     def __init__(self, transform: Transform) -> None:
@@ -68,6 +81,17 @@ class _Marked:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # Copying or pickling must keep the mark.
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.startswith("__"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
 
     def __get__(self, instance: object, owner: type | None = None) -> "_Marked":
         if instance is None or not isinstance(self.__wrapped__, FunctionType):
