@@ -32,7 +32,7 @@ class PersistentDataset(CachedDataset):
         hash_func: Stands for an item in the key.
         hash_transform: Stands for the list of cached transforms in the key. None leaves them out.
         reset_ops_id: Clear the transform ids in MetaTensors, so that other instances can invert them.
-        *args: The rest of MONAI's positional arguments, if its `pickle_module` and `pickle_protocol` follow `hash_func`.
+        *args: MONAI's other positional arguments, if its `pickle_module` and `pickle_protocol` follow `hash_func`.
         max_bytes: Evict the least recently used entries to keep the folder within this size.
         **kwargs: MONAI's `pickle_module`, `pickle_protocol`, `track_meta` and `weights_only`, which have no effect.
     """
