@@ -84,6 +84,7 @@ def test_a_path_from_another_computer_is_found_in_the_project(tmp_path):
         (HEADER + "a.png,1,5,2,5,3,4\n", "line 4: the row has 7 cells"),
         (HEADER + 'a.png,"1,234",2,3,4\n', "line 4: nez x is '1,234', which has two readings"),
         (HEADER + "a.png,1,,3,4\n", "line 4: nez has only one of x and y"),
+        (HEADER + "End of export\n", "line 4: the row names no image"),
         (HEADER + ",1,2,3,4\n", "line 4: the row names no image"),
         (HEADER + "a.png,x,2,3,4\nb.png,1,y,3,4\n", r"(?s)2 problems.*line 4.*line 5"),
         (HEADER.replace("épaule", "nez"), "two x columns for 'nez'"),
@@ -105,6 +106,8 @@ def test_without_row_numbers_an_empty_row_is_a_blank_box(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (BOXES + "End of export\n", "line 5 .*'End of export' is not a numbered row"),
+        (",x,y,h,w\n0,1,2,3,\n1,1,2,3,\n", "no complete box: w is empty"),
         (",x,y,w\n0,1,2,3\n", "has no column 'h'"),
         (BOXES.replace("7,8", "7,0"), r"row 2 \(line 4\): h and w must be above zero"),
         (BOXES.replace("-2", "top"), r"line 2 \(row 0\): y is 'top'"),

@@ -30,6 +30,8 @@ CARD = ModelCard(TINY, ["a", "b"], (40, 56), [("a", "b")])
         "test_vit",
         "swin_tiny_patch4_window7_224",
         "regnetx_002",
+        "hrnet_w18_small",
+        "fastvit_t8",
         "vit_small_patch14_dinov2",
     ],
 )
@@ -37,21 +39,24 @@ def test_any_backbone_at_any_size(backbone):
     model = HeatmapModel(5, (70, 45), backbone=backbone, pretrained=False, channels=8)
     prediction = model(torch.randn(2, 3, 70, 45))
     assert (prediction.keypoints.shape, prediction.heatmaps.shape) == ((2, 5, 2), (2, 5, 18, 12))
+    prediction.heatmaps.square().mean().backward()
     assert ((prediction.confidence > 0) & (prediction.confidence <= 1)).all()
 
 
-def test_early_layers_keep_the_weights_of_a_file(tmp_path):
-    weights = timm.create_model("resnet10t").state_dict()
+@pytest.mark.parametrize(
+    ("backbone", "frozen", "trained"),
+    [("resnet10t", "layer1.0.conv1", "layer2.0.conv1"), ("test_efficientnet", "blocks.1.0.conv_exp", "blocks.2.0.conv_exp")],
+)
+def test_early_layers_keep_the_weights_of_a_file(tmp_path, backbone, frozen, trained):
+    weights = timm.create_model(backbone).state_dict()
     safetensors.torch.save_file(weights, tmp_path / "weights.safetensors")
-    model = HeatmapModel(2, (32, 32), backbone="resnet10t", pretrained=tmp_path / "weights.safetensors").train()
+    model = HeatmapModel(2, (32, 32), backbone=backbone, pretrained=tmp_path / "weights.safetensors")
     model(torch.randn(2, 3, 32, 32)).heatmaps.square().sum().backward()
-    torch.optim.SGD(model.parameters(), lr=0.1).step()
-    changed = {
-        name.split(".")[0]
-        for name, value in model.backbone.network.state_dict().items()
-        if not torch.equal(value, weights[name])
-    }
-    assert changed == {"layer2", "layer3"}
+    (early,), (late,) = ([p for n, p in model.named_parameters() if n.endswith(f"{name}.weight")] for name in (frozen, trained))
+    assert torch.equal(early, weights[f"{frozen}.weight"])
+    assert early.grad is None
+    assert late.grad is not None
+    assert all(layer.training for layer in model.modules())
 
 
 def test_unusable_backbones(tmp_path):

@@ -1,5 +1,6 @@
 """Box tables: one row per frame with x, y, h, w in source pixels. Boxes are (N, 4), and NaN where blank."""
 
+import re
 from array import array
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +26,8 @@ def read_boxes(path: StrPath) -> np.ndarray:
         # Where rows are numbered, an empty one is spacing. Where they are not, it is a frame without a box.
         if any(cells) or min(columns) == 0:
             try:
+                if any(cells) and min(columns) > 0 and not re.search(r"\d", "".join(cells)):
+                    raise InputError(f"{' '.join(cells).strip()!r} is not a numbered row. Delete it.")
                 values.extend(table.numbers(cells, columns, header))
             except InputError as error:
                 raise InputError(f"{path}, line {line} (row {len(lines)}): {error}") from None
@@ -59,5 +62,8 @@ def _checked(boxes: np.ndarray, name: str, describe: Callable[[int], str]) -> np
             f"{name}, {some_of(map(describe, flat.tolist()))}: h and w must be above zero. "
             "Leave a row blank if it has no box."
         )
-    boxes[np.isnan(boxes).any(axis=1)] = np.nan
+    missing = np.isnan(boxes)
+    if missing.any(axis=1).all() and not missing.all():
+        raise InputError(f"{name} has no complete box: {COLUMNS[missing.sum(axis=0).argmax()]} is empty.")
+    boxes[missing.any(axis=1)] = np.nan
     return boxes

@@ -42,7 +42,7 @@ class Predictor:
         self, model: nn.Module, card: ModelCard, *, device: str | torch.device = "auto", batch_size: int | None = None
     ) -> None:
         self.card, self.device = card, resolve_device(device)
-        self.model = model.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.model = model.to(self.device).eval()
         # A CPU is fastest while a batch's feature maps fit its caches.
         self.batch_size = batch_size or (64 if self.device.type == "cuda" else 4)
 

@@ -2,10 +2,13 @@
 
 import difflib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import timm
 import torch
+from timm.models import FeatureListNet
+from timm.models.efficientnet import EfficientNetFeatures
+from timm.models.mobilenetv3 import MobileNetV3Features
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
@@ -15,72 +18,77 @@ from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import MEAN, STD
 
 _FINEST_STRIDE = 4
+_CUT_ONLY_BY_GETTER = (EfficientNetFeatures, MobileNetV3Features)
 
 
 class Backbone(nn.Module):
-    """Channels-first feature maps, finest first, at `strides` from 4 up to `max_stride`.
+    """Channels-first feature maps, finest first, at strides from 4 up to `max_stride`.
 
-    The frames are padded below and to the right, to a size that the network takes. The layers up to the last map of
-    `frozen_stride` or less keep their pretrained weights and statistics, which saves their backward pass.
+    The frames are padded below and to the right, to a size that the network takes. Pretrained weights that lead to a
+    map of `frozen_stride` or less are not trained, which saves their backward pass; their batch statistics still adapt.
     """
 
     def __init__(
         self, name: str, image_size: Size, *, pretrained: bool | Path, max_stride: int, frozen_stride: int
     ) -> None:
         super().__init__()
-        all_strides, needs_size = _describe(name)
+        whole, trained_with = _untrained(name), timm.get_pretrained_cfg(name)
+        all_strides = whole.feature_info.reduction()
         stages = [i for i, stride in enumerate(all_strides) if _FINEST_STRIDE <= stride <= max_stride] or [0]
-        self.strides = [all_strides[i] for i in stages]
-        multiple = max(all_strides) if needs_size else self.strides[-1]
+        options: dict[str, Any] = {"out_indices": stages}
+        if isinstance(whole, _CUT_ONLY_BY_GETTER):
+            options["feature_cls"] = "getter"
+        # Other networks, such as HRNet, run their coarse stages whatever is asked for.
+        is_cut = isinstance(whole, (FeatureListNet, *_CUT_ONLY_BY_GETTER)) and not trained_with.fixed_input_size
+        multiple = all_strides[stages[-1]] if is_cut else max(all_strides)
         self.padded_size = (-(-image_size[0] // multiple) * multiple, -(-image_size[1] // multiple) * multiple)
-        self.network = _create(
-            name, pretrained, out_indices=stages, **({"img_size": self.padded_size} if needs_size else {})
-        )
+        if trained_with.fixed_input_size:
+            options["img_size"] = self.padded_size
+        self.network = _create(name, pretrained, **options)
         self.channels: list[int] = self.network.feature_info.channels()
-        self._channels_last = str(getattr(self.network, "output_fmt", "")).endswith("NHWC")
+        self._gives_nhwc = str(getattr(self.network, "output_fmt", "")).endswith("NHWC")
+        self._memory_format = _fastest_memory_format(self.network)
+        self.network.to(memory_format=self._memory_format)
 
         # Batches are normalised for ImageNet's statistics, and some networks were trained with others.
-        trained_with = timm.get_pretrained_cfg(name)
         mean, std = (255 * torch.tensor(values)[:, None, None] for values in (trained_with.mean, trained_with.std))
         self.gain = nn.Buffer(torch.tensor(STD)[:, None, None] / std)
         self.offset = nn.Buffer((torch.tensor(MEAN)[:, None, None] - mean) / std)
 
-        self._frozen = self._layers_up_to(frozen_stride) if pretrained else []
-        for layer in self._frozen:
-            layer.requires_grad_(False)
+        if pretrained and (frozen := sum(all_strides[stage] <= frozen_stride for stage in stages)):
+            self._freeze_up_to(frozen - 1)
 
     def forward(self, frames: Tensor) -> list[Tensor]:
         height, width = self.padded_size
         frames = pad(frames * self.gain + self.offset, (0, width - frames.shape[-1], 0, height - frames.shape[-2]))
-        maps = self.network(frames.contiguous(memory_format=torch.channels_last))
-        return [features.permute(0, 3, 1, 2) for features in maps] if self._channels_last else list(maps)
+        maps = self.network(frames.contiguous(memory_format=self._memory_format))
+        return [features.permute(0, 3, 1, 2) for features in maps] if self._gives_nhwc else list(maps)
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for layer in self._frozen:
-            layer.eval()
-        return self
-
-    def _layers_up_to(self, stride: int) -> list[nn.Module]:
-        """Empty for networks with no map that fine, such as ViTs, and where timm does not lay the layers out flat."""
-        outputs = [info["module"] for info in self.network.feature_info.info if info["reduction"] <= stride]
-        layers = dict(self.network.named_children())
-        last = outputs[-1].replace(".", "_") if outputs else None
-        return list(layers.values())[: list(layers).index(last) + 1] if last in layers else []
+    def _freeze_up_to(self, level: int) -> None:
+        """A backward pass finds the weights that a map depends on, however the network lays out its layers."""
+        self.eval()(torch.zeros(1, 3, *self.padded_size))[level].sum().backward()
+        for weights in self.parameters():
+            if weights.grad is not None:
+                weights.requires_grad_(False)
+        self.train().zero_grad()
 
 
-def _describe(name: str) -> tuple[list[int], bool]:
-    """The strides of the network's feature maps, and whether it is built for one size of image."""
+def _fastest_memory_format(network: nn.Module) -> torch.memory_format:
+    """Channels-last where safe: on it, torch's CPU backward pass crashes if a strided 1x1 convolution has few inputs."""
+    convolutions = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    risky = any(c.kernel_size == (1, 1) != c.stride and c.weight.shape[1] % 8 for c in convolutions)
+    return torch.contiguous_format if risky else torch.channels_last
+
+
+def _untrained(name: str) -> Any:
     if not timm.is_model(name):
         similar = difflib.get_close_matches(name.partition(".")[0], timm.list_models())
-        raise InputError(
-            f"timm has no backbone {name!r}." + (f" Did you mean {' or '.join(similar)}?" if similar else "")
-        )
+        hint = f" Did you mean {' or '.join(similar)}?" if similar else ""
+        raise InputError(f"timm has no backbone {name!r}.{hint}")
     try:
-        network = timm.create_model(name, features_only=True)
+        return timm.create_model(name, features_only=True)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"The backbone {name!r} cannot give feature maps: {error}") from error
-    return network.feature_info.reduction(), bool(timm.get_pretrained_cfg(name).fixed_input_size)
 
 
 def _create(name: str, pretrained: bool | Path, **options: Any) -> Any:

@@ -15,7 +15,7 @@ class HeatmapLoss(nn.Module):
     A hidden point's target is flat, which trains a low confidence. An unlabelled point adds nothing.
     """
 
-    def __init__(self, sigma: PositiveFloat = 1.0) -> None:
+    def __init__(self, sigma: PositiveFloat = 0.75) -> None:
         super().__init__()
         self.sigma = sigma
 

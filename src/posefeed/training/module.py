@@ -30,7 +30,7 @@ class PoseModule(LightningModule):
         seed: int,
     ) -> None:
         super().__init__()
-        self.model = model.to(memory_format=torch.channels_last)
+        self.model = model
         self.loss_modules = nn.ModuleList(loss for _, loss in losses.values() if isinstance(loss, nn.Module))
         self._losses, self._make_optimizer, self._make_scheduler = losses, make_optimizer, make_scheduler
         self._val_points, self._seed = val_labels.keypoints, seed

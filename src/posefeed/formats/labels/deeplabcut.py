@@ -106,8 +106,8 @@ def _read_csv(path: Path, problems: Problems) -> _Sheet:
         origin = f"{path}, line {line}"
         try:
             numbers = table.numbers(cells, columns, titles)
-            if not any(cells[start : columns[0]]):
-                raise InputError("the row names no image.")
+            if "." not in "".join(cells[start : columns[0]]):
+                raise InputError("the row names no image file.")
         except InputError as error:
             problems.errors.append(f"{origin}: {error}")
             continue
