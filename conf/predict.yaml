@@ -18,4 +18,3 @@ decoder: auto # auto, native or pyav
 hydra:
   sweep:
     dir: ${output_dir}
-    subdir: .

@@ -57,3 +57,12 @@ def write_frames(path, frames, *, codec, options, pix_fmt="yuv420p", times=None,
 def decode_in_order(path):
     with av.open(str(path)) as container:
         return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+
+
+def copy_packets(source, target, change):
+    with av.open(str(source)) as original, av.open(str(target), "w") as copy:
+        stream = copy.add_stream_from_template(original.streams.video[0])
+        for packet in change([packet for packet in original.demux(video=0) if packet.size]):
+            packet.stream = stream
+            copy.mux(packet)
+    return target

@@ -11,6 +11,7 @@ from omegaconf import MISSING
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from posefeed.errors import InputError, PosefeedError
+from posefeed.files import expand_home
 
 _LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
 
@@ -45,7 +46,7 @@ class Component:
     def __call__(self, **offered: Any) -> Any:
         try:
             return self._target(**self._arguments, **{name: offered[name] for name in self._taken})
-        except ValueError as error:
+        except (ValueError, RuntimeError) as error:  # Torch raises the latter for arguments that clash.
             if isinstance(error, PosefeedError):
                 raise
             raise InputError(f"{self._key}: {error}") from error
@@ -96,4 +97,6 @@ def _checked(key: str, value: Any, annotation: Any) -> Any:
         raise wrong_value(key, value, (problem["msg"] for problem in error.errors())) from None
     except PydanticUserError:  # An annotation that pydantic cannot check, such as a protocol.
         return value
-    return checked.expanduser() if isinstance(checked, Path) else checked
+    if isinstance(value, bool) and type(checked) in (int, float):
+        raise wrong_value(key, value, ["a number"])
+    return expand_home(checked) if isinstance(checked, Path) else checked

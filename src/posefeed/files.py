@@ -51,6 +51,11 @@ def existing_file(path: StrPath, what: str) -> Path:
     return path
 
 
+def expand_home(path: Path) -> Path:
+    """`Path.expanduser`, except that a `~name` that is nobody's home stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def fingerprint(path: Path) -> str:
     """Text that changes when the file is edited or replaced."""
     status = path.stat()

@@ -1,5 +1,6 @@
 """Trying a fast path in a child process, where a crash or a hang cannot take this process with it."""
 
+import faulthandler
 import json
 import subprocess
 import sys
@@ -20,23 +21,24 @@ def run_trials(
     """
     verdicts: list[str | None] = []
     while rest := list(cases[len(verdicts) :]):
-        limit = seconds_per_case * len(rest)
-        command = [sys.executable, "-P", "-m", __name__, trial.__module__, trial.__name__]
-        try:
-            child = subprocess.run(command, input=json.dumps(rest).encode(), capture_output=True, timeout=limit)
-            last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            output, death = child.stdout, f"its trial died with status {child.returncode}. {last_words}".strip()
-        except subprocess.TimeoutExpired as expired:
-            output, death = expired.stdout or b"", f"its trial did not end within {limit:g} s"
-        lines = output.decode(errors="replace").splitlines()
+        command = [sys.executable, "-P", "-m", __name__, trial.__module__, trial.__name__, str(seconds_per_case)]
+        child = subprocess.run(command, input=json.dumps(rest), capture_output=True, text=True, errors="replace")
+        last_words = child.stderr.strip().rpartition("\n")[2]
+        death = f"its trial died with status {child.returncode}. {last_words}".strip()
+        if "Timeout (" in child.stderr:
+            death = f"its trial did not end within {seconds_per_case:g} s"
+        lines = child.stdout.splitlines()
         found = [json.loads(line.removeprefix(_VERDICT)) for line in lines if line.startswith(_VERDICT)]
         verdicts += found if len(found) == len(rest) else [*found, death]
     return verdicts
 
 
-def _serve(module: str, name: str) -> None:
+def _serve(module: str, name: str, seconds: str) -> None:
+    """faulthandler's watchdog needs no interpreter lock, so it also ends a hang inside a library."""
+    faulthandler.dump_traceback_later(float(seconds), exit=True)
     trial = getattr(import_module(module), name)
     for case in json.load(sys.stdin):
+        faulthandler.dump_traceback_later(float(seconds), exit=True)
         try:
             trial(**case)
             verdict = None

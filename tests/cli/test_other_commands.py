@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -161,3 +162,23 @@ def test_in_a_sweep_a_comma_separates_paths_unless_the_whole_exists():
     assert [value.text for value in parse("dataset.root=a é,b[1]", "-m").sweep_iterator()] == ["a é", "b[1]"]
     Path("a,b").mkdir()
     assert parse("dataset.root=a,b", "-m").value() == "a,b"
+
+
+def test_check_finds_boxes_and_sizes_that_do_not_fit_their_images(tmp_path):
+    path = projects.write_coco(tmp_path / "data")
+    coco = json.loads(path.read_text())
+    coco["images"][0] |= {"width": 64, "height": 96}
+    coco["annotations"][2]["bbox"] = [0, 0, 1e9, 1e9]
+    coco["annotations"][3]["bbox"] = [200, 0, 10, 10]
+    path.write_text(json.dumps(coco))
+    log = command("check", "dataset=coco", "dataset.root=data", status=1)
+    assert "annotation 7: made for 64x96 pixels, not for the 96x64 image" in log
+    assert log.count("does not fit the 96x64 image") == 2
+
+
+def test_check_takes_files_named_after_their_views_and_resolves_flips(tmp_path):
+    for view in ("top", "side"):
+        projects.label_table(tmp_path / "data", f"day1_{view}").to_csv(tmp_path / f"data/{view}.csv")
+    options = "dataset=project", "dataset.root=data", "dataset.labels=[top.csv,side.csv]", "augment=top_down"
+    assert "Views: top, side" in command("check", *options)
+    assert "no keypoint mirrors left_ear" in command("check", *options, "dataset.keypoints=[nose,left_ear]", status=1)

@@ -92,7 +92,13 @@ def test_several_animals_train_as_crops_and_predict_from_a_box_file_each(tmp_pat
     assert poses("out/clip_ann.csv")[..., 0].max() < 45 < poses("out/clip_bob.csv")[..., 0].min()
 
 
+def test_the_jobs_of_a_sweep_do_not_overwrite_each_other(trained, project):
+    predict(trained, project / "videos", "-m", "batch_size=1,3")
+    np.testing.assert_allclose(poses("out/0/clip.csv"), poses("out/1/clip.csv"), atol=0.01)
+
+
 def test_mistakes(trained, project):
+    assert "device is 'mps'" in predict(trained, project / "videos", "device=mps", status=1)
     assert "checkpoint is required" in command("predict", "input=a.mp4", status=1)
     assert "nowhere does not exist" in predict("nowhere", project / "videos", status=1)
     assert "not a posefeed model" in predict(trained / "checkpoints/last.ckpt", project / "videos", status=1)

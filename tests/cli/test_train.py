@@ -1,4 +1,6 @@
 import json
+import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -94,8 +96,15 @@ def test_an_interrupted_run_resumes_to_the_same_weights(project, monkeypatch):
     train(project, "unbroken", *options, steps=12)
     with monkeypatch.context() as patch:
         patch.setattr(PoseModule, "training_step", step_until_interrupted)
-        assert "continues from step 6" in train(project, "resumed", *options, steps=12, status=1)
-    assert "cannot be resumed: its image_size" in train(project, "resumed", *options, "image_size=[32,32]", status=1)
+        assert "continues from step 6" in train(project, "resumed", *options, steps=12, status=130)
+    config = Path("resumed/config.yaml").read_text()
+    for change, named in {
+        "image_size=[32,32]": "image_size",
+        "optimizer.lr=0.1": "optimizer.lr was 0.004",
+        "dataset.split_seed=1": "digest of the labels and split",
+    }.items():
+        assert f"cannot be resumed: its {named}" in train(project, "resumed", *options, change, status=1)
+    assert Path("resumed/config.yaml").read_text() == config
     assert "Resuming from" in train(project, "resumed", *options, steps=12)
     torch.testing.assert_close(last_weights("resumed"), last_weights("unbroken"), rtol=0, atol=0)
     assert read("resumed/metrics.json")["val"] == read("unbroken/metrics.json")["val"]
@@ -108,6 +117,38 @@ def test_a_run_is_never_overwritten(project, trained):
     before = (trained / "config.yaml").read_text()
     assert "already holds a run" in train(project, trained, status=1)
     assert (trained / "config.yaml").read_text() == before
+
+
+def test_a_model_without_its_checkpoint_is_not_resumed_over(project, trained):
+    Path("run").mkdir()
+    shutil.copy(trained / "model.safetensors", "run")
+    assert "holds a model, and no checkpoints/last.ckpt" in train(project, "run", "resume=true", status=1)
+
+
+def test_a_run_killed_between_its_checkpoint_and_its_model_gets_the_model_back(project):
+    train(project, "run", "trainer.val_check_interval=2")
+    before = safetensors.torch.load_file("run/model.safetensors")
+    Path("run/model.safetensors").unlink()
+    train(project, "run", "resume=true")
+    torch.testing.assert_close(safetensors.torch.load_file("run/model.safetensors"), before, rtol=0, atol=0)
+
+
+def test_sigterm_is_not_taken_for_success(project, monkeypatch):
+    def step_and_signal(module, batch):
+        signal.raise_signal(signal.SIGTERM)
+        return step(module, batch)
+
+    step = PoseModule.training_step
+    monkeypatch.setattr(PoseModule, "training_step", step_and_signal)
+    assert "resume=true" in train(project, "run", steps=50, status=143)
+
+
+def test_a_sweep_names_every_job_that_fails_and_runs_the_rest(project):
+    log = train(project, "sweep", "--multirun", "optimizer.lr=-1,0.01,-2", steps=1, status=1)
+    assert "Job 0: optimizer: Invalid learning rate: -1" in log
+    assert "Job 2: optimizer: Invalid learning rate: -2" in log
+    assert "2 job(s) of the sweep failed: 0, 2." in log
+    assert Path("sweep/1/metrics.json").exists()
 
 
 def test_divergence_is_an_error_and_no_model(project):
@@ -144,6 +185,9 @@ def test_a_sweep_gives_each_job_a_folder(project):
         ("image_size=256", "image_size is 256"),
         ("dataset.root=nowhere", "dataset.root nowhere does not exist"),
         ("dataset.labels=gone.csv", "gone.csv does not exist"),
+        ("optimizer.lr=true", "optimizer.lr is True, but should be a number"),
+        ("+optimizer.foreach=true", "optimizer: `fused` and `foreach`"),
+        ("dataset.root=~nobody-here/a", "~nobody-here/a does not exist"),
         ("seed=0,1", "--multirun"),
     ],
 )
@@ -152,6 +196,14 @@ def test_a_mistake_is_refused_in_a_few_lines_before_any_work(project, tmp_path, 
     assert message in log
     assert len(log.splitlines()) <= 5
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("accumulate_grad_batches=2", "cannot be set"), ("gradient_clip_algorithm=soft", "soft is invalid")],
+)
+def test_lightning_settings_that_cannot_work(project, setting, message):
+    assert message in train(project, "run", f"+trainer.lightning.{setting}", status=1)
 
 
 def test_a_required_key():

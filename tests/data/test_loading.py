@@ -161,3 +161,13 @@ def test_flip_pairs_are_inferred_from_names(pair):
 def test_a_side_without_a_partner_is_not_flipped_silently():
     with pytest.raises(ValueError, match=r"no keypoint mirrors paw1LH, paw4RH\. .*dataset\.flip_pairs"):
         infer_flip_pairs(["nose", "paw1LH", "paw4RH"])
+
+
+def test_a_lone_letter_is_a_side_only_where_its_partner_exists():
+    names = ["lwrist", "rwrist", "FLpaw", "FRpaw", "LHIP", "RHIP", "lip", "tail"]
+    assert infer_flip_pairs(names) == [("lwrist", "rwrist"), ("FLpaw", "FRpaw"), ("LHIP", "RHIP")]
+
+
+def test_one_hot_classes_keep_their_places_in_a_subset(labels):
+    dataset = PoseDataset(labels, (32, 32), target="classes", class_names=["aardvark", "animal"])
+    assert dataset[0][1].tolist() == [0, 1]

@@ -77,3 +77,11 @@ def test_choosing_among_several_animals(tmp_path):
     np.testing.assert_allclose(boxes[1::2] - boxes[::2], [[9, 9, 0, 0]] * 8, atol=1e-9)
     assert Selection().crop_for(with_crop_boxes(labels, "keypoints")) == "boxes"
     assert not Selection(classes=["rat"]).apply(labels)
+
+
+def test_the_other_views_of_a_test_image_are_not_trained_on(tmp_path):
+    labels = read_labels(projects.write_views(tmp_path))
+    splits = Splitter()(labels, read_labels(tmp_path / "CollectedData_cam1.csv").take([3]))
+    names = [path.name for part in (splits.train, splits.val) for path in part.image_paths]
+    assert len(names) == 14
+    assert "img003.png" not in names

@@ -195,3 +195,25 @@ class TestRealFiles:
         labels = read_labels(real_data / "labels/sleap/slp/spilled_source_video.pkg.slp")
         assert labels.keypoints.shape == (2, 2, 2)
         assert read_image(labels.instances[0].image).shape == (384, 384, 3)
+
+
+def test_a_folder_that_holds_one_label_file(tmp_path):
+    projects.write_coco(tmp_path / "coco")
+    projects.write_per_video(tmp_path / "dlc")
+    for folder in ("coco", "dlc/labeled-data/007"):
+        paths = read_labels(tmp_path / folder).image_paths
+        assert len(paths) == projects.COUNT
+        assert all(path.is_file() for path in paths)
+
+
+def test_a_path_that_looks_like_a_number_does_not_decide_the_decimal_mark(tmp_path):
+    rows = ["scorer;;;a;a", "bodyparts;;;1.5;1.5", "coords;;;x;y", "labeled-data;2024.03;a.png;12,345;7,5"]
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    assert read_labels(tmp_path / "a.csv").keypoints.tolist() == [[[12.345, 7.5]]]
+
+
+@pytest.mark.parametrize(("cells", "message"), [("12,345;7.5", "two readings"), ("1_0;7.5", "not a number")])
+def test_numbers_that_could_be_misread(tmp_path, cells, message):
+    (tmp_path / "a.csv").write_text(f"scorer;a;a\nbodyparts;n;n\ncoords;x;y\na.png;{cells}\n")
+    with pytest.raises(ValueError, match=message):
+        read_labels(tmp_path / "a.csv")

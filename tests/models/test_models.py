@@ -45,14 +45,19 @@ def test_any_backbone_at_any_size(backbone):
 
 @pytest.mark.parametrize(
     ("backbone", "frozen", "trained"),
-    [("resnet10t", "layer1.0.conv1", "layer2.0.conv1"), ("test_efficientnet", "blocks.1.0.conv_exp", "blocks.2.0.conv_exp")],
+    [
+        ("resnet10t", "layer1.0.conv1", "layer2.0.conv1"),
+        ("test_efficientnet", "blocks.1.0.conv_exp", "blocks.2.0.conv_exp"),
+    ],
 )
 def test_early_layers_keep_the_weights_of_a_file(tmp_path, backbone, frozen, trained):
     weights = timm.create_model(backbone).state_dict()
     safetensors.torch.save_file(weights, tmp_path / "weights.safetensors")
     model = HeatmapModel(2, (32, 32), backbone=backbone, pretrained=tmp_path / "weights.safetensors")
     model(torch.randn(2, 3, 32, 32)).heatmaps.square().sum().backward()
-    (early,), (late,) = ([p for n, p in model.named_parameters() if n.endswith(f"{name}.weight")] for name in (frozen, trained))
+    (early,), (late,) = (
+        [p for n, p in model.named_parameters() if n.endswith(f"{name}.weight")] for name in (frozen, trained)
+    )
     assert torch.equal(early, weights[f"{frozen}.weight"])
     assert early.grad is None
     assert late.grad is not None

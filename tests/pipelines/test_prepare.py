@@ -1,3 +1,4 @@
+import pickle
 import resource
 import subprocess
 import sys
@@ -60,6 +61,34 @@ def test_next_steps_through_one_epoch_and_then_the_next(videos):
     with pytest.raises(StopIteration):
         next(loader)
     assert next(loader)["frame_index"][0] == 0
+
+
+def test_an_iterator_that_is_never_read_uses_up_no_epoch(videos):
+    prepared = PrepareDALI("train", "base", videos, [8, 8], {"base": {"train": {"sequence_length": 3}}}, device="cpu")
+    loader = pickle.loads(pickle.dumps(prepared))()
+    iter(loader)
+    assert [b["frame_index"].tolist() for b in loader] == [b["frame_index"].tolist() for b in prepared()]
+
+
+def test_leaving_a_with_block_ends_its_iterators(videos):
+    with PrepareDALI("predict", "base", videos, [8, 8], device="cpu")() as loader:
+        batches = iter(loader)
+        next(batches)
+    assert list(batches) == []
+
+
+def test_one_nested_view_is_a_single_view_as_in_lightning_pose(videos, monkeypatch):
+    monkeypatch.chdir(videos[0].parent)
+    prepared = PrepareDALI("predict", "base", [[videos[0].name]], [8, 8], device="cpu")
+    monkeypatch.chdir("/")
+    batch = next(iter(prepared()))
+    assert (batch["is_multiview"], batch["frames"].shape[1:]) == (False, (3, 8, 8))
+
+
+@pytest.mark.parametrize("filenames", [None, [None], [3]])
+def test_filenames_that_are_not_paths(filenames):
+    with pytest.raises(ValueError, match="which is not a path"):
+        PrepareDALI("predict", "base", filenames, [8, 8])
 
 
 def test_ranks_come_from_torchrun_and_share_no_frame(videos, monkeypatch):

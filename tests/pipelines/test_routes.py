@@ -1,6 +1,7 @@
 """The graphs against each other, and the choice between paths."""
 
 import sys
+import tempfile
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from posefeed.pipelines.portable_graph import to_images
 from posefeed.pipelines.resample import resample
 from posefeed.trials import run_trials
 from posefeed.video.index import index_video
-from tests.marked_videos import H264, MJPEG, VP9, read_number, write_marked
+from tests.marked_videos import H264, MJPEG, VP9, copy_packets, read_number, write_frames, write_marked
 
 dali = pytest.importorskip("nvidia.dali")
 native = pytest.importorskip("posefeed.pipelines.native")
@@ -120,6 +121,36 @@ def test_a_file_that_the_native_reader_gets_wrong_goes_to_pyav(tmp_path):
     assert "pixels differ" in choice.reason
 
 
+def test_a_wrong_colour_is_noticed_in_one_small_marker(tmp_path):
+    def tag_as_bt709(stream):
+        stream.codec_context.colorspace = 1
+
+    frame = np.full((128, 128, 3), 100, np.uint8)
+    frame[32:48, 32:48] = 30, 220, 30
+    path = write_frames(tmp_path / "a.webm", [frame] * 6, **VP9, prepare=tag_as_bt709)
+    assert (
+        "pixels differ" in PrepareDALI("predict", "base", [path], [32, 32], device="cpu")().route.decoders[path].reason
+    )
+
+
+def test_frames_that_share_a_timestamp_go_to_pyav(tmp_path):
+    def restamp(packets):
+        packets[7].pts = packets[7].dts = packets[6].pts
+        return packets
+
+    path = copy_packets(write_marked(tmp_path / "a.webm", 30, **VP9), tmp_path / "b.webm", restamp)
+    loader = PrepareDALI("predict", "base", [path], [32, 32], device="cpu")()
+    assert "timestamps" in loader.route.decoders[path].reason
+    (batch,) = loader
+    assert [read_number(image) for image in to_images(batch["frames"][:30])] == list(range(30))
+
+
+def test_the_native_reader_works_in_a_temporary_folder_with_a_space(tmp_path, monkeypatch):
+    (tmp_path / "a b").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "a b"))
+    assert native.count_with_dali(write_marked(tmp_path / "a.webm", 5, **VP9), CPU) == 5
+
+
 def test_native_asked_for_by_name_fails_instead_of_falling_back(tmp_path):
     prepared = PrepareDALI(
         "predict", "base", [write_marked(tmp_path / "a.mp4", 3)], [8, 8], device="cpu", decoder="native"
@@ -132,4 +163,4 @@ def test_the_native_readers_frame_numbers_are_checked_against_the_plan(tmp_path)
     source = Source(index_video(write_marked(tmp_path / "a.webm", 20, **VP9)))
     pipeline = native._build(native._write_file_list(tmp_path, [Clip(source, range(4, 14))]), (8, 8), CPU, 1)
     with pytest.raises(UnavailableError, match="gave frame 4 where the plan has 3"):
-        next(native._checked_frames(pipeline, [Clip(source, range(3, 13))]))
+        next(native._checked_frames(pipeline, [Clip(source, range(3, 13))], CPU))

@@ -1,4 +1,5 @@
 import os
+import struct
 
 import av
 import numpy as np
@@ -8,7 +9,17 @@ from posefeed.video import index as index_module
 from posefeed.video import reader as reader_module
 from posefeed.video.index import index_video
 from posefeed.video.reader import VideoReader
-from tests.marked_videos import H264, MJPEG, VP9, decode_in_order, marked_frame, read_number, write_frames, write_marked
+from tests.marked_videos import (
+    H264,
+    MJPEG,
+    VP9,
+    copy_packets,
+    decode_in_order,
+    marked_frame,
+    read_number,
+    write_frames,
+    write_marked,
+)
 
 COUNT = 50
 OPEN_GOP = {
@@ -64,15 +75,6 @@ def assert_reads_as_in_order(path, expected, most=60):
             assert np.array_equal(reader[number], expected[number]), f"frame {number}"
 
 
-def copy_packets(source, target, change):
-    with av.open(str(source)) as original, av.open(str(target), "w") as copy:
-        stream = copy.add_stream_from_template(original.streams.video[0])
-        for packet in change([packet for packet in original.demux(video=0) if packet.size]):
-            packet.stream = stream
-            copy.mux(packet)
-    return target
-
-
 @pytest.mark.parametrize("name", KINDS)
 def test_any_frame_is_the_one_shown_there(tmp_path, name):
     path = write_marked(tmp_path / name, COUNT, **KINDS[name])
@@ -97,6 +99,33 @@ def test_a_video_cut_without_re_encoding_counts_only_what_is_shown(tmp_path, nam
 
     path = copy_packets(write_marked(tmp_path / name, COUNT, **KINDS[name]), tmp_path / f"cut_{name}", cut)
     assert_reads_as_in_order(path, decode_in_order(path))
+
+
+@pytest.mark.parametrize("edits", [[(3, 10), (29, 15)], [(26, 10), (2, 30)], [(0, 5), (7, 4)]], ids=str)
+def test_an_edit_list_of_several_parts(tmp_path, edits):
+    path = write_marked(
+        tmp_path / "a.mp4", COUNT, **H264, muxing={"movie_timescale": "30", "video_track_timescale": "30"}
+    )
+    data = bytearray(path.read_bytes())
+    entries = data.rindex(b"elst") + 8
+    _, _, delay, _ = struct.unpack_from(">4i", data, entries)
+    data[entries : entries + 16] = struct.pack(
+        ">7i", 2, *(n for at, length in edits for n in (length, at + delay, 1 << 16))
+    )
+    for box in (b"elst", b"edts", b"trak", b"moov"):
+        at = data.rindex(box) - 4
+        data[at : at + 4] = (int.from_bytes(data[at : at + 4]) + 12).to_bytes(4)
+    path.write_bytes(data)
+    frames = decode_in_order(path)
+    assert [read_number(frame) for frame in frames] == [at + n for at, length in edits for n in range(length)]
+    assert_reads_as_in_order(path, frames)
+
+
+def test_intra_refresh_over_a_moving_texture(tmp_path):
+    texture = np.random.default_rng(0).integers(256, size=(40, 120, 3), dtype=np.uint8).repeat(4, 0).repeat(4, 1)
+    frames = [texture[:, 5 * n : 5 * n + 192].copy() for n in range(COUNT)]
+    path = write_frames(tmp_path / "a.mp4", frames, **KINDS["intra_refresh.mp4"])
+    assert_reads_as_in_order(path, decode_in_order(path), most=15)
 
 
 def test_timestamps_that_hide_the_reordering(tmp_path):
@@ -226,6 +255,22 @@ class TestBadFiles:
         path = write_marked(tmp_path / name, 100, **H264, muxing=muxing)
         os.truncate(path, path.stat().st_size * 2 // 3)
         with pytest.raises(ValueError, match=f"{name} is unfinished"):
+            index_video(path)
+
+    @pytest.mark.parametrize(("name", "muxing"), [("a.mkv", {"live": "1"}), ("a.flv", None)])
+    def test_a_recording_that_gives_no_length_and_ends_inside_a_frame(self, tmp_path, name, muxing):
+        path = write_marked(tmp_path / name, 100, **H264, muxing=muxing)
+        os.truncate(path, index_video(path).keyframes[4]["position"] + 100)
+        with pytest.raises(ValueError, match=f"{name} is unfinished"):
+            index_video(path)
+
+    @pytest.mark.parametrize(("name", "encoding"), [("a.webm", VP9), ("a.mkv", MJPEG), ("a.avi", MJPEG)])
+    def test_damage_that_the_demuxer_would_skip(self, tmp_path, name, encoding):
+        path = write_marked(tmp_path / name, 100, **encoding)
+        with path.open("rb+") as file:
+            file.seek(path.stat().st_size // 2)
+            file.write(bytes(path.stat().st_size // 10))
+        with pytest.raises(ValueError, match=f"{name} is damaged"):
             index_video(path)
 
     def test_a_pipe_is_not_waited_for(self, tmp_path):

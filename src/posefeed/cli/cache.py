@@ -38,4 +38,10 @@ def cache(config: CacheConfig) -> None:
             pruned = prune(store.folder, max_bytes=store.max_bytes, older_than_days=config.older_than_days)
             log.info("Removed %d files, %s.", pruned.removed, decimal(pruned.freed_bytes))
     summary = summarise(store.folder)
-    log.info("%s: %d entries, %s", store.folder, summary.entries, decimal(summary.bytes))
+    log.info(
+        "%s: %d %s, %s",
+        store.folder,
+        summary.entries,
+        "entry" if summary.entries == 1 else "entries",
+        decimal(summary.bytes),
+    )

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -23,7 +23,7 @@ from posefeed.cli import schema
 from posefeed.cli.overrides import quote_overrides
 from posefeed.components import unknown_key
 from posefeed.console import ConsoleHandler, console
-from posefeed.errors import PosefeedError
+from posefeed.errors import PosefeedError, some_of
 
 
 @dataclass(frozen=True)
@@ -69,22 +69,39 @@ def run(name: str, arguments: Sequence[str] | None = None, conf: Path | None = N
     command, conf = COMMANDS[name], (conf or default_conf()).resolve()
     overrides = quote_overrides(sys.argv[1:] if arguments is None else arguments)
 
+    failed_jobs: list[int] = []
+
     @contextmanager
     def plain_errors() -> Iterator[None]:
         try:
             yield
-        except (PosefeedError, OSError, HydraException, OmegaConfBaseException) as error:
-            if os.environ.get("POSEFEED_TRACEBACK") == "1":
+        except Exception as error:
+            message = _explain(error, conf, command.config_name, overrides)
+            if message is None or os.environ.get("POSEFEED_TRACEBACK") == "1":
                 raise
-            _fail(_explain(error, conf, command.config_name, overrides))
+            _fail(
+                f"{len(failed_jobs)} job(s) of the sweep failed: {some_of(failed_jobs, 20)}."
+                if failed_jobs
+                else message
+            )
         except KeyboardInterrupt:
             _fail("Interrupted.", status=130)
+
+    @contextmanager
+    def noted_errors(number: int) -> Iterator[None]:
+        """Hydra goes on with a sweep's other jobs, and at its end raises only the first error."""
+        try:
+            yield
+        except Exception as error:
+            failed_jobs.append(number)
+            _print_error(f"Job {number}: {_explain(error, conf, command.config_name, overrides) or repr(error)}")
+            raise
 
     @hydra.main(config_path=str(conf), config_name=command.config_name, version_base="1.3")
     def job(config: DictConfig) -> Any:
         _set_up_logging()
-        # In a sweep, Hydra runs the other jobs, says which one failed, and only then raises its error.
-        with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else plain_errors():
+        runtime = HydraConfig.get()
+        with noted_errors(runtime.job.num) if runtime.mode == RunMode.MULTIRUN else plain_errors():
             checked = command.schema.read(config)
             return getattr(import_module(f"posefeed.cli.{name}"), name)(checked)
 
@@ -107,8 +124,12 @@ def _set_up_logging() -> None:
     logger.setLevel(logging.INFO)
 
 
-def _explain(error: Exception, conf: Path, config_name: str, overrides: list[str]) -> str:
-    """The error in the user's terms. Hydra's own advice for a misspelt key is to add it with a `+`."""
+def _explain(error: Exception, conf: Path, config_name: str, overrides: list[str]) -> str | None:
+    """The error in the user's terms; None if it is a bug. Hydra's own advice for a misspelt key is to add it."""
+    if type(error).__name__ == "OutOfMemoryError":  # Torch's, which this module must not import.
+        return "The GPU is out of memory. Lower the batch size (loader.batch_size, or batch_size) or image_side."
+    if not isinstance(error, PosefeedError | OSError | HydraException | OmegaConfBaseException):
+        return None
     text = str(error).strip()
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, option = error.missing_cfg_file.rpartition("/")
@@ -123,12 +144,16 @@ def _explain(error: Exception, conf: Path, config_name: str, overrides: list[str
             keys = set()
         return str(unknown_key(match[1], (keys | groups) - {match[1]}))
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename or 'A file'} cannot be used: {error.strerror}."
+        return f"{error.filename or 'A file'} cannot be used: {error.strerror}. Mend that, or choose another path."
     if isinstance(error, HydraException) and error.__cause__:
         return f"{text} {str(error.__cause__).partition(chr(10))[0]}".strip()
     return text
 
 
-def _fail(message: str, status: int = 1) -> NoReturn:
+def _print_error(message: str) -> None:
     console.print(f"Error: {message}", style="red")
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    _print_error(message)
     raise SystemExit(status)

@@ -9,14 +9,19 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 _OVERRIDE = re.compile(r"([+~]{0,2}[\w./@]+)=(.+)", re.DOTALL)
+_BARE_OVERRIDE = re.compile(r"~[\w./@]+|[+\w./@]+=")  # A deletion, or an empty value.
 _PATH_KEY = re.compile(r"(.*[._+])?(root|dir|path|file|labels|checkpoint|input|output|bbox|calibration)")
 _LIST_KEY = re.compile(r"(.*[._+])?(labels|input)")
 
 
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
+    """The overrides, quoted, and then the flags: Hydra refuses a flag that stands between overrides."""
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     matches = [(argument, _OVERRIDE.fullmatch(argument)) for argument in arguments]
-    return [f"{match[1]}={_value(match[1], match[2], sweeping)}" if match else argument for argument, match in matches]
+    overrides = [f"{match[1]}={_value(match[1], match[2], sweeping)}" for _, match in matches if match]
+    rest = [argument for argument, match in matches if not match]
+    bare = [argument for argument in rest if _BARE_OVERRIDE.fullmatch(argument)]
+    return overrides + bare + [argument for argument in rest if argument not in bare]
 
 
 def _value(key: str, text: str, sweeping: bool) -> str:

@@ -3,6 +3,7 @@
 import logging
 
 from posefeed.cli.schema import PredictConfig
+from posefeed.cli.sweeps import job_dir
 from posefeed.formats.problems import Problems
 from posefeed.inference.predictor import Predictor
 from posefeed.inference.tasks import plan_tasks
@@ -17,7 +18,7 @@ def predict(config: PredictConfig) -> None:
     model_file = find_model(config.checkpoint)
     predictor = Predictor.load(model_file, device=config.device, batch_size=config.batch_size)
     settings = VideoSettings(
-        output_dir=config.output_dir,
+        output_dir=job_dir(config.output_dir),
         pipeline=config.pipeline.name,
         decoder=config.decoder,
         overlay=config.overlay,

@@ -17,9 +17,10 @@ from pydantic import (
 )
 
 from posefeed.components import missing_key, unknown_key, wrong_value
+from posefeed.files import expand_home
 
 Node = dict[str, Any]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+UserPath = Annotated[Path, AfterValidator(expand_home)]
 Pipeline = Literal["auto", "dali", "portable"]
 Side = Annotated[int, Field(ge=32, le=8192)]
 
@@ -55,6 +56,14 @@ def all_keys(node: Any, prefix: str = "") -> set[str]:
     """Every dotted key of a plain config."""
     children = node.items() if isinstance(node, Mapping) else ()
     return {key for name, child in children for key in (f"{prefix}{name}", *all_keys(child, f"{prefix}{name}."))}
+
+
+def flattened(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The leaves of a plain config, by dotted key."""
+    leaves: dict[str, Any] = {}
+    for name, child in node.items():
+        leaves |= flattened(child, f"{prefix}{name}.") if isinstance(child, Mapping) else {f"{prefix}{name}": child}
+    return leaves
 
 
 class DatasetConfig(Schema):

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 import yaml
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 
 from posefeed.cli.datasets import loading_options, prepare_dataset
-from posefeed.cli.schema import TrainConfig
+from posefeed.cli.schema import TrainConfig, flattened
+from posefeed.cli.sweeps import job_dir
 from posefeed.components import Component
 from posefeed.console import ProgressBar
 from posefeed.errors import InputError
 from posefeed.files import atomic_path
-from posefeed.models.saved import ModelCard, build_model, model_component
+from posefeed.models.saved import ModelCard, build_model, check_model, model_component
 from posefeed.pipelines.graphs import resolve_device
 from posefeed.training.data import PoseData
 from posefeed.training.module import PoseModule
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def train(config: TrainConfig) -> float | None:
     """Train, and return the mean validation error for a sweeper to minimise."""
-    started, run_dir = time.perf_counter(), _run_dir(config)
+    started, run_dir = time.perf_counter(), job_dir(config.run_dir)
     _quieten_lightning()
 
     # Every node is checked against its target before any work starts.
@@ -56,8 +56,10 @@ def train(config: TrainConfig) -> float | None:
     individuals = list(dict.fromkeys(labels.individuals))
     card = ModelCard(config.model, labels.keypoint_names, size, labels.skeleton, prepared.cropped, individuals)
     torch.manual_seed(config.seed)
+    model = build_model(card)
+    check_model(model, card)
     module = PoseModule(
-        build_model(card),
+        model,
         {name: (weight, make(labels=labels, image_size=size)) for name, (weight, make) in losses.items()},
         make_optimizer,
         make_scheduler,
@@ -66,7 +68,16 @@ def train(config: TrainConfig) -> float | None:
     )
     logger = make_logger(save_dir=run_dir) if make_logger else None
     run = Run(
-        run_dir, module, data, card, settings, callbacks=callbacks, logger=logger, resume=config.resume, started=started
+        run_dir,
+        module,
+        data,
+        card,
+        settings,
+        recipe=_recipe(config, size),
+        callbacks=callbacks,
+        logger=logger,
+        resume=config.resume,
+        started=started,
     )
 
     _describe(settings, data)
@@ -90,13 +101,12 @@ def warm(data: PoseData, workers: int) -> None:
         data.warm(workers, bar.advance)
 
 
-def _run_dir(config: TrainConfig) -> Path:
-    """In a sweep, each job has a numbered folder inside `run_dir`."""
-    if not HydraConfig.initialized() or HydraConfig.get().mode != RunMode.MULTIRUN:
-        return config.run_dir
-    hydra = HydraConfig.get()
-    log.info("Job %d: %s", hydra.job.num, " ".join(hydra.overrides.task))
-    return Path(hydra.runtime.output_dir)
+def _recipe(config: TrainConfig, size: tuple[int, int]) -> dict[str, Any]:
+    """The settings that decide what is learnt. The rest, such as the device and the number of steps, may change."""
+    values = config.model_dump(mode="json", include={"seed", "augment", "model", "losses", "optimizer", "scheduler"})
+    values["loader"] = {key: config.loader.get(key) for key in ("batch_size", "shuffle", "drop_last")}
+    values["dataset"] = config.dataset.model_dump(mode="json", include={"crop", "flip_pairs"})
+    return {"image_size": list(size), "list of losses": list(config.losses)} | flattened(values)
 
 
 def _describe(settings: TrainerSettings, data: PoseData) -> None:

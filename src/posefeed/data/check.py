@@ -13,6 +13,7 @@ from posefeed.formats.images import ImageRef, image_size, read_image
 from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.folders import session_of
 from posefeed.formats.labels.model import compare_names
+from posefeed.formats.limits import MAX_REACH
 from posefeed.formats.problems import Problems
 from posefeed.geometry.spaces import Size, inside
 from posefeed.video.index import index_video
@@ -95,7 +96,7 @@ def _check_rows(labels: Labels, sizes: dict[ImageRef, Size], problems: Problems)
     for row, instance in enumerate(labels.instances):
         if instance.image not in sizes:
             continue
-        points, (height, width) = labels.keypoints[row], sizes[instance.image]
+        points = labels.keypoints[row]
         first = kept.setdefault((instance.image, instance.individual), row)
         if first != row:
             duplicate = f"{instance.origin}: duplicate of {labels.instances[first].origin} ({instance.image.path.name})"
@@ -103,14 +104,31 @@ def _check_rows(labels: Labels, sizes: dict[ImageRef, Size], problems: Problems)
                 problems.warnings.append(f"{duplicate}; it is used once.")
             else:
                 problems.errors.append(f"{duplicate}, with other points. Delete one of the two.")
-        # Labelling tools put the far edge at the width and height themselves, which is half a pixel out.
-        outside = np.flatnonzero(~np.isnan(points[:, 0]) & ~inside(points, (height + 1, width + 1)))
-        if len(outside):
-            listed = some_of(f"{labels.keypoint_names[k]} ({points[k, 0]:g}, {points[k, 1]:g})" for k in outside)
-            problems.warnings.append(
-                f"{instance.origin}: outside the {width}x{height} image {instance.image.path.name}: {listed}."
-            )
+        _check_fit(instance, points, labels.keypoint_names, sizes[instance.image], problems)
     return labels.take(kept.values())
+
+
+def _check_fit(instance: Instance, points: np.ndarray, names: list[str], size: Size, problems: Problems) -> None:
+    """Whether an instance's points and box belong to an image of this size."""
+    (height, width), reach = size, MAX_REACH * max(size)
+    image = f"the {width}x{height} image {instance.image.path.name}"
+    if instance.stated_size and instance.stated_size != size:
+        problems.warnings.append(
+            f"{instance.origin}: made for {instance.stated_size[1]}x{instance.stated_size[0]} pixels, not for {image}. "
+            "Has it been resized, or has it an EXIF rotation?"
+        )
+    # Labelling tools put the far edge at the width and height themselves, which is half a pixel out.
+    outside = np.flatnonzero(~np.isnan(points[:, 0]) & ~inside(points, (height + 1, width + 1)))
+    if len(outside):
+        listed = some_of(f"{names[k]} ({points[k, 0]:g}, {points[k, 1]:g})" for k in outside)
+        kind = problems.errors if np.abs(points[outside]).max() > reach else problems.warnings
+        kind.append(f"{instance.origin}: outside {image}: {listed}.")
+    if instance.box:
+        x, y, h, w = instance.box
+        if not (np.abs(instance.box) <= reach).all() or x >= width or y >= height or x + w <= 0 or y + h <= 0:
+            problems.errors.append(
+                f"{instance.origin}: the box x={x:g}, y={y:g}, h={h:g}, w={w:g} does not fit {image}."
+            )
 
 
 def _check_views(project: Project, problems: Problems) -> None:
@@ -118,10 +136,12 @@ def _check_views(project: Project, problems: Problems) -> None:
     for instance in project.labels.instances:
         seen[moment_of(instance)][instance.view] = instance
     views = project.views
+    # Among several animals an empty row gives no instance, so it cannot be told from a row that is missing.
+    kind = problems.warnings if len(set(project.labels.individuals)) > 1 else problems.errors
     for by_view in seen.values():
         if lacking := [view for view in views if view not in by_view]:
             instance = next(iter(by_view.values()))
-            problems.errors.append(
+            kind.append(
                 f"{instance.origin}: the views do not match: {instance.image.path.name} has no row in view "
                 f"{', '.join(lacking)}. Give every view a row for it, empty if need be."
             )

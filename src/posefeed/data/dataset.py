@@ -31,6 +31,7 @@ class PoseDataset(Dataset[tuple[Any, Any]]):
         per_image: One item per image, not per instance. Targets gain a first axis of animals; see `collate_animals`.
         crop: Show each instance's box from the file, or a square around its keypoints, instead of the whole image.
         repeat: Go through the items this many times per epoch.
+        class_names: The order of one-hot classes; by default the labels' own, sorted. Give every split the same.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class PoseDataset(Dataset[tuple[Any, Any]]):
         per_image: bool = False,
         crop: Literal["none", "boxes", "keypoints"] = "none",
         repeat: int = 1,
+        class_names: Sequence[str] | None = None,
         stride: int = 4,
         sigma: float = 1.0,
         cache: FrameCache | None = None,
@@ -52,8 +54,12 @@ class PoseDataset(Dataset[tuple[Any, Any]]):
         check_choice("crop", crop, ("none", "boxes", "keypoints"))
         if per_image and crop != "none":
             raise InputError("per_image shows all the animals of an image together, so it cannot crop to one.")
+        if repeat < 1:
+            raise InputError(f"repeat is {repeat}, but must be at least 1.")
         self.labels = with_crop_boxes(labels, crop)
-        self.class_names = sorted(set(labels.classes))
+        self.class_names = list(class_names or sorted(set(labels.classes)))
+        for name in set(labels.classes):
+            check_choice("A class of the labels", name, self.class_names)
         self.transform, self.target_transform = transform, target_transform
         self._frames = LabelledFrames(self.labels, (size[0], size[1]), crop=crop != "none", cache=cache)
         self._target, self._per_image, self._stride, self._sigma = target, per_image, stride, sigma

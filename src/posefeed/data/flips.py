@@ -1,9 +1,13 @@
 """Which keypoints trade places when an image is mirrored."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 from posefeed.errors import InputError, some_of
+from posefeed.formats.labels import Labels
+
+log = logging.getLogger(__name__)
 
 # A side is the word, or a letter that stands alone or with the letter of a limb: ear_L, earL, LEar, paw_RF, FLpaw.
 _SIDE = re.compile(
@@ -18,12 +22,33 @@ def infer_flip_pairs(names: Sequence[str]) -> list[tuple[str, str]]:
     """Pairs of names that differ only in their side. A name with a side but no partner is an error."""
     by_lower = {name.lower(): name for name in names}
     mirrored = {name: _SIDE.sub(lambda side: _OTHER[side.group().lower()], name).lower() for name in names}
+    for name in (name for name in names if mirrored[name] == name.lower()):
+        guesses = (
+            _swap_side(name.lower(), at) for at in (0, 1, len(name) - 1) if name.lower()[at : at + 1] in ("l", "r")
+        )
+        mirrored[name] = next((guess for guess in guesses if guess in by_lower), name.lower())
     if lonely := [name for name in names if mirrored[name] not in by_lower]:
         raise InputError(
             f"The augmentation flips images, but no keypoint mirrors {some_of(lonely)}. Give the pairs, as in "
             "'dataset.flip_pairs=[[a,b],[c,d]]' (an empty list swaps nothing), or set augment.flip=0."
         )
     return [(name, by_lower[other]) for name, other in mirrored.items() if name.lower() < other]
+
+
+def _swap_side(name: str, at: int) -> str:
+    """For names such as lwrist, FLpaw and earl, whose letter counts as a side only if the partner exists."""
+    return name[:at] + _OTHER[name[at]] + name[at + 1 :]
+
+
+def flip_pairs_for(labels: Labels, given: Sequence[tuple[str, str]] | None, *, flips: bool) -> list[tuple[str, str]]:
+    """The pairs given; or else, if the augmentation flips, the label file's own or those that the names suggest."""
+    if given is not None or not flips:
+        flip_order(labels.keypoint_names, given or [])
+        return list(given or [])
+    pairs = labels.flip_pairs or infer_flip_pairs(labels.keypoint_names)
+    if not pairs:
+        log.warning("Images are flipped, and no keypoints swap. If some are left and right, give dataset.flip_pairs.")
+    return pairs
 
 
 def flip_order(names: Sequence[str], pairs: Sequence[tuple[str, str]]) -> list[int]:

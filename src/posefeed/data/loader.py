@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from posefeed.data.flips import flip_order, infer_flip_pairs
+from posefeed.data.flips import flip_order, flip_pairs_for
 from posefeed.data.frames import LabelledFrames
 from posefeed.errors import InputError
 from posefeed.geometry.spaces import apply_affine, inside, to_model
@@ -68,11 +68,8 @@ class LabelledLoader:
         self._augmentation = augmentation or Augmentation()
         self._seed, self._rank, self._world_size = seed, rank, world_size
         self._epochs = count()
-        names = frames.labels.keypoint_names
-        if flip_pairs is None:
-            flip_pairs = (frames.labels.flip_pairs or infer_flip_pairs(names)) if self._augmentation.flip else []
-        self.flip_pairs = flip_pairs
-        self._flip_order = flip_order(names, flip_pairs)
+        self.flip_pairs = flip_pairs_for(frames.labels, flip_pairs, flips=self._augmentation.flip > 0)
+        self._flip_order = flip_order(frames.labels.keypoint_names, self.flip_pairs)
 
     def __len__(self) -> int:
         return len(self._plan(0))

@@ -9,6 +9,7 @@ from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.formats.labels import Labels, read_labels
 from posefeed.formats.labels.folders import read_project_labels
 from posefeed.formats.labels.model import compare_names, concatenate
+from posefeed.formats.labels.yolo import read_yolo
 from posefeed.formats.problems import Problems
 from posefeed.video.container import videos_in
 
@@ -71,7 +72,10 @@ def _load_files(root: Path, labels: Files, test_labels: Files, pattern: str | No
         return found[0]
 
     def read(files: list[Path], problems: Problems) -> Labels:
-        parts = {str(path): read_labels(path, root=folder, problems=problems) for path in files or [only_file()]}
+        parts = {
+            str(path): read_labels(path, root=folder, problems=problems) if pattern else read_yolo(path, problems)
+            for path in files or [only_file()]
+        }
         compare_names({name: part.keypoint_names for name, part in parts.items()}, problems)
         return concatenate(list(parts.values()))
 

@@ -54,7 +54,7 @@ class Selection:
         if crowded and crop == "none":
             names = list(dict.fromkeys(labels.individuals))
             raise InputError(
-                f"{crowded[0]} and {len(crowded) - 1} more images show several animals, with no boxes to crop them by. "
+                f"There are several animals in {some_of(crowded, 1)}, and no boxes to crop them by. "
                 f"The individuals are {some_of(names, 20)}.\nChoose one with 'dataset.individuals=[{names[0]}]', or "
                 "train on a crop around each with dataset.crop=keypoints."
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import xxhash
 
 from posefeed.data.check import moment_of
 from posefeed.errors import InputError
@@ -26,6 +27,13 @@ class Splits:
         """Which images went where, for the run folder."""
         images = {name: sorted({str(i.image) for i in labels.instances}) for name, labels in vars(self).items()}
         return {"format_version": FORMAT_VERSION, **images}
+
+    def digest(self) -> str:
+        """Changes with the labels that are trained and validated on, and not with the folder that they lie in."""
+        parts = [
+            ([i.image.path.name for i in part.instances], part.keypoints.tolist()) for part in (self.train, self.val)
+        ]
+        return xxhash.xxh3_64_hexdigest(repr(parts).encode())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,11 +92,13 @@ class Splitter:
 
 
 def _without_test_images(labels: Labels, test: Labels) -> Labels:
+    """The other views of a test image go too."""
     if not len(test):
         return labels
     real = {path: path.resolve() for path in {*labels.image_paths, *test.image_paths}}
     held_out = {i.image._replace(path=real[i.image.path]) for i in test.instances}
-    rest = [row for row, i in enumerate(labels.instances) if i.image._replace(path=real[i.image.path]) not in held_out]
+    moments = {moment_of(i) for i in labels.instances if i.image._replace(path=real[i.image.path]) in held_out}
+    rest = [row for row, instance in enumerate(labels.instances) if moment_of(instance) not in moments]
     if len(rest) < len(labels):
-        log.info("%d labelled instances are in test images, and are left out of training.", len(labels) - len(rest))
+        log.info("%d labelled instances show test frames, and are left out of training.", len(labels) - len(rest))
     return labels.take(rest)

@@ -64,12 +64,12 @@ def image_size(image: ImageRef) -> Size:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path, embedded: bytes | None = None) -> Iterator[Image.Image]:
     existing_file(path, "image")
     too_large = InputError(f"The image {path} has more pixels than the limit of {MAX_IMAGE_PIXELS:,}. Shrink it.")
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            picture = Image.open(path, formats=_FORMATS)
+            picture = Image.open(path if embedded is None else io.BytesIO(embedded), formats=_FORMATS)
         with picture:
             if picture.width * picture.height > MAX_IMAGE_PIXELS:
                 raise too_large
@@ -90,7 +90,10 @@ def _to_rgb(picture: Image.Image, path: Path) -> np.ndarray:
             f"The image {path} has floating-point pixels, whose range is unknown. Save it with 8 or 16 bits."
         )
     if picture.mode.startswith("I"):  # Pillow's own conversion would clip these at 255.
-        grey = (np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8)
+        values = np.asarray(picture)
+        if values.max() > 65535:
+            raise InputError(f"The image {path} has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
+        grey = (values.clip(0) >> 8).astype(np.uint8)
         return np.repeat(grey[..., None], 3, axis=-1)
     return np.array((picture.convert("RGBA") if picture.mode == "P" else picture).convert("RGB"))
 
@@ -102,11 +105,12 @@ def _read_embedded(image: ImageRef) -> np.ndarray:
         with h5py.File(image.path, "r", locking=False) as file:
             frames = file[image.dataset]
             numbers = frames.parent.get("frame_numbers")
-            stored = frames[image.frame if numbers is None else numbers[:].tolist().index(image.frame)]
+            stored = frames[image.frame if numbers is None else np.flatnonzero(numbers[:] == image.frame)[0]]
             order = frames.attrs.get("channel_order", "BGR")
-        if stored.ndim == 3:
-            return np.repeat(stored, 3, axis=-1) if stored.shape[-1] == 1 else stored[..., :3]
-        pixels = _to_rgb(Image.open(io.BytesIO(stored.tobytes()), formats=_FORMATS), image.path)
     except (LookupError, OSError, ValueError) as error:
         raise InputError(f"{image.path} does not hold frame {image.frame} of {image.dataset}: {error}") from None
+    if stored.ndim == 3:
+        return np.repeat(stored, 3, axis=-1) if stored.shape[-1] == 1 else stored[..., :3]
+    with _opened(image.path, stored.tobytes()) as picture:
+        pixels = _to_rgb(picture, image.path)
     return pixels if order in ("RGB", b"RGB") else pixels[..., ::-1].copy()

@@ -8,6 +8,7 @@ from posefeed.files import StrPath, existing_file
 MAX_FILE_BYTES = 2**30
 MAX_IMAGE_PIXELS = 80_000_000
 MAX_KEYPOINTS = 1000
+MAX_REACH = 8  # Of a point or a box, in multiples of its picture's longer side.
 
 
 def file_within_limit(path: StrPath, what: str) -> Path:

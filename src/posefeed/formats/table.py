@@ -36,12 +36,13 @@ class Table:
     def __init__(self, path: Path, what: str, is_header: Callable[[list[str]], bool], expected: str) -> None:
         self.path = path
         self._text = read_text(path, what)
+        self._decimal_mark: str | None = ""  # Found when the columns of numbers are known.
         for delimiter in _DELIMITERS:
             with suppress(InputError):
                 for line, cells in islice(self._parse(delimiter), _MAX_TITLE_LINES):
                     if is_header([cell.lower() for cell in cells]):
                         self._delimiter, self._header_line = delimiter, line
-                        self._decimal_mark = self._find_decimal_mark()
+                        self._is_header = is_header
                         return
         raise InputError(f"The {what} {path} has no header: {expected}.")
 
@@ -65,7 +66,9 @@ class Table:
                 f"Quote a value that holds {self._delimiter!r}."
             )
         cells = cells + [""] * (len(names) - len(cells))  # Spreadsheets leave out the empty cells at the end of a row.
-        if self._decimal_mark == ".":
+        if self._decimal_mark == "":
+            self._decimal_mark = self._find_decimal_mark(columns)
+        if self._decimal_mark == "." and "_" not in "".join(cells[min(columns) :]):
             with suppress(ValueError):
                 values = [float(cells[column] or "nan") for column in columns]
                 if math.inf not in values and -math.inf not in values:
@@ -77,9 +80,9 @@ class Table:
             return math.nan
         text = "".join(cell.split()).replace("\N{MINUS SIGN}", "-").replace("'", "")
         mark, grouping = self._decimal_mark or ".", "." if self._decimal_mark == "," else ","
-        if self._decimal_mark is None and _EITHER.fullmatch(text):
+        if _EITHER.fullmatch(text) and (self._decimal_mark is None or (grouping in text and self._delimiter != ",")):
             raise InputError(f"{name} is {cell!r}, which has two readings here. Write every number like 1234.5.")
-        if grouping not in text or _GROUPED[mark].fullmatch(text):
+        if "_" not in text and (grouping not in text or _GROUPED[mark].fullmatch(text)):
             with suppress(ValueError):
                 if not math.isinf(value := float(text.replace(grouping, "").replace(mark, "."))):
                     return value
@@ -94,13 +97,15 @@ class Table:
         except csv.Error as error:
             raise InputError(f"{self.path}, line {reader.line_num}: {error}. Is a quote left open?") from None
 
-    def _find_decimal_mark(self) -> str | None:
+    def _find_decimal_mark(self, columns: Sequence[int]) -> str | None:
         """The mark of the first number that can be read in only one way; None if all have two readings."""
         if "," not in self._text or (self._delimiter == "," and '"' not in self._text):
             return "."
         doubtful = set()
         with suppress(InputError):
-            for cell in (cell for _, cells in self.rows() for cell in cells if _NUMERIC.fullmatch(cell)):
+            body = (cells for _, cells in self.rows() if not self._is_header([cell.lower() for cell in cells]))
+            values = (cells[column] for cells in body for column in columns if column < len(cells))
+            for cell in filter(_NUMERIC.fullmatch, values):
                 mark = max(".,", key=cell.rfind)
                 if cell.count(mark) == 1 and not _EITHER.fullmatch(cell):
                     return mark

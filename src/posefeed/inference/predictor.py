@@ -14,7 +14,7 @@ from posefeed.files import StrPath
 from posefeed.geometry.spaces import to_source
 from posefeed.models.saved import ModelCard, find_model, load_model
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.graphs import PipelineName, resolve_device
+from posefeed.pipelines.graphs import PipelineName, mixed_precision_dtype, resolve_device
 from posefeed.pipelines.portable_graph import PortableGraph
 from posefeed.pipelines.prepare import PrepareDALI
 from posefeed.pipelines.resample import resample
@@ -42,6 +42,7 @@ class Predictor:
         self, model: nn.Module, card: ModelCard, *, device: str | torch.device = "auto", batch_size: int | None = None
     ) -> None:
         self.card, self.device = card, resolve_device(device)
+        self.dtype = mixed_precision_dtype(self.device)
         self.model = model.to(self.device).eval()
         # A CPU is fastest while a batch's feature maps fit its caches.
         self.batch_size = batch_size or (64 if self.device.type == "cuda" else 4)
@@ -57,6 +58,7 @@ class Predictor:
 
     def predict(self, images: np.ndarray) -> Poses:
         """Poses for (N, height, width, 3) uint8 RGB images."""
+        images = np.asarray(images)
         if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] != 3 or not images.size:
             raise InputError(f"images is {images.dtype} {images.shape}, but must be uint8 (N, height, width, 3).")
         normalise = PortableGraph(self.device)
@@ -89,7 +91,7 @@ class Predictor:
     @torch.inference_mode()
     def predict_batch(self, frames: Tensor, regions: Tensor) -> Poses:
         """Poses for normalised (N, 3, H, W) frames that show the given (N, 4) source regions."""
-        with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             predictions = [self.model(chunk) for chunk in frames.split(self.batch_size)]
         points = to_source(torch.cat([p.keypoints for p in predictions]).float(), regions, self.card.image_size)
         confidence = (

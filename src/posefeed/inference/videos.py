@@ -63,6 +63,7 @@ def predict_to_files(predictor: Predictor, model_file: Path, task: Task, setting
         "bbox": task.boxes and str(task.boxes.absolute()),
         "paths": {
             "device": str(predictor.device),
+            "precision": str(predictor.dtype).removeprefix("torch."),
             "pipeline": asdict(loader.route.graph),
             "decoder": asdict(loader.route.decoders[video.path]),
         },

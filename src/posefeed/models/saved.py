@@ -7,6 +7,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import nn
 
 from posefeed import __version__
@@ -14,6 +15,7 @@ from posefeed.components import Component, find_target
 from posefeed.errors import InputError, MissingFileError
 from posefeed.files import atomic_path
 from posefeed.geometry.spaces import Size
+from posefeed.models.protocols import Prediction
 
 FILE_NAME = "model.safetensors"
 FORMAT_VERSION = 1
@@ -64,7 +66,7 @@ def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
     card = ModelCard(
         **facts | {"image_size": tuple(facts["image_size"]), "skeleton": list(map(tuple, facts["skeleton"]))}
     )
-    architecture = card.architecture | ({"pretrained": False} if "pretrained" in card.architecture else {})
+    architecture = _without_download(card.architecture)
     model = build_model(replace(card, architecture=architecture), str(path))
     try:
         model.load_state_dict(weights)
@@ -80,6 +82,27 @@ def model_component(architecture: dict[str, Any], where: str = "model") -> Compo
 
 def build_model(card: ModelCard, where: str = "model") -> nn.Module:
     return model_component(card.architecture, where)(num_keypoints=len(card.keypoint_names), image_size=card.image_size)
+
+
+def check_model(model: nn.Module, card: ModelCard) -> None:
+    """Find out before training, and not after it, whether the model keeps the protocol and could be loaded again."""
+    model_component(_without_download(card.architecture))
+    with torch.no_grad():
+        prediction = model.eval()(torch.zeros(2, 3, *card.image_size))
+    model.train()
+    shape = (2, len(card.keypoint_names))
+    if not isinstance(prediction, Prediction) or (prediction.keypoints.shape, prediction.confidence.shape) != (
+        (*shape, 2),
+        shape,
+    ):
+        raise InputError(
+            f"{card.architecture['_target_']} must return a posefeed.models.protocols.Prediction, with keypoints "
+            "(B, K, 2) and confidence (B, K)."
+        )
+
+
+def _without_download(architecture: dict[str, Any]) -> dict[str, Any]:
+    return architecture | ({"pretrained": False} if "pretrained" in architecture else {})
 
 
 def _check_targets(node: Any, where: str) -> None:

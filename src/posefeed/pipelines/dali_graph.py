@@ -16,6 +16,12 @@ def new_pipeline(batch_size: int, device: torch.device, threads: int) -> Any:
     return Pipeline(batch_size, threads, device_id, prefetch_queue_depth=1, exec_dynamic=True)
 
 
+def run_on(device: torch.device, pipeline: Any, **inputs: Any) -> Any:
+    """One batch. DALI orders its work after the thread's current GPU, which in a new thread is always the first."""
+    with torch.cuda.device(device if device.type == "cuda" else -1):
+        return pipeline.run(**inputs)
+
+
 def backend_of(device: torch.device) -> str:
     return "gpu" if device.type == "cuda" else "cpu"
 
@@ -61,5 +67,5 @@ class DaliGraph:
             draws = draws | {"affine": to_corner_origin(draws["affine"])}
         frames = frames.to(self._device).contiguous()
         # Given any torch tensor, DALI asks for torch's CUDA stream, which fails without a GPU.
-        (output,) = self._pipeline.run(frames=frames.numpy() if frames.is_cpu else frames, **draws)
+        (output,) = run_on(self._device, self._pipeline, frames=frames.numpy() if frames.is_cpu else frames, **draws)
         return torch.from_dlpack(output.as_tensor())

@@ -9,6 +9,7 @@ from typing import Literal
 
 import torch
 import xxhash
+from torch.nn.functional import avg_pool2d
 
 from posefeed.errors import UnavailableError
 from posefeed.files import fingerprint, user_cache_dir, write_json
@@ -22,6 +23,7 @@ from posefeed.video.index import VideoIndex, index_video
 DecoderName = Literal["auto", "native", "pyav"]
 DECODER_TOLERANCE = 3.0  # The mean difference allowed between the decoders, in levels of 255.
 
+_PATCH_TOLERANCE = 8.0  # Likewise, for the mean colour of any 8 by 8 patch.
 _VERDICT_VERSION = 1
 _NATIVE_CODECS = {"cpu": {"vp8", "vp9", "mjpeg"}, "cuda": {"vp8", "vp9", "mjpeg", "av1", "mpeg4", "h264", "hevc"}}
 
@@ -68,6 +70,8 @@ def _known_obstacle(video: VideoIndex, graph: Choice, device: torch.device) -> s
         return f"DALI's reader does not decode {video.codec} on {device}"
     if video.transposed or video.flipped_x or video.flipped_y:
         return "DALI's reader ignores rotation tags"
+    if video.repeats_times:
+        return "DALI's reader finds frames by their timestamps, and some of these are alike"
     return None
 
 
@@ -102,6 +106,10 @@ def try_native_reader(path: str, device: str) -> None:
     size = (min(source.video.height, 128), min(source.video.width, 128))
     actual = torch.cat(list(read_with_dali(clips, size, torch.device(device), 1))).cpu()
     expected = torch.cat(list(read_with_pyav(clips, size)))
-    difference = float((actual.float() - expected).abs().mean(dim=(1, 2, 3)).max())
-    if difference > DECODER_TOLERANCE:
-        raise UnavailableError(f"DALI's pixels differ from PyAV's by {difference:.1f} levels")
+    errors = (actual.float() - expected).permute(0, 3, 1, 2)
+    # A wrong colour matrix shows only where there is colour, which may be one small marker.
+    overall, worst = errors.abs().mean(dim=(1, 2, 3)).max(), avg_pool2d(errors, 8, ceil_mode=True).abs().max()
+    if overall > DECODER_TOLERANCE or worst > _PATCH_TOLERANCE:
+        raise UnavailableError(
+            f"DALI's pixels differ from PyAV's by {overall:.1f} levels, and in places by {worst:.1f}"
+        )

@@ -1,6 +1,7 @@
 """Choosing between the DALI graph and its portable twin."""
 
 import logging
+import re
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -36,19 +37,25 @@ class Choice:
         return f"{self.name} ({self.reason})"
 
 
+def parse_device(device: str | int | torch.device) -> torch.device | None:
+    """The device named, or None for `"auto"`. No GPU is touched."""
+    name = f"cuda:{device}" if isinstance(device, int) else str(device).replace("gpu", "cuda")
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise InputError(f"device is {device!r}, but must be 'auto', 'cpu', 'cuda' or 'cuda:N'.")
+    return None if name == "auto" else torch.device(name)
+
+
+def mixed_precision_dtype(device: torch.device) -> torch.dtype:
+    """What a model computes in by default, in training and in predicting alike."""
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
 def resolve_device(device: str | int | torch.device) -> torch.device:
     """`"auto"` is the current GPU if there is one; a number is that GPU. A GPU always comes back with its index."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        found = (
-            torch.device("cuda", device)
-            if isinstance(device, int)
-            else torch.device(str(device).replace("gpu", "cuda"))
-        )
-    except RuntimeError:
-        raise InputError(f"device is {device!r}, but must be 'auto', 'cpu', 'cuda' or 'cuda:N'.") from None
-    if found.type != "cuda":
+    found = parse_device(device) or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if found.type == "cpu":
         return found
     if (found.index or 0) >= torch.cuda.device_count():
         raise UnavailableError(f"Device {found} was asked for, but torch finds {torch.cuda.device_count()} GPUs.")
@@ -85,8 +92,6 @@ def _obstacle_to_dali(device: torch.device) -> str | None:
         return f"DALI cannot be imported: {error}"
     if device.type == "cpu":
         return None
-    if device.type != "cuda":
-        return f"DALI does not run on {device}"
     (failure,) = run_trials(try_dali_graph, [{"device": str(device)}])
     if failure:
         log.warning("DALI's GPU operators are not used: %s", failure)

@@ -1,7 +1,8 @@
 """DALI's own video reader, which is NVDEC on a GPU, carrying out a plan."""
 
 import tempfile
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from nvidia.dali import fn, types
 from posefeed.errors import UnavailableError
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.clips import Clip
-from posefeed.pipelines.dali_graph import backend_of, new_pipeline
+from posefeed.pipelines.dali_graph import backend_of, new_pipeline, run_on
 
 _FRAMES_PER_RUN = 8  # Bounds how many frames are held at full resolution.
 
@@ -41,10 +42,11 @@ def read_with_dali(
     clips: Sequence[Clip], size: Size, device: torch.device, threads: int
 ) -> Generator[torch.Tensor, None, None]:
     with tempfile.TemporaryDirectory(prefix="posefeed-") as folder:
-        pipeline = _build(_write_file_list(Path(folder), clips), size, device, threads)
-        frames = _checked_frames(pipeline, clips)
-        for clip in clips:
-            yield torch.stack(list(islice(frames, len(clip.frames))))
+        file_list = _write_file_list(Path(folder), clips)
+        # Only the generator holds the pipeline, so the reader stops before its links are removed.
+        with closing(_checked_frames(_build(file_list, size, device, threads), clips, device)) as frames:
+            for clip in clips:
+                yield torch.stack(list(islice(frames, len(clip.frames))))
 
 
 def count_with_dali(path: Path, device: torch.device) -> int:
@@ -63,11 +65,11 @@ def _build(file_list: Path, size: Size, device: torch.device, threads: int) -> A
     return pipeline
 
 
-def _link(folder: Path, number: int, video: Path) -> Path:
-    """A plain name for a video, since DALI splits the lines of a file list at spaces."""
+def _link(folder: Path, number: int, video: Path) -> str:
+    """A plain name for a video, beside the file list, since DALI splits the lines of a file list at spaces."""
     link = folder / f"{number}{video.suffix if video.suffix[1:].isalnum() else ''}"
     link.symlink_to(video.resolve())
-    return link
+    return link.name
 
 
 def _write_file_list(folder: Path, clips: Sequence[Clip]) -> Path:
@@ -79,7 +81,7 @@ def _write_file_list(folder: Path, clips: Sequence[Clip]) -> Path:
     return file_list
 
 
-def _checked_frames(pipeline: Any, clips: Sequence[Clip]) -> Iterator[torch.Tensor]:
+def _checked_frames(pipeline: Any, clips: Sequence[Clip], device: torch.device) -> Generator[torch.Tensor, None, None]:
     """The frames of all the clips, one by one, each checked to be the one that the plan holds."""
     planned = (
         (line, number, cut)
@@ -90,7 +92,7 @@ def _checked_frames(pipeline: Any, clips: Sequence[Clip]) -> Iterator[torch.Tens
         # The reader starts over to fill its last batch; what it adds is cut like the last frame, and dropped.
         cuts = np.stack([cut for _, _, cut in wanted + wanted[-1:] * (_FRAMES_PER_RUN - len(wanted))])
         try:
-            frames, *found = pipeline.run(corners=cuts[:, [1, 0]].copy(), sizes=cuts[:, 2:].copy())
+            frames, *found = run_on(device, pipeline, corners=cuts[:, [1, 0]].copy(), sizes=cuts[:, 2:].copy())
         except RuntimeError as error:
             raise _failure(clips[wanted[0][0]], f"failed near frame {wanted[0][1]}") from error
         lines, numbers = (output.as_cpu().as_array().ravel().tolist() for output in found)

@@ -11,10 +11,10 @@ import torch
 from posefeed.errors import InputError, check_choice
 from posefeed.pipelines.augment import WINDOW_PRESETS, Augmentation
 from posefeed.pipelines.decoders import DecoderName, choose_decoders
-from posefeed.pipelines.graphs import PipelineName, choose_graph, resolve_device
+from posefeed.pipelines.graphs import PipelineName, choose_graph, parse_device, resolve_device
 from posefeed.pipelines.sources import Filenames, NestedBoxes, gather_sources
 from posefeed.pipelines.wrapper import Job, LitDaliWrapper, Route, Stage
-from posefeed.video.plan import CONTEXT, Window, predict_plan, train_plan
+from posefeed.video.plan import CONTEXT
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,7 @@ class PrepareDALI:
     ) -> None:
         check_choice("pipeline", pipeline, get_args(PipelineName))
         check_choice("decoder", decoder, get_args(DecoderName))
+        parse_device(device)
         if not isinstance(imgaug, Augmentation):
             check_choice("imgaug", imgaug, WINDOW_PRESETS)
             imgaug = WINDOW_PRESETS[imgaug]
@@ -79,7 +80,8 @@ class PrepareDALI:
         self._rank, self._world_size = _share(rank, world_size)
         settings = _read_settings(dali_config)
 
-        self._sources, self.multiview = gather_sources(filenames, bbox_df)
+        self._sources = gather_sources(filenames, bbox_df)
+        self.multiview = len(self._sources) > 1
         self.filenames = [[str(source.video.path) for source in view] for view in self._sources]
         self.frame_counts = [source.video.frame_count for source in self._sources[0]]
         self.frame_count = sum(self.frame_counts)
@@ -114,25 +116,17 @@ class PrepareDALI:
 
     def _plan_job(self, stage: Stage, model: ModelType, settings: dict[str, int], augmentation: Augmentation) -> Job:
         (length,) = (value for key, value in settings.items() if key.startswith(f"{model}.{stage}."))
-        margin = CONTEXT if model == "context" else 0
-        counts, seed, rank, world_size = self.frame_counts, settings["general.seed"], self._rank, self._world_size
-
-        def plan(epoch: int) -> list[Window]:
-            if stage == "predict":
-                return predict_plan(counts, length, margin)
-            return train_plan(counts, length, margin, seed=seed, epoch=epoch, rank=rank, world_size=world_size)
-
         return Job(
             stage=stage,
             sources=self._sources,
             multiview=self.multiview,
             size=(self.resize_dims[0], self.resize_dims[1]),
-            margin=margin,
-            plan=plan,
-            num_iters=len(plan(0)),
+            margin=CONTEXT if model == "context" else 0,
+            length=length,
             augmentation=augmentation if stage == "train" else Augmentation(),
-            seed=seed,
-            rank=rank,
+            seed=settings["general.seed"],
+            rank=self._rank,
+            world_size=self._world_size,
         )
 
     def _choose_route(self) -> Route:
@@ -171,7 +165,9 @@ def _read_settings(dali_config: Mapping[str, Any] | None) -> dict[str, int]:
 
 def _share(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """The rank and the number of ranks: as given, or torch.distributed's, or those that torchrun announces."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if world_size == 1:
+        found = 0, 1
+    elif torch.distributed.is_available() and torch.distributed.is_initialized():
         found = torch.distributed.get_rank(), torch.distributed.get_world_size()
     else:
         found = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))

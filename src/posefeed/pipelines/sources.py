@@ -1,7 +1,8 @@
 """Turning `PrepareDALI`'s `filenames` and `bbox_df` into checked sources, `[view][session]`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from posefeed.errors import InputError, some_of
 from posefeed.files import StrPath, existing_file
 from posefeed.formats.boxes import boxes_from_dataframe, read_boxes
+from posefeed.formats.limits import MAX_REACH
 from posefeed.geometry.boxes import whole_pixels
 from posefeed.pipelines.clips import Source
 from posefeed.video.index import VideoIndex, index_video
@@ -18,16 +20,13 @@ Filenames = Sequence[StrPath] | Sequence[Sequence[StrPath]]
 Boxes = pd.DataFrame | StrPath | None
 NestedBoxes = Boxes | Sequence[Boxes] | Sequence[Sequence[Boxes]]
 
-MAX_BOX_TO_FRAME = 8
 
-
-def gather_sources(filenames: Filenames, bbox_df: NestedBoxes) -> tuple[list[list[Source]], bool]:
-    """The sources, and whether `filenames` was given by view."""
+def gather_sources(filenames: Filenames, bbox_df: NestedBoxes) -> list[list[Source]]:
     entries: list[Any] = [filenames] if _is_single(filenames) else list(filenames)
     by_view = any(not _is_single(entry) for entry in entries)
     if by_view and any(map(_is_single, entries)):
         raise InputError("filenames mixes paths and lists. Give a flat list of videos, or filenames[view][session].")
-    views = [[existing_file(name, "video") for name in view] for view in (entries if by_view else [entries])]
+    views = [[_video_file(name) for name in view] for view in (entries if by_view else [entries])]
     if len({len(view) for view in views}) > 1:
         counts = "; ".join(f"view {i} has {len(view)} ({some_of(view)})" for i, view in enumerate(views))
         raise InputError(f"Every view needs the same number of sessions, but {counts}.")
@@ -40,11 +39,17 @@ def gather_sources(filenames: Filenames, bbox_df: NestedBoxes) -> tuple[list[lis
             counts = ", ".join(f"{video.path} has {video.frame_count}" for video in together)
             raise InputError(f"The views of session {session} differ in their number of frames: {counts}.")
     boxes = _nest(bbox_df, len(views), len(views[0]))
-    return [list(map(_source, *pair)) for pair in zip(videos, boxes, strict=True)], by_view
+    return [list(map(_source, *pair)) for pair in zip(videos, boxes, strict=True)]
 
 
 def _is_single(value: object) -> bool:
-    return value is None or isinstance(value, str | os.PathLike | pd.DataFrame)
+    return isinstance(value, str | bytes | pd.DataFrame | Mapping) or not isinstance(value, Iterable)
+
+
+def _video_file(name: object) -> Path:
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"filenames holds {name!r}, which is not a path.")
+    return existing_file(name, "video")
 
 
 def _nest(bbox_df: Any, views: int, sessions: int) -> list[list[Boxes]]:
@@ -66,6 +71,8 @@ def _nest(bbox_df: Any, views: int, sessions: int) -> list[list[Boxes]]:
 def _source(video: VideoIndex, table: Boxes) -> Source:
     if table is None:
         return Source(video)
+    if not isinstance(table, pd.DataFrame | str | os.PathLike):
+        raise InputError(f"bbox_df for {video.path} is a {type(table).__name__}, but must be a DataFrame or a path.")
     name = f"bbox_df for {video.path}" if isinstance(table, pd.DataFrame) else str(table)
     boxes = boxes_from_dataframe(table, name) if isinstance(table, pd.DataFrame) else read_boxes(table)
     if len(boxes) != video.frame_count:
@@ -73,10 +80,10 @@ def _source(video: VideoIndex, table: Boxes) -> Source:
             f"{name} has {len(boxes)} rows, but {video.path.name} has {video.frame_count} frames. "
             "Give one row per frame, blank where there is no box."
         )
-    too_large = np.flatnonzero((np.abs(boxes) > MAX_BOX_TO_FRAME * max(video.height, video.width)).any(axis=1))
+    too_large = np.flatnonzero((np.abs(boxes) > MAX_REACH * max(video.height, video.width)).any(axis=1))
     if len(too_large):
         raise InputError(
-            f"{name}, row {some_of(too_large)}: the box reaches over {MAX_BOX_TO_FRAME} times as far as the "
+            f"{name}, row {some_of(too_large)}: the box reaches over {MAX_REACH} times as far as the "
             f"{video.width}x{video.height} frame. Boxes are in source pixels."
         )
     return Source(video, whole_pixels(boxes).astype(np.float32))

@@ -1,10 +1,12 @@
 """The iterator that carries a plan out: decoders feed the graph, and every batch says where it came from."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, TypedDict
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -16,7 +18,7 @@ from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.decoders import read_clips
 from posefeed.pipelines.graphs import Choice, build_graph
 from posefeed.prefetch import prefetch
-from posefeed.video.plan import Purpose, Window, random_for, unread_spans
+from posefeed.video.plan import Purpose, Window, predict_plan, random_for, train_plan, unread_spans
 
 Stage = Literal["train", "predict"]
 
@@ -42,11 +44,24 @@ class Job:
     multiview: bool
     size: Size
     margin: int
-    plan: Callable[[int], list[Window]]  # An epoch's windows for this rank.
-    num_iters: int
+    length: int
     augmentation: Augmentation
     seed: int
     rank: int
+    world_size: int
+
+    def plan(self, epoch: int) -> list[Window]:
+        """An epoch's windows for this rank."""
+        counts = [source.video.frame_count for source in self.sources[0]]
+        if self.stage == "predict":
+            return predict_plan(counts, self.length, self.margin)
+        return train_plan(
+            counts, self.length, self.margin, seed=self.seed, epoch=epoch, rank=self.rank, world_size=self.world_size
+        )
+
+    @cached_property
+    def num_iters(self) -> int:
+        return len(self.plan(0))
 
 
 @dataclass(frozen=True)
@@ -68,16 +83,16 @@ class LitDaliWrapper:
         self.eval_mode = job.stage
         self.do_context = job.margin > 0
         self._job = job
-        self._position = (0, 0)  # The epoch and step at which the next pass begins.
+        self._position = [0, 0]  # The epoch and step at which the next pass begins.
         self._stepping: Generator[VideoBatch, None, None] | None = None
+        self._passes: WeakSet[Generator[VideoBatch, None, None]] = WeakSet()
 
     def __len__(self) -> int:
         return self.num_iters
 
     def __iter__(self) -> Generator[VideoBatch, None, None]:
-        epoch, step = self._position
-        self._position = (epoch + 1, 0)
-        return prefetch(_batches(self._job, self.route, epoch, step), depth=1)
+        self._passes.add(batches := _next_epoch(self._job, self.route, self._position))
+        return batches
 
     def __next__(self) -> VideoBatch:
         """Step through an epoch without `iter`, as DALI's iterators allow. After its end the next one begins."""
@@ -91,7 +106,7 @@ class LitDaliWrapper:
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         """Make the next pass begin at this batch of this epoch. Skipped batches are not decoded."""
         self.reset()
-        self._position = (epoch, step)
+        self._position[:] = epoch, step
 
     def reset(self) -> None:
         """End the pass that `next` was stepping through, and release its threads and files."""
@@ -104,6 +119,15 @@ class LitDaliWrapper:
 
     def __exit__(self, *_: object) -> None:
         self.reset()
+        for batches in list(self._passes):
+            batches.close()
+
+
+def _next_epoch(job: Job, route: Route, position: list[int]) -> Generator[VideoBatch, None, None]:
+    """The position moves at the first batch, so an iterator that is made and never read uses up no epoch."""
+    epoch, step = position
+    position[:] = epoch + 1, 0
+    yield from prefetch(_batches(job, route, epoch, step), depth=1)
 
 
 def _batches(job: Job, route: Route, epoch: int, first_step: int) -> Generator[VideoBatch, None, None]:

@@ -4,12 +4,12 @@ import logging
 import math
 import time
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from posefeed.console import ProgressBar
 from posefeed.errors import InputError
@@ -25,14 +25,17 @@ class Recorder(Callback):
     """After each validation, saves the last checkpoint, and the model if its error is the lowest yet.
 
     Without a validation split it does so every `interval` steps, and the latest model counts as the best.
+    `recipe` holds, by name, whatever has to stay the same for a checkpoint to be resumed.
     """
 
-    def __init__(self, run_dir: Path, card: ModelCard, *, interval: int, validates: bool, started: float) -> None:
+    def __init__(
+        self, run_dir: Path, card: ModelCard, recipe: dict[str, Any], *, interval: int, validates: bool, started: float
+    ) -> None:
         self.losses: list[float] = []
         self.validations: list[tuple[int, float, float]] = []  # step, mean error, median error
         self.best_step = 0
         self._run_dir, self._card, self._interval, self._validates = run_dir, card, interval, validates
-        self._started = started
+        self._recipe, self._started = recipe, started
         self._unread: list[torch.Tensor] = []  # Reading each loss at once would make the host wait for a GPU.
 
     @property
@@ -42,7 +45,7 @@ class Recorder(Callback):
 
     def state_dict(self) -> dict[str, Any]:
         history = {"losses": self.losses, "validations": self.validations, "best_step": self.best_step}
-        return {"card": asdict(self._card), "seconds": self.seconds, **history}
+        return {"recipe": self._recipe, "seconds": self.seconds, **history}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.losses, self.validations, self.best_step = (
@@ -51,10 +54,18 @@ class Recorder(Callback):
         self._started -= state_dict["seconds"]
 
     def check_resumable(self, checkpoint: dict[str, Any]) -> None:
-        stored = checkpoint["callbacks"][self.state_key]["card"]
-        for key, value in asdict(self._card).items():
-            if stored[key] != value:
-                raise InputError(f"{self._run_dir} cannot be resumed: its {key} was {stored[key]}, and is now {value}.")
+        """A key that the checkpoint lacks passes, so that one from an earlier release can be resumed."""
+        stored = checkpoint["callbacks"][self.state_key]["recipe"]
+        for key, value in stored.items():
+            if (now := self._recipe.get(key)) != value:
+                raise InputError(
+                    f"{self._run_dir} cannot be resumed: its {key} was {value}, and is now {now}. "
+                    "Use the settings in its config.yaml, or another run_dir."
+                )
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.best_step and self.best_step == len(self.losses):  # It may have been killed between its two saves.
+            save_model(self._run_dir / FILE_NAME, pl_module.get_submodule("model"), self._card)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -72,7 +83,7 @@ class Recorder(Callback):
         self._save(trainer, pl_module, is_best=is_best)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if isinstance(exception, KeyboardInterrupt):
+        if isinstance(exception, KeyboardInterrupt | SIGTERMException):
             log.info(
                 "Interrupted. With run_dir=%s resume=true, training continues from step %d.",
                 self._run_dir,
@@ -86,10 +97,10 @@ class Recorder(Callback):
             raise InputError(
                 f"Training diverged: the loss is {self.losses[-1]} at step {trainer.global_step}. Lower optimizer.lr."
             )
-        if is_best:
-            self.best_step = trainer.global_step
-            save_model(self._run_dir / FILE_NAME, module.get_submodule("model"), self._card)
+        self.best_step = trainer.global_step if is_best else self.best_step
         trainer.save_checkpoint(self._run_dir / LAST_CHECKPOINT)
+        if is_best:
+            save_model(self._run_dir / FILE_NAME, module.get_submodule("model"), self._card)
 
 
 class Progress(Callback):

@@ -9,6 +9,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from posefeed.data.loader import LabelledBatch
+from posefeed.errors import InputError
 from posefeed.formats.labels import Labels
 from posefeed.geometry.spaces import to_source
 from posefeed.models.protocols import Loss
@@ -38,6 +39,8 @@ class PoseModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer = self._make_optimizer(params=[p for p in self.parameters() if p.requires_grad])
+        if self.trainer.gradient_clip_val and self.trainer.precision != "32-true" and optimizer.defaults.get("fused"):
+            raise InputError("In mixed precision, gradient clipping needs optimizer.fused=false.")
         scheduler = self._make_scheduler(optimizer=optimizer, total_steps=self.trainer.max_steps)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 

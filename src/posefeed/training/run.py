@@ -1,6 +1,7 @@
 """One training run, from built parts to a filled run folder."""
 
 import logging
+import signal
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from pydantic import PositiveFloat, PositiveInt
 
 from posefeed import __version__
@@ -19,6 +21,7 @@ from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.inference.evaluation import Evaluation, evaluate
 from posefeed.inference.predictor import Predictor
 from posefeed.models.saved import FILE_NAME, ModelCard
+from posefeed.pipelines.graphs import mixed_precision_dtype
 from posefeed.training.callbacks import LAST_CHECKPOINT, Recorder
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.data import PoseData
@@ -30,6 +33,7 @@ log = logging.getLogger(__name__)
 
 METRICS_FORMAT_VERSION = 1
 _VALIDATIONS = 10
+_FIXED = ("accumulate_grad_batches", "max_epochs", "limit_train_batches")  # A step is one batch of one endless epoch.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,22 +51,18 @@ class TrainerSettings:
         return self.max_steps or default_steps(labelled_frames, self.steps_scale)
 
     def precision_on(self, device: torch.device) -> Any:
-        if self.precision != "auto":
-            return self.precision
-        if device.type != "cuda":
-            return "32-true"
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+        names = {torch.float32: "32-true", torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}
+        return names[mixed_precision_dtype(device)] if self.precision == "auto" else self.precision
 
 
 def check_run_dir(run_dir: Path, *, resume: bool) -> None:
     if run_dir.is_file():
         raise InputError(f"run_dir {run_dir} is a file, but must be a folder.")
-    if (run_dir / FILE_NAME).exists() and not resume:
+    has_model, has_checkpoint = ((run_dir / name).exists() for name in (FILE_NAME, LAST_CHECKPOINT))
+    if has_model and not has_checkpoint:
+        raise InputError(f"run_dir {run_dir} holds a model, and no {LAST_CHECKPOINT} to resume from. Choose another.")
+    if has_checkpoint and not resume:
         raise InputError(f"run_dir {run_dir} already holds a run. Choose another, or continue it with resume=true.")
-    if (run_dir / "metrics.json").exists() and resume and not (run_dir / LAST_CHECKPOINT).exists():
-        raise InputError(
-            f"run_dir {run_dir} holds a finished run without its {LAST_CHECKPOINT}, so it cannot be resumed."
-        )
 
 
 class Run:
@@ -76,6 +76,7 @@ class Run:
         card: ModelCard,
         settings: TrainerSettings,
         *,
+        recipe: dict[str, Any],
         callbacks: Sequence[Callback],
         logger: Logger | None,
         resume: bool,
@@ -84,7 +85,11 @@ class Run:
         self._run_dir, self._module, self._data = run_dir, module, data
         steps, device, validates = settings.steps_for(len(data.splits.train)), data.device, "val" in data.loaders
         interval = settings.val_check_interval or -(-steps // _VALIDATIONS)
-        self._recorder = Recorder(run_dir, card, interval=interval, validates=validates, started=started)
+        recipe = recipe | {
+            "keypoint names": card.keypoint_names,
+            "digest of the labels and split": data.splits.digest(),
+        }
+        self._recorder = Recorder(run_dir, card, recipe, interval=interval, validates=validates, started=started)
         self._checkpoint = run_dir / LAST_CHECKPOINT if resume and (run_dir / LAST_CHECKPOINT).exists() else None
         if self._checkpoint:
             self._recorder.check_resumable(SafeCheckpointIO().load_checkpoint(self._checkpoint))
@@ -106,9 +111,11 @@ class Run:
             "enable_model_summary": False,
             "enable_progress_bar": False,
         }
+        if clash := sorted(settings.lightning.keys() & {*options, *_FIXED} - {"log_every_n_steps"}):
+            raise InputError(f"trainer.lightning.{clash[0]} cannot be set: posefeed's own settings decide it.")
         try:
             self._trainer = Trainer(**options | settings.lightning)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, MisconfigurationException) as error:
             raise InputError(f"trainer.lightning: {error}") from error
 
     def fit(self) -> dict[str, Any]:
@@ -118,6 +125,10 @@ class Run:
             log.info("Resuming from %s.", self._checkpoint)
         try:
             self._trainer.fit(self._module, datamodule=self._data, ckpt_path=self._checkpoint)
+        except MisconfigurationException as error:
+            raise InputError(f"Lightning refuses the trainer's or the callbacks' settings: {error}") from error
+        except SystemExit as stop:  # Lightning's own statuses are 0 after SIGTERM and 1 after Ctrl-C.
+            raise SystemExit(128 + (signal.SIGTERM if isinstance(stop, SIGTERMException) else signal.SIGINT)) from None
         finally:
             self._data.close()
         recorder, train_loader = self._recorder, self._data.loaders["train"]

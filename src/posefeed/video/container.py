@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import cast
 
 import av
 from av.container import InputContainer
@@ -61,39 +61,3 @@ def decode_packets(
         if packet is not None:
             packet.pts, packet.dts = number, None  # The decoder hands a packet's `pts` on to its frame.
         yield from ((cast(int, frame.pts), frame) for frame in stream.codec_context.decode(packet))
-
-
-def check_finished(path: Path) -> None:
-    """Refuse a file that is shorter than its own structure says. FFmpeg would quietly end early."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        promised = _promised_size(file, size)
-    if promised > size:
-        raise InputError(
-            f"{path} is unfinished: it is cut short at {size:,} of {promised:,} bytes. Copy it again, or keep what "
-            "is there with `ffmpeg -i IN -c copy OUT`."
-        )
-
-
-def _promised_size(file: BinaryIO, size: int) -> int:
-    """Where the outermost elements of an MP4, AVI or Matroska file end; 0 if it does not say."""
-    end = 0
-    while end < size:
-        file.seek(end)
-        head = file.read(16).ljust(16, b"\0")
-        if head[4:8] in (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"wide", b"sidx", b"uuid"):
-            length = int.from_bytes(head[:4])
-            length = int.from_bytes(head[8:]) if length == 1 else length
-        elif head[:4] == b"RIFF" and head[4:8] != b"\xff" * 4:
-            length = 8 + int.from_bytes(head[4:8], "little")
-        elif head[:4] in (b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"):  # Matroska's header and segment
-            width = 9 - head[4].bit_length()
-            unknown = (1 << 7 * width) - 1
-            content = int.from_bytes(head[4 : 4 + width]) & unknown
-            length = 0 if content == unknown else 4 + width + content
-        else:
-            length = 0
-        if not length:
-            break
-        end += length
-    return end

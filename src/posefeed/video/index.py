@@ -14,7 +14,8 @@ import xxhash
 
 from posefeed.errors import InputError
 from posefeed.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
-from posefeed.video.container import check_finished, decode_packets, open_video, packets_of
+from posefeed.video.container import decode_packets, open_video, packets_of
+from posefeed.video.integrity import check_structure, damaged, unfinished
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class VideoIndex:
     width: int
     frames_per_second: float
     codec: str
+    repeats_times: bool  # Some frames share a timestamp.
     transposed: bool  # The rotation tag, as a transposition followed by flips.
     flipped_x: bool
     flipped_y: bool
@@ -46,14 +48,14 @@ class VideoIndex:
 
 def index_video(path: StrPath) -> VideoIndex:
     """The index of a video, from the user's cache unless the file has changed."""
-    path = existing_file(path, "video")
+    path = existing_file(path, "video").absolute()
     key = xxhash.xxh3_128_hexdigest(fingerprint(path).encode(errors="surrogateescape"))
     stored = user_cache_dir() / "video-index" / f"{key}.v{FORMAT_VERSION}.npz"
     try:
         with np.load(stored, allow_pickle=False) as arrays:
             facts = json.loads(arrays["facts"].item())
             return VideoIndex(path, frame_of_packet=arrays["frame_of_packet"], keyframes=arrays["keyframes"], **facts)
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
         pass
     try:
         index = _build(path)
@@ -84,7 +86,7 @@ def _build(path: Path) -> VideoIndex:
         reordered = stream.codec_context.has_b_frames
         opening = [first_packet, *(packet for packet, _ in islice(frames, 2 * MAX_REORDER + 1 if reordered else 0))]
         # AVI stores no times of showing. FFmpeg makes some up, and they are wrong.
-        timed = container.format.name != "avi" and _times_give_order(times, opening)
+        timed = container.format.name != "avi" and _times_give_order(times[shown], times[opening])
         codec, rate = stream.codec_context.codec.canonical_name, stream.average_rate or stream.guessed_rate or 30
 
     frame_of_packet, unshown = _number_frames(times if timed else None, shown, opening, reordered=reordered)
@@ -103,6 +105,7 @@ def _build(path: Path) -> VideoIndex:
         width=width,
         frames_per_second=float(rate),
         codec=codec,
+        repeats_times=not np.diff(np.sort(times[shown & (times != NO_TIME)])).all(),
         transposed=transposed,
         flipped_x=flipped_x,
         flipped_y=flipped_y,
@@ -117,24 +120,34 @@ def _scan(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     times, shown, keyframes = array("q"), array("b"), array("q")
     container, stream = open_video(path)
     with container:
-        check_finished(path)
+        check_structure(path)
+        listed = len(stream.index_entries) if container.format.name == "avi" else 0
+        ends_early = False
         is_vp8 = stream.codec_context.name == "vp8"
         for number, packet in enumerate(packets_of(container, stream)):
+            ends_early = packet.is_corrupt
             times.append(NO_TIME if packet.pts is None else packet.pts)
             # VP8 stores reference frames that are never shown as packets of their own.
             shown.append(not packet.is_discard and (not is_vp8 or bool(memoryview(packet)[0] & 0x10)))
             if packet.is_keyframe and packet.pos is not None:
                 time = min((time for time in (packet.dts, packet.pts) if time is not None), default=NO_TIME)
                 keyframes.extend((number, 0, packet.pos, packet.size, time))
-    return np.array(times), np.array(shown, dtype=bool), np.array(keyframes, dtype=np.int64).view(KEYFRAME)
+    if ends_early:
+        raise unfinished(path, "it ends inside its last frame")
+    if len(times) < listed:
+        raise damaged(path, f"its index lists {listed:,} frames and it holds {len(times):,}")
+    starts = np.array(keyframes, dtype=np.int64).view(KEYFRAME)
+    # An edit list may play a part of the file twice, and a keyframe's place then does not say which time it is.
+    seekable = (np.diff(starts["position"]) > 0).all()
+    return np.array(times), np.array(shown, dtype=bool), starts if seekable else starts[:0]
 
 
-def _times_give_order(times: np.ndarray, opening: list[int]) -> bool:
+def _times_give_order(times: np.ndarray, opening: np.ndarray) -> bool:
     """Whether the timestamps show frames being reordered, and do so as the decoder did with the opening packets."""
     order = np.argsort(times)
     moved = np.abs(order - np.arange(len(times))).max()
     distinct = times[order[0]] != NO_TIME and np.diff(times[order]).all()
-    return bool(distinct and 0 < moved <= 2 * MAX_REORDER and (np.diff(times[opening]) > 0).all())
+    return bool(distinct and 0 < moved <= 2 * MAX_REORDER and (np.diff(opening) > 0).all())
 
 
 def _number_frames(

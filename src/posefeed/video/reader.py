@@ -23,6 +23,7 @@ class VideoReader:
     def __init__(self, video: VideoIndex | StrPath) -> None:
         self.index = video if isinstance(video, VideoIndex) else index_video(video)
         self._converter = VideoReformatter()
+        self._starts = self.index.keyframes["frame"]
         self._open()
 
     def __len__(self) -> int:
@@ -37,9 +38,12 @@ class VideoReader:
     def close(self) -> None:
         self._frames: Iterator[tuple[int, av.VideoFrame]] = iter(())
         self._next: int | None = None  # The frame that `_frames` gives next, if decoding is under way.
+        self._closed = True
         self._container.close()
 
     def __getitem__(self, number: int) -> np.ndarray:
+        if self._closed:
+            raise ValueError(f"The reader of {self.index.path} is closed.")
         if not 0 <= number < len(self):
             raise IndexError(f"{self.index.path} has frames 0 to {len(self) - 1}, not {number}.")
         try:
@@ -54,11 +58,11 @@ class VideoReader:
     def _open(self) -> None:
         self._container, self._stream = open_video(self.index.path)
         self._stream.thread_type = "AUTO"
-        self._untouched = True
+        self._untouched, self._closed = True, False
         self._next = None
 
     def _decode(self, number: int) -> av.VideoFrame | None:
-        starts = self.index.keyframes["frame"]
+        starts = self._starts
         key = int(np.searchsorted(starts, number, side="right")) - 1
         if self._next is None or number < self._next or (key != _START and starts[key] > self._next):
             self._restart(key, number)
@@ -72,6 +76,11 @@ class VideoReader:
             frames = self._frames_from(key)
             first = list(islice(frames, 1))
             self._frames = chain(first, frames)
+            if first and key != _START and not first[0][1].key_frame:
+                # With intra refresh, "keyframes" rebuild the picture only roughly. Such a file is read from its start.
+                self._starts = self._starts[:0]
+                self._frames = self._frames_from(_START)
+                return
             if first and first[0][0] <= number:
                 return
 

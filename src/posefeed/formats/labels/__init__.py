@@ -33,7 +33,12 @@ def _read(path: Path, root: Path | None, problems: Problems) -> Labels:
     if not path.exists():
         raise MissingFileError(f"The labels {path} do not exist.")
     if path.is_dir():
-        return read_yolo(path, problems) if find_description(path) else read_project_labels(path, problems)
+        if find_description(path):
+            return read_yolo(path, problems)
+        others = [*path.glob("[!.]*.slp"), *path.glob("[!.]*.json"), *path.glob("annotations/[!.]*.json")]
+        if len(others) != 1 or (path / "labeled-data").is_dir() or any(path.glob("CollectedData*")):
+            return read_project_labels(path, problems)
+        path = others[0]
     match path.suffix.lower():
         case ".csv" | ".tsv" | ".txt" | ".h5" | ".hdf5":
             return read_deeplabcut(path, root, problems)

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 
 from posefeed.errors import InputError
 from posefeed.formats.images import ImageRef
@@ -21,6 +21,8 @@ class _Record(BaseModel):
 class _Image(_Record):
     id: str
     file_name: str
+    height: FiniteFloat | None = None
+    width: FiniteFloat | None = None
 
 
 class _Category(_Record):
@@ -63,6 +65,9 @@ def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
 
     folder = _image_folder(path, root, [image.file_name.replace("\\", "/") for image in file.images[:20]])
     images = {image.id: ImageRef(folder / image.file_name.replace("\\", "/")) for image in file.images}
+    sizes = {
+        image.id: (round(image.height), round(image.width)) for image in file.images if image.height and image.width
+    }
     repeated = [key for key, count in Counter(image.id for image in file.images).items() if count > 1]
     problems.errors += [f"{path}: more than one image has the id {key}." for key in repeated]
 
@@ -85,7 +90,8 @@ def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
             usable = (triples[:, 2] > 0) & np.isfinite(triples).all(axis=1)  # An occluded point still has a place.
             keypoints[row, columns[category.id]] = np.where(usable[:, None], triples[:, :2], np.nan)
             individual = f"individual_{annotation.track_id or animals[annotation.image_id]}"
-            instances.append(Instance(images[annotation.image_id], origin, individual, category.name, _box(annotation)))
+            image, size = images[annotation.image_id], sizes.get(annotation.image_id)
+            instances.append(Instance(image, origin, individual, category.name, _box(annotation), stated_size=size))
             animals[annotation.image_id] += 1
             kept.append(row)
     annotated = {annotation.image_id for annotation in file.annotations}

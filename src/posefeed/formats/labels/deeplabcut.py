@@ -99,7 +99,9 @@ def _read_csv(path: Path, problems: Problems) -> _Sheet:
         raise InputError(f"{path} has no keypoint columns.")
     names = _spread(header["bodyparts"], columns, path)
     animals = _spread(header["individuals"], columns, path) if "individuals" in header else [None] * len(columns)
-    titles = [f"{dict(zip(columns, names, strict=True)).get(column)} {cell}" for column, cell in enumerate(coords)]
+    check_keypoint_count(len(set(names)), path)
+    name_of = dict(zip(columns, names, strict=True))
+    titles = [f"{name_of.get(column)} {cell}" for column, cell in enumerate(coords)]
 
     images, origins, values = [], [], array("d")
     for line, cells in rows:

@@ -1,5 +1,6 @@
 """DeepLabCut and Lightning Pose project folders: finding their label files, and reading them as one."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,13 +11,19 @@ from posefeed.formats.labels.model import Labels, compare_names, concatenate
 from posefeed.formats.problems import Problems
 from posefeed.formats.text import read_yaml
 
+log = logging.getLogger(__name__)
+
 _PREFIX = "CollectedData"
 
 
 def read_project_labels(root: Path, problems: Problems, files: Sequence[Path] = ()) -> Labels:
     """The labels in `files`, or else in the project's own label files, with the skeleton of its `config.yaml`."""
+    if not files and root.absolute().parent.name == "labeled-data" and (files := _tables(root)):
+        root = root.absolute().parents[1]
     at_root = [] if files else _tables(root)
     if plain := [path for path in at_root if path.stem == _PREFIX]:
+        if unused := [path.name for path in at_root if path not in plain]:
+            log.info("Using %s, and not %s. dataset.labels chooses others.", plain[0].name, some_of(unused))
         at_root = plain
     files = files or at_root or [path for folder in sorted(root.glob("labeled-data/*/")) for path in _tables(folder)]
     if not files:
@@ -57,7 +64,7 @@ def _as_views(parts: dict[Path, Labels], *, must: bool) -> dict[Path, Labels]:
     views = {}
     for path, part in parts.items():
         folders = {image.parent.name for image in part.image_paths}
-        endings = (path.stem[at + 1 :] for at, letter in enumerate(path.stem) if letter in "_-")
+        endings = (path.stem[at:] for at, letter in enumerate(f"_{path.stem}") if letter in "_-")
         view = next((view for view in endings if any(session_of(name, view) for name in folders)), None)
         if view is not None:
             views[path] = replace(part, instances=[replace(instance, view=view) for instance in part.instances])
@@ -67,6 +74,8 @@ def _as_views(parts: dict[Path, Labels], *, must: bool) -> dict[Path, Labels]:
             f"{others[0].parent} has several label files ({some_of(path.name for path in parts)}), and they are not "
             "one per view. Choose with dataset.labels=FILE."
         )
+    if must and views and others:
+        log.info("Not using %s. dataset.labels chooses the files.", some_of(path.name for path in others))
     return views if views and (must or not others) else parts
 
 

@@ -27,6 +27,7 @@ class Instance:
     category: str = SOLE_CLASS
     box: tuple[float, ...] | None = None  # x, y, h, w
     view: str | None = None
+    stated_size: tuple[int, int] | None = None  # The image's height and width, if the label file gives them.
 
 
 @dataclass(frozen=True, eq=False)

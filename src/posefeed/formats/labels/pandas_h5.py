@@ -25,9 +25,9 @@ def read_pandas_h5(path: Path) -> tuple[Keys, Keys, np.ndarray]:
             index, columns, blocks = _read_table(group) if "table" in group else _read_fixed(group)
         by_key = {key: values[:, i] for keys, values in blocks for i, key in enumerate(keys)}
         return index, columns, np.stack([by_key[key] for key in columns], axis=1)
-    except (OSError, EOFError, LookupError, StopIteration, TypeError, ValueError, pickle.UnpicklingError) as error:
+    except Exception as error:  # Whatever h5py and pickle make of a damaged file.
         raise InputError(
-            f"{path} cannot be read as a table of numbers that pandas wrote ({error or 'it holds none'}). "
+            f"{path} cannot be read as a table of numbers that pandas wrote ({str(error) or 'it holds none'}). "
             "Use the CSV beside it."
         ) from None
 

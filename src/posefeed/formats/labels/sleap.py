@@ -37,16 +37,24 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
     find = cache(lambda stored: path if stored == _THIS_FILE else _find(stored, bases))
 
     by_skeleton = defaultdict(list)
+    stored_as: dict[Path, set[str]] = defaultdict(set)
     for video, number, animals in frames:
         names = video.get("filenames") or video["filename"]
         is_still = isinstance(names, list)
         image = (
             ImageRef(find(names[number])) if is_still else ImageRef(find(names), number, video.get("dataset") or None)
         )
+        stored_as[image.path].add(names[number] if is_still else names)
         for place, animal in enumerate(animals):
             individual = animal.track.name if animal.track else f"individual_{place}"
             instance = Instance(image, f"{path}, frame {number} of {image.path.name}", individual)
             by_skeleton[id(animal.skeleton)].append((instance, animal))
+    problems.errors += [
+        f"{path}: {' and '.join(sorted(stored))} have moved, and only {found} has their name. "
+        "Put each in a folder of its old name beside the labels."
+        for found, stored in stored_as.items()
+        if len(stored) > 1
+    ]
     if not by_skeleton:
         raise InputError(f"{path} holds no labelled instance. Predicted instances are not labels.")
     if len(by_skeleton) > 1:

@@ -35,7 +35,8 @@ class _Layout:
 def find_description(folder: Path) -> Path | None:
     """The YAML file with a `kpt_shape` in this folder, or above it if it is one such as `labels/train`."""
     folder = folder.absolute()
-    folders = [folder, *folder.parents[:2]] if {"images", "labels"} & set(folder.parts[-2:]) else [folder]
+    is_part = {"images", "labels"} & set(folder.parts[-2:]) or (folder / "labels").is_dir()
+    folders = [folder, *folder.parents[:2]] if is_part else [folder]
     for path in (path for place in folders for path in sorted(place.glob("*.y*ml"))):
         with suppress(InputError):
             if "kpt_shape" in read_yaml(path, "dataset description"):
@@ -77,6 +78,8 @@ def _read_layout(path: Path) -> _Layout:
         raise InputError(f"{path} does not describe a YOLO pose dataset: {first['loc'][0]}: {first['msg']}.") from None
     count, dimensions = given.kpt_shape
     check_keypoint_count(count, path)
+    if isinstance(given.kpt_names, dict) and len(set(map(tuple, given.kpt_names.values()))) > 1:
+        raise InputError(f"{path}: its classes have different kpt_names, and one model needs one list of keypoints.")
     names = next(iter(given.kpt_names.values()), None) if isinstance(given.kpt_names, dict) else given.kpt_names
     names = names or [f"keypoint_{number}" for number in range(count)]
     if count < 1 or dimensions not in (2, 3):

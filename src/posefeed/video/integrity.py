@@ -1,0 +1,73 @@
+"""Finding the damage that FFmpeg passes over in silence, which would lose frames and shift the rest."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+from posefeed.errors import InputError
+
+_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"wide", b"sidx", b"uuid")
+_EBML, _SEGMENT, _CLUSTER = "1a45dfa3", "18538067", "1f43b675"
+# The Matroska elements that may stand in a segment, then in a cluster, then anywhere.
+_ELEMENTS = {
+    *(_EBML, _SEGMENT, _CLUSTER, "114d9b74", "1549a966", "1654ae6b", "1c53bb6b", "1941a469", "1043a770", "1254c367"),
+    *("e7", "5854", "a7", "ab", "a3", "a0", "af"),
+    *("ec", "bf"),
+}
+_SALVAGE = "Copy it again, or keep what is there with `ffmpeg -i IN -c copy OUT`."
+
+
+def check_structure(path: Path) -> None:
+    """Refuse an MP4, AVI or Matroska file that is shorter than its own structure says."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        is_matroska = file.read(4).hex() == _EBML
+        promised = _walk_matroska(path, file, size) if is_matroska else _walk_boxes(file, size)
+    if promised > size:
+        raise unfinished(path, f"it is cut short at {size:,} of {promised:,} bytes")
+
+
+def unfinished(path: Path, evidence: str) -> InputError:
+    return InputError(f"{path} is unfinished: {evidence}. {_SALVAGE}")
+
+
+def damaged(path: Path, evidence: str) -> InputError:
+    return InputError(f"{path} is damaged: {evidence}, so later frames would get the wrong numbers. {_SALVAGE}")
+
+
+def _walk_boxes(file: BinaryIO, size: int) -> int:
+    """Where the outermost elements of an MP4 or AVI file end; 0 if it does not say."""
+    end = 0
+    while end < size:
+        file.seek(end)
+        head = file.read(16).ljust(16, b"\0")
+        if head[4:8] in _MP4_BOXES:
+            length = int.from_bytes(head[:4])
+            length = int.from_bytes(head[8:]) if length == 1 else length
+        elif head[:4] == b"RIFF" and head[4:8] != b"\xff" * 4:
+            length = 8 + int.from_bytes(head[4:8], "little")
+        else:
+            length = 0
+        if not length:
+            break
+        end += length
+    return end
+
+
+def _walk_matroska(path: Path, file: BinaryIO, size: int) -> int:
+    """Where the file's blocks end. After one that makes no sense, FFmpeg would skip to the next cluster."""
+    at, end = 0, size
+    while at < end <= size:
+        file.seek(at)
+        head = file.read(12).ljust(20, b"\x80")
+        name = head[: 9 - head[0].bit_length()]
+        width = 9 - head[len(name)].bit_length()
+        if name.hex() not in _ELEMENTS or width > 8:
+            raise damaged(path, f"the data at byte {at:,} is not Matroska")
+        unknown = (1 << 7 * width) - 1  # The length that a live recording gives.
+        length = int.from_bytes(head[len(name) :][:width]) & unknown
+        at += len(name) + width
+        if name.hex() == _SEGMENT and length not in (0, unknown):
+            end = at + length
+        elif name.hex() not in (_SEGMENT, _CLUSTER):
+            at += length
+    return max(at, end)
