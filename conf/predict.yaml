@@ -4,11 +4,23 @@ defaults:
   - pipeline: auto
 
 checkpoint: ??? # a run folder, or its model.safetensors
-input: ??? # a video, a folder of videos, or a list of those
+input: null # a video, a folder of videos, or a list of those
+sessions: null # or a table of each session's videos
 output_dir: outputs/predictions
 bbox: null # a box file, or a folder of <video>_bbox.csv
 
-overlay: false # also write <video>_overlay.mp4
+detector: null # or the run of a whole-frame model, which finds the boxes
+boxes:
+  smoothing: 2 # frames to each side
+  min_confidence: 0.1
+
+calibration: auto # a file, a folder or null; auto looks beside the videos of a multiview model
+triangulation:
+  min_confidence: 0.1 # of the 2D points that are used
+  max_error: 15 # pixels from its reprojection, beyond which a view is dropped if two others remain
+
+frames_to_label: 20 # listed for each video in diagnostics/; 0 writes no diagnostics
+overlay: false # also write <video>_overlay.mp4, and <session>_3d.mp4
 min_confidence: 0.3 # of the points that the overlay draws
 
 device: auto # auto, cpu, cuda or cuda:N

@@ -28,6 +28,9 @@ dataset:
   classes: null
   keypoints: null
   crop: auto # auto, none, boxes or keypoints
+  bbox: null # a folder of <video>_bbox.csv; null is the project's bboxes/
+  jitter: 0.1 # how far a training crop may move and scale, as a fraction of its size
+  context: auto # where a context model's neighbouring frames come from: auto, images, video or repeat
   flip_pairs: null
   split: frame # frame or session
   val_fraction: 0.1
@@ -36,6 +39,27 @@ dataset:
   split_seed: 0
   fraction: 1.0
   repeat: 1
+
+# The boxes of dataset.crop=keypoints.
+boxes:
+  size: null # a fixed [height, width]; null makes squares ...
+  ratio: 1.5 # ... of this many times the points' extent ...
+  minimum: 32 # ... and at least this large
+
+# The windows of losses=semi_supervised.
+unlabelled:
+  _target_: posefeed.data.unlabelled.UnlabelledSettings
+  input: null # videos or folders; null is the project's videos/
+  sessions: null # or a table of each session's videos
+  frames: 8 # predicted in each window and view
+  augment: dlc # or default, which only resizes
+
+# What those losses, and the diagnostics of predict.py, allow.
+priors:
+  _target_: posefeed.models.priors.PriorSettings
+  max_jump: null # source pixels between frames; null is 7% of the animal's extent
+  pose_variance: 0.99
+  mirrored_views: null # endings of keypoint names, such as [top, bot]; null guesses them
 
 loader:
   _target_: posefeed.data.loader.LoaderSettings

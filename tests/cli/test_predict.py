@@ -78,7 +78,12 @@ def test_a_bad_video_does_not_stop_the_rest_and_alike_names_stay_apart(trained, 
     for name in ("b.mp4", "b.mov"):
         shutil.copy(project / "videos/clip.MP4", f"in/{name}")
     assert "a.mp4 is empty" in predict(trained, "in", status=1)
-    assert sorted(path.name for path in Path("out").iterdir()) == ["b_mov.csv", "b_mov.json", "b_mp4.csv", "b_mp4.json"]
+    assert sorted(path.name for path in Path("out").glob("*.*")) == [
+        "b_mov.csv",
+        "b_mov.json",
+        "b_mp4.csv",
+        "b_mp4.json",
+    ]
 
 
 def test_several_animals_train_as_crops_and_predict_from_a_box_file_each(tmp_path, project):

@@ -174,7 +174,7 @@ def test_a_sweep_gives_each_job_a_folder(project):
         ("+sead=1", "sead is not a config key. Did you mean seed"),
         ("+model.chanels=1", "Did you mean model.channels"),
         ("+dataset.colour=1", "dataset.colour is not a config key"),
-        ("model=resnet", "model=resnet is not an option. Choose from heatmap"),
+        ("model=resnet", "model=resnet is not an option. Choose from context, heatmap"),
         ("seed=one", "seed is 'one', but should be a valid integer"),
         ("optimizer.lr=fast", "optimizer.lr is 'fast', but should be a valid number"),
         ("optimizer.lr=-1", "optimizer: Invalid learning rate"),

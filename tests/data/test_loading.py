@@ -169,5 +169,5 @@ def test_a_lone_letter_is_a_side_only_where_its_partner_exists():
 
 
 def test_one_hot_classes_keep_their_places_in_a_subset(labels):
-    dataset = PoseDataset(labels, (32, 32), target="classes", class_names=["aardvark", "animal"])
+    dataset = PoseDataset(labels, (32, 32), target="classes", class_names=["aardvark", "mouse"])
     assert dataset[0][1].tolist() == [0, 1]

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from posefeed import read_labels
-from posefeed.data.selection import Selection, with_crop_boxes
+from posefeed.data.crops import Cropper, crop_for
+from posefeed.data.selection import Selection
 from posefeed.data.splits import Splitter
 from posefeed.formats.labels import Labels
 from tests import projects
@@ -64,18 +65,18 @@ def test_impossible_splits():
 def test_choosing_among_several_animals(tmp_path):
     labels = read_labels(projects.write_two_animals(tmp_path))
     with pytest.raises(ValueError, match=r"(?s)individuals are ann, bob.*dataset\.individuals=\[ann\]"):
-        Selection().crop_for(labels)
+        crop_for(labels, "auto")
     with pytest.raises(ValueError, match="some of: ann, bob"):
         Selection(individuals=["cat"]).check_names(labels)
 
     selection = Selection(individuals=["bob"], keypoints=["nose"])
     chosen = selection.apply(labels)
     np.testing.assert_allclose(chosen.keypoints, np.delete(projects.POINTS, 1, axis=0)[:, :1] + 9)
-    assert selection.crop_for(chosen) == "none"
+    assert crop_for(chosen, "auto") == "none"
 
-    boxes = with_crop_boxes(labels, "keypoints").boxes
+    boxes = Cropper("keypoints")(labels).boxes
     np.testing.assert_allclose(boxes[1::2] - boxes[::2], [[9, 9, 0, 0]] * 8, atol=1e-9)
-    assert Selection().crop_for(with_crop_boxes(labels, "keypoints")) == "boxes"
+    assert crop_for(Cropper("keypoints")(labels), "auto") == "boxes"
     assert not Selection(classes=["rat"]).apply(labels)
 
 

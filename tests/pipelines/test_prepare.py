@@ -2,6 +2,7 @@ import pickle
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -64,22 +65,24 @@ def test_next_steps_through_one_epoch_and_then_the_next(videos):
 
 
 def test_an_iterator_that_is_never_read_uses_up_no_epoch(videos):
-    prepared = PrepareDALI("train", "base", videos, [8, 8], {"base": {"train": {"sequence_length": 3}}}, device="cpu")
+    prepared = PrepareDALI(
+        "train", "base", [videos[200]], [8, 8], {"base": {"train": {"sequence_length": 30}}}, device="cpu"
+    )
     loader = pickle.loads(pickle.dumps(prepared))()
     iter(loader)
     assert [b["frame_index"].tolist() for b in loader] == [b["frame_index"].tolist() for b in prepared()]
 
 
 def test_leaving_a_with_block_ends_its_iterators(videos):
-    with PrepareDALI("predict", "base", videos, [8, 8], device="cpu")() as loader:
+    with PrepareDALI("predict", "base", [videos[200]], [8, 8], device="cpu")() as loader:
         batches = iter(loader)
         next(batches)
     assert list(batches) == []
 
 
 def test_one_nested_view_is_a_single_view_as_in_lightning_pose(videos, monkeypatch):
-    monkeypatch.chdir(videos[0].parent)
-    prepared = PrepareDALI("predict", "base", [[videos[0].name]], [8, 8], device="cpu")
+    monkeypatch.chdir(Path(videos[3]).parent)
+    prepared = PrepareDALI("predict", "base", [["3.mp4"]], [8, 8], device="cpu")
     monkeypatch.chdir("/")
     batch = next(iter(prepared()))
     assert (batch["is_multiview"], batch["frames"].shape[1:]) == (False, (3, 8, 8))

@@ -6,26 +6,22 @@ import torch
 from rich.filesize import decimal
 
 from posefeed.cache import prune, summarise, verify
-from posefeed.cli.datasets import loading_options, prepare_dataset
+from posefeed.cli.assembly import Assembly
 from posefeed.cli.schema import CacheConfig
 from posefeed.cli.train import warm
 from posefeed.errors import InputError, some_of
-from posefeed.training.data import PoseData
 
 log = logging.getLogger(__name__)
 
 
 def cache(config: CacheConfig) -> None:
-    loading = loading_options(config)
-    store = loading["cache"]
+    assembly = Assembly(config)
+    store = assembly.cache
     if store.kind not in ("gds", "disk"):
         raise InputError(f"cache={store.kind} keeps nothing on disk. Use cache=gds or cache=disk.")
     match config.action:
         case "warm":
-            prepared = prepare_dataset(config)
-            data = PoseData(
-                prepared.splits, prepared.image_size, crop=prepared.cropped, device=torch.device("cpu"), **loading
-            )
+            data = assembly.build(torch.device("cpu"), download=False).data
             warm(data, config.workers or torch.get_num_threads())
         case "verify":
             if damaged := verify(store.folder).damaged:

@@ -2,19 +2,24 @@
 
 import logging
 import math
-from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from posefeed.cli.schema import DatasetConfig, TrainConfig
 from posefeed.components import Component
 from posefeed.data.check import check_project, summarise
+from posefeed.data.crops import Cropper, crop_for
 from posefeed.data.project import Project
-from posefeed.data.selection import Selection, with_crop_boxes
+from posefeed.data.selection import Selection
 from posefeed.data.splits import Splits, Splitter
-from posefeed.errors import InputError
+from posefeed.errors import InputError, MissingFileError
+from posefeed.files import expand_home
 from posefeed.formats.images import ImageRef
+from posefeed.formats.labels import Labels
+from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.spaces import Size
 
 log = logging.getLogger(__name__)
@@ -25,8 +30,9 @@ _SIZE_STEP = 16
 
 @dataclass(frozen=True)
 class Prepared:
+    project: Project
     splits: Splits
-    cropped: bool
+    box_rule: BoxRule | None  # None if the model sees whole images.
     image_size: Size
 
 
@@ -34,36 +40,46 @@ def prepare_dataset(config: TrainConfig, *, thorough: bool = False) -> Prepared:
     """Raises with the dataset's errors, after logging what it holds and its warnings. `thorough` lists every one."""
     selection, splitter = _options(Selection, config.dataset), _options(Splitter, config.dataset)
     project, sizes = _load_checked(config.dataset, thorough=thorough)
+    project = replace(project, box_dir=_box_dir(config.dataset, project))
     selection.check_names(project.labels)
     labels = selection.apply(project.labels)
-    crop = selection.crop_for(labels)
-    test = project.test_labels and with_crop_boxes(selection.apply(project.test_labels), crop)
-    splits = splitter(with_crop_boxes(labels, crop), test)
+    cropper = _cropper(config, project, labels)
+    splits = splitter(cropper(labels), project.test_labels and cropper(selection.apply(project.test_labels)))
 
     if never := [name for k, name in enumerate(labels.keypoint_names) if np.isnan(splits.train.keypoints[:, k]).all()]:
         log.warning("No training frame has a label for %s, so those predictions mean nothing.", ", ".join(never))
-    shapes = np.array([sizes[i.image] for i in splits.train.instances]) if crop == "none" else splits.train.boxes[:, 2:]
+    box_rule = cropper.rule_for(splits.train)
+    shapes = splits.train.boxes[:, 2:] if box_rule else np.array([sizes[i.image] for i in splits.train.instances])
     height, width = size = config.image_size or _fitting_size(shapes, config.image_side)
     log.info(
         "Split: %d training, %d validation and %d test instances, %s to %dx%d.",
         *(len(part) for part in (splits.train, splits.val, splits.test)),
-        "resized" if crop == "none" else f"cropped to their {crop} and resized",
+        f"cropped to their {cropper.crop} and resized" if box_rule else "resized",
         width,
         height,
     )
-    return Prepared(splits, crop != "none", size)
+    return Prepared(project, splits, box_rule, size)
 
 
-def loading_options(config: TrainConfig) -> dict[str, Any]:
-    """The arguments of `PoseData` that come straight from the config."""
-    return {
-        "cache": Component("cache", config.cache)(),
-        "settings": Component("loader", config.loader)(),
-        "augmentation": Component("augment", config.augment)(),
-        "flip_pairs": config.dataset.flip_pairs,
-        "seed": config.seed,
-        "pipeline": config.pipeline.name,
-    }
+def _box_dir(dataset: DatasetConfig, project: Project) -> Path | None:
+    """`dataset.bbox` below the dataset's root or the working folder; or else the project's own."""
+    if dataset.bbox is None:
+        return project.box_dir
+    root = expand_home(Path(str((dataset.model_extra or {}).get("root", "."))))
+    for folder in (root / dataset.bbox, dataset.bbox):
+        if folder.is_dir():
+            return folder
+    raise MissingFileError(
+        f"dataset.bbox {dataset.bbox} is not a folder. It should hold a <video>_bbox.csv for each video."
+    )
+
+
+def _cropper(config: TrainConfig, project: Project, labels: Labels) -> Cropper:
+    """Boxes in the label file come before a project's box files, unless those were named."""
+    dataset = config.dataset
+    crop = crop_for(labels, "boxes" if dataset.bbox and dataset.crop == "auto" else dataset.crop)
+    from_files = dataset.bbox or not any(instance.box for instance in labels.instances)
+    return Cropper(crop, BoxRule(**config.boxes.rule()), project.box_dir if from_files else None)
 
 
 def _options(kind: type[T], dataset: DatasetConfig) -> T:
@@ -92,6 +108,5 @@ def _fitting_size(shapes: np.ndarray, side: int) -> Size:
     """The images' usual aspect ratio at about `side` squared pixels, or at their own size if that is less."""
     height, width = np.median(shapes, axis=0)
     scale = min(side / math.sqrt(height * width), max(1, 64 / min(height, width)))
-    return max(2, round(height * scale / _SIZE_STEP)) * _SIZE_STEP, max(
-        2, round(width * scale / _SIZE_STEP)
-    ) * _SIZE_STEP
+    rows, columns = (max(2, round(length * scale / _SIZE_STEP)) * _SIZE_STEP for length in (height, width))
+    return rows, columns

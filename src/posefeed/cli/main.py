@@ -41,6 +41,8 @@ COMMANDS = {
     "check": Command("train", schema.TrainConfig, "list every problem of a dataset"),
     "preview": Command("preview", schema.PreviewConfig, "draw training batches as the model gets them"),
     "cache": Command("manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames"),
+    "boxes": Command("boxes", schema.BoxesConfig, "make box files from predictions"),
+    "triangulate": Command("triangulate", schema.TriangulateConfig, "make 3D files from each view's predictions"),
 }
 
 
@@ -51,7 +53,7 @@ def main() -> None:
     elif name == "--version":
         print(posefeed.__version__)
     elif name in ("-h", "--help"):
-        lines = [f"  {name:9}{command.summary}" for name, command in COMMANDS.items()]
+        lines = [f"  {name:13}{command.summary}" for name, command in COMMANDS.items()]
         print(
             "usage: posefeed COMMAND [key=value ...]",
             "",

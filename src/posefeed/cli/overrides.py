@@ -10,7 +10,9 @@ from hydra.errors import HydraException
 
 _OVERRIDE = re.compile(r"([+~]{0,2}[\w./@]+)=(.+)", re.DOTALL)
 _BARE_OVERRIDE = re.compile(r"~[\w./@]+|[+\w./@]+=")  # A deletion, or an empty value.
-_PATH_KEY = re.compile(r"(.*[._+])?(root|dir|path|file|labels|checkpoint|input|output|bbox|calibration)")
+_PATH_KEY = re.compile(
+    r"(.*[._+])?(root|dir|path|file|labels|checkpoint|input|output|detector|sessions|bbox|calibration)"
+)
 _LIST_KEY = re.compile(r"(.*[._+])?(labels|input)")
 
 

@@ -6,10 +6,9 @@ from itertools import islice
 
 import torch
 
-from posefeed.cli.datasets import loading_options, prepare_dataset
+from posefeed.cli.assembly import Assembly
 from posefeed.cli.schema import PreviewConfig
 from posefeed.pipelines.portable_graph import to_images
-from posefeed.training.data import PoseData
 from posefeed.viz.plots import plot_batches
 
 log = logging.getLogger(__name__)
@@ -17,15 +16,14 @@ log = logging.getLogger(__name__)
 
 def preview(config: PreviewConfig) -> None:
     """Draw the first batches that training with the same config would get."""
-    loading, prepared = loading_options(config), prepare_dataset(config)
-    data = PoseData(prepared.splits, prepared.image_size, crop=prepared.cropped, device=torch.device("cpu"), **loading)
+    data = Assembly(config).build(torch.device("cpu"), download=False).data
     with closing(data.loaders["train"].endless()) as stream:
         batches = list(islice(stream, config.batches))
     plot_batches(
         config.output,
         to_images(torch.cat([batch["frames"] for batch in batches])),
         torch.cat([batch["keypoints"] for batch in batches]).numpy(),
-        prepared.splits.train,
+        data.splits.train,
         torch.cat([batch["index"] for batch in batches]).tolist(),
     )
     log.info("Wrote %s", config.output)

@@ -12,6 +12,8 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
     PositiveInt,
     ValidationError,
 )
@@ -22,6 +24,7 @@ from posefeed.files import expand_home
 Node = dict[str, Any]
 UserPath = Annotated[Path, AfterValidator(expand_home)]
 Pipeline = Literal["auto", "dali", "portable"]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=8192)]
 
 
@@ -29,6 +32,7 @@ def _listed(value: Any) -> Any:
     return value if value is None or isinstance(value, list) else [value]
 
 
+Inputs = Annotated[list[UserPath], BeforeValidator(_listed), Field(min_length=1)]
 Names = Annotated[list[str] | None, BeforeValidator(_listed)]
 
 
@@ -76,6 +80,9 @@ class DatasetConfig(Schema):
     classes: Names
     keypoints: Names
     crop: Literal["auto", "none", "boxes", "keypoints"]
+    bbox: UserPath | None
+    jitter: Annotated[float, Field(ge=0, le=0.5)]
+    context: Literal["auto", "images", "video", "repeat"]
     flip_pairs: list[tuple[str, str]] | None
     split: Literal["frame", "session"]
     val_fraction: float
@@ -90,6 +97,30 @@ class LossConfig(Schema):
     model_config = ConfigDict(extra="allow")
 
     weight: NonNegativeFloat = 1
+    ramp: tuple[Fraction, Fraction] = (0, 0)
+
+
+class BoxRuleConfig(Schema):
+    size: tuple[PositiveInt, PositiveInt] | None
+    ratio: PositiveFloat
+    minimum: PositiveInt
+
+    def rule(self) -> dict[str, Any]:
+        return self.model_dump(include={"size", "ratio", "minimum"})
+
+
+class FollowingConfig(Schema):
+    smoothing: NonNegativeInt
+    min_confidence: Fraction
+
+
+class BoxMakingConfig(BoxRuleConfig, FollowingConfig):
+    pass
+
+
+class TriangulationConfig(Schema):
+    min_confidence: Fraction
+    max_error: PositiveFloat
 
 
 class PipelineConfig(Schema):
@@ -103,6 +134,9 @@ class TrainConfig(Schema):
     image_size: tuple[Side, Side] | None
     image_side: Side
     dataset: DatasetConfig
+    boxes: BoxRuleConfig
+    unlabelled: Node
+    priors: Node
     loader: Node
     cache: Node
     pipeline: PipelineConfig
@@ -129,12 +163,36 @@ class CacheConfig(TrainConfig):
 
 class PredictConfig(Schema):
     checkpoint: UserPath
-    input: Annotated[list[UserPath], BeforeValidator(_listed), Field(min_length=1)]
+    input: Inputs | None
+    sessions: UserPath | None
     output_dir: UserPath
     bbox: UserPath | None
+    detector: UserPath | None
+    boxes: FollowingConfig
+    calibration: Literal["auto"] | UserPath | None = Field(union_mode="left_to_right")
+    triangulation: TriangulationConfig
+    frames_to_label: NonNegativeInt
     overlay: bool
-    min_confidence: Annotated[float, Field(ge=0, le=1)]
+    min_confidence: Fraction
     device: str
     batch_size: PositiveInt | None
     decoder: Literal["auto", "native", "pyav"]
     pipeline: PipelineConfig
+
+
+class BoxesConfig(Schema):
+    input: Inputs
+    output_dir: UserPath
+    keypoints: Names
+    boxes: BoxMakingConfig
+
+
+class TriangulateConfig(Schema):
+    input: Inputs | None
+    sessions: UserPath | None
+    calibration: UserPath
+    output_dir: UserPath
+    views: Names
+    triangulation: TriangulationConfig
+    draw: bool
+    frames_per_second: PositiveFloat

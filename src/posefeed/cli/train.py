@@ -10,18 +10,18 @@ import torch
 import yaml
 from hydra.core.hydra_config import HydraConfig
 
-from posefeed.cli.datasets import loading_options, prepare_dataset
+from posefeed.cli.assembly import Assembly, Parts
 from posefeed.cli.schema import TrainConfig, flattened
 from posefeed.cli.sweeps import job_dir
 from posefeed.components import Component
 from posefeed.console import ProgressBar
-from posefeed.errors import InputError
+from posefeed.data.views import blame
 from posefeed.files import atomic_path
-from posefeed.models.saved import ModelCard, build_model, check_model, model_component
 from posefeed.pipelines.graphs import resolve_device
 from posefeed.training.data import PoseData
 from posefeed.training.module import PoseModule
 from posefeed.training.run import Run, TrainerSettings, check_run_dir
+from posefeed.training.terms import first_video_step
 
 log = logging.getLogger(__name__)
 
@@ -32,66 +32,46 @@ def train(config: TrainConfig) -> float | None:
     _quieten_lightning()
 
     # Every node is checked against its target before any work starts.
-    settings: TrainerSettings = Component("trainer", config.trainer)()
-    loading = loading_options(config)
-    model_component(config.model)
-    losses = {
-        name: (loss.weight, Component(f"losses.{name}", loss.model_extra or {}, offered=("labels", "image_size")))
-        for name, loss in config.losses.items()
-        if loss.weight
-    }
-    if not losses:
-        raise InputError("losses has no loss with a weight above zero.")
+    assembly = Assembly(config)
     make_optimizer = Component("optimizer", config.optimizer, offered=("params",))
     make_optimizer(params=[torch.zeros(1, 1, requires_grad=True)])  # Its constructor knows the valid ranges.
     make_scheduler = Component("scheduler", config.scheduler, offered=("optimizer", "total_steps"))
     make_logger = config.logger and Component("logger", config.logger, offered=("save_dir",))
     callbacks = [Component(f"callbacks.{name}", node)() for name, node in config.callbacks.items()]
-    device = resolve_device(settings.accelerator)
+    device = resolve_device(assembly.trainer.accelerator)
     check_run_dir(run_dir, resume=config.resume)
 
-    prepared = prepare_dataset(config)
-    labels, size = prepared.splits.train, prepared.image_size
-    data = PoseData(prepared.splits, size, crop=prepared.cropped, device=device, **loading)
-    individuals = list(dict.fromkeys(labels.individuals))
-    card = ModelCard(config.model, labels.keypoint_names, size, labels.skeleton, prepared.cropped, individuals)
-    torch.manual_seed(config.seed)
-    model = build_model(card)
-    check_model(model, card)
+    parts = assembly.build(device)
+    data, size = parts.data, parts.card.image_size
     module = PoseModule(
-        model,
-        {name: (weight, make(labels=labels, image_size=size)) for name, (weight, make) in losses.items()},
+        parts.model,
+        parts.terms,
         make_optimizer,
         make_scheduler,
-        val_labels=prepared.splits.val,
+        val_labels=data.splits.val,
+        rig=parts.rig,
         seed=config.seed,
     )
-    logger = make_logger(save_dir=run_dir) if make_logger else None
     run = Run(
         run_dir,
         module,
         data,
-        card,
-        settings,
+        parts.card,
+        assembly.trainer,
         recipe=_recipe(config, size),
         callbacks=callbacks,
-        logger=logger,
+        logger=make_logger(save_dir=run_dir) if make_logger else None,
         resume=config.resume,
         started=started,
     )
 
-    _describe(settings, data)
+    _describe(parts, assembly.trainer)
     warm(data, torch.get_num_threads())
-    _save_config(run_dir, config, settings.steps_for(len(labels)), size)
+    _save_config(run_dir, config, parts.steps, size)
     metrics = run.fit()
     for split, title in (("val", "Validation"), ("test", "Test")):
-        if errors := metrics[split]:
-            log.info(
-                "%s error: mean %.2f px, median %.2f px.",
-                title,
-                errors["pixel_error_mean"],
-                errors["pixel_error_median"],
-            )
+        if metrics[split]:
+            _report(title, metrics[split])
     log.info("Trained for %.0f s. The model, metrics.json and plots are in %s", metrics["train_seconds"], run_dir)
     return metrics["val"] and metrics["val"]["pixel_error_mean"]
 
@@ -103,16 +83,26 @@ def warm(data: PoseData, workers: int) -> None:
 
 def _recipe(config: TrainConfig, size: tuple[int, int]) -> dict[str, Any]:
     """The settings that decide what is learnt. The rest, such as the device and the number of steps, may change."""
-    values = config.model_dump(mode="json", include={"seed", "augment", "model", "losses", "optimizer", "scheduler"})
+    nodes = {"seed", "augment", "model", "losses", "optimizer", "scheduler", "boxes", "priors"}
+    values = config.model_dump(mode="json", include=nodes)
+    values["unlabelled"] = {key: config.unlabelled.get(key) for key in ("frames", "augment")}
     values["loader"] = {key: config.loader.get(key) for key in ("batch_size", "shuffle", "drop_last")}
-    values["dataset"] = config.dataset.model_dump(mode="json", include={"crop", "flip_pairs"})
+    values["dataset"] = config.dataset.model_dump(mode="json", include={"crop", "jitter", "context", "flip_pairs"})
     return {"image_size": list(size), "list of losses": list(config.losses)} | flattened(values)
 
 
-def _describe(settings: TrainerSettings, data: PoseData) -> None:
+def _describe(parts: Parts, settings: TrainerSettings) -> None:
+    data = parts.data
     loader, frames = data.loaders["train"], len(data.splits.train)
     why = "" if settings.max_steps else f", the default for {frames} frames (trainer.max_steps sets it)"
-    log.info("Training for %d steps of %d frames%s.", settings.steps_for(frames), loader.settings.batch_size, why)
+    log.info("Training for %d steps of %d frames%s.", parts.steps, loader.batch_size, why)
+    if data.unlabelled:
+        log.info(
+            "From step %d, each also takes a window from %s frames of unlabelled video, in %d session(s).",
+            first_video_step(parts.terms.values(), parts.steps),
+            f"{data.unlabelled.prepared.frame_count:,}",
+            len(data.unlabelled.session_names),
+        )
     cache = loader.frames.cached.read_path
     log.info("Device %s, pipeline %s, cache %s (%s).", data.device, loader.graph, cache.name, cache.reason)
     if loader.flip_pairs:
@@ -120,6 +110,22 @@ def _describe(settings: TrainerSettings, data: PoseData) -> None:
     chosen = HydraConfig.get().runtime.choices.get("experiment") if HydraConfig.initialized() else None
     if data.device.type == "cuda" and chosen is None:
         log.info("The default recipe is sized for a CPU. On this GPU, experiment=gpu trains a larger model for longer.")
+
+
+def _report(title: str, errors: dict[str, Any]) -> None:
+    log.info("%s error: mean %.2f px, median %.2f px.", title, errors["pixel_error_mean"], errors["pixel_error_median"])
+    if views := [
+        f"{view} {each['pixel_error_mean']:.2f}" for view, each in errors.get("views", {}).items() if each["points"]
+    ]:
+        log.info("  Mean by view: %s px.", ", ".join(views))
+    if (median := errors.get("reprojection_error_median")) is not None:
+        log.info(
+            "  Median reprojection error: %.2f px; the labels' own is %.2f px.",
+            median,
+            errors["reprojection_error_median_of_labels"],
+        )
+    for path, camera in errors.get("disagreeing_cameras", {}).items():
+        log.warning("%s", blame(path, camera))
 
 
 def _save_config(run_dir: Path, config: TrainConfig, steps: int, size: tuple[int, int]) -> None:

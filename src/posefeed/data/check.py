@@ -7,18 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from posefeed.data.project import Project
+from posefeed.data.views import blame, moment_of
 from posefeed.errors import MissingFileError, PosefeedError, some_of
-from posefeed.formats.calibration import read_calibration
+from posefeed.formats.calibration import cameras_for, read_calibration
 from posefeed.formats.images import ImageRef, image_size, read_image
 from posefeed.formats.labels import Instance, Labels
-from posefeed.formats.labels.folders import session_of
 from posefeed.formats.labels.model import compare_names
 from posefeed.formats.limits import MAX_REACH
 from posefeed.formats.problems import Problems
+from posefeed.formats.sessions import session_of
 from posefeed.geometry.spaces import Size, inside
 from posefeed.video.index import index_video
 
 _DECODE_ALL_UP_TO = 2000
+_POOR_AGREEMENT = 0.01  # Of the images' longer side.
 
 
 def check_project(project: Project, *, thorough: bool = False) -> tuple[Project, dict[ImageRef, Size]]:
@@ -60,13 +62,6 @@ def summarise(project: Project, sizes: dict[ImageRef, Size]) -> list[str]:
         "Calibration": some_of(path.name for path in project.calibrations),
     }
     return [f"{title}: {text}" for title, text in found.items() if text]
-
-
-def moment_of(instance: Instance) -> tuple[str, str]:
-    """The session and the frame in it. All views and animals of one moment share both."""
-    image = instance.image
-    session = (instance.view and session_of(image.session, instance.view)) or image.session
-    return session, image.path.name if image.frame is None else str(image.frame)
 
 
 def _check_images(instances: list[Instance], problems: Problems, *, thorough: bool) -> dict[ImageRef, Size]:
@@ -149,15 +144,24 @@ def _check_views(project: Project, problems: Problems) -> None:
 
 def _check_calibrations(project: Project, sizes: dict[ImageRef, Size], problems: Problems) -> None:
     shapes = {(instance.view, sizes.get(instance.image)) for instance in project.labels.instances}
+    readable = []
     for path in project.calibrations:
         with problems.caught():
-            cameras = read_calibration(path)
-            for view in project.views:
-                if view not in cameras:
-                    problems.errors.append(f"{path}: no camera is called {view!r}; it has {', '.join(cameras)}.")
-                elif (view, cameras[view].size[::-1]) not in shapes:
-                    width, height = cameras[view].size
-                    problems.warnings.append(f"{path}: camera {view!r} is {width}x{height}, as none of its images is.")
+            for camera in read_calibration(path).values():
+                if camera.name in project.views and (camera.name, camera.size[::-1]) not in shapes:
+                    width, height = camera.size
+                    problems.warnings.append(
+                        f"{path}: camera {camera.name!r} is {width}x{height}, as none of its images is."
+                    )
+            cameras_for(path, project.views)
+            readable.append(path)
+    agreement = replace(project, calibrations=readable).rig.agreement(project.labels, project.labels.keypoints)
+    problems.warnings += [blame(path, camera) for path, camera in agreement.culprits.items()]
+    if not agreement.culprits and (agreement.median or 0) > _POOR_AGREEMENT * max(map(max, sizes.values()), default=0):
+        problems.warnings.append(
+            f"{some_of(readable)}: the labels do not fit the calibration; their median reprojection error is "
+            f"{agreement.median:.1f} px."
+        )
 
 
 def _check_videos(project: Project, problems: Problems) -> None:

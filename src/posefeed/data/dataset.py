@@ -10,8 +10,8 @@ from torch.nn.functional import one_hot
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
+from posefeed.data.crops import Cropper
 from posefeed.data.frames import FrameCache, LabelledFrames
-from posefeed.data.selection import with_crop_boxes
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import boxes_around
@@ -56,7 +56,7 @@ class PoseDataset(Dataset[tuple[Any, Any]]):
             raise InputError("per_image shows all the animals of an image together, so it cannot crop to one.")
         if repeat < 1:
             raise InputError(f"repeat is {repeat}, but must be at least 1.")
-        self.labels = with_crop_boxes(labels, crop)
+        self.labels = Cropper(crop)(labels)
         self.class_names = list(class_names or sorted(set(labels.classes)))
         for name in set(labels.classes):
             check_choice("A class of the labels", name, self.class_names)

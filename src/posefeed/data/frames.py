@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from posefeed.cache import GDSDataset, PersistentDataset, RamDataset, deterministic
 from posefeed.files import user_cache_dir
-from posefeed.formats.images import ImageRef, read_image
+from posefeed.formats.images import ImageRef, read_images
 from posefeed.formats.labels import Labels
-from posefeed.geometry.boxes import whole_pixels
+from posefeed.geometry.boxes import jitter_reach, jittered, whole_pixels
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.resample import resample
+from posefeed.video.plan import CONTEXT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,23 +52,33 @@ class FrameCache:
 
 @deterministic
 @dataclass(frozen=True)
-class LoadFrame:
-    size: Size
+class LoadFrames:
+    """An item's images, cut to its region and resized; or with no `size`, left at full resolution."""
+
+    size: Size | None
 
     def __call__(self, item: dict[str, Any]) -> dict[str, Any]:
-        image = read_image(ImageRef(Path(item["path"]), item["frame"], item["dataset"]))
-        region = item["region"] or [0, 0, *image.shape[:2]]
-        return {"frame": torch.from_numpy(resample(image, self.size, region)).contiguous(), "region": region}
+        images = read_images([ImageRef(Path(path), frame, dataset) for path, frame, dataset in item["images"]])
+        region = item["region"] or [0, 0, *images[len(images) // 2].shape[:2]]
+        frames = [resample(image, self.size or (region[2], region[3]), item["region"]) for image in images]
+        return {"frames": torch.from_numpy(np.stack(frames)), "region": region}
 
 
 class Sample(TypedDict):
     frame: Tensor  # (H, W, 3) uint8
+    context: Tensor  # (4, H, W, 3), or (0, H, W, 3) for an instance without context
     bbox: Tensor  # (4,): the source region shown
     index: int  # The instance's row in the labels.
 
 
+Key = int | tuple[int, list[int]]  # A row; with `jitter`, perhaps with the region to show instead of its box.
+
+
 class LabelledFrames(Dataset[Sample]):
-    """One resized frame per instance: its whole image, or with `crop` its box."""
+    """One resized frame per instance: its whole image, or with `crop` its box.
+
+    With `jitter`, the cache holds the box and its surroundings at full resolution, and each read cuts and resizes.
+    """
 
     def __init__(
         self,
@@ -74,25 +86,55 @@ class LabelledFrames(Dataset[Sample]):
         size: Size,
         *,
         crop: bool = False,
+        jitter: float = 0,
         cache: FrameCache | None = None,
         device: torch.device | None = None,
     ) -> None:
-        self.labels, self.size = labels, size
-        regions = whole_pixels(labels.boxes).astype(int).tolist() if crop else [None] * len(labels)
+        self.labels, self.size, self.jitter = labels, size, jitter if crop else 0
+        self._boxes = labels.boxes
+        cut = jitter_reach(self._boxes, jitter) if jitter else self._boxes
+        regions = _regions(cut) if crop else [None] * len(labels)
         items = [
-            {"path": str(i.image.path), "frame": i.image.frame, "dataset": i.image.dataset, "region": region}
+            {
+                "images": [[str(path), *rest] for path, *rest in (*i.context[:CONTEXT], i.image, *i.context[CONTEXT:])],
+                "region": region,
+            }
             for i, region in zip(labels.instances, regions, strict=True)
         ]
-        self.cached = (cache or FrameCache(kind="none")).dataset(items, LoadFrame(size), device or torch.device("cpu"))
+        target = torch.device("cpu") if self.jitter or device is None else device
+        self.cached = (cache or FrameCache(kind="none")).dataset(
+            items, LoadFrames(None if self.jitter else size), target
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: int) -> Sample:
-        return self.__getitems__([index])[0]
+    def draw_keys(self, rows: list[int], random: np.random.Generator) -> Sequence[Key]:
+        """The rows, each with a jittered box if there is jitter."""
+        if not self.jitter:
+            return rows
+        return list(zip(rows, _regions(jittered(self._boxes[rows], self.jitter, random)), strict=True))
 
-    def __getitems__(self, indices: list[int]) -> list[Sample]:
-        return [
-            Sample(frame=entry["frame"], bbox=torch.tensor(entry["region"], dtype=torch.float32), index=index)
-            for index, entry in zip(indices, self.cached.__getitems__(indices), strict=True)
-        ]
+    def __getitem__(self, key: Key) -> Sample:
+        return self.__getitems__([key])[0]
+
+    def __getitems__(self, keys: Sequence[Key]) -> list[Sample]:
+        rows = [key[0] if isinstance(key, tuple) else key for key in keys]
+        samples = []
+        for key, row, entry in zip(keys, rows, self.cached.__getitems__(rows), strict=True):
+            frames, region = entry["frames"], entry["region"]
+            if self.jitter:
+                x, y, h, w = wanted = key[1] if isinstance(key, tuple) else _regions(self._boxes[row])
+                cut = (x - region[0], y - region[1], h, w)
+                frames, region = (
+                    torch.from_numpy(np.stack([resample(f, self.size, cut) for f in frames.numpy()])),
+                    wanted,
+                )
+            middle, bbox = len(frames) // 2, torch.tensor(region, dtype=torch.float32)
+            context = torch.cat([frames[:middle], frames[middle + 1 :]])
+            samples.append(Sample(frame=frames[middle], context=context, bbox=bbox, index=row))
+        return samples
+
+
+def _regions(boxes: np.ndarray) -> Any:
+    return whole_pixels(boxes).astype(int).tolist()

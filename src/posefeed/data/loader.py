@@ -24,6 +24,7 @@ _Step = tuple[int, int, list[int]]  # The epoch, the step in it, and the rows of
 
 class LabelledBatch(TypedDict):
     frames: Tensor  # (B, 3, H, W): float32 RGB, ImageNet-normalised
+    context: Tensor  # (4, B, 3, H, W): the two frames before and the two after; (0, B, 3, H, W) without context
     keypoints: Tensor  # (B, K, 2) in the pixels of `frames`; NaN if not labelled or out of the picture
     hidden: Tensor  # (B, K): labelled as out of sight
     bbox: Tensor  # (B, 4): the source region shown
@@ -47,7 +48,11 @@ class LoaderSettings:
 
 
 class LabelledLoader:
-    """Each `for` loop over it is the next epoch. Batches depend on the seed, epoch, step and rank, and nothing else."""
+    """Each `for` loop over it is the next epoch. Batches depend on the seed, epoch, step and rank, and nothing else.
+
+    With `views` above 1, each run of that many rows is a moment, which stays together and in order. A batch then has
+    as many whole moments as it takes to reach the batch size.
+    """
 
     def __init__(
         self,
@@ -56,6 +61,7 @@ class LabelledLoader:
         *,
         augmentation: Augmentation | None = None,
         flip_pairs: Sequence[tuple[str, str]] | None = None,
+        views: int = 1,
         seed: int = 0,
         device: str | torch.device = "cpu",
         pipeline: PipelineName = "auto",
@@ -67,7 +73,8 @@ class LabelledLoader:
         self.graph = choose_graph(pipeline, self.device)
         self._augmentation = augmentation or Augmentation()
         self._seed, self._rank, self._world_size = seed, rank, world_size
-        self._epochs = count()
+        self._views, self._epochs = views, count()
+        self.batch_size = -(-self.settings.batch_size // views) * views
         self.flip_pairs = flip_pairs_for(frames.labels, flip_pairs, flips=self._augmentation.flip > 0)
         self._flip_order = flip_order(frames.labels.keypoint_names, self.flip_pairs)
 
@@ -83,10 +90,10 @@ class LabelledLoader:
         return self._read(islice((step for epoch in count(first_epoch) for step in self._plan(epoch)), skipped, None))
 
     def _plan(self, epoch: int) -> list[_Step]:
-        settings = self.settings
+        settings, views = self.settings, self._views
         batches = sample_plan(
-            len(self.frames),
-            settings.batch_size,
+            len(self.frames) // views,
+            self.batch_size // views,
             shuffle=settings.shuffle,
             drop_last=settings.drop_last,
             seed=self._seed,
@@ -94,13 +101,20 @@ class LabelledLoader:
             rank=self._rank,
             world_size=self._world_size,
         )
-        return [(epoch, step, rows) for step, rows in enumerate(batches)]
+        return [
+            (epoch, step, [moment * views + view for moment in moments for view in range(views)])
+            for step, moments in enumerate(batches)
+        ]
+
+    def _random(self, purpose: Purpose, epoch: int, step: int) -> np.random.Generator:
+        return random_for(purpose, self._seed, epoch, step, self._rank)
 
     def _read(self, plan: Iterable[_Step]) -> Generator[LabelledBatch, None, None]:
         steps, to_read = tee(plan)
+        keys: Any = (self.frames.draw_keys(rows, self._random(Purpose.BOX_JITTER, *at)) for *at, rows in to_read)
         reader = DataLoader(
             self.frames,
-            batch_sampler=(rows for _, _, rows in to_read),
+            batch_sampler=keys,
             num_workers=self.settings.num_workers,
             generator=torch.Generator(),  # Leaves the global one, which dropout draws from, to the model.
         )
@@ -115,8 +129,9 @@ class LabelledLoader:
             return torch.from_numpy(array).to(self.device)
 
         for (epoch, step, rows), samples in steps:
-            random = random_for(Purpose.SAMPLE_AUGMENTATION, self._seed, epoch, step, self._rank)
-            draws = self._augmentation.draw(random, size, len(rows))
+            context = samples["context"].transpose(0, 1)
+            random = self._random(Purpose.SAMPLE_AUGMENTATION, epoch, step)
+            draws = self._augmentation.draw(random, size, len(rows), repeat=1 + len(context))
             affines, regions = affines_of(draws, len(rows)), samples["bbox"].numpy()
             resized, hidden = to_model(labels.keypoints[rows], regions, size), labels.hidden[rows]
             points = apply_affine(affines, resized)
@@ -124,11 +139,13 @@ class LabelledLoader:
             flipped = np.linalg.det(affines[..., :2]) < 0
             for values in (points, hidden):
                 values[flipped] = values[flipped][:, self._flip_order]
-            frames = samples["frame"]
+            frames = torch.cat([samples["frame"][None], context]).flatten(0, 1)
             if self.settings.pin_memory and self.device.type == "cuda" and frames.is_cpu:
                 frames = frames.pin_memory()
+            augmented = graph(frames, draws).unflatten(0, (-1, len(rows)))
             yield LabelledBatch(
-                frames=graph(frames, draws),
+                frames=augmented[0],
+                context=augmented[1:],
                 keypoints=tensor(points.astype(np.float32)),
                 hidden=tensor(hidden),
                 bbox=tensor(regions),

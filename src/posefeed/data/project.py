@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
+from pydantic import Field, NonNegativeInt
+
+from posefeed.data.views import Rig
 from posefeed.demo.project import ensure_demo_project
 from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.labels import Labels, read_labels
 from posefeed.formats.labels.folders import read_project_labels
 from posefeed.formats.labels.model import compare_names, concatenate
@@ -23,10 +28,15 @@ class Project:
     videos: list[Path] = field(default_factory=list)
     calibrations: list[Path] = field(default_factory=list)
     problems: Problems = field(default_factory=Problems)  # What was found wrong while reading.
+    box_dir: Path | None = None  # Holds a `<video>_bbox.csv` for each video.
 
     @property
     def views(self) -> list[str]:
         return list(dict.fromkeys(instance.view for instance in self.labels.instances if instance.view))
+
+    @property
+    def rig(self) -> Rig:
+        return Rig(self.views, self.calibrations)
 
 
 def project(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
@@ -34,9 +44,11 @@ def project(root: Path, labels: Files = None, test_labels: Files = None) -> Proj
     return _load(root, labels, test_labels, lambda files, problems: read_project_labels(root, problems, files))
 
 
-def demo(root: Path, views: int = 1) -> Project:
+def demo(
+    root: Path, views: int = 1, occluders: NonNegativeInt = 0, arena: Annotated[int, Field(ge=1, le=8)] = 1
+) -> Project:
     """The generated example project, which is written to `root` if it is not there yet."""
-    ensure_demo_project(root, views=views)
+    ensure_demo_project(root, views=views, occluders=occluders, arena=arena)
     return project(root, test_labels=sorted(path.absolute() for path in root.glob("heldout*.csv")))
 
 
@@ -91,8 +103,9 @@ def _load(root: Path, labels: Files, test_labels: Files, read: Callable[[list[Pa
         labels=read(_paths(root, labels), problems),
         test_labels=read(_paths(root, test_labels), problems) if test_labels else None,
         videos=videos_in(root / "videos") if (root / "videos").is_dir() else [],
-        calibrations=sorted([*root.glob("calibrations/*.toml"), *root.glob("calibration.toml")]),
+        calibrations=calibrations_in(root),
         problems=problems,
+        box_dir=root / "bboxes" if (root / "bboxes").is_dir() else None,
     )
 
 

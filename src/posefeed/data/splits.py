@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import xxhash
 
-from posefeed.data.check import moment_of
+from posefeed.data.views import moment_of
 from posefeed.errors import InputError
 from posefeed.formats.labels import Labels
 from posefeed.video.plan import Purpose, random_for

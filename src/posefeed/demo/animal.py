@@ -30,8 +30,8 @@ _ARENA = 6.0  # It turns back beyond this distance from the centre.
 _STRIDE = 3.5
 
 
-def walk(frames: int, random: np.random.Generator) -> np.ndarray:
-    """(frames, keypoints, 3) world points of a smooth random walk."""
+def walk(frames: int, random: np.random.Generator, arena: int = 1) -> np.ndarray:
+    """(frames, keypoints, 3) world points of a smooth random walk. `arena` multiplies the room that it has."""
     time = np.arange(frames)
 
     def wander(period: float) -> np.ndarray:
@@ -39,11 +39,11 @@ def walk(frames: int, random: np.random.Generator) -> np.ndarray:
         return np.sin(2 * np.pi * time / periods + phases).mean(axis=0)
 
     speeds, whims, glances, wags = 0.16 + 0.1 * wander(90), 0.1 * wander(110), 0.8 * wander(45), wander(25)
-    place, heading, turn, phase = random.uniform(-3, 3, 2), random.uniform(0, 2 * np.pi), 0.0, 0.0
+    place, heading, turn, phase = arena * random.uniform(-3, 3, 2), random.uniform(0, 2 * np.pi), 0.0, 0.0
     poses = []
     for speed, whim, glance, wag in zip(speeds, whims, glances, wags, strict=True):
         homeward = (np.arctan2(-place[1], -place[0]) - heading + np.pi) % (2 * np.pi) - np.pi
-        turn += 0.2 * (whim + 0.05 * homeward * (np.linalg.norm(place) / _ARENA) ** 4 - turn)
+        turn += 0.2 * (whim + 0.05 * homeward * (np.linalg.norm(place) / (arena * _ARENA)) ** 4 - turn)
         heading += turn
         place = place + speed * np.array([np.cos(heading), np.sin(heading)])
         phase += 2 * np.pi * speed / _STRIDE

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import yaml
 from PIL import Image
 
 from posefeed.demo.animal import KEYPOINTS, SKELETON, walk
-from posefeed.demo.scene import VIEWS, camera_for, render_animal, render_floor
+from posefeed.demo.scene import VIEWS, add_occluders, camera_for, render_animal, render_floor
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.calibration import write_calibration
 from posefeed.formats.keypoint_csv import keypoint_csv
@@ -25,12 +26,17 @@ _FRAMES_PER_SECOND = 30
 _SESSIONS = {"walk0": ("CollectedData", 600, 8), "walk1": ("CollectedData", 600, 8), "unseen": ("heldout", 300, 12)}
 
 
-def ensure_demo_project(root: Path, *, views: int = 1) -> None:
-    """Write the project unless it is there. It appears whole or not at all."""
+def ensure_demo_project(root: Path, *, views: int = 1, occluders: int = 0, arena: int = 1) -> None:
+    """Write the project unless it is there. It appears whole or not at all.
+
+    `occluders` leaves cover parts of each frame; what they hide is still labelled. `arena` multiplies the floor's size.
+    """
     check_choice("The demo's number of views", views, range(1, len(VIEWS) + 1))
     description = {
         "scorer": _SCORER,
         "views": VIEWS[:views],
+        "occluders": occluders,
+        "arena": arena,
         "bodyparts": KEYPOINTS,
         "skeleton": list(map(list, SKELETON)),
     }
@@ -44,13 +50,13 @@ def ensure_demo_project(root: Path, *, views: int = 1) -> None:
         return
     if root.is_file() or any(root.glob("*")):
         raise InputError(
-            f"dataset.root {root} is not this demo project. For a project of your own, add dataset=project."
+            f"dataset.root {root} is not this demo project. Choose a new folder, or for your own add dataset=project."
         )
     log.info("Generating the demo project in %s. Its labels are generated, not placed by anyone.", root)
     root.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root.parent, prefix=".demo-") as scratch:
         folder = Path(scratch, "project")
-        _write(folder, [camera_for(view) for view in VIEWS[:views]])
+        _write(folder, [camera_for(view, arena) for view in VIEWS[:views]], occluders, arena)
         (folder / "config.yaml").write_text(config)
         try:
             folder.replace(root)
@@ -59,13 +65,14 @@ def ensure_demo_project(root: Path, *, views: int = 1) -> None:
                 raise
 
 
-def _write(root: Path, cameras: list[Camera]) -> None:
+def _write(root: Path, cameras: list[Camera], occluders: int, arena: int) -> None:
     write_calibration(root / "calibration.toml", cameras)
     walks = {
-        name: walk(length, np.random.default_rng(seed)) for seed, (name, (_, length, _)) in enumerate(_SESSIONS.items())
+        name: walk(length, np.random.default_rng(seed), arena)
+        for seed, (name, (_, length, _)) in enumerate(_SESSIONS.items())
     }
     for camera in cameras:
-        _write_view(root, camera, walks, suffix=f"_{camera.name}" if len(cameras) > 1 else "")
+        _write_view(root, camera, walks, occluders, suffix=f"_{camera.name}" if len(cameras) > 1 else "")
     for session, poses in walks.items():
         columns = [f"{name}_{axis}" for name in KEYPOINTS for axis in "xyz"]
         pd.DataFrame(poses.reshape(len(poses), -1), columns=columns).to_csv(
@@ -73,20 +80,26 @@ def _write(root: Path, cameras: list[Camera]) -> None:
         )
 
 
-def _write_view(root: Path, camera: Camera, walks: dict[str, np.ndarray], suffix: str) -> None:
-    floor = render_floor(camera)
+def _write_view(root: Path, camera: Camera, walks: dict[str, np.ndarray], occluders: int, suffix: str) -> None:
+    floor, random = render_floor(camera), np.random.default_rng(VIEWS.index(camera.name))
     tables: dict[str, dict[str, np.ndarray]] = {table: {} for table, _, _ in _SESSIONS.values()}
     for session, (table, length, spacing) in _SESSIONS.items():
         name, points = session + suffix, camera.project(walks[session])
-        frames = [render_animal(floor, camera, pose) for pose in walks[session]]
-        write_video(root / "videos" / f"{name}.mp4", frames, _FRAMES_PER_SECOND)
+        images = {n: f"labeled-data/{name}/img{n:05}.png" for n in range(spacing // 2, length, spacing)}
+        tables[table] |= {image: points[number] for number, image in images.items()}
+        frames = (add_occluders(render_animal(floor, camera, pose), occluders, random) for pose in walks[session])
+        write_video(root / "videos" / f"{name}.mp4", _saving(frames, root, images), _FRAMES_PER_SECOND)
         with keypoint_csv(root / "truth" / f"{name}.csv", KEYPOINTS, coords="xy", scorer=_SCORER) as write:
             write(range(length), points)
-        (root / "labeled-data" / name).mkdir(parents=True)
-        for number in range(spacing // 2, length, spacing):
-            image = f"labeled-data/{name}/img{number:05}.png"
-            Image.fromarray(frames[number]).save(root / image, compress_level=1)
-            tables[table][image] = points[number]
     for table, rows in tables.items():
         with keypoint_csv(root / f"{table}{suffix}.csv", KEYPOINTS, coords="xy", scorer=_SCORER) as write:
             write(rows, np.array(list(rows.values())))
+
+
+def _saving(frames: Iterable[np.ndarray], root: Path, images: dict[int, str]) -> Iterator[np.ndarray]:
+    """Pass the frames on, and save those of the given numbers."""
+    for number, frame in enumerate(frames):
+        if number in images:
+            (root / images[number]).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(frame).save(root / images[number], compress_level=1)
+        yield frame

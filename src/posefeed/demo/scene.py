@@ -11,6 +11,7 @@ _POSITIONS = {"top": (0.0, -7.0, 40.0), "left": (-24.0, -12.0, 30.0), "right": (
 _SUBPIXEL_BITS = 4
 
 _FUR, _HEAD, _SKIN, _DARK, _PALE = (120, 92, 70), (150, 120, 95), (228, 150, 150), (35, 25, 25), (245, 235, 215)
+_LEAF = (70, 110, 60)
 # Each part of the body is a row of balls between two keypoints: from, to, the radius at each end, and its colour.
 _PARTS = [
     ("neck", "hips", 1.25, 1.5, _FUR),
@@ -26,16 +27,21 @@ _PARTS = [
 VIEWS = list(_POSITIONS)
 
 
-def camera_for(view: str) -> Camera:
-    """A camera that looks at the middle of the floor."""
-    position = np.array(_POSITIONS[view])
+def camera_for(view: str, arena: int = 1) -> Camera:
+    """A camera that looks at the middle of the floor. Over a larger arena it has more pixels, of the same fineness."""
+    position, width, height = arena * np.array(_POSITIONS[view]), arena * _SIZE[0], arena * _SIZE[1]
     forward = -position / np.linalg.norm(position)
     right = np.cross(forward, [0, 0, 1])
     right /= np.linalg.norm(right)
     rotation = np.stack([right, np.cross(forward, right), forward])
-    matrix = np.array([[360, 0, (_SIZE[0] - 1) / 2], [0, 360, (_SIZE[1] - 1) / 2], [0, 0, 1]])
+    matrix = np.array([[360 * arena, 0, (width - 1) / 2], [0, 360 * arena, (height - 1) / 2], [0, 0, 1]])
     return Camera(
-        view, _SIZE, matrix, np.array([-0.08, 0, 0, 0, 0]), cv2.Rodrigues(rotation)[0].ravel(), -rotation @ position
+        view,
+        (width, height),
+        matrix,
+        np.array([-0.08, 0, 0, 0, 0]),
+        cv2.Rodrigues(rotation)[0].ravel(),
+        -rotation @ position,
     )
 
 
@@ -75,4 +81,13 @@ def render_animal(floor: np.ndarray, camera: Camera, pose: np.ndarray) -> np.nda
             cv2.LINE_AA,
             _SUBPIXEL_BITS,
         )
+    return image
+
+
+def add_occluders(image: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Paint leaves over the image, each about as large as the animal's head. They blow past, and last one frame."""
+    for _ in range(count):
+        centre, axes = random.integers(image.shape[1::-1]).tolist(), random.integers((18, 12), (34, 22)).tolist()
+        colour = (np.array(_LEAF) + random.uniform(-25, 25, 3)).tolist()
+        cv2.ellipse(image, centre, axes, random.uniform(0, 180), 0, 360, colour, -1, cv2.LINE_AA)
     return image

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from posefeed.errors import InputError, some_of
-from posefeed.files import StrPath
+from posefeed.files import StrPath, atomic_path
 from posefeed.formats.table import Table
+from posefeed.geometry.boxes import whole_pixels
 
 COLUMNS = ("x", "y", "h", "w")
+BOX_SUFFIX = "_bbox.csv"
 _ALIASES = {"height": "h", "width": "w"}
 
 
@@ -33,6 +35,11 @@ def read_boxes(path: StrPath) -> np.ndarray:
                 raise InputError(f"{path}, line {line} (row {len(lines)}): {error}") from None
             lines.append(line)
     return _checked(np.array(values).reshape(-1, 4), str(path), lambda row: f"row {row} (line {lines[row]})")
+
+
+def write_boxes(path: Path, boxes: np.ndarray) -> None:
+    with atomic_path(path) as partial:
+        pd.DataFrame(whole_pixels(boxes), columns=list(COLUMNS)).astype("Int64").to_csv(partial)
 
 
 def boxes_from_dataframe(frame: pd.DataFrame, name: str) -> np.ndarray:

@@ -2,13 +2,13 @@
 
 import json
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from posefeed.errors import InputError
+from posefeed.errors import InputError, some_of
 from posefeed.files import atomic_path
 from posefeed.formats.text import read_text
 from posefeed.geometry.cameras import Camera
@@ -27,6 +27,24 @@ def read_calibration(path: Path) -> dict[str, Camera]:
     if len(set(names)) < len(names):
         raise InputError(f"The calibration {path} uses a camera's name twice: {', '.join(names)}.")
     return dict(zip(names, cameras, strict=True))
+
+
+def cameras_for(path: Path, views: Sequence[str]) -> list[Camera]:
+    cameras = read_calibration(path)
+    if lacking := [view for view in views if view not in cameras]:
+        raise InputError(f"{path}: no camera is called {some_of(map(repr, lacking))}; it has {', '.join(cameras)}.")
+    return [cameras[view] for view in views]
+
+
+def calibrations_in(folder: Path) -> list[Path]:
+    """A project's `calibrations/<session>.toml` and `calibration.toml`."""
+    return sorted([*folder.glob("calibrations/[!.]*.toml"), *folder.glob("calibration.toml")])
+
+
+def calibration_of(session: str, paths: Sequence[Path]) -> Path | None:
+    """The file named after the session, or else the one for every session."""
+    by_stem = {path.stem: path for path in paths}
+    return by_stem.get(session) or by_stem.get("calibration")
 
 
 def write_calibration(path: Path, cameras: Iterable[Camera]) -> None:

@@ -1,9 +1,11 @@
 """Labelled images, wherever they are kept, as (H, W, 3) uint8 RGB."""
 
 import io
+import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,17 +39,44 @@ class ImageRef(NamedTuple):
         """What the images of one recording share: their folder, or their video."""
         return str(self.path.parent if self.frame is None else self._replace(frame=None))
 
+    @property
+    def recording(self) -> str:
+        """The name that the image's video has, or would have, without its suffix."""
+        return self.path.parent.name if self.frame is None else self.path.stem
+
+    @property
+    def number(self) -> int | None:
+        """The frame, or else the last run of digits in the file's name, which may or may not be a frame number."""
+        if self.frame is not None:
+            return self.frame
+        runs = re.findall(r"\d+", self.path.stem)
+        return int(runs[-1]) if runs else None
+
 
 def read_image(image: ImageRef) -> np.ndarray:
     """Pixels as stored: alpha is dropped, 16 bits keep their upper 8, and an EXIF orientation is not applied."""
-    if image.frame is None:
-        with _opened(image.path) as picture:
-            return _to_rgb(picture, image.path)
-    if image.dataset is not None:
-        return _read_embedded(image)
-    image_size(image)
-    with VideoReader(image.path) as reader:
-        return reader[image.frame]
+    return read_images([image])[0]
+
+
+def read_images(images: Sequence[ImageRef]) -> list[np.ndarray]:
+    """Frames of one video share a reader, so neighbours given in order cost one seek."""
+
+    @cache
+    def reader(path: Path) -> VideoReader:
+        return stack.enter_context(VideoReader(path))
+
+    @cache
+    def read(image: ImageRef) -> np.ndarray:
+        if image.frame is None:
+            with _opened(image.path) as picture:
+                return _to_rgb(picture, image.path)
+        if image.dataset is not None:
+            return _read_embedded(image)
+        image_size(image)
+        return reader(image.path)[image.frame]
+
+    with ExitStack() as stack:
+        return [read(image) for image in images]
 
 
 def image_size(image: ImageRef) -> Size:

@@ -1,6 +1,35 @@
 """Boxes, as (..., 4) arrays of x, y, h, w in source pixels. A blank box is all NaN."""
 
+from dataclasses import dataclass
+
 import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxRule:
+    """How a box is made around an animal's points."""
+
+    size: tuple[float, float] | None = None  # A fixed height and width; or else a square ...
+    ratio: float = 1.5  # ... of this many times the points' extent ...
+    minimum: float = 32  # ... and at least this large.
+
+    def around(self, points: np.ndarray) -> np.ndarray:
+        """Boxes for (..., K, 2) points, of which missing ones are passed over."""
+        boxes = boxes_around(points, margin=self.ratio - 1, minimum=self.minimum)
+        return boxes if self.size is None else resized(boxes, np.array(self.size) + 0 * boxes[..., 2:])
+
+    def follow(self, points: np.ndarray, smoothing: int) -> np.ndarray:
+        """Steady boxes for the (frames, K, 2) points of a video, smoothed over `smoothing` frames to each side.
+
+        A running median drops stray points. Frames with no point get boxes between those before and after.
+        """
+
+        def rolling(table: pd.DataFrame) -> "pd.api.typing.Rolling":
+            return table.rolling(2 * smoothing + 1, center=True, min_periods=1)
+
+        steady = rolling(pd.DataFrame(points.reshape(len(points), -1))).median().to_numpy().reshape(points.shape)
+        return rolling(pd.DataFrame(self.around(steady)).interpolate(limit_direction="both")).mean().to_numpy()
 
 
 def whole_pixels(boxes: np.ndarray) -> np.ndarray:
@@ -15,3 +44,21 @@ def boxes_around(points: np.ndarray, *, margin: float = 0.25, minimum: float = 0
     low, high = np.fmin.reduce(points, axis=-2), np.fmax.reduce(points, axis=-2)
     side = np.maximum((high - low).max(axis=-1, keepdims=True) * (1 + margin), minimum)
     return np.concatenate([(low + high - side + 1) / 2, side, side], axis=-1)
+
+
+def resized(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Boxes with the same centres and these (..., 2) heights and widths."""
+    return np.concatenate([boxes[..., :2] + (boxes[..., 2:] - sizes)[..., ::-1] / 2, sizes], axis=-1)
+
+
+def jittered(boxes: np.ndarray, amount: float, random: np.random.Generator) -> np.ndarray:
+    """(N, 4) boxes, each scaled and shifted by up to `amount` of its size."""
+    scales, shifts = np.hsplit(random.uniform(-amount, amount, (len(boxes), 3)), [1])
+    moved = resized(boxes, boxes[:, 2:] * (1 + scales))
+    moved[:, :2] += shifts * boxes[:, [3, 2]]
+    return moved
+
+
+def jitter_reach(boxes: np.ndarray, amount: float) -> np.ndarray:
+    """Boxes that hold whatever `jittered` makes of these, however both are rounded."""
+    return resized(boxes, boxes[:, 2:] * (1 + 3 * amount) + 6)

@@ -26,3 +26,14 @@ class Camera:
         project = cv2.fisheye.projectPoints if self.fisheye else cv2.projectPoints
         pixels, _ = project(flat, self.rotation, self.translation, self.matrix, self.distortions)
         return pixels.reshape(*points.shape[:-1], 2)
+
+    def rays(self, pixels: np.ndarray) -> np.ndarray:
+        """(..., 2) source pixels without their distortion, as x / z and y / z in the camera's frame."""
+        flat = np.ascontiguousarray(pixels, dtype=float).reshape(-1, 1, 2)
+        undistort = cv2.fisheye.undistortPoints if self.fisheye else cv2.undistortPoints
+        return undistort(flat, self.matrix, self.distortions).reshape(pixels.shape)
+
+    @property
+    def extrinsics(self) -> np.ndarray:
+        """(3, 4), from world to camera."""
+        return np.c_[cv2.Rodrigues(self.rotation)[0], self.translation]

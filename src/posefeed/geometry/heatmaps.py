@@ -38,3 +38,18 @@ def decode_heatmaps(logits: Tensor, *, stride: int, radius: int = 2) -> tuple[Te
     mass = weights.sum(-1)
     cells = torch.stack([(weights * x).sum(-1), (weights * y).sum(-1)], dim=-1) / mass[..., None]
     return (cells + 0.5) * stride - 0.5, mass.clamp(max=1)
+
+
+def cell_centres(length: int, stride: int, device: torch.device) -> Tensor:
+    """The pixel coordinates of a heatmap's rows or columns."""
+    return (torch.arange(length, device=device) + 0.5) * stride - 0.5
+
+
+def mean_positions(logits: Tensor, *, stride: int) -> Tensor:
+    """(..., K, 2): the centre of mass of each whole heatmap."""
+    probabilities = logits.float().flatten(-2).softmax(-1).view(logits.shape)
+    x, y = (
+        (probabilities.sum(across) * cell_centres(logits.shape[along], stride, logits.device)).sum(-1)
+        for across, along in ((-2, -1), (-1, -2))
+    )
+    return torch.stack([x, y], dim=-1)

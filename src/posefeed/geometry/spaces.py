@@ -50,6 +50,15 @@ def invert_affine(affines: np.ndarray) -> np.ndarray:
     return np.concatenate([linear, -linear @ affines[..., 2:]], axis=-1)
 
 
+def source_affines(regions: "torch.Tensor", affines: "torch.Tensor", size: Size) -> "torch.Tensor":
+    """The affines from augmented pixels all the way back to source pixels."""
+    linear = _pixel_size(regions, size).mT * affines[..., :2].inverse()
+    corner = to_source(regions.new_zeros(1, 2), regions, size).mT
+    combined = linear.new_empty((*linear.shape[:-1], 3))
+    combined[..., :2], combined[..., 2:] = linear, corner - linear @ affines[..., 2:]
+    return combined
+
+
 def affine_about_centre(size: Size, radians: np.ndarray, scales: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """(N, 2, 3) affines that scale (N, 2) and rotate (N,) about the image's centre, then shift by (N, 2) pixels."""
     cos, sin = np.cos(radians), np.sin(radians)

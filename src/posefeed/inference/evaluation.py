@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from posefeed.data.loader import LabelledLoader
+from posefeed.data.views import Rig
 from posefeed.formats.labels import Labels
 from posefeed.inference.predictor import Poses, Predictor
 
@@ -14,25 +15,32 @@ from posefeed.inference.predictor import Poses, Predictor
 class Evaluation:
     labels: Labels
     poses: Poses
-
-    @property
-    def errors(self) -> np.ndarray:
-        """(N, K) distances in source pixels; NaN where there is no label."""
-        return np.linalg.norm(self.poses.keypoints - self.labels.keypoints, axis=-1)
+    rig: Rig
 
     def metrics(self) -> dict[str, Any]:
-        """Over every labelled point, whatever its confidence."""
-        errors, labelled = self.errors, np.isfinite(self.labels.keypoints[..., 0])
+        """Distances in source pixels, over every labelled point whatever its confidence."""
+        labels = self.labels
+        errors = np.linalg.norm(self.poses.keypoints - labels.keypoints, axis=-1)
+        labelled = np.isfinite(labels.keypoints[..., 0])
+        by_name = {name: _statistics(errors[labelled[:, k], k]) for k, name in enumerate(labels.keypoint_names)}
+        metrics = {**_statistics(errors[labelled]), "instances": len(labels), "keypoints": by_name}
+        if self.rig.views:
+            views = np.array([[instance.view] for instance in labels.instances])
+            metrics["views"] = {view: _statistics(errors[labelled & (views == view)]) for view in self.rig.views}
+        if self.rig.calibrations:
+            predicted = np.where(labelled[..., None], self.poses.keypoints, np.nan)
+            of_labels = self.rig.agreement(labels, labels.keypoints)
+            metrics["reprojection_error_median"] = self.rig.agreement(labels, predicted).median
+            metrics["reprojection_error_median_of_labels"] = of_labels.median
+            metrics["disagreeing_cameras"] = {str(path): camera for path, camera in of_labels.culprits.items()}
+        return metrics
 
-        def statistics(values: np.ndarray) -> dict[str, Any]:
-            mean, median = (float(np.mean(values)), float(np.median(values))) if len(values) else (None, None)
-            return {"pixel_error_mean": mean, "pixel_error_median": median, "points": len(values)}
 
-        by_name = {name: statistics(errors[labelled[:, k], k]) for k, name in enumerate(self.labels.keypoint_names)}
-        return {**statistics(errors[labelled]), "instances": len(self.labels), "keypoints": by_name}
-
-
-def evaluate(predictor: Predictor, loader: LabelledLoader) -> Evaluation:
+def evaluate(predictor: Predictor, loader: LabelledLoader, rig: Rig) -> Evaluation:
     """`loader` neither shuffles nor augments."""
-    poses = Poses.concatenate(predictor.predict_batch(batch["frames"], batch["bbox"]) for batch in loader)
-    return Evaluation(loader.frames.labels, poses)
+    return Evaluation(loader.frames.labels, Poses.concatenate(map(predictor.predict_labelled, loader)), rig)
+
+
+def _statistics(errors: np.ndarray) -> dict[str, Any]:
+    mean, median = (float(np.mean(errors)), float(np.median(errors))) if len(errors) else (None, None)
+    return {"pixel_error_mean": mean, "pixel_error_median": median, "points": len(errors)}

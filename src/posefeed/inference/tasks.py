@@ -1,49 +1,110 @@
-"""From `input` and `bbox` to a list of what to predict, each with an output name of its own."""
+"""From the inputs to a list of what to predict, each with output names of its own."""
 
 import glob
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.errors import InputError, MissingFileError
 from posefeed.files import existing_file
-from posefeed.models.saved import ModelCard
+from posefeed.formats.boxes import BOX_SUFFIX
+from posefeed.formats.sessions import Sessions, view_of
 from posefeed.video.container import videos_in
 
 OVERLAY_SUFFIX = "_overlay.mp4"
+DRAWING_SUFFIX = "_3d.mp4"
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One camera's video."""
+
+    video: Path
+    name: str  # Of the output files, without their suffixes.
+    view: str = ""
+    boxes: Path | None = None
 
 
 @dataclass(frozen=True)
 class Task:
-    video: Path
-    name: str  # Of the output files, without their suffixes.
-    boxes: Path | None = None
+    """One animal in one video, or in the videos of one session."""
+
+    name: str
+    shots: list[Shot]
+    calibration: Path | None = None
 
 
-def plan_tasks(inputs: Sequence[Path], bbox: Path | None, card: ModelCard) -> list[Task]:
-    """One task per video; or one per individual, where a folder of boxes has `<video>_<individual>_bbox.csv`."""
-    videos = list(dict.fromkeys(video for path in inputs for video in _videos(path)))
-    if card.cropped and bbox is None:
-        raise InputError(
-            f"This model was trained on a crop around each animal ({some_of(card.individuals, 20)}), so it needs boxes."
-            "\nChoose one animal with bbox=FILE, or give bbox=FOLDER with a <video>_<individual>_bbox.csv for each."
-        )
-    if bbox is not None and not bbox.is_dir() and len(videos) > 1:
-        existing_file(bbox, "box file")
-        raise InputError(f"bbox={bbox} is one file for {len(videos)} videos. Give a folder of <video>_bbox.csv files.")
-    stems = {video.stem for video in videos}
+def find_videos(inputs: Sequence[Path]) -> list[Path]:
+    return list(dict.fromkeys(video for path in inputs for video in _videos(path)))
+
+
+def video_tasks(videos: list[Path], views: Sequence[str]) -> list[Task]:
+    """A task for each video by itself. Its view is noted if its name has one."""
     return [
-        Task(video, name + individual, boxes)
+        Task(name, [Shot(video, name, view_of(video.stem, views) or "")])
         for video, name in zip(videos, _output_names(videos), strict=True)
-        for individual, boxes in _box_files(video, bbox, stems).items()
     ]
+
+
+def session_tasks(sessions: Sessions, views: Sequence[str]) -> list[Task]:
+    """Outputs are named after their video; or `<session>_<view>`, where a table gave videos with other names."""
+
+    def shot(session: str, view: str, video: Path) -> Shot:
+        return Shot(video, video.stem if video.stem == f"{session}-{view}" else f"{session}_{view}", view)
+
+    return [
+        Task(session, [shot(session, view, video) for view, video in zip(views, videos, strict=True)])
+        for session, videos in sessions.items()
+    ]
+
+
+def with_boxes(tasks: list[Task], bbox: Path) -> list[Task]:
+    """The tasks with their box files; one task per individual, where there are `<video>_<individual>_bbox.csv`."""
+    shots = [shot for task in tasks for shot in task.shots]
+    if not bbox.is_dir():
+        existing_file(bbox, "box file")
+        if len(shots) > 1:
+            raise InputError(
+                f"bbox={bbox} is one file for {len(shots)} videos. Give a folder of <video>_bbox.csv files."
+            )
+        return [replace(task, shots=[replace(task.shots[0], boxes=bbox)]) for task in tasks]
+    folders = {shot.video.parent for shot in shots if shot.video.parent.is_dir()}
+    known = {video.stem for folder in folders for video in videos_in(folder)} | {shot.name for shot in shots}
+    boxed = []
+    for task in tasks:
+        stems = [shot.name if len(task.shots) > 1 else shot.video.stem for shot in task.shots]
+        for animal in dict.fromkeys(animal for stem in stems for animal in _individuals(bbox, stem, known)):
+            cropped = [
+                replace(shot, name=shot.name + animal, boxes=bbox / f"{stem}{animal}{BOX_SUFFIX}")
+                for shot, stem in zip(task.shots, stems, strict=True)
+            ]
+            boxed.append(replace(task, name=task.name + animal, shots=cropped))
+    return boxed
+
+
+def _individuals(folder: Path, stem: str, known: set[str]) -> list[str]:
+    """What each of a video's box files adds to its name."""
+    # `a_b_bbox.csv` belongs to the video `a_b` if there is one, and otherwise to the individual `b` of the video `a`.
+    longer = tuple(f"{other}_" for other in known if other.startswith(f"{stem}_"))
+    each = [
+        path.name
+        for path in sorted(folder.glob(f"{glob.escape(stem)}_*{BOX_SUFFIX}"))
+        if not path.name.startswith(longer)
+    ]
+    if (folder / f"{stem}{BOX_SUFFIX}").exists() or not each:
+        return [""]
+    return [name.removeprefix(stem).removesuffix(BOX_SUFFIX) for name in each]
 
 
 def _videos(path: Path) -> list[Path]:
     if not path.exists():
         raise MissingFileError(f"input {path} does not exist. Give a video, or a folder of videos.")
-    found = [video for video in videos_in(path) if not video.name.endswith(OVERLAY_SUFFIX)] if path.is_dir() else [path]
+    found = (
+        [video for video in videos_in(path) if not video.name.endswith((OVERLAY_SUFFIX, DRAWING_SUFFIX))]
+        if path.is_dir()
+        else [path]
+    )
     if not found:
         raise MissingFileError(f"input {path} holds no video. Folders inside it are not searched.")
     return found
@@ -61,19 +122,3 @@ def _output_names(videos: list[Path]) -> list[str]:
     if len({name.lower() for name in names}) < len(names):
         raise InputError("Some of the videos have the same name and folder name. Predict them into separate folders.")
     return names
-
-
-def _box_files(video: Path, bbox: Path | None, stems: set[str]) -> dict[str, Path | None]:
-    """The video's box files, by what each adds to the output's name."""
-    if bbox is None or not bbox.is_dir():
-        return {"": bbox}
-    sole = bbox / f"{video.stem}_bbox.csv"
-    # `a_b_bbox.csv` belongs to the video `a_b` if there is one, and otherwise to the individual `b` of the video `a`.
-    neighbours = stems | {other.stem for other in videos_in(video.parent)}
-    longer = tuple(f"{stem}_" for stem in neighbours if stem.startswith(f"{video.stem}_"))
-    each = [
-        path for path in sorted(bbox.glob(f"{glob.escape(video.stem)}_*_bbox.csv")) if not path.name.startswith(longer)
-    ]
-    if sole.exists() or not each:
-        return {"": sole}
-    return {path.name.removeprefix(video.stem).removesuffix("_bbox.csv"): path for path in each}

@@ -74,7 +74,7 @@ class Backbone(nn.Module):
 
 
 def _fastest_memory_format(network: nn.Module) -> torch.memory_format:
-    """Channels-last where safe: on it, torch's CPU backward pass crashes if a strided 1x1 convolution has few inputs."""
+    """Channels-last where safe: with it, a strided 1x1 convolution with few inputs crashes torch on a CPU."""
     convolutions = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
     risky = any(c.kernel_size == (1, 1) != c.stride and c.weight.shape[1] % 8 for c in convolutions)
     return torch.contiguous_format if risky else torch.channels_last

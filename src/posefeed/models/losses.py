@@ -25,7 +25,9 @@ class HeatmapLoss(nn.Module):
         height, width = prediction.heatmaps.shape[-2:]
         targets = gaussian_heatmaps(batch["keypoints"], (height, width), stride=prediction.stride, sigma=self.sigma)
         targets = targets.flatten(-2) + batch["hidden"][..., None] / (height * width)
-        return -(targets * prediction.heatmaps.flatten(-2).log_softmax(-1)).sum() / targets.sum().clamp(min=1)
+        heads = prediction.heads or (prediction.heatmaps,)
+        total = sum((targets * logits.flatten(-2).log_softmax(-1)).sum() for logits in heads)
+        return -total / (len(heads) * targets.sum().clamp(min=1))
 
 
 class CoordinateLoss(nn.Module):

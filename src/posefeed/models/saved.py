@@ -1,20 +1,24 @@
 """`model.safetensors`: the weights, and in its metadata everything else that predicting needs."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from posefeed import __version__
 from posefeed.components import Component, find_target
 from posefeed.errors import InputError, MissingFileError
 from posefeed.files import atomic_path
+from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.spaces import Size
+from posefeed.models.calling import encode_window, staged
+from posefeed.models.priors import Priors
 from posefeed.models.protocols import Prediction
 
 FILE_NAME = "model.safetensors"
@@ -27,8 +31,10 @@ class ModelCard:
     keypoint_names: list[str]
     image_size: Size
     skeleton: list[tuple[str, str]] = field(default_factory=list)
-    cropped: bool = False  # Trained on one box per animal, so videos need boxes too.
+    box_rule: BoxRule | None = None  # If it was trained on crops: how to make such boxes for a video.
     individuals: list[str] = field(default_factory=list)
+    views: list[str] = field(default_factory=list)
+    priors: Priors | None = None
 
 
 def save_model(path: Path, model: nn.Module, card: ModelCard) -> None:
@@ -63,32 +69,37 @@ def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
         raise InputError(
             f"{path} has format version {version}, from posefeed {metadata.get('posefeed')}. Upgrade posefeed."
         )
-    card = ModelCard(
-        **facts | {"image_size": tuple(facts["image_size"]), "skeleton": list(map(tuple, facts["skeleton"]))}
-    )
-    architecture = _without_download(card.architecture)
-    model = build_model(replace(card, architecture=architecture), str(path))
+    try:
+        card = TypeAdapter(ModelCard).validate_python(facts)
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged: its card has no valid {error.errors()[0]['loc']}.") from None
+    model = build_model(card, str(path), download=False)
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
-        raise InputError(f"{path} does not fit {architecture['_target_']} as it is now: {str(error)[:400]}") from None
+        raise InputError(
+            f"{path} does not fit {card.architecture['_target_']} as it is now: {str(error)[:400]}"
+        ) from None
     return model.eval(), card
 
 
 def model_component(architecture: dict[str, Any], where: str = "model") -> Component:
     _check_targets(architecture, where)
-    return Component("model", architecture, offered=("num_keypoints", "image_size"))
+    return Component("model", architecture, offered=("num_keypoints", "image_size", "num_views"))
 
 
-def build_model(card: ModelCard, where: str = "model") -> nn.Module:
-    return model_component(card.architecture, where)(num_keypoints=len(card.keypoint_names), image_size=card.image_size)
+def build_model(card: ModelCard, where: str = "model", *, download: bool = True) -> nn.Module:
+    make = model_component(card.architecture if download else _without_download(card.architecture), where)
+    return make(num_keypoints=len(card.keypoint_names), image_size=card.image_size, num_views=len(card.views) or 1)
 
 
 def check_model(model: nn.Module, card: ModelCard) -> None:
     """Find out before training, and not after it, whether the model keeps the protocol and could be loaded again."""
     model_component(_without_download(card.architecture))
     with torch.no_grad():
-        prediction = model.eval()(torch.zeros(2, 3, *card.image_size))
+        stages = staged(model.eval())
+        frames = torch.zeros(2 * stages.margin + 1, 2, 3, *card.image_size)
+        prediction = stages.decode(encode_window(stages, frames), None)
     model.train()
     shape = (2, len(card.keypoint_names))
     if not isinstance(prediction, Prediction) or (prediction.keypoints.shape, prediction.confidence.shape) != (

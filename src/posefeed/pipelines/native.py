@@ -41,7 +41,7 @@ def define_reader(file_list: Path, size: Size, backend: str) -> tuple[Any, Any, 
 def read_with_dali(
     clips: Sequence[Clip], size: Size, device: torch.device, threads: int
 ) -> Generator[torch.Tensor, None, None]:
-    with tempfile.TemporaryDirectory(prefix="posefeed-") as folder:
+    with _scratch_folder() as folder:
         file_list = _write_file_list(Path(folder), clips)
         # Only the generator holds the pipeline, so the reader stops before its links are removed.
         with closing(_checked_frames(_build(file_list, size, device, threads), clips, device)) as frames:
@@ -51,7 +51,7 @@ def read_with_dali(
 
 def count_with_dali(path: Path, device: torch.device) -> int:
     """How many frames DALI's reader finds in a file."""
-    with tempfile.TemporaryDirectory(prefix="posefeed-") as folder:
+    with _scratch_folder() as folder:
         file_list = Path(folder, "files.txt")
         file_list.write_text(f"{_link(Path(folder), 0, path)} 0\n")
         return _build(file_list, (8, 8), device, 1).epoch_size("reader")
@@ -65,11 +65,16 @@ def _build(file_list: Path, size: Size, device: torch.device, threads: int) -> A
     return pipeline
 
 
-def _link(folder: Path, number: int, video: Path) -> str:
-    """A plain name for a video, beside the file list, since DALI splits the lines of a file list at spaces."""
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """One whose own path has no space either."""
+    return tempfile.TemporaryDirectory(prefix="posefeed-", dir="/tmp" if " " in tempfile.gettempdir() else None)
+
+
+def _link(folder: Path, number: int, video: Path) -> Path:
+    """A plain name for a video, since DALI splits the lines of a file list at spaces."""
     link = folder / f"{number}{video.suffix if video.suffix[1:].isalnum() else ''}"
     link.symlink_to(video.resolve())
-    return link.name
+    return link
 
 
 def _write_file_list(folder: Path, clips: Sequence[Clip]) -> Path:

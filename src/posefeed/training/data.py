@@ -1,7 +1,9 @@
 """The Lightning data module: a loader for each split, augmented for training only."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import chain, repeat
 
 import numpy as np
 import torch
@@ -10,14 +12,21 @@ from lightning import LightningDataModule
 from posefeed.data.frames import FrameCache, LabelledFrames
 from posefeed.data.loader import LabelledBatch, LabelledLoader, LoaderSettings
 from posefeed.data.splits import Splits
+from posefeed.data.unlabelled import UnlabelledVideo
 from posefeed.formats.labels import Labels
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import PipelineName
+from posefeed.pipelines.wrapper import VideoBatch
+
+Step = tuple[LabelledBatch, tuple[VideoBatch, str] | None]  # And perhaps a window of video, with its session.
 
 
 class PoseData(LightningDataModule):
-    """`loaders` has `"train"`, and `"val"` and `"test"` where those splits have a labelled point."""
+    """`loaders` has `"train"`, and `"val"` and `"test"` where those splits have a labelled point.
+
+    With `views` above 1, the splits hold each moment's views in consecutive rows, and batches keep them together.
+    """
 
     def __init__(
         self,
@@ -25,6 +34,10 @@ class PoseData(LightningDataModule):
         size: Size,
         *,
         crop: bool,
+        jitter: float,
+        views: int,
+        unlabelled: UnlabelledVideo | None,
+        first_video_step: int,
         cache: FrameCache,
         settings: LoaderSettings,
         augmentation: Augmentation,
@@ -35,18 +48,20 @@ class PoseData(LightningDataModule):
     ) -> None:
         super().__init__()
         self.splits, self.size, self.crop, self.device = splits, size, crop, device
-        self._stream: Generator[LabelledBatch, None, None] | None = None
+        self.unlabelled, self._first_video_step = unlabelled, first_video_step
+        self._streams = ExitStack()
 
-        def frames(labels: Labels) -> LabelledFrames:
-            # Worker processes cannot read into GPU memory.
-            return LabelledFrames(labels, size, crop=crop, cache=cache, device=None if settings.num_workers else device)
+        def frames(labels: Labels, jitter: float = 0) -> LabelledFrames:
+            target = None if settings.num_workers else device  # Worker processes cannot read into GPU memory.
+            return LabelledFrames(labels, size, crop=crop, jitter=jitter, cache=cache, device=target)
 
         self.loaders = {
             "train": LabelledLoader(
-                frames(splits.train),
+                frames(splits.train, jitter),
                 settings,
                 augmentation=augmentation,
                 flip_pairs=flip_pairs,
+                views=views,
                 seed=seed,
                 device=device,
                 pipeline=pipeline,
@@ -55,21 +70,29 @@ class PoseData(LightningDataModule):
         in_order = replace(settings, shuffle=False, drop_last=False, num_workers=0)
         for name, labels in (("val", splits.val), ("test", splits.test)):
             if np.isfinite(labels.keypoints).any():
-                self.loaders[name] = LabelledLoader(frames(labels), in_order, device=device, pipeline=pipeline)
+                self.loaders[name] = LabelledLoader(
+                    frames(labels), in_order, views=views, device=device, pipeline=pipeline
+                )
 
     def warm(self, workers: int, progress: Callable[[], None]) -> None:
         for loader in self.loaders.values():
             loader.frames.cached.warm(workers, progress)
 
-    def train_dataloader(self) -> Iterator[LabelledBatch]:
+    def train_dataloader(self) -> Iterator[Step]:
         """One endless Lightning epoch that begins at the trainer's step, which is all that resuming takes."""
         assert self.trainer is not None
-        self._stream = self.loaders["train"].endless(self.trainer.global_step)
-        yield from self._stream
+        step = self.trainer.global_step
+        batches = self._streams.enter_context(closing(self.loaders["train"].endless(step)))
+        windows: Iterator[tuple[VideoBatch, str] | None] = repeat(None)
+        if self.unlabelled:
+            wait = self._first_video_step - step
+            windows = chain(
+                repeat(None, wait), self._streams.enter_context(closing(self.unlabelled.endless(max(-wait, 0))))
+            )
+        yield from zip(batches, windows, strict=True)
 
     def val_dataloader(self) -> LabelledLoader | list[LabelledLoader]:
         return self.loaders.get("val", [])
 
     def close(self) -> None:
-        if self._stream is not None:
-            self._stream.close()
+        self._streams.close()

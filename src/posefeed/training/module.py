@@ -3,16 +3,20 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
 from posefeed.data.loader import LabelledBatch
+from posefeed.data.views import Rig
 from posefeed.errors import InputError
 from posefeed.formats.labels import Labels
-from posefeed.geometry.spaces import to_source
-from posefeed.models.protocols import Loss
+from posefeed.inference.evaluation import Evaluation
+from posefeed.inference.predictor import Poses
+from posefeed.models.calling import predict_labelled, predict_window, staged
+from posefeed.models.protocols import VideoLoss
+from posefeed.training.data import Step
+from posefeed.training.terms import Term
 
 VAL_MEAN, VAL_MEDIAN = "val/pixel_error_mean", "val/pixel_error_median"
 
@@ -23,19 +27,20 @@ class PoseModule(LightningModule):
     def __init__(
         self,
         model: nn.Module,
-        losses: Mapping[str, tuple[float, Loss]],
+        terms: Mapping[str, Term],
         make_optimizer: Callable[..., torch.optim.Optimizer],
         make_scheduler: Callable[..., torch.optim.lr_scheduler.LRScheduler],
         *,
         val_labels: Labels,
+        rig: Rig,
         seed: int,
     ) -> None:
         super().__init__()
         self.model = model
-        self.loss_modules = nn.ModuleList(loss for _, loss in losses.values() if isinstance(loss, nn.Module))
-        self._losses, self._make_optimizer, self._make_scheduler = losses, make_optimizer, make_scheduler
-        self._val_points, self._seed = val_labels.keypoints, seed
-        self._val_errors: list[np.ndarray] = []
+        self.loss_modules = nn.ModuleList(term.loss for term in terms.values() if isinstance(term.loss, nn.Module))
+        self._terms, self._make_optimizer, self._make_scheduler = terms, make_optimizer, make_scheduler
+        self._val_labels, self.rig, self._seed = val_labels, rig, seed
+        self._val_poses: list[Poses] = []
 
     def configure_optimizers(self) -> Any:
         optimizer = self._make_optimizer(params=[p for p in self.parameters() if p.requires_grad])
@@ -44,22 +49,35 @@ class PoseModule(LightningModule):
         scheduler = self._make_scheduler(optimizer=optimizer, total_steps=self.trainer.max_steps)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def training_step(self, batch: LabelledBatch) -> Tensor:
+    def training_step(self, step: Step) -> Tensor:
         # Dropout too depends on the position alone, so a resumed run needs no stored random state.
         torch.manual_seed(hash((self._seed, self.global_step, self.global_rank)) % 2**63)
-        prediction = self.model(batch["frames"])
-        terms = {name: weight * loss(prediction, batch) for name, (weight, loss) in self._losses.items()}
-        total = torch.stack(list(terms.values())).sum()
-        self.log_dict({"train/loss": total} | {f"train/{name}": term for name, term in terms.items()})
+        (batch, video), model = step, staged(self.model)
+        prediction = predict_labelled(model, batch)
+        track = video and predict_window(model, video[0], self.rig.views or [""], video[1])
+        values = {}
+        with torch.autocast(self.device.type, enabled=False):
+            for name, term in self._terms.items():
+                parts = [term.loss(prediction, batch)] if callable(term.loss) else []
+                parts += [term.loss.on_video(track)] if track and isinstance(term.loss, VideoLoss) else []
+                weight = term.weight_at(self.global_step, self.trainer.max_steps)
+                values[f"train/{name}"] = weight * sum(parts, prediction.keypoints.new_zeros(()))
+        total = torch.stack(list(values.values())).sum()
+        self.log_dict({"train/loss": total} | values)
         return total
 
     def validation_step(self, batch: LabelledBatch) -> None:
-        points = self.model(batch["frames"]).keypoints.float()
-        predicted = to_source(points, batch["bbox"], batch["frames"].shape[-2:]).cpu().numpy()  # type: ignore[arg-type]
-        truth = self._val_points[batch["index"].cpu().numpy()]
-        self._val_errors.append(np.linalg.norm(predicted - truth, axis=-1)[np.isfinite(truth[..., 0])])
+        height, width = batch["frames"].shape[-2:]
+        self._val_poses.append(Poses.of(predict_labelled(staged(self.model), batch), batch["bbox"], (height, width)))
 
     def on_validation_epoch_end(self) -> None:
-        errors = np.concatenate(self._val_errors)
-        self._val_errors.clear()
-        self.log_dict({VAL_MEAN: float(errors.mean()), VAL_MEDIAN: float(np.median(errors))})
+        metrics = Evaluation(self._val_labels, Poses.concatenate(self._val_poses), self.rig).metrics()
+        self._val_poses.clear()
+        scalars = {
+            f"val/{key}": metrics.get(key)
+            for key in ("pixel_error_mean", "pixel_error_median", "reprojection_error_median")
+        }
+        scalars |= {
+            f"{VAL_MEAN}/{view}": errors["pixel_error_mean"] for view, errors in metrics.get("views", {}).items()
+        }
+        self.log_dict({key: value for key, value in scalars.items() if value is not None})

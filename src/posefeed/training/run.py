@@ -150,7 +150,9 @@ class Run:
         # Measuring the saved file, not the module, shows that the file is enough to predict with.
         predictor = Predictor.load(self._run_dir, device=self._data.device)
         loaders = self._data.loaders
-        evaluations = {name: evaluate(predictor, loaders[name]) for name in ("val", "test") if name in loaders}
+        evaluations = {
+            name: evaluate(predictor, loaders[name], self._module.rig) for name in ("val", "test") if name in loaders
+        }
         metrics |= {name: evaluation.metrics() for name, evaluation in evaluations.items()}
         write_json(self._run_dir / "metrics.json", metrics)
         plot_learning_curve(self._run_dir / "learning_curve.png", recorder.losses, recorder.validations)

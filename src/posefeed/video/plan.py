@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     SAMPLE_AUGMENTATION = 5
     SPLIT = 6
     FRACTION = 7
+    BOX_JITTER = 8
 
 
 def random_for(purpose: Purpose, seed: int, *position: int) -> np.random.Generator:

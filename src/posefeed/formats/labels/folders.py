@@ -9,6 +9,7 @@ from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.formats.labels.deeplabcut import read_deeplabcut
 from posefeed.formats.labels.model import Labels, compare_names, concatenate
 from posefeed.formats.problems import Problems
+from posefeed.formats.sessions import session_of
 from posefeed.formats.text import read_yaml
 
 log = logging.getLogger(__name__)
@@ -41,11 +42,6 @@ def read_project_labels(root: Path, problems: Problems, files: Sequence[Path] = 
         parts = _as_views(parts, must=bool(at_root))
     compare_names({str(path): part.keypoint_names for path, part in parts.items()}, problems)
     return _with_config(concatenate(list(parts.values())), root / "config.yaml", problems)
-
-
-def session_of(name: str, view: str) -> str | None:
-    """The session in `<session>_<view>` or `<session>-<view>`; None if the name is not of this view."""
-    return name[: -len(view) - 1] if name.endswith((f"_{view}", f"-{view}")) else None
 
 
 def _tables(folder: Path) -> list[Path]:

@@ -27,6 +27,7 @@ class Instance:
     category: str = SOLE_CLASS
     box: tuple[float, ...] | None = None  # x, y, h, w
     view: str | None = None
+    context: tuple[ImageRef, ...] = ()  # For a context model: the two images before this one, and the two after.
     stated_size: tuple[int, int] | None = None  # The image's height and width, if the label file gives them.
 
 

@@ -1,0 +1,140 @@
+"""Finding the two frames before and the two after each labelled frame."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from posefeed.data.views import moment_of
+from posefeed.errors import InputError, PosefeedError
+from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, read_image
+from posefeed.formats.labels import Instance, Labels
+from posefeed.pipelines.resample import resample
+from posefeed.video.index import index_video
+from posefeed.video.plan import CONTEXT
+
+log = logging.getLogger(__name__)
+
+ContextSource = Literal["auto", "images", "video", "repeat"]
+_Lookup = Callable[[int], ImageRef | None]  # A recording's image of this number.
+
+_SAMPLES = 12
+_NEIGHBOURLY = 0.6  # Neighbours differ by at most this much of what images far apart do.
+_SAME_FRAME = 6.0  # The mean difference, in levels of 255, that compression leaves between an image and its frame.
+
+
+class ContextFinder:
+    def __init__(self, source: ContextSource, videos: Sequence[Path], labelled: Iterable[Labels]) -> None:
+        """`labelled` is all that is known of the recordings; it tells numbered images from neighbours."""
+        self._source, self._videos = source, {video.stem: video for video in videos}
+        self._recordings: dict[str, dict[ImageRef, np.ndarray]] = defaultdict(dict)
+        for labels in labelled:
+            for instance, points in zip(labels.instances, labels.keypoints, strict=True):
+                self._recordings[instance.image.session].setdefault(instance.image, points)
+        self._lookups = cache(self._find_lookups)
+
+    def __call__(self, labels: Labels, title: str, *, barred: Iterable[Instance] = ()) -> Labels:
+        """The labels with context. A missing or `barred` neighbour is replaced by the one inside it."""
+        held_out = {(moment_of(instance)[0], instance.image.number) for instance in barred}
+        instances, tally = [], Counter[str]()
+        for instance in labels.instances:
+            session, image = moment_of(instance)[0], instance.image
+            options = {"none": (image,) * 2 * CONTEXT}
+            for name, lookup in self._lookups(image.session).items():
+                options[name] = _around(image, lookup, lambda number: (session, number) in held_out)  # noqa: B023
+            best = max(options, key=lambda name: len({image, *options[name]}))
+            tally[best] += 1
+            instances.append(replace(instance, context=options[best]))
+        if self._source != "repeat" and labels.instances:
+            log.log(
+                logging.WARNING if tally["none"] == len(labels) else logging.INFO,
+                "Context of the %s frames: %d from numbered images, %d from video; %d had none, and are repeated.",
+                *(title, tally["images"], tally["video"], tally["none"]),
+            )
+        return replace(labels, instances=instances)
+
+    def _find_lookups(self, session: str) -> dict[str, _Lookup]:
+        labelled = self._recordings[session]
+        first, lookups = next(iter(labelled)), dict[str, _Lookup]()
+        if first.frame is None and self._source in ("auto", "images"):
+            numbered = _numbered_images(first.path.parent)
+            if self._source == "images" or _are_neighbours(numbered, labelled):
+                lookups["images"] = numbered.get
+            else:
+                log.info("The numbered images of %s are not neighbouring frames, and give no context.", session)
+        if self._source in ("auto", "video"):
+            video = self._videos.get(first.recording) if first.frame is None else None if first.dataset else first.path
+            if video and (self._source == "video" or first.frame is not None or _are_frames_of(video, list(labelled))):
+                lookups["video"] = partial(_frame_of, video, index_video(video).frame_count)
+            elif self._source == "video":
+                raise InputError(
+                    f"dataset.context=video, but {session} has no video named {first.recording} in videos/."
+                )
+            elif video:
+                log.info(
+                    "The images of %s are not the frames of their numbers in %s, which gives no context.",
+                    session,
+                    video,
+                )
+        return lookups
+
+
+def _around(image: ImageRef, lookup: _Lookup, is_barred: Callable[[int], bool]) -> tuple[ImageRef, ...]:
+    def side(direction: int) -> list[ImageRef]:
+        found = [image]
+        for step in range(1, CONTEXT + 1):
+            number = None if image.number is None else image.number + direction * step
+            found.append((lookup(number) if number is not None and not is_barred(number) else None) or found[-1])
+        return found[1:]
+
+    return (*side(-1)[::-1], *side(1))
+
+
+def _frame_of(video: Path, count: int, number: int) -> ImageRef | None:
+    return ImageRef(video, number) if 0 <= number < count else None
+
+
+def _numbered_images(folder: Path) -> dict[int, ImageRef]:
+    """A number that two images share, as in a folder of several recordings, names neither."""
+    images = [ImageRef(path) for path in folder.glob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES]
+    uses = Counter(image.number for image in images)
+    return {image.number: image for image in images if image.number is not None and uses[image.number] == 1}
+
+
+def _are_neighbours(numbered: dict[int, ImageRef], labelled: dict[ImageRef, np.ndarray]) -> bool:
+    """Whether consecutive numbers are much more alike than numbers far apart: in pose if known, else in pixels."""
+    pairs = [(image, numbered[n + 1]) for n, image in sorted(numbered.items()) if n + 1 in numbered]
+    posed = [(a, b) for a, b in pairs if np.isfinite(labelled.get(a, np.nan) - labelled.get(b, np.nan)).any()]
+    describe: Callable[[ImageRef], np.ndarray] = labelled.__getitem__ if len(posed) >= _SAMPLES else cache(_thumbnail)
+    pairs = posed if len(posed) >= _SAMPLES else pairs[:: len(pairs) // _SAMPLES + 1]
+    if len(numbered) <= 2 * CONTEXT + 1 or len(pairs) < 2:  # Nothing is far apart, to compare with.
+        return True
+    strangers = [(a, pairs[(i + len(pairs) // 2) % len(pairs)][1]) for i, (a, _) in enumerate(pairs)]
+    near, far = (
+        np.ma.median([np.ma.masked_invalid(np.abs(describe(a) - describe(b))).mean() for a, b in group])
+        for group in (pairs, strangers)
+    )
+    return bool(near <= _NEIGHBOURLY * far)
+
+
+def _are_frames_of(video: Path, images: list[ImageRef]) -> bool:
+    """Whether a few images look like the frames of their numbers, and more so than like frames far from those."""
+    try:
+        count = index_video(video).frame_count
+        numbers = {image: image.number for image in images[:: len(images) // 3 + 1] if image.number is not None}
+        own, other = (
+            [np.abs(_thumbnail(image) - _thumbnail(ImageRef(video, number(n)))).mean() for image, n in numbers.items()]
+            for number in (lambda n: n, lambda n: (n + count // 2) % count)
+        )
+    except PosefeedError:
+        return False
+    return bool(own and max(own) <= _SAME_FRAME and sum(own) <= sum(other))
+
+
+def _thumbnail(image: ImageRef) -> np.ndarray:
+    return resample(read_image(image), (64, 64)).astype(float)

@@ -1,0 +1,80 @@
+"""Which box of each labelled frame the model sees."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from posefeed.errors import InputError, some_of
+from posefeed.formats.boxes import BOX_SUFFIX, read_boxes
+from posefeed.formats.labels import Instance, Labels
+from posefeed.geometry.boxes import BoxRule, boxes_around
+
+Crop = Literal["auto", "none", "boxes", "keypoints"]
+
+
+@dataclass(frozen=True)
+class Cropper:
+    """`"boxes"` are those of `box_dir`'s files, or else the label file's own; `rule` makes those for `"keypoints"`."""
+
+    crop: Crop
+    rule: BoxRule = BoxRule()  # noqa: RUF009 (it is frozen)
+    box_dir: Path | None = None
+
+    def __call__(self, labels: Labels) -> Labels:
+        """The labels, with each instance's box set to the region that the model is to see. Blank ones are dropped."""
+        if self.crop == "keypoints":
+            return _with_boxes(labels, self.rule.around(labels.keypoints))
+        if self.crop == "boxes" and self.box_dir:
+            return _with_boxes(labels, _from_files(labels, self.box_dir))
+        if self.crop == "boxes" and (lacking := [i.origin for i in labels.instances if not i.box]):
+            raise InputError(
+                f"dataset.crop=boxes, but there is no box in {some_of(lacking, 3)}. Name a folder of box files with "
+                "dataset.bbox, or use dataset.crop=keypoints."
+            )
+        return labels
+
+    def rule_for(self, cropped: Labels) -> BoxRule | None:
+        """The rule that gives boxes like those trained on, to a detector."""
+        if self.crop != "boxes":
+            return self.rule if self.crop == "keypoints" else None
+        extents = boxes_around(cropped.keypoints, margin=0, minimum=1)[:, 2]
+        return replace(self.rule, size=None, ratio=float(np.nanmedian(cropped.boxes[:, 2:].max(axis=1) / extents)))
+
+
+def crop_for(labels: Labels, crop: Crop) -> Crop:
+    """What `crop` comes to for these labels: a model finds one animal, so several in an image need a crop each."""
+    crowded = [image for image, n in Counter(instance.image for instance in labels.instances).items() if n > 1]
+    if crop == "auto":
+        crop = "boxes" if crowded and all(instance.box for instance in labels.instances) else "none"
+    if crowded and crop == "none":
+        names = list(dict.fromkeys(labels.individuals))
+        raise InputError(
+            f"There are several animals in {some_of(crowded, 1)}, and no boxes to crop them by. "
+            f"The individuals are {some_of(names, 20)}.\nChoose one with 'dataset.individuals=[{names[0]}]', or "
+            "train on a crop around each with dataset.crop=keypoints."
+        )
+    return crop
+
+
+def _with_boxes(labels: Labels, boxes: np.ndarray) -> Labels:
+    instances = [replace(i, box=tuple(box)) for i, box in zip(labels.instances, boxes.tolist(), strict=True)]
+    return replace(labels, instances=instances).take(np.flatnonzero(np.isfinite(boxes).all(axis=1)))
+
+
+def _from_files(labels: Labels, folder: Path) -> np.ndarray:
+    """Each image's number is its row in the box file of its video."""
+    read, several = cache(read_boxes), len(set(labels.individuals)) > 1
+
+    def box(instance: Instance) -> np.ndarray:
+        image = instance.image
+        path = folder / f"{image.recording}_{instance.individual}{BOX_SUFFIX}"
+        path = path if several or path.exists() else folder / f"{image.recording}{BOX_SUFFIX}"
+        if image.number is None or image.number >= len(read(path)):
+            raise InputError(f"{instance.origin}: {image.path.name} is not numbered as one of the rows of {path}.")
+        return read(path)[image.number]
+
+    return np.array([box(instance) for instance in labels.instances]).reshape(-1, 4)

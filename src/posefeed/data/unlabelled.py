@@ -1,0 +1,108 @@
+"""Windows of a project's videos, for the losses that need no labels."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+
+from posefeed.data.project import Project
+from posefeed.errors import InputError, some_of
+from posefeed.formats.boxes import BOX_SUFFIX
+from posefeed.formats.problems import Problems
+from posefeed.formats.sessions import Sessions, group_by_name, read_sessions
+from posefeed.geometry.spaces import Size
+from posefeed.pipelines.graphs import PipelineName
+from posefeed.pipelines.prepare import PrepareDALI
+from posefeed.pipelines.wrapper import VideoBatch
+from posefeed.video.container import videos_in
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnlabelledSettings:
+    """The `unlabelled` config node."""
+
+    input: Path | list[Path] | None = None  # Videos or folders; None is the project's own.
+    sessions: Path | None = None
+    frames: Annotated[int, Field(ge=2)] = 8  # Predicted in each window and view.
+    augment: Literal["default", "dlc"] = "dlc"
+
+    def find_sessions(self, project: Project) -> Sessions:
+        """Of the project's own videos, those that only the test labels come from are left out."""
+        problems = Problems()
+        if self.input is None:
+            tested, trained = (
+                {i.image.recording for i in part.instances} if part else set()
+                for part in (project.test_labels, project.labels)
+            )
+            videos = [video for video in project.videos if video.stem not in tested - trained]
+        else:
+            given = self.input if isinstance(self.input, list) else [self.input]
+            videos = [video for path in given for video in (videos_in(path) if path.is_dir() else [path])]
+        if self.sessions:
+            sessions = read_sessions(self.sessions, project.views, problems)
+        elif len(project.views) > 1:
+            sessions = group_by_name(videos, project.views, problems)
+        else:
+            sessions = {str(video): [video] for video in videos}
+        problems.settle()
+        if not sessions:
+            raise InputError(
+                "These losses learn from video, and there is none in videos/. Name some with unlabelled.input."
+            )
+        return sessions
+
+
+class UnlabelledVideo:
+    """An endless run of training windows, each with its session's name."""
+
+    def __init__(
+        self,
+        project: Project,
+        settings: UnlabelledSettings,
+        size: Size,
+        *,
+        margin: int,
+        cropped: bool,
+        seed: int,
+        device: torch.device,
+        pipeline: PipelineName,
+    ) -> None:
+        sessions = settings.find_sessions(project)
+        self.session_names = list(sessions)
+        videos = list(zip(*sessions.values(), strict=True))
+        length = settings.frames + 2 * margin
+        config = {"base": {"train": {"sequence_length": length}}, "general": {"seed": seed}}
+        config |= {"context": {"train": {"batch_size": length}}} if margin else {}
+        self.prepared = PrepareDALI(
+            "train",
+            "context" if margin else "base",
+            videos,
+            size,
+            config,
+            settings.augment,
+            bbox_df=_box_files(videos, project.box_dir) if cropped else None,
+            device=device,
+            pipeline=pipeline,
+        )
+
+    def endless(self, first_step: int = 0) -> Generator[tuple[VideoBatch, str], None, None]:
+        """Epoch after epoch, as if `first_step` windows had already been taken."""
+        loader = self.prepared()
+        loader.set_epoch(*divmod(first_step, len(loader)))
+        while True:
+            with closing(iter(loader)) as windows:
+                for window in windows:
+                    yield window, self.session_names[int(window["video_index"][0])]
+
+
+def _box_files(videos: Sequence[Sequence[Path]], folder: Path | None) -> list[list[Path]]:
+    if folder is None:
+        raise InputError(
+            f"A model that sees crops needs boxes for its unlabelled videos too ({some_of(videos[0], 2)}). Make them "
+            "with `posefeed boxes`, and name their folder with dataset.bbox."
+        )
+    return [[folder / f"{video.stem}{BOX_SUFFIX}" for video in view] for view in videos]

@@ -1,0 +1,92 @@
+"""The labels of a project with several cameras, as moments that each camera saw."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from posefeed.errors import InputError, some_of
+from posefeed.formats.calibration import calibration_of, cameras_for
+from posefeed.formats.labels import Instance, Labels
+from posefeed.formats.sessions import session_of
+from posefeed.geometry.cameras import Camera
+from posefeed.geometry.triangulation import disagreeing_camera, median_error, triangulate
+
+log = logging.getLogger(__name__)
+
+
+def moment_of(instance: Instance) -> tuple[str, str]:
+    """The session and the frame in it. All views and animals of one moment share both."""
+    image = instance.image
+    session = (instance.view and session_of(image.session, instance.view)) or image.session
+    return session, image.path.name if image.frame is None else str(image.frame)
+
+
+def session_name(instance: Instance) -> str:
+    return Path(moment_of(instance)[0]).name
+
+
+def moment_rows(labels: Labels, views: Sequence[str]) -> np.ndarray:
+    """(moments, views) rows of the labels, for each animal at each moment that has a row in every view."""
+    found: dict[object, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for row, instance in enumerate(labels.instances):
+        found[moment_of(instance), instance.individual][instance.view].append(row)
+    # A row is there several times if the set is repeated.
+    whole = [rows for by_view in found.values() for rows in zip(*(by_view[view] for view in views), strict=False)]
+    return np.array(whole, dtype=int).reshape(-1, len(views))
+
+
+def by_moment(labels: Labels, views: Sequence[str]) -> Labels:
+    """The labels with each moment's views in consecutive rows."""
+    rows = moment_rows(labels, views).ravel().tolist()
+    if lonely := [labels.instances[row].origin for row in sorted(set(range(len(labels))) - set(rows))]:
+        if not rows:
+            raise InputError(f"No moment has labels in all of the views {', '.join(views)}: {some_of(lonely, 2)}.")
+        log.warning("Left out, since some view of their moment has no instance: %s.", some_of(lonely, 3))
+    return labels.take(rows)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How well 2D points agree with the calibrations."""
+
+    errors: np.ndarray  # Reprojection errors in pixels, one for each view of each point that two views have.
+    culprits: dict[Path, str]  # By calibration, the camera that disagrees with the others.
+
+    @property
+    def median(self) -> float | None:
+        return median_error(self.errors)
+
+
+class Rig:
+    """A project's views, and the cameras of those sessions that have a calibration."""
+
+    def __init__(self, views: Sequence[str] = (), calibrations: Sequence[Path] = ()) -> None:
+        self.views = list(views)
+        self.calibrations = list(calibrations) if len(views) > 1 else []
+        self._read = cache(lambda path: cameras_for(path, views))
+
+    def cameras(self, session: str) -> list[Camera] | None:
+        path = calibration_of(session, self.calibrations)
+        return self._read(path) if path else None
+
+    def agreement(self, labels: Labels, points: np.ndarray) -> Agreement:
+        """For (N, K, 2) points that belong to the labels' rows: the labels' own, or predictions."""
+        moments = defaultdict(list)
+        for rows in moment_rows(labels, self.views) if self.calibrations else ():
+            moments[calibration_of(session_name(labels.instances[rows[0]]), self.calibrations)].append(rows)
+        seen = {path: points[np.array(rows)] for path, rows in moments.items() if path}
+        errors = np.concatenate([[], *(triangulate(self._read(path), seen[path]).view_errors.ravel() for path in seen)])
+        culprits = {path: disagreeing_camera(self._read(path), seen[path]) for path in seen}
+        return Agreement(errors[np.isfinite(errors)], {path: name for path, name in culprits.items() if name})
+
+
+def blame(calibration: Path, camera: str) -> str:
+    return (
+        f"{calibration}: the camera {camera!r} disagrees with the others. Calibrate it again, or check that its "
+        "frames are in step with theirs."
+    )

@@ -1,0 +1,102 @@
+"""From N moments of K points in V calibrated views to points in the world."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from posefeed.geometry.cameras import Camera
+
+_MOMENTS_AT_ONCE = 2000
+_GOOD_RIG = 0.005  # Of the images' longer side. A rig that agrees to within this, or 2 pixels, has no camera to blame.
+
+
+@dataclass(frozen=True)
+class Triangulation:
+    world: np.ndarray  # (N, K, 3); NaN where fewer than two views saw the point
+    reprojected: np.ndarray  # (N, V, K, 2)
+    view_errors: np.ndarray  # (N, V, K) in pixels; NaN for a view that was not used
+
+    @property
+    def errors(self) -> np.ndarray:
+        """(N, K): the mean over the views used, which is Anipose's reprojection error."""
+        return np.ma.masked_invalid(self.view_errors).mean(axis=1).filled(np.nan)
+
+
+def triangulate(
+    cameras: Sequence[Camera], points: np.ndarray, weights: np.ndarray | None = None, *, max_error: float = np.inf
+) -> Triangulation:
+    """Weighted linear triangulation of (N, V, K, 2) source pixels. A missing point or a weight of 0 is not used.
+
+    While a point is further than `max_error` pixels from its reprojection and has three views or more, the view
+    without which the others agree best is dropped.
+    """
+    count, views, keypoints, _ = points.shape
+    seen = np.isfinite(points).all(axis=-1) * (1.0 if weights is None else np.nan_to_num(weights))
+    flat_points, flat_weights = points.swapaxes(1, 2).reshape(-1, views, 2), seen.swapaxes(1, 2).reshape(-1, views)
+    step = _MOMENTS_AT_ONCE * keypoints
+    parts = [
+        _without_outliers(cameras, flat_points[at : at + step], flat_weights[at : at + step], max_error)
+        for at in range(0, len(flat_points), step)
+    ]
+    world, reprojected, errors = (
+        np.concatenate(arrays).reshape(count, keypoints, *arrays[0].shape[1:]) for arrays in zip(*parts, strict=True)
+    )
+    return Triangulation(world, reprojected.swapaxes(1, 2), errors.swapaxes(1, 2))
+
+
+def median_error(errors: np.ndarray) -> float | None:
+    known = errors[np.isfinite(errors)]
+    return float(np.median(known)) if len(known) else None
+
+
+def disagreeing_camera(cameras: Sequence[Camera], points: np.ndarray) -> str | None:
+    """The camera, out of three or more, without which the rest agree far better than without any other."""
+    sample = points[:: -(-len(points) // _MOMENTS_AT_ONCE)]
+    together = median_error(triangulate(cameras, sample).view_errors)
+    if (
+        len(cameras) < 3
+        or together is None
+        or together < max(2, _GOOD_RIG * max(max(camera.size) for camera in cameras))
+    ):
+        return None
+    without = [
+        median_error(triangulate(cameras, sample, kept[:, None]).view_errors) for kept in 1 - np.eye(len(cameras))
+    ]
+    errors = np.array([np.inf if error is None else error for error in without])
+    best, second = np.sort(errors)[:2]
+    return cameras[int(errors.argmin())].name if best < together / 4 and best < second / 2 else None
+
+
+def _without_outliers(
+    cameras: Sequence[Camera], points: np.ndarray, weights: np.ndarray, max_error: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    world, reprojected, errors = _solve(cameras, points, weights)
+    for _ in range(len(cameras) - 2):
+        rows = np.flatnonzero((errors > max_error).any(axis=1) & ((weights > 0).sum(axis=1) > 2))
+        if not len(rows):
+            break
+        omissions = 1 - np.eye(len(cameras))
+        left = np.stack(
+            [np.nansum(_solve(cameras, points[rows], weights[rows] * kept)[2], axis=1) for kept in omissions], 1
+        )
+        # Of two pairs of views that both agree to within a pixel or so, keep the more confident.
+        costs = np.where(weights[rows] > 0, (left + 1) * weights[rows], np.inf)
+        weights[rows] *= omissions[costs.argmin(axis=1)]
+        world[rows], reprojected[rows], errors[rows] = _solve(cameras, points[rows], weights[rows])
+    return world, reprojected, errors
+
+
+def _solve(
+    cameras: Sequence[Camera], points: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """World points (P, 3), reprojections (P, V, 2) and errors (P, V), from (P, V, 2) points and (P, V) weights."""
+    used = weights > 0
+    rays = np.stack([camera.rays(np.nan_to_num(points[:, v])) for v, camera in enumerate(cameras)], axis=1)
+    poses = np.stack([camera.extrinsics for camera in cameras])
+    equations = (np.nan_to_num(rays)[..., None] * poses[:, 2:] - poses[:, :2]) * weights[..., None, None]
+    homogeneous = np.linalg.svd(equations.reshape(len(points), -1, 4), full_matrices=False)[2][:, -1]
+    solved = (used.sum(axis=1) >= 2) & (homogeneous[:, 3] != 0)
+    world = homogeneous[:, :3] / np.where(solved, homogeneous[:, 3], np.nan)[:, None]
+    reprojected = np.stack([camera.project(world) for camera in cameras], axis=1)
+    return world, reprojected, np.where(used, np.linalg.norm(reprojected - points, axis=-1), np.nan)

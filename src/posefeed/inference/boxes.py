@@ -1,0 +1,25 @@
+"""From a first model's predictions to the boxes that a second one zooms in on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from posefeed.errors import InputError
+from posefeed.geometry.boxes import BoxRule
+
+
+@dataclass(frozen=True)
+class BoxMaker:
+    rule: BoxRule
+    smoothing: int = 2  # Frames to each side.
+    min_confidence: float = 0.1
+
+    def __call__(self, keypoints: np.ndarray, confidence: np.ndarray, source: object) -> np.ndarray:
+        """A box for every frame, from (frames, K, 2) points. `source` is for errors."""
+        confident = np.where(confidence[..., None] >= self.min_confidence, keypoints, np.nan)
+        if np.isnan(confident).all():
+            raise InputError(
+                f"{source}: no point has a confidence of {self.min_confidence:g}, so there is nothing to make boxes "
+                "from. Train the first model for longer, or lower boxes.min_confidence."
+            )
+        return self.rule.follow(confident, self.smoothing)

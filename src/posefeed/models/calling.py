@@ -1,0 +1,85 @@
+"""Running any model on a batch, whether it sees one frame, its neighbours in time, or other views."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from posefeed.data.loader import LabelledBatch
+from posefeed.geometry.heatmaps import mean_positions
+from posefeed.geometry.spaces import apply_affine, source_affines
+from posefeed.models.protocols import PoseModel, Prediction, StagedModel, Track
+from posefeed.pipelines.wrapper import VideoBatch
+
+
+class _OneStage:
+    margin, num_views = 0, 1
+
+    def __init__(self, model: PoseModel) -> None:
+        self._model = model
+
+    def encode(self, frames: Tensor) -> Tensor:
+        return frames
+
+    def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
+        return self._model(features.flatten(0, 1))
+
+
+def staged(model: nn.Module) -> StagedModel:
+    return model if isinstance(model, StagedModel) else _OneStage(model)
+
+
+def predict_labelled(model: StagedModel, batch: LabelledBatch) -> Prediction:
+    """The gradient passes through the labelled frames alone, which halves the cost of training with context."""
+    features = model.encode(batch["frames"])[None]
+    if model.margin:
+        with torch.no_grad():
+            around = encode_window(model, batch["context"])
+        features = torch.cat([around[: model.margin], features, around[model.margin :]])
+    return model.decode(features, labelled_affines(batch))
+
+
+def predict_window(model: StagedModel, window: VideoBatch, views: Sequence[str], session: str) -> Track:
+    """The track of a training window's valid rows, with the gradient of every cell of the heatmaps."""
+    frames, regions = by_view(window)
+    rows = slice(model.margin, len(frames) - model.margin)
+    affines = _source_affines(regions[rows], window["transforms"], frames).flatten(0, 1)
+    track = to_track(model.decode(encode_window(model, frames), affines), affines, views)
+    points = track.points.masked_fill(~window["valid"][rows, None, None, None], torch.nan)
+    return replace(track, points=points, session=session)
+
+
+def to_track(prediction: Prediction, to_source: Tensor, views: Sequence[str]) -> Track:
+    """A point is decoded near its heatmap's peak, and a gradient through that could never move it to another peak.
+
+    So the points keep their values, and take the gradient of the whole heatmap's mean.
+    """
+    points = prediction.keypoints.float()
+    with torch.autocast(points.device.type, enabled=False):
+        if prediction.heatmaps is not None:
+            means = mean_positions(prediction.heatmaps, stride=prediction.stride)
+            points = points.detach() + means - means.detach()
+        blank = to_source.isnan().any(dim=(1, 2), keepdim=True)
+        points = apply_affine(to_source.nan_to_num(), points).masked_fill(blank, torch.nan)
+    shape = (-1, len(views))
+    return Track(points.unflatten(0, shape), prediction.confidence.detach().float().unflatten(0, shape), tuple(views))
+
+
+def encode_window(model: StagedModel, frames: Tensor) -> Tensor:
+    return model.encode(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+
+
+def by_view(window: VideoBatch) -> tuple[Tensor, Tensor]:
+    """A window's frames (L, V, 3, H, W) and regions (L, V, 4), for one view as for several."""
+    frames = window["frames"] if window["is_multiview"] else window["frames"][:, None]
+    return frames, window["bbox"].unflatten(1, (-1, 4))
+
+
+def labelled_affines(batch: LabelledBatch) -> Tensor:
+    return _source_affines(batch["bbox"], batch["transforms"], batch["frames"])
+
+
+def _source_affines(regions: Tensor, affines: Tensor, frames: Tensor) -> Tensor:
+    with torch.autocast(frames.device.type, enabled=False):  # Half precision cannot hold a source pixel's place.
+        return source_affines(regions, affines, (frames.shape[-2], frames.shape[-1]))

@@ -1,0 +1,125 @@
+"""What the labels say of how an animal can look and move, and how far a track strays from that.
+
+Training on unlabelled video penalises these distances, and predicting writes them. All are in source pixels.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from posefeed.data.views import moment_rows
+from posefeed.errors import InputError, some_of
+from posefeed.formats.labels import Labels
+from posefeed.geometry.boxes import boxes_around
+from posefeed.geometry.subspaces import Subspace
+from posefeed.models.protocols import Track
+
+_JUMP_PER_EXTENT = 0.07
+_MOST_POSE_COMPONENTS = 30
+_MIRROR_WORDS = ("top", "bot", "bottom", "side", "front", "back", "mirror")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PriorSettings:
+    """The `priors` config node."""
+
+    max_jump: PositiveFloat | None = None  # Pixels from one frame to the next; None is 7% of the animal's extent.
+    pose_variance: Annotated[float, Field(gt=0, le=1)] = 0.99
+    mirrored_views: list[str] | None = None  # The endings of keypoint names that say which mirror shows them.
+
+
+@dataclass(frozen=True)
+class Priors:
+    max_jump: float
+    poses: dict[str, Subspace]  # By view, which is "" if there is only one.
+    across_views: Subspace | None  # Of one keypoint's places in all the views or mirrors.
+    views: list[str]
+    mirrored: list[list[int]]  # Without `views`: for each body part, its keypoint in each mirror.
+
+    @classmethod
+    def fit(cls, labels: Labels, views: Sequence[str], settings: PriorSettings) -> Self:
+        most = min(len(labels.keypoint_names) - 2, _MOST_POSE_COMPONENTS)  # With translation, half of the dimensions.
+        poses = {}
+        for view in views or [""]:
+            examples = labels.keypoints[[(instance.view or "") == view for instance in labels.instances]]
+            if subspace := Subspace.fit(_distinct(examples), most=most, variance=settings.pose_variance, movable=True):
+                poses[view] = subspace
+        mirrored = [] if len(views) > 1 else _mirrored_keypoints(labels.keypoint_names, settings.mirrored_views)
+        across_views = None
+        if mirrored or len(views) > 1:
+            places = (
+                labels.keypoints[:, mirrored]
+                if mirrored
+                else labels.keypoints[moment_rows(labels, views)].swapaxes(1, 2)
+            )
+            across_views = Subspace.fit(_distinct(places.reshape(-1, *places.shape[2:])), most=3)
+        extent = np.nanmedian(boxes_around(labels.keypoints, margin=0)[:, 2])
+        return cls(
+            settings.max_jump or max(4.0, float(_JUMP_PER_EXTENT * extent)), poses, across_views, list(views), mirrored
+        )
+
+    def jumps(self, track: Track) -> Tensor:
+        """(T - 1, V, K): how far each point moved from the frame before."""
+        known = track.points.isfinite().all(dim=-1)
+        return track.points.nan_to_num().diff(dim=0).norm(dim=-1).masked_fill(~(known[1:] & known[:-1]), torch.nan)
+
+    def pose_distances(self, track: Track) -> Tensor:
+        """(T, V, K): how far each point is from its place in the nearest likely pose. NaN where that is unknown."""
+        distances = torch.full_like(track.confidence, torch.nan)
+        for v, view in enumerate(track.views):
+            if view in self.poses:
+                distances[:, v] = self.poses[view].distances(track.points[:, v], track.confidence[:, v])
+        return distances
+
+    def view_distances(self, track: Track) -> Tensor:
+        """(T, V, K): how far each point is from agreeing with its other views. NaN where it has none."""
+        distances = torch.full_like(track.confidence, torch.nan)
+        if self.across_views and self.mirrored:
+            columns = torch.tensor(self.mirrored, device=distances.device)
+            distances[:, :, columns] = self.across_views.distances(
+                track.points[:, :, columns], track.confidence[:, :, columns]
+            )
+        elif self.across_views and list(track.views) == self.views:
+            distances = self.across_views.distances(track.points.transpose(1, 2), track.confidence.mT).mT
+        return distances
+
+    def pose_tolerances(self, track: Track) -> Tensor:
+        """(V, 1), to compare `pose_distances` with."""
+        return track.points.new_tensor(
+            [[self.poses[view].tolerance if view in self.poses else 1] for view in track.views]
+        )
+
+
+def _distinct(examples: np.ndarray) -> np.ndarray:
+    """A repeated example would lie on both sides of the cross-validation that finds the tolerance."""
+    return examples[np.sort(np.unique(np.nan_to_num(examples), axis=0, return_index=True)[1])]
+
+
+def _mirrored_keypoints(names: Sequence[str], mirrors: Sequence[str] | None) -> list[list[int]]:
+    """Keypoints named `<part>_<mirror>` for every mirror. Mirrors are guessed only if they cover half of the names."""
+    parts: dict[str, dict[str, int]] = defaultdict(dict)
+    for column, name in enumerate(names):
+        part, _, ending = name.rpartition("_")
+        parts[part][ending] = column
+    endings = (
+        [word for word in _MIRROR_WORDS if sum(word in found for found in parts.values()) > 1]
+        if mirrors is None
+        else mirrors
+    )
+    groups = [
+        [found[ending] for ending in endings]
+        for found in parts.values()
+        if len(endings) > 1 and set(endings) <= set(found)
+    ]
+    if mirrors and not groups:
+        raise InputError(
+            f"priors.mirrored_views is {list(mirrors)}, but must be two endings or more that the names of one body "
+            f"part share, as in paw_top and paw_bot. The names are {some_of(names, 40)}."
+        )
+    return groups if mirrors or 2 * len(groups) * len(endings) >= len(names) else []

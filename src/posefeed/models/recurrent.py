@@ -1,0 +1,41 @@
+"""The head that predicts a frame from its neighbours in time."""
+
+import torch
+from torch import Tensor, nn
+
+from posefeed.video.plan import CONTEXT
+
+_BLINDED = 0.3  # How often, in training, the head is not shown the frame that it predicts.
+
+
+class RecurrentHead(nn.Module):
+    """A gated convolutional recurrence runs towards each frame from the past, and another from the future."""
+
+    def __init__(self, in_channels: int, channels: int, num_keypoints: int) -> None:
+        super().__init__()
+        self.inputs = nn.Conv2d(in_channels, 2 * channels, 1)
+        self.steps = nn.ModuleList(nn.Conv2d(channels, 2 * channels, 3, padding=1, bias=False) for _ in range(2))
+        self.output = nn.Sequential(
+            nn.Conv2d(2 * channels, in_channels, 1, bias=False),
+            nn.BatchNorm2d(in_channels),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(in_channels, num_keypoints, 1),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(T * N, K, h, w) logits from (T + 4, N, C, h, w) features."""
+        count, images = len(features) - 2 * CONTEXT, features.shape[1]
+        inputs = self.inputs(features.flatten(0, 1).contiguous(memory_format=torch.channels_last))
+        drives = [inputs[offset * images : (offset + count) * images] for offset in range(2 * CONTEXT + 1)]
+        if self.training:  # The network soon knows its few labelled frames by heart, and would never need neighbours.
+            drives[CONTEXT] = drives[CONTEXT] * (torch.rand(count * images, 1, 1, 1, device=inputs.device) > _BLINDED)
+        past, future = drives[: CONTEXT + 1], drives[CONTEXT:][::-1]
+        return self.output(torch.cat([_run(self.steps[0], past), _run(self.steps[1], future)], dim=1))
+
+
+def _run(step: nn.Module, drives: list[Tensor]) -> Tensor:
+    state = drives[0].chunk(2, dim=1)[1].relu()
+    for drive in drives[1:]:
+        gate, candidate = (drive + step(state)).chunk(2, dim=1)
+        state = state.lerp(candidate.relu(), gate.sigmoid())
+    return state

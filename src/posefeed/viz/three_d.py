@@ -1,0 +1,41 @@
+"""A video of 3D points, seen along each axis of the calibration's frame."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from posefeed.console import ProgressBar
+from posefeed.video.writer import write_video
+from posefeed.viz.draw import draw_pose
+
+_SIDE = 400
+_PANELS = ("xy", "xz", "yz")  # To the right, and upwards.
+
+
+def write_3d_video(
+    path: Path, world: np.ndarray, names: Sequence[str], skeleton: Sequence[tuple[str, str]], frames_per_second: float
+) -> None:
+    """(frames, K, 3) points, at one scale that fits nearly all of them."""
+    low, high = np.nanpercentile(world.reshape(-1, 3), [0.5, 99.5], axis=0)
+    reach = max(1.15 * (high - low).max(), 1e-9)
+    panels = [(_backdrop(axes, reach), ["xyz".index(axis) for axis in axes]) for axes in _PANELS]
+
+    def frames() -> Iterator[np.ndarray]:
+        for pose in (world - (low + high) / 2) / reach * _SIDE:
+            yield np.hstack(
+                [draw_pose(back, pose[:, axes] * [1, -1] + _SIDE / 2, names, skeleton) for back, axes in panels]
+            )
+            bar.advance()
+
+    with ProgressBar(path.name, len(world), "frames") as bar:
+        write_video(path, frames(), frames_per_second)
+
+
+def _backdrop(axes: str, reach: float) -> np.ndarray:
+    image = np.full((_SIDE, _SIDE, 3), 40, np.uint8)
+    image[:: _SIDE // 8], image[:, :: _SIDE // 8], image[:, 0] = 60, 60, 160
+    caption = f"{axes[0]} right, {axes[1]} up, grid {reach / 8:.3g}"
+    cv2.putText(image, caption, (10, 22), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (220, 220, 220), 1, cv2.LINE_AA)
+    return image

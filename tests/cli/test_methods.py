@@ -1,0 +1,235 @@
+"""Context, unlabelled video, crops and views through the commands, on a small rig that films three coloured dots."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from posefeed.formats.boxes import read_boxes, write_boxes
+from posefeed.formats.calibration import read_calibration, write_calibration
+from posefeed.formats.predictions import read_predictions
+from posefeed.geometry.boxes import BoxRule
+from posefeed.geometry.cameras import Camera
+from posefeed.training.module import PoseModule
+from posefeed.video.reader import VideoReader
+from tests import projects
+from tests.cli.commands import command, train
+from tests.marked_videos import write_frames
+
+FRAMES = 30
+MATRIX = np.array([[100.0, 0, 47.5], [0, 100, 31.5], [0, 0, 1]])
+TURNS = {"cam1": [0.0, 0, 0], "cam10": [0, 0.9, 0.2], "side": [0.8, -0.4, 0]}
+CAMERAS = {
+    name: Camera(name, (96, 64), MATRIX, np.zeros(5), np.array(turn), np.array([0.0, 0, 100]))
+    for name, turn in TURNS.items()
+}
+WORLD = np.array([[0, -9, 0], [-11, 6, 3], [11, 6, -3]]) + 7 * np.sin(
+    np.arange(FRAMES)[:, None, None] / 4 * np.linspace(0.6, 1.5, 9).reshape(3, 3)
+)
+LEARN = "optimizer.lr=0.02", "model.dilated_channels=0"
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    root = tmp_path_factory.mktemp("rig")
+    (root / "videos").mkdir()
+    write_calibration(root / "calibration.toml", CAMERAS.values())
+    for view, camera in CAMERAS.items():
+        points = camera.project(WORLD)
+        projects.label_table(root, f"day_{view}", points).to_csv(root / f"CollectedData_{view}.csv")
+        frames = [projects.render(pose) for pose in points]
+        write_frames(root / f"videos/day_{view}.mp4", frames, codec="libx264", options={"crf": "4"}, pix_fmt="yuv444p")
+        write_boxes(root / f"bboxes/day_{view}_bbox.csv", BoxRule(size=(48, 64)).around(points))
+    return root
+
+
+@pytest.fixture(scope="module")
+def multiview(rig, tmp_path_factory):
+    run = tmp_path_factory.mktemp("multiview")
+    train(rig, run, "model=multiview", *LEARN, steps=120)
+    return run
+
+
+def predict(run, *overrides, **options):
+    return command("predict", f"checkpoint={run}", "output_dir=out", *overrides, **options)
+
+
+def error_2d(view):
+    return np.linalg.norm(
+        read_predictions(Path(f"out/day_{view}.csv")).keypoints - CAMERAS[view].project(WORLD), axis=-1
+    ).mean()
+
+
+def world_in(path):
+    table = pd.read_csv(path)
+    return np.stack([table[[f"{name}_{axis}" for axis in "xyz"]] for name in projects.NAMES], axis=1)
+
+
+def test_a_multiview_model_gives_each_views_file_and_one_in_3d(rig, multiview):
+    predict(multiview, f"input={rig / 'videos'}", "overlay=true")
+    assert all(error_2d(view) < 1 for view in CAMERAS)
+    assert np.linalg.norm(world_in("out/day_3d.csv") - WORLD, axis=-1).mean() < 1
+    table = pd.read_csv("out/day_3d.csv")
+    assert list(table.columns[:6]) == [f"nose_{part}" for part in ("x", "y", "z", "error", "ncams", "score")]
+    assert (table["fnum"].tolist(), set(table["nose_ncams"]), set(table["M_11"])) == (list(range(FRAMES)), {3}, {1})
+    with VideoReader("out/day_3d.mp4") as drawing:
+        assert len(drawing) == FRAMES
+        assert np.abs(drawing[0].astype(int) - drawing[9]).max() > 100
+
+    command("triangulate", "input=out", f"calibration={rig}", "output_dir=again")
+    assert Path("again/day_3d.csv").read_text() == Path("out/day_3d.csv").read_text()
+
+
+def test_validation_reports_each_view_and_the_reprojection_error(multiview):
+    errors = json.loads((multiview / "metrics.json").read_text())["val"]
+    assert np.mean([errors["views"][view]["pixel_error_mean"] for view in CAMERAS]) == pytest.approx(
+        errors["pixel_error_mean"]
+    )
+    assert errors["reprojection_error_median_of_labels"] < 0.01 < errors["reprojection_error_median"] < 1
+    logged = pd.read_csv(multiview / "logs/version_0/metrics.csv").columns
+    assert {"val/pixel_error_mean/side", "val/reprojection_error_median", "train/reprojection"} <= set(logged)
+
+
+def test_training_names_a_camera_that_disagrees(rig):
+    shutil.copytree(rig, "data")
+    write_calibration(
+        Path("data/calibrations/day.toml"),
+        [*list(CAMERAS.values())[:2], Camera(**vars(CAMERAS["side"]) | {"translation": np.array([25.0, 25, 100])})],
+    )
+    assert "day.toml: the camera 'side' disagrees" in train("data", "run", "model=multiview")
+    assert list(json.loads(Path("run/metrics.json").read_text())["val"]["disagreeing_cameras"].values()) == ["side"]
+
+
+def test_without_a_calibration_no_calibration_code_runs(rig, monkeypatch):
+    shutil.copytree(rig, "data", ignore=shutil.ignore_patterns("*.toml"))
+    monkeypatch.delattr(Camera, "__init__")
+    assert "The reprojection loss is left out" in train("data", "run", "model=multiview")
+    assert "no 3D file" in predict("run", "input=data/videos")
+    assert len(list(Path("out").glob("*.csv"))) == 3
+
+
+def test_an_incomplete_session_is_named_and_the_others_are_predicted(rig, multiview):
+    shutil.copytree(rig / "videos", "in")
+    shutil.copy("in/day_cam10.mp4", "in/night-cam10.mp4")
+    assert "Session night is incomplete: it lacks cam1, side" in predict(multiview, "input=in", status=1)
+    assert sorted(path.stem for path in Path("out").glob("*.csv")) == ["day_cam1", "day_cam10", "day_side"]
+
+
+def test_a_table_groups_videos_of_any_name(rig, multiview):
+    for number, view in enumerate(CAMERAS):
+        Path(f"in/{number}").mkdir(parents=True)
+        shutil.copy(rig / f"videos/day_{view}.mp4", f"in/{number}/movie.mp4")
+    Path("in/sessions.csv").write_text("Session;side;cam1;cam10\r\nday;2/movie.mp4;0\\movie.mp4;1/movie.mp4\r\n")
+    predict(multiview, "sessions=in/sessions.csv", f"calibration={rig / 'calibration.toml'}")
+    assert np.linalg.norm(world_in("out/day_3d.csv") - WORLD, axis=-1).mean() < 1
+
+
+def test_a_detector_and_a_crop_model_in_one_command_or_in_three(rig, multiview):
+    train(rig, "zoom", "dataset.crop=keypoints", "boxes.ratio=2", "image_size=[48,48]", *LEARN, steps=120)
+    predict("zoom", f"input={rig / 'videos'}", f"detector={multiview}")
+    assert all(error_2d(view) < 1 for view in CAMERAS)
+    assert not list(Path("out").rglob("*.mp4"))
+    one = read_boxes("out/boxes/day_side_bbox.csv")
+    assert np.abs(one - BoxRule(ratio=2).around(CAMERAS["side"].project(WORLD))).mean() < 2
+
+    predict(multiview, f"input={rig / 'videos'}")
+    command("boxes", "input=out", "output_dir=boxes", "boxes.ratio=2")
+    np.testing.assert_allclose(read_boxes("boxes/day_side_bbox.csv"), one, atol=1)
+    assert "must be a model of whole frames" in predict(multiview, f"input={rig / 'videos'}", "detector=zoom", status=1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "model=context",
+        "model=context losses=semi_supervised dataset.crop=keypoints loader.num_workers=1",
+        "losses=multiview augment=top_down dataset.repeat=2",
+        "model=multiview losses=multiview trainer.precision=bf16-mixed",
+        "model=multiview_context losses=semi_supervised dataset.bbox=bboxes",
+    ],
+)
+def test_the_methods_combine(rig, options):
+    train(
+        rig,
+        "run",
+        *options.split(),
+        "image_size=[32,48]",
+        "unlabelled.frames=3",
+        "+trainer.lightning.log_every_n_steps=1",
+        steps=3,
+    )
+    logged = pd.read_csv("run/logs/version_0/metrics.csv").filter(like="train/").dropna(how="all")
+    assert np.isfinite(logged).all(axis=None)
+    if "semi_supervised" in options:
+        assert (logged[["train/pose_pca", "train/multiview_pca"]].iloc[-1] > 0).all()
+    boxes = [f"bbox={rig / 'bboxes'}"] if "dataset.crop" in options or "bbox" in options else []
+    predict("run", f"input={rig / 'videos'}", f"calibration={rig}", "triangulation.min_confidence=0", *boxes)
+    assert np.isfinite(world_in("out/day_3d.csv")).all(axis=(1, 2)).sum() == FRAMES
+
+
+def test_a_semi_supervised_run_resumes_to_the_same_weights(rig, monkeypatch):
+    def step_until_interrupted(module, batch):
+        if module.global_step == 7:
+            raise KeyboardInterrupt
+        return step(module, batch)
+
+    step, options = (
+        PoseModule.training_step,
+        ("model=context", "losses=semi_supervised", "image_size=[32,32]", "resume=true"),
+    )
+    train(rig, "unbroken", *options, steps=10)
+    with monkeypatch.context() as patch:
+        patch.setattr(PoseModule, "training_step", step_until_interrupted)
+        train(rig, "resumed", *options, steps=10, status=130)
+    train(rig, "resumed", *options, steps=10)
+    ours, theirs = (torch.load(f"{run}/checkpoints/last.ckpt")["state_dict"] for run in ("resumed", "unbroken"))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_diagnostics_single_out_the_frame_that_is_wrong(rig, multiview):
+    shutil.copytree(rig / "videos", "in")
+    points = CAMERAS["side"].project(WORLD)
+    points[16, 0] += [35, 12]
+    write_frames(
+        "in/day_side.mp4",
+        [projects.render(pose) for pose in points],
+        codec="libx264",
+        options={"crf": "4"},
+        pix_fmt="yuv444p",
+    )
+    predict(multiview, "input=in", "frames_to_label=3")
+    errors = pd.read_csv("out/diagnostics/day_side_errors.csv", header=[0, 1, 2], index_col=0)["posefeed"]["nose"]
+    found = read_predictions(Path("out/day_side.csv")).keypoints[:, 0]
+    np.testing.assert_allclose(
+        errors["temporal"], [np.nan, *np.linalg.norm(np.diff(found, axis=0), axis=-1)], atol=0.01
+    )
+    assert errors["pose_pca"].idxmax() == errors["multiview_pca"].idxmax() == 16
+    worst = pd.read_csv("out/diagnostics/day_side_to_label.csv")["frame"]
+    assert worst[0] == 16
+    assert np.diff(sorted(worst)).min() > 2
+
+
+def test_mistakes(rig, project, multiview):
+    assert "needs a project with two views" in train(project, "run", "model=multiview", status=1)
+    assert "needs boxes for its unlabelled videos" in train(
+        project, "run", "losses=semi_supervised", "dataset.crop=keypoints", status=1
+    )
+    assert "does not end in _<view>" in predict(multiview, f"input={project / 'videos'}", status=1)
+    write_calibration(Path("two.toml"), list(CAMERAS.values())[:2])
+    assert "no camera is called 'side'" in predict(
+        multiview, f"input={rig / 'videos'}", "calibration=two.toml", status=1
+    )
+    assert "is not a frame number" in command("boxes", f"input={project / 'heldout.csv'}", status=1)
+    assert not Path("out").exists()
+
+
+def test_the_wrong_camera_of_a_real_rig_is_named(real_data):
+    folder = real_data / "multiview-mouse/reference"
+    wrong = folder / "calibration_side_is_wrong.toml"
+    assert len(read_calibration(wrong)) == 4
+    assert "the camera 'side' disagrees" in command("triangulate", f"input={folder}", f"calibration={wrong}")
+    assert "disagrees" not in command("triangulate", f"input={folder}", f"calibration={wrong}", "views=[top,mid,back]")

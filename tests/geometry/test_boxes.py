@@ -1,0 +1,33 @@
+import numpy as np
+
+from posefeed.geometry.boxes import BoxRule, jitter_reach, jittered, whole_pixels
+
+POSE = np.array([[100.0, 50], [140, 60], [120, 70]])
+
+
+def test_relative_fixed_and_least_sizes_share_a_centre():
+    assert BoxRule(ratio=2).around(POSE).tolist() == [80.5, 20.5, 80, 80]
+    assert BoxRule(ratio=2, minimum=100).around(POSE).tolist() == [70.5, 10.5, 100, 100]
+    assert BoxRule(size=(30, 50)).around(POSE).tolist() == [95.5, 45.5, 30, 50]
+
+
+def test_following_ignores_a_stray_point_and_bridges_a_gap():
+    track = POSE + np.arange(40)[:, None, None] * [2, 0]
+    spoilt = track.copy()
+    spoilt[10, 0], spoilt[20:28] = [900, 900], np.nan
+    np.testing.assert_allclose(BoxRule().follow(spoilt, 2), BoxRule().around(track), atol=3.5)
+
+
+def test_following_steadies_a_shaking_track():
+    shaking = POSE + np.random.default_rng(0).normal(0, 2, (200, 3, 2))
+    rough, smooth = (np.diff(BoxRule().follow(shaking, frames), axis=0).std() for frames in (0, 2))
+    assert smooth < rough / 4
+
+
+def test_a_jittered_box_stays_within_the_reach():
+    random = np.random.default_rng(0)
+    boxes = random.uniform(1, 300, (5000, 4))
+    inner, outer = whole_pixels(jittered(boxes, 0.2, random)), whole_pixels(jitter_reach(boxes, 0.2))
+    assert (inner[:, :2] >= outer[:, :2]).all()
+    assert (inner[:, :2] + inner[:, [3, 2]] <= outer[:, :2] + outer[:, [3, 2]]).all()
+    assert np.abs(inner - boxes).mean() > 5
