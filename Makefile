@@ -42,10 +42,11 @@ format: $(VENV)/.installed-dev ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: $(VENV)/.installed-dev ## Measure the cache, label reading and, with POSEFEED_DATA set, the video loader
+bench: $(VENV)/.installed-dev ## Measure the cache, label reading, the JAX iterator and, with POSEFEED_DATA set, the video loader
 	$(BIN)/python benchmarks/cache.py speed
 	$(BIN)/python benchmarks/cache.py memory
 	$(BIN)/python benchmarks/labels.py
+	$(BIN)/python benchmarks/jax_iterator.py
 	$(BIN)/python benchmarks/video_loader.py
 
 constraints: ## Pin what is installed now
@@ -60,5 +61,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(PIP_INSTALL) --editable ".[dev,sleap]"
+	$(PIP_INSTALL) --editable ".[dev,jax,sleap]"
 	touch $@

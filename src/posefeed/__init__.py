@@ -12,6 +12,7 @@ _HOMES = {
     "pickle_hashing": "posefeed.cache",
     "LitDaliWrapper": "posefeed.pipelines.wrapper",
     "PrepareDALI": "posefeed.pipelines.prepare",
+    "Loaders": "posefeed.cli.loaders",
     "Predictor": "posefeed.inference.predictor",
     "read_labels": "posefeed.formats.labels",
 }

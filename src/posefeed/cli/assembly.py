@@ -1,8 +1,9 @@
 """From the config to the model, its losses and its data, for training and for the commands that show what it gets."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,6 +37,7 @@ class Parts:
     data: PoseData
     rig: Rig
     steps: int
+    open_unlabelled: Callable[[], UnlabelledVideo]
 
 
 class Assembly:
@@ -91,18 +93,23 @@ class Assembly:
             log.warning("augment.flip is ignored: a mirrored image would not agree with the other views.")
             augmentation = replace(augmentation, flip=0)
         shared: Any = {"seed": config.seed, "device": device, "pipeline": config.pipeline.name}
-        unlabelled, cropped = None, card.box_rule is not None
-        if any(term.needs_video for term in terms.values()):
-            unlabelled = UnlabelledVideo(
-                prepared.project, self._unlabelled, card.image_size, margin=stages.margin, cropped=cropped, **shared
-            )
+        cropped = card.box_rule is not None
+        open_unlabelled = partial(
+            UnlabelledVideo,
+            prepared.project,
+            self._unlabelled,
+            card.image_size,
+            margin=stages.margin,
+            cropped=cropped,
+            **shared,
+        )
         data = PoseData(
             splits,
             card.image_size,
             crop=cropped,
             jitter=config.dataset.jitter,
             views=len(rig.views) if together else 1,
-            unlabelled=unlabelled,
+            unlabelled=open_unlabelled() if any(term.needs_video for term in terms.values()) else None,
             first_video_step=first_video_step(terms.values(), steps),
             cache=self.cache,
             settings=self._loader,
@@ -110,7 +117,7 @@ class Assembly:
             flip_pairs=config.dataset.flip_pairs,
             **shared,
         )
-        return Parts(card, model, terms, data, rig, steps)
+        return Parts(card, model, terms, data, rig, steps, open_unlabelled)
 
     def _terms(self, labels: Labels, card: ModelCard, rig: Rig, only: Iterable[str] | None = None) -> dict[str, Term]:
         terms = {}

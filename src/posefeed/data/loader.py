@@ -73,7 +73,7 @@ class LabelledLoader:
         self.graph = choose_graph(pipeline, self.device)
         self._augmentation = augmentation or Augmentation()
         self._seed, self._rank, self._world_size = seed, rank, world_size
-        self._views, self._epochs = views, count()
+        self._views, self._position = views, (0, 0)
         self.batch_size = -(-self.settings.batch_size // views) * views
         self.flip_pairs = flip_pairs_for(frames.labels, flip_pairs, flips=self._augmentation.flip > 0)
         self._flip_order = flip_order(frames.labels.keypoint_names, self.flip_pairs)
@@ -82,7 +82,13 @@ class LabelledLoader:
         return len(self._plan(0))
 
     def __iter__(self) -> Generator[LabelledBatch, None, None]:
-        return self._read(self._plan(next(self._epochs)))
+        epoch, step = self._position
+        self._position = (epoch + 1, 0)
+        return self._read(self._plan(epoch)[step:])
+
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
+        """Make the next loop begin at this batch of this epoch."""
+        self._position = (epoch, step)
 
     def endless(self, first_step: int = 0) -> Generator[LabelledBatch, None, None]:
         """Epoch after epoch, as if `first_step` batches had already been taken."""

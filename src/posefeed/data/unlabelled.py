@@ -16,7 +16,7 @@ from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import Sessions, group_by_name, read_sessions
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.graphs import PipelineName
-from posefeed.pipelines.prepare import PrepareDALI
+from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.wrapper import VideoBatch
 from posefeed.video.container import videos_in
 
@@ -75,14 +75,17 @@ class UnlabelledVideo:
         self.session_names = list(sessions)
         videos = list(zip(*sessions.values(), strict=True))
         length = settings.frames + 2 * margin
-        config = {"base": {"train": {"sequence_length": length}}, "general": {"seed": seed}}
-        config |= {"context": {"train": {"batch_size": length}}} if margin else {}
+        kind: ModelType = "context" if margin else "base"
+        lengths = {
+            "train": {"batch_size" if margin else "sequence_length": length},
+            "predict": {"sequence_length": length},
+        }
         self.prepared = PrepareDALI(
             "train",
-            "context" if margin else "base",
+            kind,
             videos,
             size,
-            config,
+            {kind: lengths, "general": {"seed": seed}},
             settings.augment,
             bbox_df=_box_files(videos, project.box_dir) if cropped else None,
             device=device,

@@ -80,6 +80,7 @@ class LitDaliWrapper:
     def __init__(self, job: Job, route: Route) -> None:
         self.route = route
         self.num_iters = job.num_iters
+        self.batch_size = job.length
         self.eval_mode = job.stage
         self.do_context = job.margin > 0
         self._job = job

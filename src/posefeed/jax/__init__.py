@@ -1,0 +1,25 @@
+"""JAX iterators over DALI pipelines and over posefeed's own loaders. See docs/jax.md."""
+
+from importlib.util import find_spec
+
+from posefeed.errors import UnavailableError
+
+if find_spec("jax") is None:
+    raise UnavailableError('posefeed.jax needs JAX. In the posefeed folder, run: pip install -e ".[jax]"')
+
+from nvidia.dali.plugin.base_iterator import LastBatchPolicy
+from nvidia.dali.plugin.jax import fn
+
+from posefeed.jax.decorators import data_iterator, peekable_data_iterator
+from posefeed.jax.iterators import DALIGenericIterator, DALIGenericPeekableIterator
+from posefeed.jax.loaders import LoaderIterator
+
+__all__ = [
+    "DALIGenericIterator",
+    "DALIGenericPeekableIterator",
+    "LastBatchPolicy",
+    "LoaderIterator",
+    "data_iterator",
+    "fn",
+    "peekable_data_iterator",
+]
