@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import posefeed
 from posefeed.cli import schema
+from posefeed.cli.allocator import keep_freed_memory
 from posefeed.cli.overrides import quote_overrides
 from posefeed.components import unknown_key
 from posefeed.console import ConsoleHandler, console
@@ -102,6 +103,7 @@ def run(name: str, arguments: Sequence[str] | None = None, conf: Path | None = N
     @hydra.main(config_path=str(conf), config_name=command.config_name, version_base="1.3")
     def job(config: DictConfig) -> Any:
         _set_up_logging()
+        keep_freed_memory()
         runtime = HydraConfig.get()
         with noted_errors(runtime.job.num) if runtime.mode == RunMode.MULTIRUN else plain_errors():
             checked = command.schema.read(config)

@@ -43,7 +43,7 @@ class TrainerSettings:
     accelerator: Literal["auto", "cpu", "gpu"] = "auto"
     precision: Literal["auto", "32-true", "16-mixed", "bf16-mixed"] = "auto"
     max_steps: PositiveInt | None = None
-    steps_scale: PositiveFloat = 100
+    steps_scale: PositiveFloat = 80
     val_check_interval: PositiveInt | None = None
     lightning: dict[str, Any] = field(default_factory=dict)
 
