@@ -29,12 +29,13 @@ CASES = {
 
 
 def contender(name: str, video: str, frames: int, box: list[int] | None) -> Callable[[], object]:
-    import av
     import pandas as pd
 
     boxes = box and pd.DataFrame([box] * frames, columns=list("xyhw"))
 
     def bare_pyav() -> None:
+        import av
+
         with av.open(video) as container:
             container.streams.video[0].thread_type = "AUTO"
             scaler = av.video.reformatter.VideoReformatter()

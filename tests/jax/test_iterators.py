@@ -2,6 +2,8 @@ import inspect
 import os
 import subprocess
 import sys
+from concurrent.futures import wait
+from functools import partial
 from itertools import islice
 
 import jax
@@ -64,7 +66,7 @@ def planned(count, shards, size, policy, epoch):
 @pytest.mark.parametrize("spelling", ["decorator", "call"])
 @pytest.mark.parametrize("argument", ["sharding", "devices"])
 @pytest.mark.parametrize("devices", [CPUS[2:3], CPUS[:2], [CPUS[3], CPUS[1]], CPUS], ids=["1", "2", "2 reversed", "4"])
-@pytest.mark.parametrize(("policy", "count"), [(FILL, 24), (FILL, 27), (DROP, 24), (DROP, 29), (PARTIAL, 20)])
+@pytest.mark.parametrize(("policy", "count"), [(FILL, 24), (FILL, 27), (DROP, 25), (DROP, 29), (PARTIAL, 20)])
 def test_every_sample_has_its_place_over_two_epochs(files, decorator, spelling, argument, devices, policy, count):
     options = NAMES | {"last_batch_policy": policy, argument: over(devices) if argument == "sharding" else devices}
     create = decorator(**options)(numbers) if spelling == "decorator" else decorator(numbers, **options)
@@ -221,6 +223,49 @@ def test_a_position_is_restored(files, decorator, policy, auto_reset, taken):
     assert (rest, following) == rest_and_next_epoch(original)
 
 
+@both
+def test_saved_between_epochs_it_goes_on_with_a_whole_one(files, decorator):
+    create = partial(decorator(numbers, **NAMES), files[:6], batch_size=2, enable_checkpointing=True)
+    first = labels(original := create())
+    assert labels(create(checkpoints=original.checkpoints())) == first == [[0, 1], [2, 3], [4, 5]]
+
+
+@pytest.mark.parametrize("auto_reset", [False, True])
+def test_peeking_ahead_changes_neither_the_mask_nor_the_next_epoch(files, auto_reset):
+    iterator = peekable_data_iterator(numbers, **NAMES, auto_reset=auto_reset)(files[:6], batch_size=4)
+    for mask in ([True] * 4, [True, True, False, False]):
+        next(iterator)
+        wait([iterator.peek_async()])
+        assert iterator.is_nonpadding.tolist() == mask
+    assert labels(iterator) == [[0, 1, 2, 3], [4, 5, 5, 5]]
+
+
+def test_an_error_met_while_peeking_is_raised_by_next():
+    ragged = peekable_data_iterator(
+        lambda: fn.external_source(lambda step: [np.zeros(1), np.zeros(1 + (step == 1))]), ["x"]
+    )
+    iterator = ragged(batch_size=2)
+    next(iterator)
+    iterator.peek_async()
+    with pytest.raises(ValueError, match="samples of 'x' differ in shape"):
+        next(iterator)
+
+
+def test_it_works_under_the_callers_mesh(files):
+    with jax.set_mesh(over(CPUS[:2]).mesh):
+        create = data_iterator(numbers, **NAMES, last_batch_policy=PARTIAL, sharding=over(CPUS[:2]))
+        assert labels(create(files[:6], batch_size=4, exec_dynamic=False)) == [[0, 1, 3, 4], [2, 5]]
+
+
+def test_a_function_that_does_not_shard_its_reader(files):
+    for function, message in (
+        (lambda: numbers(files), "must take `shard_id`"),
+        (lambda shard_id, num_shards: numbers(files), "same samples"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            data_iterator(function, **NAMES, devices=CPUS[:2])(batch_size=4)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -230,6 +275,7 @@ def test_a_position_is_restored(files, decorator, policy, auto_reset, taken):
         ({"devices": CPUS[:2], "last_batch_policy": PARTIAL}, "divide evenly among the shards"),
         ({"output_map": ["a"]}, "has 2 outputs, and output_map names 1"),
         ({"output_map": ["a", "a"]}, "a different name for each"),
+        ({"reader_name": "raeder"}, "no reader has that"),
         ({"size": 5}, "size should not be set"),
     ],
 )

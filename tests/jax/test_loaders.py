@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
 import jax
@@ -73,8 +74,14 @@ def test_a_position_is_restored_and_a_peeked_batch_is_still_to_come(data, kind):
         np.testing.assert_equal(ours, theirs)
 
 
+def test_taking_exactly_an_epoch_leaves_no_empty_one_and_a_mesh_may_be_set(data):
+    iterator = LoaderIterator(data().labelled(), sharding=SHARDING)
+    with jax.set_mesh(SHARDING.mesh):
+        assert [len(list(islice(iterator, len(iterator)))) for _ in range(3)] == [2, 2, 2]
+
+
 def test_a_batch_size_that_does_not_divide(data):
-    with pytest.raises(ValueError, match="batch size 3 does not divide among 2"):
+    with pytest.raises(ValueError, match="window length 3 does not divide among 2"):
         LoaderIterator(data("loader.batch_size=3").labelled(), sharding=SHARDING)
 
 

@@ -50,9 +50,7 @@ class UnlabelledSettings:
             sessions = {str(video): [video] for video in videos}
         problems.settle()
         if not sessions:
-            raise InputError(
-                "These losses learn from video, and there is none in videos/. Name some with unlabelled.input."
-            )
+            raise InputError("The project has no unlabelled video in videos/. Name some with unlabelled.input.")
         return sessions
 
 

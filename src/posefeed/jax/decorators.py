@@ -1,5 +1,6 @@
 """Decorators that turn a DALI pipeline function into a function that returns an iterator."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
@@ -62,6 +63,8 @@ def _decorator(
     def decorate(function: Callable[..., Any]) -> Callable[..., DALIGenericIterator]:
         @wraps(function)
         def create(*args: Any, checkpoints: Sequence[Any] | None = None, **kwargs: Any) -> DALIGenericIterator:
+            if placement.local and not _takes_shards(function):
+                raise InputError(f"To be sharded, {function.__name__} must take `shard_id` and `num_shards`.")
             each = _pipeline_arguments(placement, {"num_threads": _THREADS} | kwargs)
             if checkpoints and len(checkpoints) != len(each):
                 raise InputError(
@@ -84,11 +87,17 @@ def _pipeline_arguments(placement: Placement, given: dict[str, Any]) -> list[dic
         return [{"device_id": _gpu_number(jax.local_devices()[0])} | given]
     if "batch_size" not in given:
         raise InputError("Give the global batch_size as a keyword argument.")
+    if given.keys() & {"shard_id", "num_shards"}:
+        raise InputError("shard_id and num_shards follow from `sharding` or `devices`, and cannot be given as well.")
     shared = {"batch_size": placement.shard_size(given["batch_size"]), "num_shards": placement.num_shards}
     return [
         {"device_id": _gpu_number(device)} | given | shared | {"shard_id": shard}
         for shard, device in placement.local.items()
     ]
+
+
+def _takes_shards(function: Callable[..., Any]) -> bool:
+    return {"shard_id", "num_shards"} <= inspect.signature(function).parameters.keys()
 
 
 def _gpu_number(device: Device) -> int | None:

@@ -38,10 +38,12 @@ class DALIGenericIterator(_DaliBaseIterator):
         pipelines = [pipelines] if isinstance(pipelines, Pipeline) else list(pipelines)
         self.output_map = list(output_map)
         self._placement = Placement(sharding, devices, pmap_compatible)
-        if isinstance(output_map, str) or not 0 < len(output_map) == len(set(output_map)):
+        if isinstance(output_map, str) or not output_map or len(set(output_map)) < len(output_map):
             raise InputError(f"output_map is {output_map!r}, but must list a different name for each output.")
         if self._placement.local and len(self._placement.local) != len(pipelines):
             raise InputError(f"There are {len(pipelines)} pipelines for {len(self._placement.local)} shards.")
+        if len(pipelines) > 1 and size < 0 and not reader_name:
+            raise InputError("With several shards, give `reader_name`, or the `size` of an epoch over all of them.")
         try:
             super().__init__(
                 pipelines,
@@ -56,15 +58,11 @@ class DALIGenericIterator(_DaliBaseIterator):
         except AssertionError as error:  # How DALI checks its arguments.
             raise InputError(f"{error}.") from None
         self._trims = self._last_batch_policy == LastBatchPolicy.PARTIAL
-        joined = max(len(pipelines), self._placement.num_shards) > 1
-        if self._trims and joined and (not reader_name or self._size_no_pad % self._shards_num):
-            raise InputError(
-                "LastBatchPolicy.PARTIAL needs a `reader_name` whose samples divide evenly among the shards, or the "
-                "last shards could not form one array. Use FILL with `is_nonpadding`, or DROP."
-            )
-        self._copies = [_may_reuse_outputs(pipeline) for pipeline in pipelines]
+        self._check_shards()
+        self._copies = [not pipeline.exec_dynamic for pipeline in pipelines]  # The older executors recycle buffers.
+        self._counts = [self.batch_size] * len(pipelines)  # Real samples in each shard of the latest batch made.
         self._first_batch: Batch | None = None
-        self._ended_at_once = False  # Restored at the very end of an epoch, which the first `next` has to report.
+        self._ended_at_once = False  # Restored at the very end of an epoch.
         if prepare_first_batch:
             try:
                 self._first_batch = self._run()
@@ -72,15 +70,53 @@ class DALIGenericIterator(_DaliBaseIterator):
                 self._report_no_data_in_pipeline()
                 self._ended_at_once = True
 
+    def __len__(self) -> int:
+        if self._reader_name and self._last_batch_policy == LastBatchPolicy.DROP:
+            return self._size_no_pad // self._shards_num // self.batch_size
+        return super().__len__()
+
+    def __iter__(self) -> Self:
+        self._ever_consumed = self._ever_consumed or self._ended_at_once
+        self._ended_at_once = False
+        return super().__iter__()
+
     def __next__(self) -> Batch:
         return self._fetch()
 
+    def reset(self) -> None:
+        self._ended_at_once = False
+        super().reset()
+
     @property
     def is_nonpadding(self) -> jax.Array:
-        """For the batch last taken or peeked, which samples come before the end of their shard."""
-        counts = self._real_samples()
+        """For the batch last taken, which samples come before the end of their shard."""
+        return self._mask(self._counts)
+
+    def _mask(self, counts: list[int]) -> jax.Array:
         length = counts[0] if self._trims else self.batch_size
-        return self._placement.join([np.arange(length) < count for count in counts])
+        with jax.set_mesh(None):
+            return self._placement.join([np.arange(length) < count for count in counts])
+
+    def _extract_from_reader_and_validate(self) -> None:
+        """A padded reader pads to the largest shard. DALI drops only up to the smallest, and leaves padding unread."""
+        try:
+            super()._extract_from_reader_and_validate()
+        except RuntimeError:
+            raise InputError(f"reader_name is {self._reader_name!r}, but no reader has that `name`.") from None
+        if self._reader_name and self._last_batch_padded and self._last_batch_policy == LastBatchPolicy.DROP:
+            self._size = int(self._shard_sizes_per_gpu.max())
+
+    def _check_shards(self) -> None:
+        if self._reader_name and len(set(self._shards_id)) < len(self._shards_id):
+            raise InputError(
+                f"Every device would get the same samples. Pass shard_id and num_shards to {self._reader_name!r}."
+            )
+        joined = max(self._num_gpus, self._placement.num_shards) > 1
+        if self._trims and joined and (not self._reader_name or self._size_no_pad % self._shards_num):
+            raise InputError(
+                "LastBatchPolicy.PARTIAL needs a `reader_name` whose samples divide evenly among the shards, or the "
+                "last shards could not form one array. Use FILL with `is_nonpadding`, or DROP."
+            )
 
     def _fetch(self) -> Batch:
         self._ever_consumed = True
@@ -96,18 +132,22 @@ class DALIGenericIterator(_DaliBaseIterator):
             raise InputError(
                 f"The pipeline has {len(outputs[0])} outputs, and output_map names {len(self.output_map)}."
             )
-        shards = {
-            name: [_to_jax(name, each[number], copy) for each, copy in zip(outputs, self._copies, strict=True)]
-            for number, name in enumerate(self.output_map)
-        }
-        self._schedule_runs()
-        self._advance_and_check_drop_last()
-        if self._trims and (count := self._real_samples()[0]) < self.batch_size:
-            shards = {name: [shard[:count] for shard in each] for name, each in shards.items()}
-        for name, each in shards.items():
-            if len(each) > 1 and len({shard.shape for shard in each}) > 1:
-                raise InputError(f"The shards of {name!r} differ in shape: {[shard.shape for shard in each]}.")
-        return {name: self._placement.join(each) for name, each in shards.items()}
+        with jax.set_mesh(None):  # The caller's mesh would refuse work on one device.
+            shards = {
+                name: [_to_jax(name, each[number], copy) for each, copy in zip(outputs, self._copies, strict=True)]
+                for number, name in enumerate(self.output_map)
+            }
+            self._schedule_runs()
+            self._advance_and_check_drop_last()
+            self._counts = self._real_samples()
+            return {name: self._joined(name, each) for name, each in shards.items()}
+
+    def _joined(self, name: str, shards: list[jax.Array]) -> jax.Array:
+        if self._trims and self._counts[0] < self.batch_size:
+            shards = [shard[: self._counts[0]] for shard in shards]
+        if len({shard.shape for shard in shards}) > 1:
+            raise InputError(f"The shards of {name!r} differ in shape: {[shard.shape for shard in shards]}.")
+        return self._placement.join(shards)
 
     def _real_samples(self) -> list[int]:
         """For each pipeline's part of the latest batch."""
@@ -127,20 +167,31 @@ class DALIGenericPeekableIterator(Peeking, DALIGenericIterator):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         Peeking.__init__(self)
         DALIGenericIterator.__init__(self, *args, **kwargs)
+        self._counts_taken = self._counts
 
     def __iter__(self) -> Self:
-        peeked = self._settle()
-        if peeked and (peeked.batch or self._auto_reset == "yes"):
+        if (peeked := self._settle()) and not peeked.is_end:
             return self
         self._peeked = None
-        return super().__iter__()
+        # With `auto_reset`, meeting the end has already begun the next epoch.
+        return self if peeked and self._auto_reset == "yes" else super().__iter__()
+
+    def __next__(self) -> Batch:
+        batch = Peeking.__next__(self)
+        self._counts_taken = self._counts
+        return batch
+
+    @property
+    def is_nonpadding(self) -> jax.Array:
+        return self._mask(self._counts_taken)
 
     def reset(self) -> None:
-        if self._peeked and self._peeked.batch:
-            log.warning("reset() is ignored: the epoch still has a batch, which has been peeked.")
-        else:
-            self._peeked = None
-            super().reset()
+        with self._lock:
+            if self._peeked and not self._peeked.is_end:
+                log.warning("reset() is ignored: the epoch still has a batch, which has been peeked.")
+            else:
+                self._peeked = None
+                super().reset()
 
     def checkpoints(self) -> list[Any]:
         """The position for `checkpoints=`. A batch that was only peeked is still to come."""
@@ -149,14 +200,6 @@ class DALIGenericPeekableIterator(Peeking, DALIGenericIterator):
 
     def _position(self) -> list[Any] | None:
         return DALIGenericIterator.checkpoints(self) if self._enable_checkpointing else None
-
-
-def _may_reuse_outputs(pipeline: Pipeline) -> bool:
-    """The older executors recycle their buffers, and an external source may lend its own to the output."""
-    sources = [operator._op for operator in pipeline._ops or () if type(operator._op).__name__ == "ExternalSource"]
-    return (
-        not pipeline.exec_dynamic or not pipeline._ops or any(source._no_copy or source._parallel for source in sources)
-    )
 
 
 def _to_jax(name: str, samples: Any, copy: bool) -> jax.Array:

@@ -34,7 +34,7 @@ class LoaderIterator(Peeking):
     ) -> None:
         super().__init__()
         self._loader, self._placement = loader, Placement(sharding, devices, None)
-        self._shard_size = self._placement.shard_size(loader.batch_size)
+        self._shard_size = self._placement.shard_size(loader.batch_size, "batch size or window length")
         self._epoch, self._step = checkpoints or (0, 0)
         self._batches: Generator[Any, None, None] | None = None
 
@@ -42,6 +42,12 @@ class LoaderIterator(Peeking):
         return len(self._loader)
 
     def __iter__(self) -> Self:
+        """After an epoch's last batch, a loop begins the next epoch, whether or not the end has been met."""
+        peeked = self._settle()
+        if peeked and peeked.is_end:
+            self._peeked = None
+        elif not peeked and self._step >= len(self):
+            self._end_epoch()
         return self
 
     def checkpoints(self) -> list[int]:
@@ -56,11 +62,20 @@ class LoaderIterator(Peeking):
         if self._batches is None:
             self._loader.set_epoch(self._epoch, self._step)
             self._batches = iter(self._loader)
-        if (batch := next(self._batches, None)) is None:
-            self._batches, self._epoch, self._step = None, self._epoch + 1, 0
-            raise StopIteration
+        try:
+            batch = next(self._batches)
+        except StopIteration:
+            self._end_epoch()
+            raise
+        except BaseException:  # The generator is dead. A further call tries this step again.
+            self._batches = None
+            raise
         self._step += 1
-        return {name: self._placed(rows) for name, rows in _by_row(batch, self._loader.batch_size).items()}
+        with jax.set_mesh(None):  # The caller's mesh would refuse work on one device.
+            return {name: self._placed(rows) for name, rows in _by_row(batch, self._loader.batch_size).items()}
+
+    def _end_epoch(self) -> None:
+        self._batches, self._epoch, self._step = None, self._epoch + 1, 0
 
     def _placed(self, rows: Tensor) -> jax.Array:
         shards = rows.split(self._shard_size)

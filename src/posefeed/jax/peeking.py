@@ -13,8 +13,17 @@ Batch = dict[str, jax.Array]
 
 @dataclass(frozen=True)
 class Peeked:
-    batch: Batch | None  # None is the end of an epoch, which `next` has to meet too.
+    outcome: Batch | Exception  # An error, or the end of an epoch, is kept for `next` to meet too.
     checkpoints: list[Any] | None  # The position before it.
+
+    @property
+    def is_end(self) -> bool:
+        return isinstance(self.outcome, StopIteration)
+
+    def open(self) -> Batch:
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return dict(self.outcome)
 
 
 class Peeking:
@@ -27,52 +36,47 @@ class Peeking:
         self._peeked: Peeked | None = None
         self._lock = RLock()
         self._pool: ThreadPoolExecutor | None = None
-        self._pending: list[Future[Batch]] = []
+        self._pending: Future[Batch] | None = None
         self._spec: dict[str, jax.ShapeDtypeStruct] | None = None
 
     def __next__(self) -> Batch:
         self._settle()
         with self._lock:
             peeked, self._peeked = self._peeked, None
-            return self._fetch_noting_spec() if peeked is None else _opened(peeked)
+            return self._fetch_noting_spec() if peeked is None else peeked.open()
 
     def peek(self) -> Batch:
-        """The batch that `next` will return; `StopIteration` if it will raise that."""
+        """What `next` will return or raise."""
         with self._lock:
             if self._peeked is None:
                 position = self._position()
                 try:
                     self._peeked = Peeked(self._fetch_noting_spec(), position)
-                except StopIteration:
-                    self._peeked = Peeked(None, position)
-            return _opened(self._peeked)
+                except Exception as error:
+                    self._peeked = Peeked(error, position)
+            return self._peeked.open()
 
     def peek_async(self) -> Future[Batch]:
         """`peek` in a thread. A later `next` waits for it, and so returns the same batch."""
         self._pool = self._pool or ThreadPoolExecutor(1, thread_name_prefix="posefeed-peek")
-        self._pending = [self._pool.submit(self.peek)]
-        return self._pending[0]
+        self._pending = self._pool.submit(self.peek)
+        return self._pending
 
     @property
     def element_spec(self) -> dict[str, jax.ShapeDtypeStruct]:
-        """The shape and dtype of each entry of the first batch."""
+        """The shape and dtype of each entry of the first batch. Restored at an epoch's end, it begins the next."""
         if self._spec is None:
-            self.peek()
+            iter(self).peek()  # type: ignore[call-overload]
         assert self._spec is not None
         return self._spec
 
     def _settle(self) -> Peeked | None:
         """What has been peeked, once every `peek_async` so far is done."""
-        wait(self._pending)
+        if self._pending:
+            wait([self._pending])
         return self._peeked
 
     def _fetch_noting_spec(self) -> Batch:
         batch = self._fetch()
         self._spec = self._spec or {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in batch.items()}
         return batch
-
-
-def _opened(peeked: Peeked) -> Batch:
-    if peeked.batch is None:
-        raise StopIteration
-    return dict(peeked.batch)

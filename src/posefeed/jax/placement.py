@@ -27,19 +27,20 @@ class Placement:
             raise InputError("Only one of `sharding` and `devices` can be given.")
         if not isinstance(sharding, Sharding | None):
             raise InputError(f"sharding is {sharding!r}, but must be a jax.sharding.Sharding.")
-        if devices is not None and not 0 < len(devices) == len(set(devices) & set(jax.local_devices())):
+        if devices is not None and (not devices or len(set(devices) & set(jax.local_devices())) < len(devices)):
             raise InputError(f"devices is {devices}, but must list some of this process's devices, once each.")
-        self._sharding, self._stacks = sharding, devices is not None if pmap_compatible is None else pmap_compatible
+        self._sharding = sharding
+        self._stacks = bool(devices) if pmap_compatible is None else pmap_compatible
         self._shard_of = _shards(sharding) if sharding is not None else {d: n for n, d in enumerate(devices or ())}
         self.num_shards = max(self._shard_of.values(), default=0) + 1
         here = [device for device in self._shard_of if device.process_index == jax.process_index()]
         # This process's shards in order, each with a device that holds it.
         self.local: dict[int, Device] = dict(sorted({self._shard_of[device]: device for device in here}.items()))
 
-    def shard_size(self, batch_size: int) -> int:
+    def shard_size(self, batch_size: int, what: str = "batch size") -> int:
         if batch_size % self.num_shards:
             raise InputError(
-                f"The batch size {batch_size} does not divide among {self.num_shards} shards, one for each device. "
+                f"The {what} {batch_size} does not divide among {self.num_shards} shards, one for each device. "
                 f"Use a multiple of {self.num_shards}."
             )
         return batch_size // self.num_shards
