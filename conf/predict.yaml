@@ -15,6 +15,7 @@ boxes:
   min_confidence: 0.1
 
 calibration: auto # a file, a folder or null; auto looks beside the videos of a multiview model
+views: null # for a single-view model, the cameras to use; null is all of the calibration's
 triangulation:
   min_confidence: 0.1 # of the 2D points that are used
   max_error: 15 # pixels from its reprojection, beyond which a view is dropped if two others remain

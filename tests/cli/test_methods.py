@@ -214,6 +214,7 @@ def test_diagnostics_single_out_the_frame_that_is_wrong(rig, multiview):
 
 
 def test_mistakes(rig, project, multiview):
+    assert "boxes is ignored without dataset.crop=keypoints" in train(project, "plain", "boxes.ratio=3")
     assert "needs a project with two views" in train(project, "run", "model=multiview", status=1)
     assert "needs boxes for its unlabelled videos" in train(
         project, "run", "losses=semi_supervised", "dataset.crop=keypoints", status=1
@@ -231,5 +232,7 @@ def test_the_wrong_camera_of_a_real_rig_is_named(real_data):
     folder = real_data / "multiview-mouse/reference"
     wrong = folder / "calibration_side_is_wrong.toml"
     assert len(read_calibration(wrong)) == 4
-    assert "the camera 'side' disagrees" in command("triangulate", f"input={folder}", f"calibration={wrong}")
+    log = command("triangulate", f"input={folder}", f"calibration={wrong}")
+    assert "the camera 'side' disagrees" in log
+    assert "Median reprojection error 25.8" in log
     assert "disagrees" not in command("triangulate", f"input={folder}", f"calibration={wrong}", "views=[top,mid,back]")

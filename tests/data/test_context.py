@@ -46,6 +46,9 @@ def test_neighbours_come_from_images_or_video_and_repeat_at_the_ends(tmp_path, s
 def test_a_test_image_is_never_context(tmp_path):
     labels = label(tmp_path / "day", [20, 21])
     find = ContextFinder("auto", [write_marked(tmp_path / "day.mp4", 60)], [labels])
+    (tmp_path / "heldout").mkdir()
+    copy = label(tmp_path / "heldout/day", [21])
+    assert numbers_shown(find(labels.take([0]), "training", barred=copy.instances)) == [[18, 19, 20, 22]]
     assert numbers_shown(find(labels.take([0]), "training", barred=labels.instances[1:])) == [[18, 19, 20, 22]]
 
 
@@ -64,6 +67,12 @@ def test_auto_notices_a_video_whose_frames_are_not_the_images(tmp_path):
     labels = label(tmp_path / "day", LABELLED)
     found = ContextFinder("auto", [write_marked(tmp_path / "day.mp4", 60, first=100)], [labels])(labels, "training")
     assert numbers_shown(found)[1] == [20] * 4
+
+
+def test_a_video_of_another_size_is_no_context(tmp_path):
+    labels = label(tmp_path / "day", LABELLED)
+    with pytest.raises(ValueError, match="differ in size"):
+        ContextFinder("video", [write_marked(tmp_path / "day.mp4", 60, size=(48, 64))], [labels])(labels, "training")
 
 
 def test_video_asked_for_by_name_must_be_there(tmp_path):

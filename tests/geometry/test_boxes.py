@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from posefeed.geometry.boxes import BoxRule, jitter_reach, jittered, whole_pixels
 
@@ -31,3 +32,11 @@ def test_a_jittered_box_stays_within_the_reach():
     assert (inner[:, :2] >= outer[:, :2]).all()
     assert (inner[:, :2] + inner[:, [3, 2]] <= outer[:, :2] + outer[:, [3, 2]]).all()
     assert np.abs(inner - boxes).mean() > 5
+
+
+@pytest.mark.parametrize(
+    "rule", [BoxRule(size=(30, 50)), BoxRule(ratio=2), BoxRule(ratio=1.3, square=False, minimum=1)]
+)
+def test_a_rule_is_recognised_from_its_boxes(rule):
+    poses = POSE * np.random.default_rng(0).uniform(1, 3, (20, 1, 2))
+    np.testing.assert_allclose(BoxRule.like(rule.around(poses), poses).around(poses), rule.around(poses))

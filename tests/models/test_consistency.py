@@ -91,6 +91,16 @@ def test_a_pose_is_as_likely_anywhere_in_the_picture(labels):
     torch.testing.assert_close(here, there, atol=0.01, rtol=0)
 
 
+def test_a_keypoint_that_a_view_never_has_is_not_judged_there(labels):
+    points = labels.keypoints.copy()
+    points[::3, 5] = np.nan
+    distances = Priors.fit(replace(labels, keypoints=points), VIEWS, PriorSettings()).pose_distances(
+        track_of(filmed(5, 2))
+    )
+    assert distances.isnan().any(dim=0).nonzero().tolist() == [[0, 5]]
+    assert distances[:, 0].nanmedian() < 3
+
+
 def test_mirrored_views_are_found_by_name():
     points = filmed(600, 0)[::10, :2]
     names = [f"{name}_{mirror}" for mirror in ("top", "bot") for name in KEYPOINTS]

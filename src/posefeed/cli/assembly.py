@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from posefeed.models.saved import ModelCard, build_model, check_model, model_com
 from posefeed.training.data import PoseData
 from posefeed.training.run import TrainerSettings
 from posefeed.training.terms import Term, first_video_step
+from posefeed.video.index import index_video
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +72,7 @@ class Assembly:
             box_rule=prepared.box_rule,
             individuals=list(dict.fromkeys(labels.individuals)),
             views=rig.views,
+            source_sizes=prepared.source_sizes,
             priors=Priors.fit(labels, rig.views, self._priors),
         )
         torch.manual_seed(config.seed)
@@ -103,13 +106,16 @@ class Assembly:
             cropped=cropped,
             **shared,
         )
+        unlabelled = open_unlabelled() if any(term.needs_video for term in terms.values()) else None
+        for video in chain(*unlabelled.prepared.filenames) if unlabelled else ():
+            card.warn_if_resized(index_video(video))
         data = PoseData(
             splits,
             card.image_size,
             crop=cropped,
             jitter=config.dataset.jitter,
             views=len(rig.views) if together else 1,
-            unlabelled=open_unlabelled() if any(term.needs_video for term in terms.values()) else None,
+            unlabelled=unlabelled,
             first_video_step=first_video_step(terms.values(), steps),
             cache=self.cache,
             settings=self._loader,

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TypeVar
@@ -34,6 +35,7 @@ class Prepared:
     splits: Splits
     box_rule: BoxRule | None  # None if the model sees whole images.
     image_size: Size
+    source_sizes: list[Size]
 
 
 def prepare_dataset(config: TrainConfig, *, thorough: bool = False) -> Prepared:
@@ -58,7 +60,7 @@ def prepare_dataset(config: TrainConfig, *, thorough: bool = False) -> Prepared:
         width,
         height,
     )
-    return Prepared(project, splits, box_rule, size)
+    return Prepared(project, splits, box_rule, size, [shape for shape, _ in Counter(sizes.values()).most_common(100)])
 
 
 def _box_dir(dataset: DatasetConfig, project: Project) -> Path | None:

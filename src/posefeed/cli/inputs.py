@@ -20,12 +20,12 @@ def prediction_files(inputs: Sequence[Path]) -> list[Path]:
     """The files named, and the 2D CSVs in the folders named."""
     found = []
     for path in inputs:
-        tables = sorted(path.glob("[!.]*.[cC][sS][vV]")) if path.is_dir() else [path] * path.exists()
+        if not path.exists():
+            raise MissingFileError(f"input {path} does not exist.")
+        tables = sorted(path.glob("[!.]*.[cC][sS][vV]")) if path.is_dir() else [path]
         tables = [table for table in tables if table == path or not table.name.endswith((BOX_SUFFIX, three_d.SUFFIX))]
         if not tables:
-            raise MissingFileError(
-                f"input {path} {'holds no CSV of predictions' if path.exists() else 'does not exist'}."
-            )
+            raise MissingFileError(f"input {path} holds no CSV of predictions.")
         found += tables
     return list(dict.fromkeys(found))
 
@@ -35,7 +35,7 @@ class Calibrations:
 
     def __init__(self, place: Path) -> None:
         self._place = place
-        self._files = [*sorted(place.glob("[!.]*.toml")), *calibrations_in(place)] if place.is_dir() else [place]
+        self._files = [*calibrations_in(place), *sorted(place.glob("[!.]*.toml"))] if place.is_dir() else [place]
         if not self._files:
             raise MissingFileError(f"calibration {place} holds no .toml file.")
 

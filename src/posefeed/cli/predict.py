@@ -54,10 +54,11 @@ def _load(run: Path, config: PredictConfig) -> Stage:
 
 def _check_cropping(config: PredictConfig, model: ModelCard, detector: ModelCard | None) -> None:
     if model.box_rule and not (config.bbox or detector):
+        several = len(model.individuals) > 1
+        animal = f"each animal ({some_of(model.individuals, 20)})" if several else "the animal"
         raise InputError(
-            f"This model was trained on a crop around each animal ({some_of(model.individuals, 20)}), so it needs "
-            "boxes.\nFind them with detector=RUN, choose one animal with bbox=FILE, or give bbox=FOLDER with a "
-            "<video>_<individual>_bbox.csv for each."
+            f"This model was trained on a crop around {animal}, so it needs boxes.\nFind them with detector=RUN, or "
+            f"give bbox=FILE, or bbox=FOLDER with each <video>{'_<individual>' if several else ''}_bbox.csv."
         )
     if detector and config.bbox:
         raise InputError("The detector finds the boxes. Give detector or bbox, and not both.")
@@ -75,7 +76,9 @@ def _plan(config: PredictConfig, predictors: list[Predictor], problems: Problems
         raise InputError(
             f"The checkpoint has the views {shared[0]}, and the detector {shared[-1]}. They must be alike."
         )
-    views = shared[0] if shared else predictors[0].card.views or (calibrations.views() if calibrations else [])
+    views = shared[0] if shared else calibrations.views() if calibrations else predictors[0].card.views
+    if config.views and not shared:
+        views = config.views
     if not (shared or calibrations or config.sessions):
         return video_tasks(find_videos(config.input or []), views)
     if len(views) < 2:

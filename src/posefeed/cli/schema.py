@@ -37,7 +37,7 @@ Names = Annotated[list[str] | None, BeforeValidator(_listed)]
 
 
 class Schema(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
     @classmethod
     def read(cls, config: DictConfig) -> Self:
@@ -103,14 +103,15 @@ class LossConfig(Schema):
 class BoxRuleConfig(Schema):
     size: tuple[PositiveInt, PositiveInt] | None
     ratio: PositiveFloat
+    square: bool
     minimum: PositiveInt
 
     def rule(self) -> dict[str, Any]:
-        return self.model_dump(include={"size", "ratio", "minimum"})
+        return self.model_dump(include={"size", "ratio", "square", "minimum"})
 
 
 class FollowingConfig(Schema):
-    smoothing: NonNegativeInt
+    smoothing: Annotated[int, Field(ge=0, le=10_000)]
     min_confidence: Fraction
 
 
@@ -168,6 +169,7 @@ class PredictConfig(Schema):
     output_dir: UserPath
     bbox: UserPath | None
     detector: UserPath | None
+    views: Names
     boxes: FollowingConfig
     calibration: Literal["auto"] | UserPath | None = Field(union_mode="left_to_right")
     triangulation: TriangulationConfig

@@ -17,6 +17,9 @@ from posefeed.components import Component
 from posefeed.console import ProgressBar
 from posefeed.data.views import blame
 from posefeed.files import atomic_path
+from posefeed.geometry.boxes import BoxRule
+from posefeed.models.calling import staged
+from posefeed.models.saved import ModelCard
 from posefeed.pipelines.graphs import resolve_device
 from posefeed.training.data import PoseData
 from posefeed.training.module import PoseModule
@@ -58,7 +61,7 @@ def train(config: TrainConfig) -> float | None:
         data,
         parts.card,
         assembly.trainer,
-        recipe=_recipe(config, size),
+        recipe=_recipe(config, parts.card),
         callbacks=callbacks,
         logger=make_logger(save_dir=run_dir) if make_logger else None,
         resume=config.resume,
@@ -66,6 +69,7 @@ def train(config: TrainConfig) -> float | None:
     )
 
     _describe(parts, assembly.trainer)
+    _warn_of_ignored(config, parts)
     warm(data, torch.get_num_threads())
     _save_config(run_dir, config, parts.steps, size)
     metrics = run.fit()
@@ -81,14 +85,15 @@ def warm(data: PoseData, workers: int) -> None:
         data.warm(workers, bar.advance)
 
 
-def _recipe(config: TrainConfig, size: tuple[int, int]) -> dict[str, Any]:
+def _recipe(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
     """The settings that decide what is learnt. The rest, such as the device and the number of steps, may change."""
     nodes = {"seed", "augment", "model", "losses", "optimizer", "scheduler", "boxes", "priors"}
     values = config.model_dump(mode="json", include=nodes)
     values["unlabelled"] = {key: config.unlabelled.get(key) for key in ("frames", "augment")}
     values["loader"] = {key: config.loader.get(key) for key in ("batch_size", "shuffle", "drop_last")}
     values["dataset"] = config.dataset.model_dump(mode="json", include={"crop", "jitter", "context", "flip_pairs"})
-    return {"image_size": list(size), "list of losses": list(config.losses)} | flattened(values)
+    values["cropping"] = card.box_rule is not None
+    return {"image_size": list(card.image_size), "list of losses": list(config.losses)} | flattened(values)
 
 
 def _describe(parts: Parts, settings: TrainerSettings) -> None:
@@ -110,6 +115,22 @@ def _describe(parts: Parts, settings: TrainerSettings) -> None:
     chosen = HydraConfig.get().runtime.choices.get("experiment") if HydraConfig.initialized() else None
     if data.device.type == "cuda" and chosen is None:
         log.info("The default recipe is sized for a CPU. On this GPU, experiment=gpu trains a larger model for longer.")
+
+
+def _warn_of_ignored(config: TrainConfig, parts: Parts) -> None:
+    names_videos = config.unlabelled.get("input") or config.unlabelled.get("sessions")
+    for key, given, used, needs in (
+        ("unlabelled", names_videos, parts.data.unlabelled, "losses=semi_supervised"),
+        ("dataset.context", config.dataset.context != "auto", staged(parts.model).margin, "model=context"),
+        (
+            "boxes",
+            BoxRule(**config.boxes.rule()) != BoxRule(),
+            config.dataset.crop == "keypoints",
+            "dataset.crop=keypoints",
+        ),
+    ):
+        if given and not used:
+            log.warning("%s is ignored without %s.", key, needs)
 
 
 def _report(title: str, errors: dict[str, Any]) -> None:

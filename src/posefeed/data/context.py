@@ -10,10 +10,10 @@ from typing import Literal
 
 import numpy as np
 
-from posefeed.data.views import moment_of
 from posefeed.errors import InputError, PosefeedError
-from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, read_image
+from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size, read_image
 from posefeed.formats.labels import Instance, Labels
+from posefeed.formats.sessions import session_of, view_of
 from posefeed.pipelines.resample import resample
 from posefeed.video.index import index_video
 from posefeed.video.plan import CONTEXT
@@ -33,20 +33,25 @@ class ContextFinder:
         """`labelled` is all that is known of the recordings; it tells numbered images from neighbours."""
         self._source, self._videos = source, {video.stem: video for video in videos}
         self._recordings: dict[str, dict[ImageRef, np.ndarray]] = defaultdict(dict)
+        self._views: set[str] = set()
         for labels in labelled:
+            self._views |= {instance.view for instance in labels.instances if instance.view}
             for instance, points in zip(labels.instances, labels.keypoints, strict=True):
                 self._recordings[instance.image.session].setdefault(instance.image, points)
         self._lookups = cache(self._find_lookups)
 
     def __call__(self, labels: Labels, title: str, *, barred: Iterable[Instance] = ()) -> Labels:
         """The labels with context. A missing or `barred` neighbour is replaced by the one inside it."""
-        held_out = {(moment_of(instance)[0], instance.image.number) for instance in barred}
+        held_out = {key for instance in barred for key in self._identities(instance.image)}
+
+        def allowed(image: ImageRef | None) -> ImageRef | None:
+            return image if image and held_out.isdisjoint(self._identities(image)) else None
+
         instances, tally = [], Counter[str]()
         for instance in labels.instances:
-            session, image = moment_of(instance)[0], instance.image
+            image = instance.image
             options = {"none": (image,) * 2 * CONTEXT}
-            for name, lookup in self._lookups(image.session).items():
-                options[name] = _around(image, lookup, lambda number: (session, number) in held_out)  # noqa: B023
+            options |= {name: _around(image, find, allowed) for name, find in self._lookups(image.session).items()}
             best = max(options, key=lambda name: len({image, *options[name]}))
             tally[best] += 1
             instances.append(replace(instance, context=options[best]))
@@ -58,6 +63,12 @@ class ContextFinder:
             )
         return replace(labels, instances=instances)
 
+    def _identities(self, image: ImageRef) -> set[object]:
+        """The file; and the moment, which is the same in the video, in another view and in a copy of the folder."""
+        view = view_of(image.recording, self._views)
+        session = session_of(image.recording, view) if view else image.recording
+        return {image._replace(path=image.path.resolve()), (session, image.number)}
+
     def _find_lookups(self, session: str) -> dict[str, _Lookup]:
         labelled = self._recordings[session]
         first, lookups = next(iter(labelled)), dict[str, _Lookup]()
@@ -68,28 +79,40 @@ class ContextFinder:
             else:
                 log.info("The numbered images of %s are not neighbouring frames, and give no context.", session)
         if self._source in ("auto", "video"):
-            video = self._videos.get(first.recording) if first.frame is None else None if first.dataset else first.path
-            if video and (self._source == "video" or first.frame is not None or _are_frames_of(video, list(labelled))):
+            try:
+                video = self._video_of(list(labelled))
                 lookups["video"] = partial(_frame_of, video, index_video(video).frame_count)
-            elif self._source == "video":
-                raise InputError(
-                    f"dataset.context=video, but {session} has no video named {first.recording} in videos/."
-                )
-            elif video:
-                log.info(
-                    "The images of %s are not the frames of their numbers in %s, which gives no context.",
-                    session,
-                    video,
+            except PosefeedError as error:
+                if self._source == "video":
+                    raise InputError(f"dataset.context=video cannot be used: {error}") from None
+                log.log(
+                    logging.INFO if first.recording in self._videos else logging.DEBUG,
+                    "No context from video: %s",
+                    error,
                 )
         return lookups
 
+    def _video_of(self, images: list[ImageRef]) -> Path:
+        first = images[0]
+        if first.frame is not None and first.dataset is None:
+            return first.path
+        if (video := self._videos.get(first.recording)) is None:
+            raise InputError(f"{first.session} has no video named {first.recording} in videos/.")
+        if image_size(first) != image_size(ImageRef(video, 0)):
+            raise InputError(f"{video} and {first} differ in size.")
+        if self._source == "auto" and not _are_frames_of(video, images):
+            raise InputError(f"the images of {first.session} are not the frames of their numbers in {video}.")
+        return video
 
-def _around(image: ImageRef, lookup: _Lookup, is_barred: Callable[[int], bool]) -> tuple[ImageRef, ...]:
+
+def _around(
+    image: ImageRef, lookup: _Lookup, allowed: Callable[[ImageRef | None], ImageRef | None]
+) -> tuple[ImageRef, ...]:
     def side(direction: int) -> list[ImageRef]:
         found = [image]
         for step in range(1, CONTEXT + 1):
-            number = None if image.number is None else image.number + direction * step
-            found.append((lookup(number) if number is not None and not is_barred(number) else None) or found[-1])
+            neighbour = None if image.number is None else allowed(lookup(image.number + direction * step))
+            found.append(neighbour or found[-1])
         return found[1:]
 
     return (*side(-1)[::-1], *side(1))
@@ -124,16 +147,13 @@ def _are_neighbours(numbered: dict[int, ImageRef], labelled: dict[ImageRef, np.n
 
 def _are_frames_of(video: Path, images: list[ImageRef]) -> bool:
     """Whether a few images look like the frames of their numbers, and more so than like frames far from those."""
-    try:
-        count = index_video(video).frame_count
-        numbers = {image: image.number for image in images[:: len(images) // 3 + 1] if image.number is not None}
-        own, other = (
-            [np.abs(_thumbnail(image) - _thumbnail(ImageRef(video, number(n)))).mean() for image, n in numbers.items()]
-            for number in (lambda n: n, lambda n: (n + count // 2) % count)
-        )
-    except PosefeedError:
-        return False
-    return bool(own and max(own) <= _SAME_FRAME and sum(own) <= sum(other))
+    count, own, other = index_video(video).frame_count, [], []
+    for image in images[:: len(images) // 3 + 1]:
+        if image.number is None or image.number >= count:
+            return False
+        for differences, number in ((own, image.number), (other, (image.number + count // 2) % count)):
+            differences.append(np.abs(_thumbnail(image) - _thumbnail(ImageRef(video, number))).mean())
+    return bool(max(own) <= _SAME_FRAME and sum(own) <= sum(other))
 
 
 def _thumbnail(image: ImageRef) -> np.ndarray:

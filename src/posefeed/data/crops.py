@@ -1,8 +1,10 @@
 """Which box of each labelled frame the model sees."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +13,9 @@ import numpy as np
 from posefeed.errors import InputError, some_of
 from posefeed.formats.boxes import BOX_SUFFIX, read_boxes
 from posefeed.formats.labels import Instance, Labels
-from posefeed.geometry.boxes import BoxRule, boxes_around
+from posefeed.geometry.boxes import BoxRule
+
+log = logging.getLogger(__name__)
 
 Crop = Literal["auto", "none", "boxes", "keypoints"]
 
@@ -41,8 +45,7 @@ class Cropper:
         """The rule that gives boxes like those trained on, to a detector."""
         if self.crop != "boxes":
             return self.rule if self.crop == "keypoints" else None
-        extents = boxes_around(cropped.keypoints, margin=0, minimum=1)[:, 2]
-        return replace(self.rule, size=None, ratio=float(np.nanmedian(cropped.boxes[:, 2:].max(axis=1) / extents)))
+        return BoxRule.like(cropped.boxes, cropped.keypoints)
 
 
 def crop_for(labels: Labels, crop: Crop) -> Crop:
@@ -62,7 +65,12 @@ def crop_for(labels: Labels, crop: Crop) -> Crop:
 
 def _with_boxes(labels: Labels, boxes: np.ndarray) -> Labels:
     instances = [replace(i, box=tuple(box)) for i, box in zip(labels.instances, boxes.tolist(), strict=True)]
-    return replace(labels, instances=instances).take(np.flatnonzero(np.isfinite(boxes).all(axis=1)))
+    boxed = np.isfinite(boxes).all(axis=1)
+    if not boxed.all():
+        log.warning(
+            "Left out, since they have no box: %s.", some_of((i.origin for i in compress(instances, ~boxed)), 3)
+        )
+    return replace(labels, instances=instances).take(np.flatnonzero(boxed))
 
 
 def _from_files(labels: Labels, folder: Path) -> np.ndarray:

@@ -42,6 +42,8 @@ class UnlabelledSettings:
         else:
             given = self.input if isinstance(self.input, list) else [self.input]
             videos = [video for path in given for video in (videos_in(path) if path.is_dir() else [path])]
+        if self.sessions and len(project.views) < 2:
+            raise InputError("unlabelled.sessions is for a project with several views. Use unlabelled.input.")
         if self.sessions:
             sessions = read_sessions(self.sessions, project.views, problems)
         elif len(project.views) > 1:

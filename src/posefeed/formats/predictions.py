@@ -15,13 +15,15 @@ from posefeed.formats.sheet import arrange, read_sheet
 from posefeed.formats.table import as_text_cell
 from posefeed.geometry.triangulation import Triangulation
 
+_FARTHEST = 10**7
+
 
 @dataclass(frozen=True)
 class Predictions:
     keypoint_names: list[str]
     frames: np.ndarray  # (N,) frame numbers
     keypoints: np.ndarray  # (N, K, 2) in source pixels
-    confidence: np.ndarray  # (N, K); 1 where the file gives none
+    confidence: np.ndarray  # (N, K); 1 if the file has no likelihoods
 
 
 def read_predictions(path: Path) -> Predictions:
@@ -39,8 +41,13 @@ def read_predictions(path: Path) -> Predictions:
         if not (key.isdecimal() and len(key) < 18):
             raise InputError(f"{origin}: {key!r} is not a frame number, so this is not a video's prediction file.")
     values = arrange(sheet, individuals, names, PREDICTION_COORDS, path)[:, 0]
+    for row in np.flatnonzero((np.abs(values) > _FARTHEST).any(axis=(1, 2)))[:1]:
+        raise InputError(f"{sheet.origins[row]}: a number beyond {_FARTHEST:,} cannot be a place in a picture.")
+    rated = any(coord == "likelihood" for _, _, coord in sheet.columns)
     points = np.where(np.isnan(values[..., :2]).any(axis=-1, keepdims=True), np.nan, values[..., :2])
-    return Predictions(names, np.array(sheet.keys, dtype=np.int64), points, np.nan_to_num(values[..., 2], nan=1))
+    return Predictions(
+        names, np.array(sheet.keys, dtype=np.int64), points, np.nan_to_num(values[..., 2], nan=0 if rated else 1)
+    )
 
 
 def write_3d_csv(

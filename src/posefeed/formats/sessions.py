@@ -1,5 +1,6 @@
 """Which files show the same moments from different views: told by their names, or by a table."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -27,8 +28,9 @@ def group_by_name(paths: Iterable[Path], views: Sequence[str], problems: Problem
     found: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     strays = []
     for path in paths:
-        if view := view_of(path.stem, views):
-            found[path.stem[: -len(view) - 1]][view].append(path)
+        stem = re.sub(r"DLC_\w+shuffle.*", "", path.stem)  # DeepLabCut adds its model's name to a prediction file's.
+        if view := view_of(stem, views):
+            found[stem[: -len(view) - 1]][view].append(path)
         else:
             strays.append(path)
     if strays:
@@ -51,7 +53,7 @@ def read_sessions(path: Path, views: Sequence[str], problems: Problems) -> Sessi
     for line, cells in rows:
         row = dict(zip(header, cells, strict=False))
         name = next((cell for column, cell in row.items() if column.lower() == "session"), "")
-        if not name or set(name) & set("/\\") or name in found:
+        if not name.strip(".") or set(name) & set("/\\") or name in found:
             raise InputError(f"{path}, line {line}: {name!r} cannot name a session's files. Give it a name of its own.")
         found[name] |= {
             view: [path.parent / expand_home(Path(row[view].replace("\\", "/")))] for view in views if row.get(view)
@@ -69,6 +71,8 @@ def _complete(found: dict[str, dict[str, list[Path]]], views: Sequence[str], pro
             problems.errors.append(f"Session {name} is incomplete: it lacks {', '.join(lacking)}, and has {present}.")
         elif twice := [path for paths in files.values() if len(paths) > 1 for path in paths]:
             problems.errors.append(f"Session {name} has more than one file for a view: {some_of(twice)}.")
+        elif len({paths[0] for paths in files.values()}) < len(views):
+            problems.errors.append(f"Session {name} has the same file for two views.")
         else:
             sessions[name] = [files[view][0] for view in views]
     return sessions

@@ -41,7 +41,7 @@ def arrange(
         if coord in coords:
             values[:, individuals.index(individual), names.index(name), coords.index(coord)] = sheet.values[:, column]
         elif coord not in ("visible", "likelihood"):
-            raise InputError(f"{path} has a column {coord!r} for {name!r}; expected x, y and perhaps visible.")
+            raise InputError(f"{path} has a column {coord!r} for {name!r}; expected {', '.join(coords)}.")
     for individual, name, _ in sheet.columns:
         if not {(individual, name, "x"), (individual, name, "y")} <= seen:
             raise InputError(f"{path} needs both an x and a y column for {name!r}.")

@@ -1,6 +1,7 @@
 """Boxes, as (..., 4) arrays of x, y, h, w in source pixels. A blank box is all NaN."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,28 @@ import pandas as pd
 class BoxRule:
     """How a box is made around an animal's points."""
 
-    size: tuple[float, float] | None = None  # A fixed height and width; or else a square ...
-    ratio: float = 1.5  # ... of this many times the points' extent ...
+    size: tuple[float, float] | None = None  # A fixed height and width; or else ...
+    ratio: float = 1.5  # ... this many times the points' extent, ...
+    square: bool = True  # ... the longer way or each way, ...
     minimum: float = 32  # ... and at least this large.
+
+    @classmethod
+    def like(cls, boxes: np.ndarray, points: np.ndarray) -> Self:
+        """The rule that comes closest to these (N, 4) boxes around their (N, K, 2) points."""
+        sizes = boxes[:, 2:]
+        if np.ptp(sizes, axis=0).max() <= 1:
+            return cls(size=(float(sizes[0, 0]), float(sizes[0, 1])))
+        square = bool(np.ptp(sizes, axis=1).max() <= 1)
+        extents = cls(ratio=1, square=square, minimum=1).around(points)[:, 2:]
+        return cls(ratio=float(np.nanmedian(sizes / extents)), square=square, minimum=float(sizes.min()))
 
     def around(self, points: np.ndarray) -> np.ndarray:
         """Boxes for (..., K, 2) points, of which missing ones are passed over."""
-        boxes = boxes_around(points, margin=self.ratio - 1, minimum=self.minimum)
-        return boxes if self.size is None else resized(boxes, np.array(self.size) + 0 * boxes[..., 2:])
+        low, high = np.fmin.reduce(points, axis=-2), np.fmax.reduce(points, axis=-2)
+        extents = (high - low)[..., ::-1]
+        sizes = extents.max(axis=-1, keepdims=True).repeat(2, axis=-1) if self.square else extents
+        sizes = np.maximum(self.ratio * sizes, self.minimum) if self.size is None else self.size + 0 * sizes
+        return np.concatenate([(low + high - sizes[..., ::-1] + 1) / 2, sizes], axis=-1)
 
     def follow(self, points: np.ndarray, smoothing: int) -> np.ndarray:
         """Steady boxes for the (frames, K, 2) points of a video, smoothed over `smoothing` frames to each side.
@@ -41,9 +56,7 @@ def whole_pixels(boxes: np.ndarray) -> np.ndarray:
 
 def boxes_around(points: np.ndarray, *, margin: float = 0.25, minimum: float = 0) -> np.ndarray:
     """Squares around (..., K, 2) points, larger than their extent by `margin`. Missing points are passed over."""
-    low, high = np.fmin.reduce(points, axis=-2), np.fmax.reduce(points, axis=-2)
-    side = np.maximum((high - low).max(axis=-1, keepdims=True) * (1 + margin), minimum)
-    return np.concatenate([(low + high - side + 1) / 2, side, side], axis=-1)
+    return BoxRule(ratio=1 + margin, minimum=minimum).around(points)
 
 
 def resized(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -16,8 +16,9 @@ _LEAST_WEIGHT = 0.01
 class Subspace:
     """Plain lists, so that it can be stored as JSON."""
 
-    mean: list[float]  # 2P
-    basis: list[list[float]]  # components, 2P
+    columns: list[int]  # The Q points that were labelled often enough to be part of it.
+    mean: list[float]  # 2Q
+    basis: list[list[float]]  # components, 2Q
     tolerance: float  # Pixels. 95% of the points of examples that were left out of the fit lay within it.
 
     @classmethod
@@ -27,15 +28,18 @@ class Subspace:
         It has as many components as explain `variance`, and at `most` that many. `movable` adds every translation.
         """
         known = np.isfinite(examples).all(axis=-1)
-        examples = examples[known.sum(axis=1) >= max(2, examples.shape[1] / 2)]
+        columns = np.flatnonzero(known.sum(axis=0) >= _FOLDS).tolist()
+        examples = examples[known[:, columns].sum(axis=1) >= max(2, len(columns) / 2)]
+        if movable:  # With translation, half of the dimensions at most: more could fit any one wrong point.
+            most = min(most, len(columns) - 2)
         examples = examples[:: max(1, -(-len(examples) // _MOST_EXAMPLES))]
         if len(examples) < 2 * _FOLDS or most < 1:
             return None
         most, folds = min(most, len(examples) // 2), np.arange(len(examples)) % _FOLDS
 
         def fitted(rows: np.ndarray, tolerance: float = 0) -> "Subspace":
-            mean, basis = _principal_axes(rows, most, variance, movable)
-            return cls(mean.tolist(), basis.tolist(), tolerance)
+            mean, basis = _principal_axes(rows[:, columns], most, variance, movable)
+            return cls(columns, mean.tolist(), basis.tolist(), tolerance)
 
         held_out = [fitted(examples[folds != f]).distances(torch.tensor(examples[folds == f])) for f in range(_FOLDS)]
         return fitted(examples, max(1.0, float(np.nanquantile(torch.cat(held_out).numpy(), 0.95))))
@@ -43,14 +47,20 @@ class Subspace:
     def distances(self, points: Tensor, confidence: Tensor | None = None) -> Tensor:
         """How far each of (..., P, 2) points lies from its place in the nearest member of the subspace.
 
-        Confident points count for more in finding that member. A missing point counts for nothing, and gives NaN.
+        Confident points count for more in finding that member. A point that is missing, or is not part of the
+        subspace, counts for nothing and gives NaN.
         """
+        distances = torch.full_like(points[..., 0], torch.nan)
+        weights = torch.ones_like(distances) if confidence is None else confidence.nan_to_num().clamp(min=_LEAST_WEIGHT)
+        distances[..., self.columns] = self._distances(points[..., self.columns, :], weights[..., self.columns])
+        return distances
+
+    def _distances(self, points: Tensor, weights: Tensor) -> Tensor:
         known = points.isfinite().all(dim=-1)
-        weights = known * (1 if confidence is None else confidence.nan_to_num().clamp(min=_LEAST_WEIGHT))
         mean, basis = (torch.tensor(a, dtype=torch.float64, device=points.device) for a in (self.mean, self.basis))
         offsets = points.nan_to_num().flatten(-2) - mean
         with torch.no_grad():
-            weighted = basis * weights.repeat_interleave(2, dim=-1)[..., None, :]
+            weighted = basis * (known * weights).repeat_interleave(2, dim=-1)[..., None, :]
             normal = weighted @ basis.T + 1e-6 * torch.eye(len(basis), device=points.device)
             nearest = torch.linalg.solve(normal, weighted @ offsets[..., None])[..., 0] @ basis
         return (offsets - nearest).unflatten(-1, (-1, 2)).norm(dim=-1).masked_fill(~known, torch.nan).to(points.dtype)
@@ -59,8 +69,8 @@ class Subspace:
 def _principal_axes(examples: np.ndarray, most: int, variance: float, movable: bool) -> tuple[np.ndarray, np.ndarray]:
     """Gaps start at the mean, and are filled again and again from the fit."""
     count, size, _ = examples.shape
-    moves = np.tile(np.eye(2), size)[: 2 * movable] / np.sqrt(size)
-    given = (examples - np.nanmean(examples, axis=1, keepdims=True) * movable).reshape(count, -1)
+    moves = np.tile(np.eye(2), size) / np.sqrt(size) if movable else np.empty((0, 2 * size))
+    given = (examples - np.nanmean(examples, axis=1, keepdims=True) if movable else examples).reshape(count, -1)
     gaps = np.isnan(given)
     filled = np.where(gaps, np.nansum(given, axis=0) / np.maximum((~gaps).sum(axis=0), 1), given)
     for turn in range(_FILLING_ROUNDS if gaps.any() else 1):

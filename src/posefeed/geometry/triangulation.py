@@ -8,7 +8,7 @@ import numpy as np
 from posefeed.geometry.cameras import Camera
 
 _MOMENTS_AT_ONCE = 2000
-_GOOD_RIG = 0.005  # Of the images' longer side. A rig that agrees to within this, or 2 pixels, has no camera to blame.
+_GOOD_RIG = 0.005  # Of the images' longer side.
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,15 @@ def median_error(errors: np.ndarray) -> float | None:
     return float(np.median(known)) if len(known) else None
 
 
+def overall_error(cameras: Sequence[Camera], points: np.ndarray) -> float | None:
+    """The median over every view of every point, with no view dropped, in a sample of the moments."""
+    return median_error(triangulate(cameras, _sample(points)).view_errors)
+
+
 def disagreeing_camera(cameras: Sequence[Camera], points: np.ndarray) -> str | None:
     """The camera, out of three or more, without which the rest agree far better than without any other."""
-    sample = points[:: -(-len(points) // _MOMENTS_AT_ONCE)]
-    together = median_error(triangulate(cameras, sample).view_errors)
-    if (
-        len(cameras) < 3
-        or together is None
-        or together < max(2, _GOOD_RIG * max(max(camera.size) for camera in cameras))
-    ):
+    sample, together = _sample(points), overall_error(cameras, points)
+    if len(cameras) < 3 or together is None or together < good_error(cameras):
         return None
     without = [
         median_error(triangulate(cameras, sample, kept[:, None]).view_errors) for kept in 1 - np.eye(len(cameras))
@@ -66,6 +66,15 @@ def disagreeing_camera(cameras: Sequence[Camera], points: np.ndarray) -> str | N
     errors = np.array([np.inf if error is None else error for error in without])
     best, second = np.sort(errors)[:2]
     return cameras[int(errors.argmin())].name if best < together / 4 and best < second / 2 else None
+
+
+def good_error(cameras: Sequence[Camera]) -> float:
+    """The median reprojection error that a well calibrated rig stays under."""
+    return max(2, _GOOD_RIG * max(max(camera.size) for camera in cameras))
+
+
+def _sample(points: np.ndarray) -> np.ndarray:
+    return points[:: -(-len(points) // _MOMENTS_AT_ONCE)]
 
 
 def _without_outliers(
@@ -80,8 +89,8 @@ def _without_outliers(
         left = np.stack(
             [np.nansum(_solve(cameras, points[rows], weights[rows] * kept)[2], axis=1) for kept in omissions], 1
         )
-        # Of two pairs of views that both agree to within a pixel or so, keep the more confident.
-        costs = np.where(weights[rows] > 0, (left + 1) * weights[rows], np.inf)
+        # Confidence, which is at most 1, decides only between choices that are within a pixel of each other.
+        costs = np.where(weights[rows] > 0, left + weights[rows], np.inf)
         weights[rows] *= omissions[costs.argmin(axis=1)]
         world[rows], reprojected[rows], errors[rows] = _solve(cameras, points[rows], weights[rows])
     return world, reprojected, errors

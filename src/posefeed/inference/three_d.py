@@ -11,7 +11,7 @@ from posefeed.data.views import blame
 from posefeed.errors import InputError, some_of
 from posefeed.formats.calibration import cameras_for
 from posefeed.formats.predictions import Predictions, read_predictions, write_3d_csv
-from posefeed.geometry.triangulation import disagreeing_camera, median_error, triangulate
+from posefeed.geometry.triangulation import disagreeing_camera, good_error, overall_error, triangulate
 from posefeed.inference.tasks import DRAWING_SUFFIX
 from posefeed.viz.three_d import write_3d_video
 
@@ -47,15 +47,23 @@ class Triangulator:
         found = triangulate(cameras, points, confidence, max_error=self.max_error)
         path = output.with_name(output.name + SUFFIX)
         write_3d_csv(path, names, frames, found, confidence)
-        if culprit := disagreeing_camera(cameras, points):
-            log.warning("%s", blame(calibration, culprit))
-        if (error := median_error(found.view_errors)) is None:
+        if (error := overall_error(cameras, points)) is None:
             log.warning("%s is blank: no point has triangulation.min_confidence in two views.", path)
             return str(path)
+        if culprit := disagreeing_camera(cameras, points):
+            log.warning("%s", blame(calibration, culprit))
+        elif error > 2 * good_error(cameras):
+            log.warning(
+                "%s: the views disagree. Are the cameras' names, the videos' sizes and their timing right?", calibration
+            )
         if draw_at:
             write_3d_video(output.with_name(output.name + DRAWING_SUFFIX), found.world, names, skeleton, draw_at)
-        solved = np.isfinite(found.errors).mean()
-        return f"{solved:.0%} of points triangulated, with a median reprojection error of {error:.2f} px: {path}"
+        solved, seen = np.isfinite(found.errors), np.isfinite(points[..., 0])
+        dropped = (seen & np.isnan(found.view_errors) & solved[:, None]).sum() / seen.sum()
+        return (
+            f"Median reprojection error {error:.2f} px. {solved.mean():.0%} of points triangulated, with "
+            f"{dropped:.0%} of their views dropped as outliers: {path}"
+        )
 
 
 def _check_alike(paths: list[Path], views: list[Predictions]) -> None:

@@ -78,14 +78,9 @@ class VideoJob:
                 write_overlay(overlay, video, table, skeleton, self.min_confidence)
                 log.info("Drew %s", overlay)
         if task.calibration:
-            tables, rate = {shot.view: self._table(shot) for shot in shots}, video.frames_per_second
-            output = self.output_dir / task.name
-            log.info(
-                "%s",
-                self.triangulate(
-                    tables, task.calibration, output, draw_at=rate if self.overlay else None, skeleton=skeleton
-                ),
-            )
+            tables, output = {shot.view: self._table(shot) for shot in shots}, self.output_dir / task.name
+            rate = index_video(shots[0].video).frames_per_second if self.overlay else None
+            log.info("%s", self.triangulate(tables, task.calibration, output, draw_at=rate, skeleton=skeleton))
 
     def _table(self, shot: Shot) -> Path:
         return self.output_dir / f"{shot.name}.csv"
@@ -93,6 +88,7 @@ class VideoJob:
     def _check(self, task: Task) -> None:
         """What would otherwise be found only after hours of predicting."""
         for shot in task.shots:
+            self.model.predictor.card.warn_if_resized(index_video(shot.video))
             if shot.boxes and self._table(shot).resolve() == shot.boxes.resolve():
                 raise InputError(f"The predictions would replace the box file {shot.boxes}. Choose another output_dir.")
         cameras = cameras_for(task.calibration, [shot.view for shot in task.shots]) if task.calibration else []

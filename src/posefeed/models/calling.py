@@ -1,6 +1,7 @@
 """Running any model on a batch, whether it sees one frame, its neighbours in time, or other views."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -38,6 +39,18 @@ def predict_labelled(model: StagedModel, batch: LabelledBatch) -> Prediction:
             around = encode_window(model, batch["context"])
         features = torch.cat([around[: model.margin], features, around[model.margin :]])
     return model.decode(features, labelled_affines(batch))
+
+
+@contextmanager
+def as_when_predicting(model: nn.Module) -> Iterator[None]:
+    """A window's frames are nearly alike. Their batch statistics would distort them, and spoil the running ones."""
+    modes = {layer: layer.training for layer in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
 
 
 def predict_window(model: StagedModel, window: VideoBatch, views: Sequence[str], session: str) -> Track:

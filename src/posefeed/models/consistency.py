@@ -1,4 +1,4 @@
-"""Losses that need no labels. Each is the mean excess of a distance over its tolerance, in units of that tolerance."""
+"""Losses that need no labels. Each is the mean of log(distance / tolerance), where that is positive."""
 
 from typing import Annotated
 

@@ -3,6 +3,7 @@
 Training on unlabelled video penalises these distances, and predicting writes them. All are in source pixels.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import boxes_around
 from posefeed.geometry.subspaces import Subspace
 from posefeed.models.protocols import Track
+
+log = logging.getLogger(__name__)
 
 _JUMP_PER_EXTENT = 0.07
 _MOST_POSE_COMPONENTS = 30
@@ -44,11 +47,12 @@ class Priors:
 
     @classmethod
     def fit(cls, labels: Labels, views: Sequence[str], settings: PriorSettings) -> Self:
-        most = min(len(labels.keypoint_names) - 2, _MOST_POSE_COMPONENTS)  # With translation, half of the dimensions.
         poses = {}
         for view in views or [""]:
             examples = labels.keypoints[[(instance.view or "") == view for instance in labels.instances]]
-            if subspace := Subspace.fit(_distinct(examples), most=most, variance=settings.pose_variance, movable=True):
+            if subspace := Subspace.fit(
+                _distinct(examples), most=_MOST_POSE_COMPONENTS, variance=settings.pose_variance, movable=True
+            ):
                 poses[view] = subspace
         mirrored = [] if len(views) > 1 else _mirrored_keypoints(labels.keypoint_names, settings.mirrored_views)
         across_views = None
@@ -122,4 +126,7 @@ def _mirrored_keypoints(names: Sequence[str], mirrors: Sequence[str] | None) -> 
             f"priors.mirrored_views is {list(mirrors)}, but must be two endings or more that the names of one body "
             f"part share, as in paw_top and paw_bot. The names are {some_of(names, 40)}."
         )
-    return groups if mirrors or 2 * len(groups) * len(endings) >= len(names) else []
+    if not groups or (not mirrors and 2 * len(groups) * len(endings) < len(names)):
+        return []
+    log.info("Mirrored views: %s, of %d body parts (priors.mirrored_views).", ", ".join(endings), len(groups))
+    return groups

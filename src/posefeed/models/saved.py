@@ -1,6 +1,7 @@
 """`model.safetensors`: the weights, and in its metadata everything else that predicting needs."""
 
 import json
+import logging
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ from posefeed.geometry.spaces import Size
 from posefeed.models.calling import encode_window, staged
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import Prediction
+from posefeed.video.index import VideoIndex
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "model.safetensors"
 FORMAT_VERSION = 1
@@ -35,6 +39,16 @@ class ModelCard:
     individuals: list[str] = field(default_factory=list)
     views: list[str] = field(default_factory=list)
     priors: Priors | None = None
+    source_sizes: list[Size] = field(default_factory=list)  # The commonest among the labelled images.
+
+    def warn_if_resized(self, video: VideoIndex) -> None:
+        """Priors, view votes and box rules are all in the labelled images' pixels."""
+        if self.source_sizes and (video.height, video.width) not in self.source_sizes:
+            log.warning(
+                "%s is %dx%d, as no labelled image was. What was fitted in pixels (diagnostics, losses on video, "
+                "votes between views) may be wrong for it.",
+                *(video.path, video.width, video.height),
+            )
 
 
 def save_model(path: Path, model: nn.Module, card: ModelCard) -> None:

@@ -13,7 +13,7 @@ from posefeed.errors import InputError
 from posefeed.formats.labels import Labels
 from posefeed.inference.evaluation import Evaluation
 from posefeed.inference.predictor import Poses
-from posefeed.models.calling import predict_labelled, predict_window, staged
+from posefeed.models.calling import as_when_predicting, predict_labelled, predict_window, staged
 from posefeed.models.protocols import VideoLoss
 from posefeed.training.data import Step
 from posefeed.training.terms import Term
@@ -54,7 +54,8 @@ class PoseModule(LightningModule):
         torch.manual_seed(hash((self._seed, self.global_step, self.global_rank)) % 2**63)
         (batch, video), model = step, staged(self.model)
         prediction = predict_labelled(model, batch)
-        track = video and predict_window(model, video[0], self.rig.views or [""], video[1])
+        with as_when_predicting(self.model):
+            track = video and predict_window(model, video[0], self.rig.views or [""], video[1])
         values = {}
         with torch.autocast(self.device.type, enabled=False):
             for name, term in self._terms.items():
