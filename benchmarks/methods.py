@@ -21,7 +21,7 @@ import pandas as pd
 from posefeed.formats.predictions import read_predictions
 
 JUMP = 30  # Pixels between frames. A paw in full swing moves less.
-GENERATED = ["experiment=demo", "dataset.val_fraction=0"]
+GENERATED = ["experiment=demo", "dataset.val_fraction=0", "image_side=128", "trainer.max_steps=350"]
 OCCLUDED = [
     *GENERATED,
     "dataset=demo_multiview",
@@ -31,7 +31,7 @@ OCCLUDED = [
 ]
 SMALL = [*GENERATED, "dataset.root=small", "dataset.arena=3"]
 MOUSE = ["dataset=project", "dataset.labels=train.csv", "dataset.test_labels=heldout.csv", "dataset.val_fraction=0"]
-MOUSE += ["dataset.fraction=0.278", "image_side=192"]  # 20 of the 72 frames
+MOUSE += ["dataset.fraction=0.278", "image_side=128", "trainer.max_steps=400"]  # 20 of the 72 frames
 RUNS = {
     "mouse_semi_supervised": [*MOUSE, "losses=semi_supervised"],
     "occluded_context": [*OCCLUDED, "model=context"],

@@ -52,8 +52,14 @@ unlabelled:
   _target_: posefeed.data.unlabelled.UnlabelledSettings
   input: null # videos or folders; null is the project's videos/
   sessions: null # or a table of each session's videos
-  frames: 8 # predicted in each window and view
-  augment: dlc # or default, which only resizes
+  frames: 4 # predicted in each window and view
+  augment: # one draw per window and view; the keys are those of conf/augment/none.yaml
+    _target_: posefeed.pipelines.augment.Augmentation
+    rotation: 15
+    stretch: 0.2
+    shift: 0.08
+    brightness: 0.4
+    patches: 8
 
 # What those losses, and the diagnostics of predict.py, allow.
 priors:

@@ -3,16 +3,21 @@ defaults:
   - supervised
   - _self_
 
+self_training:
+  _target_: posefeed.models.consistency.SelfTrainingLoss
+  weight: 1.0
+  ramp: [0.3, 0.6]
+  min_confidence: 0.6
 temporal:
   _target_: posefeed.models.consistency.TemporalLoss
-  weight: 1.0
+  weight: 0.1
   ramp: [0.3, 0.6]
   min_confidence: 0.1
 pose_pca:
   _target_: posefeed.models.consistency.PosePcaLoss
-  weight: 1.0
+  weight: 0.1
   ramp: [0.3, 0.6]
 multiview_pca:
   _target_: posefeed.models.consistency.MultiviewPcaLoss
-  weight: 1.0
+  weight: 0.1
   ramp: [0.3, 0.6]

@@ -32,6 +32,7 @@ def data(tmp_path):
             f"dataset.root={root}",
             f"cache.dir={tmp_path / 'cache'}",
             "loader.drop_last=false",
+            "unlabelled.frames=8",
             *TINY,
             *more,
         ],

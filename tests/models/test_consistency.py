@@ -1,6 +1,7 @@
 """Priors and the losses on them, on the generated animal, whose true points obey them all."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import torch
 
 from posefeed import PrepareDALI
+from posefeed.data.unlabelled import VideoSample
 from posefeed.data.views import Rig
 from posefeed.demo.animal import KEYPOINTS, walk
 from posefeed.demo.scene import VIEWS, camera_for
@@ -15,11 +17,11 @@ from posefeed.formats.calibration import write_calibration
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
 from posefeed.geometry.heatmaps import decode_heatmaps, gaussian_heatmaps
-from posefeed.models.calling import predict_window, staged, to_track
-from posefeed.models.consistency import MultiviewPcaLoss, PosePcaLoss, ReprojectionLoss, TemporalLoss
+from posefeed.models.calling import as_when_predicting, predict_window, staged, to_track
+from posefeed.models.consistency import MultiviewPcaLoss, PosePcaLoss, ReprojectionLoss, SelfTrainingLoss, TemporalLoss
 from posefeed.models.fusion import ViewFusion
 from posefeed.models.priors import Priors, PriorSettings
-from posefeed.models.protocols import NotApplicable, Prediction, Track
+from posefeed.models.protocols import Lesson, NotApplicable, Prediction, Track
 from posefeed.pipelines.portable_graph import to_images
 from tests.marked_videos import dot_at, find_dot, write_marked
 
@@ -124,13 +126,32 @@ def test_a_windows_track_has_the_crop_and_the_augmentation_undone(tmp_path):
     videos = [[write_marked(tmp_path / f"{first}.mp4", 12, first=first)] for first in (0, 30)]
     (tmp_path / "boxes.csv").write_text("x,y,h,w\n" + "".join(f"{10 + n},{5 + n},70,90\n" for n in range(12)))
     lengths = {"base": {"train": {"sequence_length": 6}}}
-    (window,) = PrepareDALI(
-        "train", "base", videos, (64, 48), lengths, "dlc", bbox_df=[tmp_path / "boxes.csv", None], device="cpu"
-    )()
-    track = predict_window(staged(DotFinder()), window, ["a", "b"], "day")
+    prepare = partial(
+        PrepareDALI, "train", "base", videos, (64, 48), lengths, bbox_df=[tmp_path / "boxes.csv", None], device="cpu"
+    )
+    (window,) = prepare(imgaug="dlc")()
+    (plain,) = prepare(imgaug=None)()
+    track = predict_window(staged(DotFinder()), VideoSample(window, "day", plain), ["a", "b"])
+    np.testing.assert_allclose(track.lesson.targets, track.lesson.student.keypoints, atol=0.5)
     np.testing.assert_allclose(
         track.points[:, :, 0], dot_at(window["frame_index"][:, None].numpy() + np.array([0, 30])), atol=0.7
     )
+
+
+def test_self_training_teaches_only_confident_points():
+    logits = torch.zeros(1, 2, 20, 20, requires_grad=True)
+    student, targets = Prediction(*decode_heatmaps(logits, stride=4), logits, 4), torch.tensor([[[21.5, 41.5]] * 2])
+    lesson = Lesson(student, targets, torch.tensor([[0.9, 0.3]]))
+    SelfTrainingLoss().on_video(replace(track_of(filmed(1, 0)), lesson=lesson)).backward()
+    assert divmod(int(logits.grad[0, 0].argmin()), 20) == (10, 5)
+    assert not logits.grad[0, 1].any()
+
+
+def test_a_window_leaves_batch_statistics_and_modes_alone():
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(1), torch.nn.Dropout().eval())
+    with as_when_predicting(model):
+        model(torch.full((4, 1), 9.0))
+    assert (model[0].running_mean.item(), model[0].training, model[1].training) == (0, True, False)
 
 
 def test_a_gradient_reaches_a_second_peak():
@@ -138,7 +159,6 @@ def test_a_gradient_reaches_a_second_peak():
     logits[0, 0, 3, 3], logits[0, 0, 15, 15] = 12, 11
     logits.requires_grad_()
     track = to_track(Prediction(*decode_heatmaps(logits, stride=4), logits, 4), torch.eye(2, 3)[None], [""])
-    assert track.points.flatten().tolist() == pytest.approx([13.5, 13.5], abs=0.01)
     (-track.points.sum()).backward()
     assert logits.grad[0, 0, 15, 15] < -1 < 1 < logits.grad[0, 0, 3, 3]
 

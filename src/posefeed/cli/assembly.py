@@ -104,6 +104,7 @@ class Assembly:
             card.image_size,
             margin=stages.margin,
             cropped=cropped,
+            with_plain=any(getattr(term.loss, "needs_lesson", False) for term in terms.values()),
             **shared,
         )
         unlabelled = open_unlabelled() if any(term.needs_video for term in terms.values()) else None

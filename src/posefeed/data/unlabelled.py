@@ -2,9 +2,10 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field
@@ -15,6 +16,7 @@ from posefeed.formats.boxes import BOX_SUFFIX
 from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import Sessions, group_by_name, read_sessions
 from posefeed.geometry.spaces import Size
+from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import PipelineName
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.wrapper import VideoBatch
@@ -27,8 +29,12 @@ class UnlabelledSettings:
 
     input: Path | list[Path] | None = None  # Videos or folders; None is the project's own.
     sessions: Path | None = None
-    frames: Annotated[int, Field(ge=2)] = 8  # Predicted in each window and view.
-    augment: Literal["default", "dlc"] = "dlc"
+    frames: Annotated[int, Field(ge=2)] = 4  # Predicted in each window and view.
+    augment: Augmentation = field(default_factory=Augmentation)
+
+    def __post_init__(self) -> None:
+        if self.augment.flip:
+            raise InputError("unlabelled.augment.flip must be 0: a mirrored window's keypoints would trade places.")
 
     def find_sessions(self, project: Project) -> Sessions:
         """Of the project's own videos, those that only the test labels come from are left out."""
@@ -56,8 +62,14 @@ class UnlabelledSettings:
         return sessions
 
 
+class VideoSample(NamedTuple):
+    window: VideoBatch
+    session: str = ""
+    plain: VideoBatch | None = None  # The same frames without augmentation.
+
+
 class UnlabelledVideo:
-    """An endless run of training windows, each with its session's name."""
+    """An endless run of training windows; `with_plain`, each also without augmentation."""
 
     def __init__(
         self,
@@ -70,6 +82,7 @@ class UnlabelledVideo:
         seed: int,
         device: torch.device,
         pipeline: PipelineName,
+        with_plain: bool = False,
     ) -> None:
         sessions = settings.find_sessions(project)
         self.session_names = list(sessions)
@@ -80,26 +93,36 @@ class UnlabelledVideo:
             "train": {"batch_size" if margin else "sequence_length": length},
             "predict": {"sequence_length": length},
         }
-        self.prepared = PrepareDALI(
+        prepare = partial(
+            PrepareDALI,
             "train",
             kind,
             videos,
             size,
             {kind: lengths, "general": {"seed": seed}},
-            settings.augment,
             bbox_df=_box_files(videos, project.box_dir) if cropped else None,
             device=device,
             pipeline=pipeline,
         )
+        self.prepared = prepare(imgaug=settings.augment)
+        self._plain = prepare(imgaug=None) if with_plain else None  # One seed gives both the same plan.
 
-    def endless(self, first_step: int = 0) -> Generator[tuple[VideoBatch, str], None, None]:
+    def endless(self, first_step: int = 0) -> Generator[VideoSample, None, None]:
         """Epoch after epoch, as if `first_step` windows had already been taken."""
-        loader = self.prepared()
+        with (
+            closing(_endless(self.prepared, first_step)) as windows,
+            closing(_endless(self._plain, first_step)) as plain,
+        ):
+            for window in windows:
+                yield VideoSample(window, self.session_names[int(window["video_index"][0])], next(plain, None))
+
+
+def _endless(prepared: PrepareDALI | None, first_step: int) -> Generator[VideoBatch, None, None]:
+    if prepared is not None:
+        loader = prepared()
         loader.set_epoch(*divmod(first_step, len(loader)))
         while True:
-            with closing(iter(loader)) as windows:
-                for window in windows:
-                    yield window, self.session_names[int(window["video_index"][0])]
+            yield from loader
 
 
 def _box_files(videos: Sequence[Sequence[Path]], folder: Path | None) -> list[list[Path]]:

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from posefeed.data.loader import LabelledBatch
+from posefeed.data.unlabelled import VideoSample
 from posefeed.geometry.heatmaps import mean_positions
-from posefeed.geometry.spaces import apply_affine, source_affines
-from posefeed.models.protocols import PoseModel, Prediction, StagedModel, Track
+from posefeed.geometry.spaces import apply_affine, inside, source_affines
+from posefeed.models.protocols import Lesson, PoseModel, Prediction, StagedModel, Track
 from posefeed.pipelines.wrapper import VideoBatch
 
 
@@ -53,26 +54,37 @@ def as_when_predicting(model: nn.Module) -> Iterator[None]:
             layer.training = mode
 
 
-def predict_window(model: StagedModel, window: VideoBatch, views: Sequence[str], session: str) -> Track:
-    """The track of a training window's valid rows, with the gradient of every cell of the heatmaps."""
+def predict_window(model: StagedModel, sample: VideoSample, views: Sequence[str]) -> Track:
+    """The track of a training window's valid rows."""
+    prediction, affines = _predict_rows(model, sample.window)
+    track = to_track(prediction, affines, views)
+    invalid = ~sample.window["valid"][model.margin :][: len(track.points), None, None, None]
+    track = replace(track, points=track.points.masked_fill(invalid, torch.nan), session=sample.session)
+    if sample.plain is None:
+        return track
+    with torch.no_grad():
+        teacher, _ = _predict_rows(model, sample.plain)
+    with torch.autocast(affines.device.type, enabled=False):
+        targets = apply_affine(sample.window["transforms"], teacher.keypoints.float().view_as(track.points))
+    height, width = sample.window["frames"].shape[-2:]
+    targets = targets.masked_fill(invalid | ~inside(targets, (height, width))[..., None], torch.nan)
+    return replace(track, lesson=Lesson(prediction, targets.flatten(0, 1), teacher.confidence))
+
+
+def _predict_rows(model: StagedModel, window: VideoBatch) -> tuple[Prediction, Tensor]:
+    """The prediction for all but the rows of context, and its affines to source pixels."""
     frames, regions = by_view(window)
-    rows = slice(model.margin, len(frames) - model.margin)
-    affines = _source_affines(regions[rows], window["transforms"], frames).flatten(0, 1)
-    track = to_track(model.decode(encode_window(model, frames), affines), affines, views)
-    points = track.points.masked_fill(~window["valid"][rows, None, None, None], torch.nan)
-    return replace(track, points=points, session=session)
+    regions = regions[model.margin : len(regions) - model.margin]
+    affines = _source_affines(regions, window["transforms"], frames).flatten(0, 1)
+    return model.decode(encode_window(model, frames), affines), affines
 
 
 def to_track(prediction: Prediction, to_source: Tensor, views: Sequence[str]) -> Track:
-    """A point is decoded near its heatmap's peak, and a gradient through that could never move it to another peak.
-
-    So the points keep their values, and take the gradient of the whole heatmap's mean.
-    """
+    """Points are the means of whole heatmaps. A gradient through the decoded point could never reach a second peak."""
     points = prediction.keypoints.float()
     with torch.autocast(points.device.type, enabled=False):
         if prediction.heatmaps is not None:
-            means = mean_positions(prediction.heatmaps, stride=prediction.stride)
-            points = points.detach() + means - means.detach()
+            points = mean_positions(prediction.heatmaps, stride=prediction.stride)
         blank = to_source.isnan().any(dim=(1, 2), keepdim=True)
         points = apply_affine(to_source.nan_to_num(), points).masked_fill(blank, torch.nan)
     shape = (-1, len(views))

@@ -1,4 +1,4 @@
-"""Losses that need no labels. Each is the mean of log(distance / tolerance), where that is positive."""
+"""Losses that need no labels. Those on a distance are the mean of log(distance / tolerance), where it is positive."""
 
 from typing import Annotated
 
@@ -12,8 +12,25 @@ from posefeed.data.views import Rig, session_name
 from posefeed.formats.labels import Labels
 from posefeed.geometry.triangulation import triangulate
 from posefeed.models.calling import labelled_affines, to_track
+from posefeed.models.losses import heatmap_entropy
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import NotApplicable, Prediction, Track
+
+
+class SelfTrainingLoss:
+    """The model's confident points in plain frames are its labels for the same frames augmented."""
+
+    needs_lesson = True
+
+    def __init__(self, min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.6, sigma: PositiveFloat = 0.75) -> None:
+        self._min_confidence, self._sigma = min_confidence, sigma
+
+    def on_video(self, track: Track) -> Tensor:
+        assert track.lesson is not None
+        unsure = track.lesson.confidence < self._min_confidence
+        targets = track.lesson.targets.masked_fill(unsure[..., None], torch.nan)
+        total, _ = heatmap_entropy(track.lesson.student, targets, torch.zeros_like(unsure), self._sigma)
+        return total / unsure.numel()
 
 
 class TemporalLoss:
@@ -37,7 +54,7 @@ class PosePcaLoss:
         self._priors = priors
 
     def on_video(self, track: Track) -> Tensor:
-        return _mean_excess(self._priors.pose_distances(track), self._priors.pose_tolerances(track))
+        return _mean_excess(self._priors.pose_distances(track), self._priors.pose_tolerances(track), track.confidence)
 
 
 class MultiviewPcaLoss:
@@ -49,7 +66,7 @@ class MultiviewPcaLoss:
         self._priors, self._tolerance = priors, priors.across_views.tolerance
 
     def on_video(self, track: Track) -> Tensor:
-        return _mean_excess(self._priors.view_distances(track), self._tolerance)
+        return _mean_excess(self._priors.view_distances(track), self._tolerance, track.confidence)
 
 
 class ReprojectionLoss:
@@ -90,7 +107,10 @@ class ReprojectionLoss:
         return (points.nan_to_num() - targets.nan_to_num()).norm(dim=-1).masked_fill(~known, torch.nan)
 
 
-def _mean_excess(distances: Tensor, tolerance: float | Tensor) -> Tensor:
-    """Far beyond the tolerance it grows as a logarithm, so that one wild point cannot upset training."""
+def _mean_excess(distances: Tensor, tolerance: float | Tensor, weights: float | Tensor = 1) -> Tensor:
+    """Far beyond the tolerance it grows as a logarithm, so that one wild point cannot upset training.
+
+    Weighting by confidence spares a keypoint that is out of the picture, which no place would suit.
+    """
     excess = (distances.nan_to_num() / tolerance - 1).relu().log1p()
-    return excess.sum() / distances.isfinite().sum().clamp(min=1)
+    return (weights * excess).sum() / distances.isfinite().sum().clamp(min=1)

@@ -1,5 +1,6 @@
 """Losses on labelled frames."""
 
+import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
@@ -20,14 +21,19 @@ class HeatmapLoss(nn.Module):
         self.sigma = sigma
 
     def forward(self, prediction: Prediction, batch: LabelledBatch) -> Tensor:
-        if prediction.heatmaps is None:
-            raise InputError("The heatmap loss needs a model that returns heatmaps. Use losses=coordinates.")
-        height, width = prediction.heatmaps.shape[-2:]
-        targets = gaussian_heatmaps(batch["keypoints"], (height, width), stride=prediction.stride, sigma=self.sigma)
-        targets = targets.flatten(-2) + batch["hidden"][..., None] / (height * width)
-        heads = prediction.heads or (prediction.heatmaps,)
-        total = sum((targets * logits.flatten(-2).log_softmax(-1)).sum() for logits in heads)
-        return -total / (len(heads) * targets.sum().clamp(min=1))
+        total, count = heatmap_entropy(prediction, batch["keypoints"], batch["hidden"], self.sigma)
+        return total / count.clamp(min=1)
+
+
+def heatmap_entropy(prediction: Prediction, points: Tensor, hidden: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
+    """The cross-entropy summed over the points that are known or hidden, and their number."""
+    if prediction.heatmaps is None:
+        raise InputError("This loss needs a model that returns heatmaps. Use losses=coordinates.")
+    height, width = prediction.heatmaps.shape[-2:]
+    targets = gaussian_heatmaps(points, (height, width), stride=prediction.stride, sigma=sigma)
+    targets = targets.flatten(-2) + hidden[..., None] / (height * width)
+    heads = torch.stack(prediction.heads or (prediction.heatmaps,))
+    return -(targets * heads.flatten(-2).log_softmax(-1)).sum() / len(heads), targets.sum()
 
 
 class CoordinateLoss(nn.Module):

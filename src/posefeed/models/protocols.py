@@ -19,6 +19,15 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """A prediction for augmented frames, and what the model made of the same frames without augmentation."""
+
+    student: Prediction
+    targets: Tensor  # (B, K, 2) in the pixels of the augmented frames; NaN if out of the picture
+    confidence: Tensor  # (B, K), of the targets
+
+
+@dataclass(frozen=True)
 class Track:
     """Predictions for T moments in V views, with the crop, the resize and the augmentation undone."""
 
@@ -26,6 +35,7 @@ class Track:
     confidence: Tensor  # (T, V, K)
     views: tuple[str, ...] = ("",)
     session: str = ""
+    lesson: Lesson | None = None  # In training, if some loss has `needs_lesson`.
 
 
 class PoseModel(Protocol):

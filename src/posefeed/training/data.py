@@ -12,14 +12,13 @@ from lightning import LightningDataModule
 from posefeed.data.frames import FrameCache, LabelledFrames
 from posefeed.data.loader import LabelledBatch, LabelledLoader, LoaderSettings
 from posefeed.data.splits import Splits
-from posefeed.data.unlabelled import UnlabelledVideo
+from posefeed.data.unlabelled import UnlabelledVideo, VideoSample
 from posefeed.formats.labels import Labels
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import PipelineName
-from posefeed.pipelines.wrapper import VideoBatch
 
-Step = tuple[LabelledBatch, tuple[VideoBatch, str] | None]  # And perhaps a window of video, with its session.
+Step = tuple[LabelledBatch, VideoSample | None]
 
 
 class PoseData(LightningDataModule):
@@ -83,7 +82,7 @@ class PoseData(LightningDataModule):
         assert self.trainer is not None
         step = self.trainer.global_step
         batches = self._streams.enter_context(closing(self.loaders["train"].endless(step)))
-        windows: Iterator[tuple[VideoBatch, str] | None] = repeat(None)
+        windows: Iterator[VideoSample | None] = repeat(None)
         if self.unlabelled:
             wait = self._first_video_step - step
             windows = chain(

@@ -55,7 +55,7 @@ class PoseModule(LightningModule):
         (batch, video), model = step, staged(self.model)
         prediction = predict_labelled(model, batch)
         with as_when_predicting(self.model):
-            track = video and predict_window(model, video[0], self.rig.views or [""], video[1])
+            track = video and predict_window(model, video, self.rig.views or [""])
         values = {}
         with torch.autocast(self.device.type, enabled=False):
             for name, term in self._terms.items():
