@@ -12,7 +12,10 @@ from tests import projects
 from tests.cli.commands import train
 
 STORED = sorted(Path(__file__).parent.glob("stored/version-*"))
-SMALLEST = "model=multiview_context model.max_stride=4 model.channels=4 model.dilated_channels=0 model.recurrent_channels=2 optimizer.lr=0.05"
+SMALLEST = (
+    "model=multiview_context model.max_stride=4 model.channels=4 model.dilated_channels=0 model.recurrent_channels=2 "
+    "optimizer.lr=0.05"
+)
 
 
 @pytest.mark.parametrize("run", STORED, ids=lambda run: run.name)
