@@ -24,7 +24,7 @@ SIZE = [256, 256]
 # The video, how many times it is joined to itself, and the box that is cut from it as x, y, h, w.
 CASES = {
     "396x406": ("mirror-mouse/videos/test_vid.mp4", 1, (60, 40, 300, 300)),
-    "1280x1024": ("multiview-mouse/videos/session0_top.mp4", 4, (380, 420, 324, 286)),
+    "1280x1024": ("multiview-mouse/videos/session0_top.mp4", 2, (380, 420, 324, 286)),
 }
 
 
@@ -88,11 +88,12 @@ def repeated(source: Path, target: Path, times: int) -> tuple[str, int]:
     return str(target), frames * times
 
 
-def main(data: Path, peer: str | None, rounds: int, scratch: Path) -> None:
+def main(data: Path, peer: str | None, sizes: list[str], rounds: int, scratch: Path) -> None:
     packages = ", ".join(f"{name} {version(name)}" for name in ("av", "torch", "nvidia-dali-cuda130"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {packages}")
     loaders = {"dali": sys.executable, "portable": sys.executable} | ({"lightning_pose": peer} if peer else {})
-    for size, (source, times, box) in CASES.items():
+    for size in sizes:
+        source, times, box = CASES[size]
         video = repeated(data / source, scratch / f"{size}.mp4", times)
         # Bare PyAV scales on one thread and on all; the faster of the two is the yardstick.
         runs = [(sys.executable, name, None) for name in ("pyav_1", "pyav_all")]
@@ -115,6 +116,7 @@ def main(data: Path, peer: str | None, rounds: int, scratch: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--peer", help="the Python of a venv with lightning-pose")
+    parser.add_argument("--sizes", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--one", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -124,4 +126,4 @@ if __name__ == "__main__":
         parser.error("set POSEFEED_DATA to the folder of real data")
     else:
         with tempfile.TemporaryDirectory() as folder:
-            main(Path(os.environ["POSEFEED_DATA"]), options.peer, options.rounds, Path(folder))
+            main(Path(os.environ["POSEFEED_DATA"]), options.peer, options.sizes, options.rounds, Path(folder))

@@ -23,6 +23,7 @@ from posefeed.models.calling import staged
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import LearnsRig, NotApplicable
 from posefeed.models.saved import ModelCard, build_model, check_model, model_component
+from posefeed.pipelines.augment import Augmentation
 from posefeed.training.data import PoseData
 from posefeed.training.run import TrainerSettings
 from posefeed.training.terms import Term, first_video_step
@@ -63,18 +64,7 @@ class Assembly:
     def build(self, device: torch.device, *, download: bool = True, thorough: bool = False) -> Parts:
         """Without `download` the model is not pretrained, which is enough to tell what data it takes."""
         config, prepared = self._config, prepare_dataset(self._config, thorough=thorough)
-        labels, rig = prepared.splits.train, prepared.project.rig
-        card = ModelCard(
-            architecture=config.model,
-            keypoint_names=labels.keypoint_names,
-            image_size=prepared.image_size,
-            skeleton=labels.skeleton,
-            box_rule=prepared.box_rule,
-            individuals=list(dict.fromkeys(labels.individuals)),
-            views=rig.views,
-            source_sizes=prepared.source_sizes,
-            priors=Priors.fit(labels, rig.views, self._priors),
-        )
+        card, rig = self._card(prepared), prepared.project.rig
         torch.manual_seed(config.seed)
         model = build_model(card, download=download)
         check_model(model, card)
@@ -91,10 +81,7 @@ class Assembly:
         if stages.margin:
             splits = _with_context(splits, prepared, config.dataset.context)
 
-        augmentation, steps = self._augmentation, self.trainer.steps_for(len(splits.train))
-        if together and augmentation.flip:
-            log.warning("augment.flip is ignored: a mirrored image would not agree with the other views.")
-            augmentation = replace(augmentation, flip=0)
+        steps = self.trainer.steps_for(len(splits.train))
         shared: Any = {"seed": config.seed, "device": device, "pipeline": config.pipeline.name}
         cropped = card.box_rule is not None
         open_unlabelled = partial(
@@ -120,11 +107,31 @@ class Assembly:
             first_video_step=first_video_step(terms.values(), steps),
             cache=self.cache,
             settings=self._loader,
-            augmentation=augmentation,
+            augmentation=self._augmentation_for(together=together),
             flip_pairs=config.dataset.flip_pairs,
             **shared,
         )
         return Parts(card, model, terms, data, rig, steps, open_unlabelled)
+
+    def _card(self, prepared: Prepared) -> ModelCard:
+        labels, views = prepared.splits.train, prepared.project.views
+        return ModelCard(
+            architecture=self._config.model,
+            keypoint_names=labels.keypoint_names,
+            image_size=prepared.image_size,
+            skeleton=labels.skeleton,
+            box_rule=prepared.box_rule,
+            individuals=list(dict.fromkeys(labels.individuals)),
+            views=views,
+            source_sizes=prepared.source_sizes,
+            priors=Priors.fit(labels, views, self._priors),
+        )
+
+    def _augmentation_for(self, *, together: bool) -> Augmentation:
+        if not (together and self._augmentation.flip):
+            return self._augmentation
+        log.warning("augment.flip is ignored: a mirrored image would not agree with the other views.")
+        return replace(self._augmentation, flip=0)
 
     def _terms(self, labels: Labels, card: ModelCard, rig: Rig, only: Iterable[str] | None = None) -> dict[str, Term]:
         terms = {}

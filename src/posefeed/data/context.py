@@ -147,7 +147,7 @@ def _are_neighbours(numbered: dict[int, ImageRef], labelled: dict[ImageRef, np.n
 
 def _are_frames_of(video: Path, images: list[ImageRef]) -> bool:
     """Whether a few images look like the frames of their numbers, and more so than like frames far from those."""
-    count, own, other = index_video(video).frame_count, [], []
+    count, own, other = index_video(video).frame_count, list[float](), list[float]()
     for image in images[:: len(images) // 3 + 1]:
         if image.number is None or image.number >= count:
             return False

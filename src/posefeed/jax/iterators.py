@@ -76,8 +76,8 @@ class DALIGenericIterator(_DaliBaseIterator):
         return super().__len__()
 
     def __iter__(self) -> Self:
-        self._ever_consumed = self._ever_consumed or self._ended_at_once
-        self._ended_at_once = False
+        if self._ended_at_once:
+            self._ever_consumed, self._ended_at_once = True, False
         return super().__iter__()
 
     def __next__(self) -> Batch:
