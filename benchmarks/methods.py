@@ -31,7 +31,7 @@ OCCLUDED = [
 ]
 SMALL = [*GENERATED, "dataset.root=small", "dataset.arena=3"]
 MOUSE = ["dataset=project", "dataset.labels=train.csv", "dataset.test_labels=heldout.csv", "dataset.val_fraction=0"]
-MOUSE += ["dataset.fraction=0.278", "image_side=128", "trainer.max_steps=400"]  # 20 of the 72 frames
+MOUSE += ["dataset.fraction=0.278", "image_side=128", "trainer.max_steps=300"]  # 20 of the 72 frames
 RUNS = {
     "mouse_semi_supervised": [*MOUSE, "losses=semi_supervised"],
     "occluded_context": [*OCCLUDED, "model=context"],
