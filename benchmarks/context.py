@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from posefeed import Predictor
-from posefeed.cli.allocator import keep_freed_memory
+from posefeed.cli.process import keep_freed_memory
 from posefeed.models.heatmap import HeatmapModel
 from posefeed.models.saved import ModelCard
 from posefeed.video.writer import write_video

@@ -8,6 +8,9 @@ hydra:
   output_subdir: null
   run:
     dir: .
+  callbacks:
+    sweep:
+      _target_: posefeed.cli.sweeps.Sweep
   help:
     header: "posefeed: give any key below as key=value, and any group as group=option."
     footer: "--multirun sweeps over comma-separated values. The manual is in docs/."

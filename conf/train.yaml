@@ -12,11 +12,16 @@ defaults:
   - callbacks: default
   - trainer: auto
   - logger: csv
+  - launcher: null
+  - sweeper: null
   - experiment: null
 
 seed: 0
-run_dir: outputs/${now:%Y-%m-%d_%H-%M-%S}
-resume: false # continue from run_dir's last checkpoint, if it has one
+run_id: ${now:%Y-%m-%d_%H-%M-%S} # train.py makes one that is unique, or in a SLURM job one that survives a requeue
+run_dir: outputs/${run_id}
+resume: false # continue from run_dir's last checkpoint, if it has one; a run with the same run_id always does
+init_from: null # a run or a model file, whose weights a new run starts from
+precompile: true # after training on a CPU, compile the model so that predict.py starts at once
 
 image_size: null # [height, width] that the model sees; null keeps the images' aspect ratio ...
 image_side: 256 # ... at about this many pixels squared

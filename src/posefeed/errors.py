@@ -1,5 +1,6 @@
 """Errors that the user can mend. The commands print these without a traceback."""
 
+import errno
 from collections.abc import Collection, Iterable
 
 
@@ -17,6 +18,22 @@ class MissingFileError(PosefeedError, FileNotFoundError):
 
 class UnavailableError(PosefeedError, RuntimeError):
     """A device, library or fast path that was asked for by name does not work here."""
+
+
+def describe(error: Exception) -> str:
+    """An error's message; for one of the system's, with the file and a remedy."""
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error).strip()
+    if is_out_of_space(error):
+        return (
+            f"{error.filename or 'A file'} cannot be written: {error.strerror}. What was saved before is intact. "
+            "Make room, and then continue."
+        )
+    return f"{error.filename or 'A file'} cannot be used: {error.strerror}. Mend that, or choose another path."
+
+
+def is_out_of_space(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_choice(name: str, value: object, allowed: Collection[object]) -> None:

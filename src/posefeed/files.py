@@ -1,15 +1,18 @@
-"""Writing files so that none is ever seen half written, and where cached ones go."""
+"""Writing files so that none is ever seen half written or written by two at once, and where cached ones go."""
 
+import errno
+import glob
 import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
-from posefeed.errors import MissingFileError
+from posefeed.errors import InputError, MissingFileError
 
 StrPath = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
@@ -36,6 +39,47 @@ def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def remove_partials(path: Path) -> None:
+    """Remove what `atomic_path(path)` left in processes that were killed. No other may be writing `path`."""
+    for partial in path.parent.glob(f".{glob.escape(path.name[:48])}.{'?' * 12}{PARTIAL_SUFFIX}"):
+        if len(path.name) < 48:  # A longer name's may be another file's.
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(lock: Path, what: object) -> Iterator[None]:
+    """Refuse if another process is in this block. The kernel drops the claim of one that is killed."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("ab") as file:
+        if not _lock(file.fileno(), lock):
+            raise InputError(f"Another process is writing {what}. Wait for it to end, or choose another folder.")
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
+
+
+def _lock(descriptor: int, path: Path) -> bool:
+    """Where the system or the file system has no locks, work goes on without one."""
+    try:
+        os.lockf(descriptor, os.F_TLOCK, 0)
+        return os.path.samestat(os.fstat(descriptor), path.stat())  # Its last holder may just have removed it.
+    except AttributeError:
+        return True
+    except OSError as error:
+        return error.errno not in (errno.EACCES, errno.EAGAIN, errno.ENOENT)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A record that `write_json` wrote; empty if it is missing or is something else."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        return {}
+    return record if isinstance(record, dict) else {}
 
 
 def write_json(path: Path, value: object) -> None:

@@ -8,7 +8,14 @@ import pytest
 
 from posefeed.cli.main import run
 
-TINY = ["model.backbone=test_resnet", "model.pretrained=false", "model.channels=16", "trainer.accelerator=cpu"]
+ACCELERATOR = os.environ.get("POSEFEED_TEST_ACCELERATOR", "cpu")
+TINY = [
+    "model.backbone=test_resnet",
+    "model.pretrained=false",
+    "model.channels=16",
+    "precompile=false",
+    f"trainer.accelerator={ACCELERATOR}",
+]
 
 
 def command(name, *arguments, status=0, conf=None):

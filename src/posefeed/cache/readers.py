@@ -85,7 +85,7 @@ def choose_reader(name: ReaderName, device: torch.device, folder: Path) -> Reade
         return HostReader(ReadPath("host", 'reader="host" was asked for'))
     if name == "auto" and device.type == "cpu":
         return HostReader(ReadPath("host", "the device is the CPU"))
-    not_direct, not_compatible = _try_kvikio(device, folder)
+    not_direct, not_compatible = try_kvikio(device, folder)
     if not_direct is None:
         return KvikioReader(ReadPath("gpudirect", "GPUDirect Storage passed its trial on this file system"), device)
     if not_compatible is None:
@@ -138,7 +138,7 @@ def _lend(buffer: torch.Tensor) -> Any:
         return cupy.asarray(buffer)
 
 
-def _try_kvikio(device: torch.device, folder: Path) -> list[str | None]:
+def try_kvikio(device: torch.device, folder: Path) -> list[str | None]:
     """Why GPUDirect fails and why compatibility mode does, or None for each that works."""
     if find_spec("kvikio") is None:
         return ['KvikIO is not installed (in the posefeed folder: pip install -e ".[gpu]")'] * 2

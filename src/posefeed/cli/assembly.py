@@ -22,10 +22,11 @@ from posefeed.formats.labels import Labels
 from posefeed.models.calling import staged
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import LearnsRig, NotApplicable
-from posefeed.models.saved import ModelCard, build_model, check_model, model_component
+from posefeed.models.saved import ModelCard, build_model, check_model, find_model, model_component, start_from
 from posefeed.pipelines.augment import Augmentation
 from posefeed.training.data import PoseData
-from posefeed.training.run import TrainerSettings
+from posefeed.training.ranks import Ranks
+from posefeed.training.settings import TrainerSettings
 from posefeed.training.terms import Term, first_video_step
 from posefeed.video.index import index_video
 
@@ -61,12 +62,22 @@ class Assembly:
             if loss.weight
         }
 
-    def build(self, device: torch.device, *, download: bool = True, thorough: bool = False) -> Parts:
+    def build(
+        self,
+        device: torch.device,
+        *,
+        ranks: Ranks | None = None,
+        download: bool = True,
+        thorough: bool = False,
+        resuming: bool = False,
+    ) -> Parts:
         """Without `download` the model is not pretrained, which is enough to tell what data it takes."""
         config, prepared = self._config, prepare_dataset(self._config, thorough=thorough)
         card, rig = self._card(prepared), prepared.project.rig
         torch.manual_seed(config.seed)
-        model = build_model(card, download=download)
+        model = build_model(card, download=download and not config.init_from)
+        if config.init_from and not resuming:
+            start_from(model, find_model(config.init_from))
         check_model(model, card)
         stages, splits = staged(model), prepared.splits
 
@@ -109,6 +120,7 @@ class Assembly:
             settings=self._loader,
             augmentation=self._augmentation_for(together=together),
             flip_pairs=config.dataset.flip_pairs,
+            ranks=ranks or Ranks(),
             **shared,
         )
         return Parts(card, model, terms, data, rig, steps, open_unlabelled)

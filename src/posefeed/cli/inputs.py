@@ -7,6 +7,7 @@ from posefeed.errors import InputError, MissingFileError
 from posefeed.formats.boxes import BOX_SUFFIX
 from posefeed.formats.calibration import calibration_of, calibrations_in, read_calibration
 from posefeed.inference import three_d
+from posefeed.inference.journal import PARTIAL_TABLE
 
 
 def check_one_source(inputs: object, sessions: object) -> None:
@@ -23,7 +24,11 @@ def prediction_files(inputs: Sequence[Path]) -> list[Path]:
         if not path.exists():
             raise MissingFileError(f"input {path} does not exist.")
         tables = sorted(path.glob("[!.]*.[cC][sS][vV]")) if path.is_dir() else [path]
-        tables = [table for table in tables if table == path or not table.name.endswith((BOX_SUFFIX, three_d.SUFFIX))]
+        tables = [
+            table
+            for table in tables
+            if table == path or not table.name.endswith((BOX_SUFFIX, PARTIAL_TABLE, three_d.SUFFIX))
+        ]
         if not tables:
             raise MissingFileError(f"input {path} holds no CSV of predictions.")
         found += tables

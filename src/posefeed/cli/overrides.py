@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 _OVERRIDE = re.compile(r"([+~]{0,2}[\w./@]+)=(.+)", re.DOTALL)
 _BARE_OVERRIDE = re.compile(r"~[\w./@]+|[+\w./@]+=")  # A deletion, or an empty value.
 _PATH_KEY = re.compile(
-    r"(.*[._+])?(root|dir|path|file|labels|checkpoint|input|output|detector|sessions|bbox|calibration)"
+    r"(.*[._+])?(root|dir|path|file|labels|checkpoint|input|output|detector|sessions|bbox|calibration|init_from)"
 )
 _LIST_KEY = re.compile(r"(.*[._+])?(labels|input)")
 
@@ -24,6 +24,11 @@ def quote_overrides(arguments: Sequence[str]) -> list[str]:
     rest = [argument for argument, match in matches if not match]
     bare = [argument for argument in rest if _BARE_OVERRIDE.fullmatch(argument)]
     return overrides + bare + [argument for argument in rest if argument not in bare]
+
+
+def swept_keys(overrides: Sequence[str]) -> list[str]:
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    return [override.key_or_group for override in parsed if override.is_sweep_override()]
 
 
 def _value(key: str, text: str, sweeping: bool) -> str:

@@ -1,59 +1,170 @@
 """`posefeed predict`."""
 
 import logging
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from posefeed.cli.inputs import Calibrations, check_one_source
+import torch
+
+from posefeed.cli.inputs import check_one_source
+from posefeed.cli.planning import plan_videos
 from posefeed.cli.schema import PredictConfig
 from posefeed.cli.sweeps import job_dir
-from posefeed.errors import InputError, some_of
-from posefeed.formats.calibration import calibration_of, calibrations_in
+from posefeed.errors import InputError, PosefeedError, describe, is_out_of_space, some_of
+from posefeed.extras import import_extra
 from posefeed.formats.problems import Problems
-from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.boxes import BoxMaker
+from posefeed.inference.companions import Companions
+from posefeed.inference.inputs import Inputs, distinct_names
 from posefeed.inference.predictor import Predictor
-from posefeed.inference.tasks import Task, find_videos, session_tasks, video_tasks, with_boxes
+from posefeed.inference.stills import predict_images, predict_labels
+from posefeed.inference.tasks import Task, kept_apart, with_boxes
 from posefeed.inference.three_d import Triangulator
-from posefeed.inference.videos import Stage, VideoJob
-from posefeed.models.saved import ModelCard, find_model
+from posefeed.inference.tracking import PartialError, Reading, Stage
+from posefeed.inference.videos import VideoJob
+from posefeed.models.saved import ModelCard, find_model, load_card
+from posefeed.timing import Stopwatch, where_it_went
 
 log = logging.getLogger(__name__)
+
+Work = tuple[str, Callable[[], str | None]]  # A title, and what does it and says how it went.
+
+_SMALLER = "a model trained with experiment=fast"
+_FASTER = {
+    "torch": f"runtime=auto on a CPU, runtime=compile on a GPU, or {_SMALLER} is faster",
+    "openvino": f"runtime=int8, or {_SMALLER}, is faster",
+}
 
 
 def predict(config: PredictConfig) -> None:
     """A video or session that fails does not stop the others; the command fails once they are done."""
-    check_one_source(config.input, config.sessions)
+    _check_settings(config)
+    card, inputs = load_card(find_model(config.checkpoint)), Inputs.find(config.input or [])
+    _check_cropping(config, inputs, card, load_card(find_model(config.detector)) if config.detector else None)
     model, detector = _load(config.checkpoint, config), _load(config.detector, config) if config.detector else None
-    _check_cropping(config, model.predictor.card, detector.predictor.card if detector else None)
+    log.info("Device %s, runtime %s.", model.predictor.device, model.predictor.runtime)
+
+    folder, problems, stopwatch = job_dir(config.output_dir, unless_swept="shard"), Problems(), Stopwatch()
+    work = [*_videos(config, inputs.videos, model, detector, folder, problems), *_stills(inputs, model, folder)]
+    # Sessions that could not be put together belong to no shard, so the first reports them.
+    statuses = [("failed", error) for error in problems.errors if config.shard == 0]
+    statuses += _carry_out(work[config.shard :: config.num_shards])
+    problems.errors.clear()
+    problems.settle(limit=None)
+
+    for status, text in statuses:
+        log.info("%-8s %s", status, text)
+    if not statuses:
+        log.info("Shard %d has nothing to do: there are %d inputs.", config.shard, len(work))
+    if any(status == "done" for status, _ in statuses):
+        log.info("%s", where_it_went(stopwatch.read(), _remedies(model.predictor)))
+    if failed := sum(status not in ("done", "skipped") for status, _ in statuses):
+        raise InputError(f"{failed} of {len(statuses)} did not finish. The same command takes up only those.")
+
+
+def _carry_out(work: list[Work]) -> Iterator[tuple[str, str]]:
+    has_room = True
+    for title, do in work:
+        try:
+            outcome = do() if has_room else "the disk is full"
+            status = "not run" if not has_room else "done" if outcome else "skipped"
+        except (PosefeedError, OSError) as error:
+            status, outcome = "partial" if isinstance(error, PartialError) else "failed", describe(error)
+            has_room = not is_out_of_space(error)
+            if len(work) > 1:
+                log.warning("%s did not finish.", title)
+        yield (
+            status,
+            f"{title}: {outcome or 'already done with this model and these settings (overwrite=true does it again)'}",
+        )
+
+
+def _videos(
+    config: PredictConfig, videos: list[Path], model: Stage, detector: Stage | None, folder: Path, problems: Problems
+) -> list[Work]:
+    if not (videos or config.sessions):
+        return []
     job = VideoJob(
         model=model,
         detector=detector,
         make_boxes=BoxMaker(model.predictor.card.box_rule or BoxRule(), **config.boxes.model_dump()),
-        triangulate=Triangulator(**config.triangulation.model_dump()),
-        output_dir=job_dir(config.output_dir),
-        pipeline=config.pipeline.name,
-        decoder=config.decoder,
-        overlay=config.overlay,
-        min_confidence=config.min_confidence,
-        frames_to_label=config.frames_to_label,
+        companions=Companions(
+            h5=config.h5,
+            overlay=config.overlay,
+            min_confidence=config.min_confidence,
+            frames_to_label=config.frames_to_label,
+            triangulator=Triangulator(**config.triangulation.model_dump()),
+        ),
+        reading=Reading(
+            frames=slice(config.start, config.stop, config.stride),
+            pipeline=config.pipeline.name,
+            decoder=config.decoder,
+        ),
+        output_dir=folder,
+        overwrite=config.overwrite,
     )
-    problems = Problems()
-    tasks = _plan(config, [stage.predictor for stage in (model, detector) if stage], problems)
-    for task in with_boxes(tasks, config.bbox) if config.bbox else tasks:
-        with problems.caught():
-            job(task)
-    problems.settle(limit=None)
+
+    def do(task: Task) -> str | None:
+        return job(kept_apart(task, folder))
+
+    tasks = plan_videos(config, videos, [stage.predictor for stage in (model, detector) if stage], problems)
+    return [(task.name, partial(do, task)) for task in (with_boxes(tasks, config.bbox) if config.bbox else tasks)]
+
+
+def _stills(inputs: Inputs, model: Stage, folder: Path) -> Iterator[Work]:
+    """The suffixes keep these results apart from a video's, and from the label file itself."""
+    by_folder = defaultdict(list)
+    for image in inputs.images:
+        by_folder[image.parent.resolve()].append(image)
+    for name, images in zip(
+        distinct_names([path / "images" for path in by_folder], least=2), by_folder.values(), strict=True
+    ):
+        yield name, partial(predict_images, model, images, folder / f"{name}.csv")
+    groups = (
+        [inputs.labels]
+        if model.predictor.stages.num_views > 1 and inputs.labels
+        else [[file] for file in inputs.labels]
+    )
+    for name, files in zip(distinct_names([files[0] for files in groups]), groups, strict=True):
+        yield name, partial(predict_labels, model, files, folder / f"{name}_predictions.csv")
 
 
 def _load(run: Path, config: PredictConfig) -> Stage:
-    file = find_model(run)
-    return Stage(Predictor.load(file, device=config.device, batch_size=config.batch_size), file)
+    """Shards that see several GPUs spread themselves over them."""
+    file, device = find_model(run), config.device
+    if device in ("auto", "cuda", "gpu") and config.num_shards > 1 and torch.cuda.is_available():
+        device = f"cuda:{config.shard % torch.cuda.device_count()}"
+    return Stage(Predictor.load(file, device=device, batch_size=config.batch_size, runtime=config.runtime), file)
 
 
-def _check_cropping(config: PredictConfig, model: ModelCard, detector: ModelCard | None) -> None:
-    if model.box_rule and not (config.bbox or detector):
+def _remedies(predictor: Predictor) -> dict[str, str]:
+    return {
+        "storage": "videos on a local disk are read faster",
+        "decoding": "more CPUs, or more jobs with num_shards, decode faster",
+        "model": _FASTER.get(predictor.runtime.name, f"{_SMALLER}, a stride, or more jobs with num_shards is faster"),
+        "writing": "overlay=false and frames_to_label=0 write less",
+    }
+
+
+def _check_settings(config: PredictConfig) -> None:
+    check_one_source(config.input, config.sessions)
+    if config.shard >= config.num_shards:
+        raise InputError(
+            f"shard is {config.shard}, but counts from 0 and must be below num_shards ({config.num_shards})."
+        )
+    if config.stop is not None and config.stop <= config.start:
+        raise InputError(f"stop is {config.stop}, but must be above start ({config.start}).")
+    if config.h5:
+        import_extra("tables", "h5", "h5=true")
+
+
+def _check_cropping(config: PredictConfig, inputs: Inputs, model: ModelCard, detector: ModelCard | None) -> None:
+    if inputs.images and (model.box_rule or config.bbox):
+        raise InputError(f"Boxes are for videos, so {inputs.images[0]} needs a model of whole frames, and no bbox.")
+    if model.box_rule and (inputs.videos or config.sessions) and not (config.bbox or detector):
         several = len(model.individuals) > 1
         animal = f"each animal ({some_of(model.individuals, 20)})" if several else "the animal"
         raise InputError(
@@ -66,44 +177,3 @@ def _check_cropping(config: PredictConfig, model: ModelCard, detector: ModelCard
         raise InputError(
             "detector must be a model of whole frames, and checkpoint a model of crops (trained with dataset.crop)."
         )
-
-
-def _plan(config: PredictConfig, predictors: list[Predictor], problems: Problems) -> list[Task]:
-    """Videos go together as sessions if a model needs that, or if there is a calibration or a table of sessions."""
-    calibrations = Calibrations(config.calibration) if isinstance(config.calibration, Path) else None
-    shared = [predictor.card.views for predictor in predictors if predictor.stages.num_views > 1]
-    if shared and shared[0] != shared[-1]:
-        raise InputError(
-            f"The checkpoint has the views {shared[0]}, and the detector {shared[-1]}. They must be alike."
-        )
-    views = shared[0] if shared else calibrations.views() if calibrations else predictors[0].card.views
-    if config.views and not shared:
-        views = config.views
-    if not (shared or calibrations or config.sessions):
-        return video_tasks(find_videos(config.input or []), views)
-    if len(views) < 2:
-        raise InputError("Sessions need two views or more, and neither the model nor a calibration names that many.")
-    if config.sessions:
-        sessions = read_sessions(config.sessions, views, problems)
-    else:
-        sessions = group_by_name(find_videos(config.input or []), views, problems)
-
-    tasks = []
-    for task in session_tasks(sessions, views):
-        with problems.caught():
-            nearby = _calibration_near(task) if config.calibration == "auto" else None
-            tasks.append(replace(task, calibration=calibrations.of(task.name) if calibrations else nearby))
-    return tasks
-
-
-def _calibration_near(task: Task) -> Path | None:
-    """In the videos' folder or the one above it, as in a project."""
-    folder = task.shots[0].video.absolute().parent
-    path = calibration_of(task.name, calibrations_in(folder.parent) + calibrations_in(folder))
-    if path:
-        log.info("%s: using the calibration %s", task.name, path)
-    else:
-        log.info(
-            "%s: no calibration lies beside the videos, so there is no 3D file. calibration=FILE names one.", task.name
-        )
-    return path

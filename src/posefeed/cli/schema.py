@@ -1,6 +1,5 @@
 """The typed schema of each command's config. Defaults are in conf/; `Component` checks the `_target_` nodes."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -20,6 +19,7 @@ from pydantic import (
 
 from posefeed.components import missing_key, unknown_key, wrong_value
 from posefeed.files import expand_home
+from posefeed.nested import all_keys
 
 Node = dict[str, Any]
 UserPath = Annotated[Path, AfterValidator(expand_home)]
@@ -54,20 +54,6 @@ class Schema(BaseModel):
             if problem["type"] == "missing" and isinstance(problem["input"], dict):
                 raise missing_key(key) from None
             raise wrong_value(key, problem["input"], [problem["msg"]]) from None
-
-
-def all_keys(node: Any, prefix: str = "") -> set[str]:
-    """Every dotted key of a plain config."""
-    children = node.items() if isinstance(node, Mapping) else ()
-    return {key for name, child in children for key in (f"{prefix}{name}", *all_keys(child, f"{prefix}{name}."))}
-
-
-def flattened(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The leaves of a plain config, by dotted key."""
-    leaves: dict[str, Any] = {}
-    for name, child in node.items():
-        leaves |= flattened(child, f"{prefix}{name}.") if isinstance(child, Mapping) else {f"{prefix}{name}": child}
-    return leaves
 
 
 class DatasetConfig(Schema):
@@ -130,8 +116,11 @@ class PipelineConfig(Schema):
 
 class TrainConfig(Schema):
     seed: Annotated[int, Field(ge=0, lt=2**32)]
+    run_id: str
     run_dir: UserPath
     resume: bool
+    init_from: UserPath | None
+    precompile: bool
     image_size: tuple[Side, Side] | None
     image_side: Side
     dataset: DatasetConfig
@@ -149,6 +138,16 @@ class TrainConfig(Schema):
     callbacks: dict[str, Node] = {}
     trainer: Node
     logger: Node | None = None
+
+
+class FetchConfig(Schema):
+    """The part of a training config that `fetch` needs, so that the same overrides serve both."""
+
+    model: Node
+
+    @classmethod
+    def read(cls, config: DictConfig) -> Self:
+        return super().read(OmegaConf.masked_copy(config, ["model"]))
 
 
 class PreviewConfig(TrainConfig):
@@ -176,10 +175,29 @@ class PredictConfig(Schema):
     frames_to_label: NonNegativeInt
     overlay: bool
     min_confidence: Fraction
+    start: NonNegativeInt
+    stop: PositiveInt | None
+    stride: PositiveInt
+    shard: NonNegativeInt
+    num_shards: PositiveInt
+    overwrite: bool
+    h5: bool
+    runtime: Literal["auto", "torch", "compile", "openvino", "int8"]
     device: str
     batch_size: PositiveInt | None
     decoder: Literal["auto", "native", "pyav"]
     pipeline: PipelineConfig
+
+
+class ExportConfig(Schema):
+    checkpoint: UserPath
+    output: UserPath | None
+
+
+class DoctorConfig(Schema):
+    device: str
+    cache_dir: UserPath | None
+    video: UserPath | None
 
 
 class BoxesConfig(Schema):

@@ -1,18 +1,132 @@
-"""What a command does differently as a job of `--multirun`."""
+"""`--multirun`: a folder for each job, failures that spare the other jobs, and a conclusion."""
 
 import logging
+import os
+import shutil
+import traceback
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from posefeed.cli.failures import explain, fail, plain_errors, print_error
+from posefeed.cli.overrides import swept_keys
+from posefeed.console import console
+from posefeed.errors import some_of
+from posefeed.files import read_record, write_json
+from posefeed.training.folder import LAST_CHECKPOINT, checkpoint_to_resume
 
 log = logging.getLogger(__name__)
 
 
-def job_dir(folder: Path) -> Path:
-    """The command's output folder; in a sweep, this job's numbered folder inside it."""
-    if not HydraConfig.initialized() or HydraConfig.get().mode != RunMode.MULTIRUN:
+def in_sweep() -> bool:
+    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
+
+
+def sweep_dir() -> Path | None:
+    return Path(HydraConfig.get().sweep.dir) if in_sweep() else None
+
+
+def job_dir(folder: Path, *, unless_swept: str = "") -> Path:
+    """The command's output folder; in a sweep, this job's numbered folder inside it.
+
+    Jobs that differ in nothing but the key `unless_swept` share the folder.
+    """
+    if not in_sweep():
         return folder
+    own = Path(HydraConfig.get().runtime.output_dir)
+    if os.environ.get(Sweep.KEYS) != unless_swept or not unless_swept:
+        return own
+    with suppress(OSError):
+        own.rmdir()
+    return folder
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What a failed job returns. Raising would end some sweeps; Optuna takes what is no number for a failed trial."""
+
+    message: str
+
+
+def run_sweep_job(work: Callable[[], Any]) -> Any:
     hydra = HydraConfig.get()
-    log.info("Job %d: %s", hydra.job.num, " ".join(hydra.overrides.task))
-    return Path(hydra.runtime.output_dir)
+    log.info("Job %d: %s", hydra.job.num, " ".join(text for text in hydra.overrides.task if "+run_id=" not in text))
+    try:
+        return work()
+    except Exception as error:
+        message = explain(error)
+        print_error(f"Job {hydra.job.num}: {message or traceback.format_exc()}")
+        return Failure(message or repr(error))
+
+
+class Sweep(Callback):
+    """Hydra makes one for each command, and sends a copy with each job. Jobs report back through files."""
+
+    KEYS = "POSEFEED_SWEPT_KEYS"
+    _running: ClassVar["Sweep | None"] = None
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        with plain_errors():  # Hydra would turn an exception into a warning.
+            self._folder = Path(config.hydra.sweep.dir).absolute()
+            if "resume" in config:
+                for checkpoint in sorted(self._folder.glob(f"*/{LAST_CHECKPOINT}")):
+                    checkpoint_to_resume(checkpoint.parents[1], config.run_id, resume=config.resume)
+            self._reports = self._folder / f".jobs-{uuid.uuid4().hex[:8]}"
+            self._swept = ",".join(swept_keys(config.hydra.overrides.task))
+        Sweep._running = self
+
+    def on_job_start(self, config: DictConfig, **_: Any) -> None:
+        if config.hydra.mode == RunMode.MULTIRUN:
+            os.environ[self.KEYS] = self._swept
+            self._report(config, "It did not finish.")
+
+    def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
+        if config.hydra.mode == RunMode.MULTIRUN:
+            result = job_return.return_value
+            self._report(config, result.message if isinstance(result, Failure) else None)
+
+    def _report(self, config: DictConfig, error: str | None) -> None:
+        hydra = config.hydra
+        report = {"job": hydra.job.num, "folder": hydra.runtime.output_dir, "overrides": list(hydra.overrides.task)}
+        write_json(self._reports / f"{hydra.job.num}.json", report | {"error": error})
+
+    @classmethod
+    @contextmanager
+    def concluded(cls, *, trains: bool) -> Iterator[None]:
+        """Around a command. If it was a sweep, sum up its jobs however it ended, and fail if any did."""
+        cls._running = None
+        try:
+            yield
+        except Exception as error:
+            if not (cls._running and any(job["error"] for job in cls._running._jobs())):
+                raise
+            # The launcher has lost a job's process, or the sweeper has no result to go by.
+            print_error(f"The sweep ended early: {explain(error) or repr(error)[:300]}")
+        finally:
+            failed: list[int] = cls._running._conclude(trains) if cls._running else []
+        if failed:
+            fail(f"{len(failed)} job(s) of the sweep failed: {some_of(failed, 20)}.")
+
+    def _jobs(self) -> list[dict[str, Any]]:
+        return sorted(filter(None, map(read_record, self._reports.glob("*.json"))), key=lambda job: job["job"])
+
+    def _conclude(self, trains: bool) -> list[int]:
+        jobs = self._jobs()
+        shutil.rmtree(self._reports, ignore_errors=True)
+        if trains and jobs:
+            from posefeed.cli.sweep_table import write_summary  # It loads pandas.
+
+            console.print(write_summary(self._folder, jobs))
+        for job in jobs:
+            if job["error"]:
+                print_error(f"Job {job['job']}: {job['error']}")
+        return [job["job"] for job in jobs if job["error"]]

@@ -1,9 +1,10 @@
 """Batches of labelled frames: planned, read from the cache, and augmented by the same graph as video windows."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import count, islice, tee
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 import numpy as np
 import torch
@@ -15,8 +16,10 @@ from posefeed.data.frames import LabelledFrames
 from posefeed.errors import InputError
 from posefeed.geometry.spaces import apply_affine, inside, to_model
 from posefeed.pipelines.augment import Augmentation, affines_of
-from posefeed.pipelines.graphs import PipelineName, build_graph, choose_graph, resolve_device
+from posefeed.pipelines.graphs import PipelineName, build_graph, choose_graph, resolve_device, upload
 from posefeed.prefetch import prefetch
+from posefeed.signals import leave_signals_to_parent
+from posefeed.timing import timed
 from posefeed.video.plan import Purpose, random_for, sample_plan
 
 _Step = tuple[int, int, list[int]]  # The epoch, the step in it, and the rows of the labels.
@@ -90,6 +93,12 @@ class LabelledLoader:
         """Make the next loop begin at this batch of this epoch."""
         self._position = (epoch, step)
 
+    def share(self, rank: int, world_size: int) -> Self:
+        """A loader of one rank's share of the same frames."""
+        other = copy(self)
+        other._rank, other._world_size = rank, world_size
+        return other
+
     def endless(self, first_step: int = 0) -> Generator[LabelledBatch, None, None]:
         """Epoch after epoch, as if `first_step` batches had already been taken."""
         first_epoch, skipped = divmod(first_step, len(self))
@@ -122,17 +131,19 @@ class LabelledLoader:
             self.frames,
             batch_sampler=keys,
             num_workers=self.settings.num_workers,
+            worker_init_fn=leave_signals_to_parent,
             generator=torch.Generator(),  # Leaves the global one, which dropout draws from, to the model.
         )
         # Workers are started here, so that they are not forked from the prefetching thread.
-        return prefetch(self._augment(zip(steps, iter(reader), strict=True)), self.settings.prefetch)
+        samples = timed("storage", iter(reader))
+        return prefetch(timed("decoding", self._augment(zip(steps, samples, strict=True))), self.settings.prefetch)
 
     def _augment(self, steps: Iterator[tuple[_Step, dict[str, Any]]]) -> Generator[LabelledBatch, None, None]:
         graph = build_graph(self.graph.name, self.device)
         labels, size = self.frames.labels, self.frames.size
 
         def tensor(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(self.device)
+            return upload(torch.from_numpy(array), self.device)
 
         for (epoch, step, rows), samples in steps:
             context = samples["context"].transpose(0, 1)

@@ -1,34 +1,71 @@
-"""Writing keypoints in DeepLabCut's CSV layout, a few rows at a time."""
+"""Keypoints in DeepLabCut's CSV layout, written and read back a few rows at a time."""
 
 import csv
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+from posefeed.errors import InputError
 from posefeed.files import atomic_path
 from posefeed.formats.table import as_text_cell
 
 PREDICTION_COORDS = ("x", "y", "likelihood")
+SCORER = "posefeed"
+_BLOCK_ROWS = 2048
+
+
+def header_text(keypoint_names: Sequence[str], coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER) -> str:
+    return _text(
+        [
+            ["scorer", *[scorer] * (len(keypoint_names) * len(coords))],
+            ["bodyparts", *(as_text_cell(name) for name in keypoint_names for _ in coords)],
+            ["coords", *list(coords) * len(keypoint_names)],
+        ]
+    )
+
+
+def rows_text(index: Iterable[int | str], values: np.ndarray) -> str:
+    """`values` is (rows, keypoints, coords). NaN is written as an empty cell."""
+    return _text(
+        [as_text_cell(str(key)), *(f"{value:.4f}" if value == value else "" for value in row.ravel().tolist())]
+        for key, row in zip(index, values, strict=True)
+    )
+
+
+def _text(rows: Iterable[list[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 @contextmanager
 def keypoint_csv(
-    path: Path, keypoint_names: Sequence[str], *, coords: Sequence[str] = PREDICTION_COORDS, scorer: str = "posefeed"
-) -> Iterator[Callable[[Iterable[int | str], np.ndarray], None]]:
-    """Yield `write(index, values)`, where `values` is (rows, keypoints, coords). NaN is written as an empty cell.
-
-    The file appears when the block ends without an error.
-    """
+    path: Path, keypoint_names: Sequence[str], *, coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER
+) -> Iterator[Callable[[Iterable[int | str], np.ndarray], object]]:
+    """Yield `write(index, values)`. The file appears when the block ends without an error."""
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["scorer", *[scorer] * (len(keypoint_names) * len(coords))])
-        writer.writerow(["bodyparts", *(as_text_cell(name) for name in keypoint_names for _ in coords)])
-        writer.writerow(["coords", *list(coords) * len(keypoint_names)])
+        file.write(header_text(keypoint_names, coords, scorer))
+        yield lambda index, values: file.write(rows_text(index, values))
 
-        def write(index: Iterable[int | str], values: np.ndarray) -> None:
-            for key, row in zip(index, values.reshape(len(values), -1).tolist(), strict=True):
-                writer.writerow([as_text_cell(str(key)), *(f"{value:.4f}" if value == value else "" for value in row)])
 
-        yield write
+def read_blocks(paths: Sequence[Path]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Frame numbers and (rows, files, keypoints, 3) values, from video predictions just as posefeed wrote them."""
+
+    def blocks(path: Path) -> Iterator[np.ndarray]:
+        try:
+            with pd.read_csv(
+                path, skiprows=3, header=None, dtype=float, chunksize=_BLOCK_ROWS, float_precision="round_trip"
+            ) as reader:
+                yield from (block.to_numpy() for block in reader)
+        except ValueError as error:
+            raise InputError(f"{path} has been changed ({error}). overwrite=true predicts it again.") from None
+
+    for views in zip(*map(blocks, paths), strict=True):
+        yield (
+            views[0][:, 0].astype(np.int64),
+            np.stack([view[:, 1:].reshape(len(view), -1, 3) for view in views], axis=1),
+        )

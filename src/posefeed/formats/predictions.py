@@ -1,4 +1,4 @@
-"""Reading 2D predictions in DeepLabCut's layout, and writing 3D ones in Anipose's."""
+"""2D predictions in DeepLabCut's layouts, and 3D ones in Anipose's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from posefeed.errors import InputError
+from posefeed.extras import import_extra
 from posefeed.files import atomic_path
-from posefeed.formats.keypoint_csv import PREDICTION_COORDS
+from posefeed.formats.keypoint_csv import PREDICTION_COORDS, SCORER, read_blocks
 from posefeed.formats.problems import Problems
 from posefeed.formats.sheet import arrange, read_sheet
 from posefeed.formats.table import as_text_cell
@@ -50,9 +51,23 @@ def read_predictions(path: Path) -> Predictions:
     )
 
 
-def write_3d_csv(
-    path: Path, names: Sequence[str], frames: np.ndarray, found: Triangulation, confidence: np.ndarray
-) -> None:
+def write_h5(path: Path, table: Path, names: Sequence[str]) -> None:
+    """A prediction CSV of posefeed's, as the pandas table that DeepLabCut writes."""
+    import_extra("tables", "h5", "h5=true")
+    columns = pd.MultiIndex.from_product([[SCORER], names, PREDICTION_COORDS], names=["scorer", "bodyparts", "coords"])
+    with atomic_path(path) as partial:
+        try:
+            with pd.HDFStore(partial, "w") as store:
+                for frames, values in read_blocks([table]):
+                    block = pd.DataFrame(values.reshape(len(frames), -1), index=frames, columns=columns)
+                    store.append("df_with_missing", block, index=False)
+        except RuntimeError as error:  # HDF5's own, which does not say whether the disk is full.
+            raise InputError(
+                f"{path} cannot be written. Is the disk full? {str(error).strip().splitlines()[-1]}"
+            ) from error
+
+
+def table_3d(names: Sequence[str], frames: np.ndarray, found: Triangulation, confidence: np.ndarray) -> pd.DataFrame:
     """A point's score is the lowest (N, V, K) `confidence` among the views used. The frame is the calibration's own."""
     used = np.isfinite(found.view_errors)
     quantities = dict(zip("xyz", np.moveaxis(found.world, -1, 0), strict=True)) | {
@@ -68,5 +83,4 @@ def write_3d_csv(
     reference = {f"M_{i}{j}": float(i == j) for i in range(3) for j in range(3)} | {
         f"center_{i}": 0.0 for i in range(3)
     }
-    with atomic_path(path) as partial:
-        pd.DataFrame(columns | {"fnum": frames} | reference).to_csv(partial, index=False, float_format="%.8g")
+    return pd.DataFrame(columns | {"fnum": frames} | reference)

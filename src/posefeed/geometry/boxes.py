@@ -1,6 +1,8 @@
 """Boxes, as (..., 4) arrays of x, y, h, w in source pixels. A blank box is all NaN."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -39,12 +41,22 @@ class BoxRule:
 
         A running median drops stray points. Frames with no point get boxes between those before and after.
         """
+        return self.follow_blocks([points], smoothing)
+
+    def follow_blocks(self, blocks: Iterable[np.ndarray], smoothing: int) -> np.ndarray:
+        """Likewise, for points that come some frames at a time."""
 
         def rolling(table: pd.DataFrame) -> "pd.api.typing.Rolling":
             return table.rolling(2 * smoothing + 1, center=True, min_periods=1)
 
-        steady = rolling(pd.DataFrame(points.reshape(len(points), -1))).median().to_numpy().reshape(points.shape)
-        return rolling(pd.DataFrame(self.around(steady)).interpolate(limit_direction="both")).mean().to_numpy()
+        boxes, held, settled = [], None, 0  # The first `settled` of the frames held have their boxes already.
+        for block in chain(blocks, [None]):
+            held = np.concatenate([part for part in (held, block) if part is not None])
+            steady = rolling(pd.DataFrame(held.reshape(len(held), -1))).median().to_numpy().reshape(held.shape)
+            ready = len(held) if block is None else max(settled, len(held) - smoothing)
+            boxes.append(self.around(steady[settled:ready]))
+            held, settled = held[max(0, ready - smoothing - 1) :], min(ready, smoothing + 1)
+        return rolling(pd.DataFrame(np.concatenate(boxes)).interpolate(limit_direction="both")).mean().to_numpy()
 
 
 def whole_pixels(boxes: np.ndarray) -> np.ndarray:

@@ -50,9 +50,17 @@ def invert_affine(affines: np.ndarray) -> np.ndarray:
     return np.concatenate([linear, -linear @ affines[..., 2:]], axis=-1)
 
 
+def invert_2x2(matrices: "torch.Tensor") -> "torch.Tensor":
+    """`Tensor.inverse` makes the host wait for a GPU, and ONNX does not have it."""
+    import torch
+
+    a, b, c, d = matrices.flatten(-2).unbind(-1)
+    return (torch.stack([d, -b, -c, a], dim=-1) / (a * d - b * c)[..., None]).reshape(matrices.shape)
+
+
 def source_affines(regions: "torch.Tensor", affines: "torch.Tensor", size: Size) -> "torch.Tensor":
     """The affines from augmented pixels all the way back to source pixels."""
-    linear = _pixel_size(regions, size).mT * affines[..., :2].inverse()
+    linear = _pixel_size(regions, size).mT * invert_2x2(affines[..., :2])
     corner = to_source(regions.new_zeros(1, 2), regions, size).mT
     combined = linear.new_empty((*linear.shape[:-1], 3))
     combined[..., :2], combined[..., 2:] = linear, corner - linear @ affines[..., 2:]

@@ -1,7 +1,8 @@
 """How far each frame's prediction strays from what the labels allow, and which frames to label next."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ import pandas as pd
 import torch
 
 from posefeed.files import atomic_path
-from posefeed.formats.keypoint_csv import keypoint_csv
-from posefeed.inference.predictor import Poses
+from posefeed.formats.keypoint_csv import keypoint_csv, read_blocks
+from posefeed.inference.poses import Poses
 from posefeed.inference.tasks import Shot
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import Track
@@ -20,7 +21,7 @@ QUANTITIES = ("temporal", "pose_pca", "multiview_pca")
 
 
 class Diagnostics:
-    """Takes a video's poses a window at a time, and keeps one score per frame and view."""
+    """Takes a video's poses a block at a time, and keeps one score per frame and view."""
 
     def __init__(self, priors: Priors, views: Sequence[str]) -> None:
         self._priors, self._views = priors, tuple(views)
@@ -54,24 +55,29 @@ class Diagnostics:
         return pd.DataFrame({"frame": chosen.keys(), "score": chosen.values()})
 
 
-@contextmanager
-def diagnostic_files(
-    folder: Path, shots: Sequence[Shot], names: Sequence[str], priors: Priors, frames_to_label: int
-) -> Iterator[Callable[[list[int], Poses], None]]:
-    """Yield `write(frames, poses)`. Each shot's files appear when the block ends without an error."""
-    diagnostics = Diagnostics(priors, [shot.view for shot in shots])
+def diagnostic_paths(folder: Path, shot: Shot) -> tuple[Path, Path]:
+    return folder / f"{shot.name}_errors.csv", folder / f"{shot.name}_to_label.csv"
+
+
+def write_diagnostics(
+    folder: Path, tables: Mapping[Shot, Path], names: Sequence[str], priors: Priors, frames: range, frames_to_label: int
+) -> None:
+    """From each shot's predictions for these frames."""
+    diagnostics = Diagnostics(replace(priors, max_jump=priors.max_jump * frames.step), [shot.view for shot in tables])
     with ExitStack() as stack:
-        tables = [
-            stack.enter_context(keypoint_csv(folder / f"{shot.name}_errors.csv", names, coords=QUANTITIES))
-            for shot in shots
+        writers = [
+            stack.enter_context(keypoint_csv(diagnostic_paths(folder, shot)[0], names, coords=QUANTITIES))
+            for shot in tables
         ]
-
-        def write(frames: list[int], poses: Poses) -> None:
-            distances = diagnostics.measure(poses)
-            for view, table in enumerate(tables):
-                table(frames, distances[:, view])
-
-        yield write
-    for view, shot in enumerate(shots):
-        with atomic_path(folder / f"{shot.name}_to_label.csv") as partial:
-            diagnostics.worth_labelling(view, frames_to_label).to_csv(partial, index=False, float_format="%.3f")
+        for numbers, values in read_blocks(list(tables.values())):
+            distances = diagnostics.measure(
+                Poses(values[..., :2].astype(np.float32), values[..., 2].astype(np.float32))
+            )
+            for view, write in enumerate(writers):
+                write(numbers.tolist(), distances[:, view])
+    for view, shot in enumerate(tables):
+        worst = diagnostics.worth_labelling(view, frames_to_label)
+        with atomic_path(diagnostic_paths(folder, shot)[1]) as partial:
+            worst.assign(frame=frames.start + frames.step * worst["frame"]).to_csv(
+                partial, index=False, float_format="%.3f"
+            )

@@ -1,14 +1,17 @@
 """Measuring a model against labels."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from posefeed.data.loader import LabelledLoader
 from posefeed.data.views import Rig
+from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.formats.labels import Labels
-from posefeed.inference.predictor import Poses, Predictor
+from posefeed.inference.poses import Poses
+from posefeed.inference.predictor import Predictor
 
 
 @dataclass(frozen=True)
@@ -17,10 +20,14 @@ class Evaluation:
     poses: Poses
     rig: Rig
 
+    @property
+    def errors(self) -> np.ndarray:
+        """(N, K), NaN where there is no label."""
+        return np.linalg.norm(self.poses.keypoints - self.labels.keypoints, axis=-1)
+
     def metrics(self) -> dict[str, Any]:
         """Distances in source pixels, over every labelled point whatever its confidence."""
-        labels = self.labels
-        errors = np.linalg.norm(self.poses.keypoints - labels.keypoints, axis=-1)
+        labels, errors = self.labels, self.errors
         labelled = np.isfinite(labels.keypoints[..., 0])
         by_name = {name: _statistics(errors[labelled[:, k], k]) for k, name in enumerate(labels.keypoint_names)}
         metrics = {**_statistics(errors[labelled]), "instances": len(labels), "keypoints": by_name}
@@ -34,6 +41,10 @@ class Evaluation:
             metrics["reprojection_error_median_of_labels"] = of_labels.median
             metrics["disagreeing_cameras"] = {str(path): camera for path, camera in of_labels.culprits.items()}
         return metrics
+
+    def write_csv(self, path: Path) -> None:
+        with keypoint_csv(path, self.labels.keypoint_names) as write:
+            write((str(instance.image) for instance in self.labels.instances), self.poses.table())
 
 
 def evaluate(predictor: Predictor, loader: LabelledLoader, rig: Rig) -> Evaluation:

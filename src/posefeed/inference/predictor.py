@@ -1,8 +1,8 @@
 """A trained model, ready to predict in source pixels."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -13,89 +13,92 @@ from torch import Tensor, nn
 from posefeed.data.loader import LabelledBatch
 from posefeed.errors import InputError
 from posefeed.files import StrPath
-from posefeed.geometry.spaces import Size, source_affines, to_source
-from posefeed.models.calling import by_view, encode_window, predict_labelled, staged
+from posefeed.geometry.spaces import source_affines
+from posefeed.inference.poses import Poses
+from posefeed.inference.runtimes import Runtime, RuntimeName, eager, load_runtime
+from posefeed.models.calling import by_view, encode_window, predict_labelled
 from posefeed.models.protocols import Prediction
-from posefeed.models.saved import ModelCard, find_model, load_model
+from posefeed.models.saved import ModelCard, find_model, load_card
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.graphs import PipelineName, mixed_precision_dtype, resolve_device
+from posefeed.pipelines.graphs import PipelineName, mixed_precision_dtype, resolve_device, upload
 from posefeed.pipelines.portable_graph import PortableGraph
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.resample import resample
-from posefeed.pipelines.sources import Boxes
+from posefeed.pipelines.sources import Boxes, Video
 from posefeed.pipelines.wrapper import LitDaliWrapper
+from posefeed.prefetch import prefetch
+from posefeed.timing import spent_on, timed
+from posefeed.video.plan import ALL
 
+log = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
-class Poses:
-    keypoints: np.ndarray  # (N, K, 2) in source pixels; NaN for a frame with a blank box
-    confidence: np.ndarray  # (N, K) from 0 to 1
-
-    def table(self) -> np.ndarray:
-        """(N, K, 3): x, y and likelihood, as prediction files hold them."""
-        return np.concatenate([self.keypoints, self.confidence[..., None]], axis=-1)
-
-    def view(self, number: int) -> Self:
-        """One view of poses that have a second axis of views."""
-        return type(self)(self.keypoints[:, number], self.confidence[:, number])
-
-    @classmethod
-    def of(cls, prediction: Prediction, regions: Tensor, size: Size) -> Self:
-        """From a prediction for unaugmented frames that show these (..., 4) regions, with their leading shape."""
-        shape = regions.shape[:-1] or (-1,)
-        points = to_source(prediction.keypoints.float().unflatten(0, shape), regions, size)
-        confidence = prediction.confidence.float().unflatten(0, shape).masked_fill(points[..., 0].isnan(), torch.nan)
-        return cls(points.numpy(force=True), confidence.numpy(force=True))
-
-    @classmethod
-    def concatenate(cls, parts: Iterable[Self]) -> Self:
-        keypoints, confidence = zip(*((part.keypoints, part.confidence) for part in parts), strict=True)
-        return cls(np.concatenate(keypoints), np.concatenate(confidence))
+_SHORTEST_WINDOW = 16
 
 
 class Predictor:
     def __init__(
-        self, model: nn.Module, card: ModelCard, *, device: str | torch.device = "auto", batch_size: int | None = None
+        self,
+        model: nn.Module | Runtime,
+        card: ModelCard,
+        *,
+        device: str | torch.device = "auto",
+        batch_size: int | None = None,
     ) -> None:
         self.card, self.device = card, resolve_device(device)
         self.dtype = mixed_precision_dtype(self.device)
-        self.model = model.to(self.device).eval()
-        self.stages = staged(self.model)
-        # A CPU is fastest while a batch's feature maps fit its caches.
-        self.batch_size = batch_size or (64 if self.device.type == "cuda" else 4)
+        runtime = model if isinstance(model, Runtime) else eager(model, self.device)
+        self.stages, self.runtime, self.batch_size = runtime.stages, runtime.choice, batch_size or runtime.batch_size
+        self.window_length = max(self.batch_size, _SHORTEST_WINDOW)  # In predicted frames.
 
     @classmethod
-    def load(cls, run: StrPath, *, device: str | torch.device = "auto", batch_size: int | None = None) -> Self:
+    def load(
+        cls,
+        run: StrPath,
+        *,
+        device: str | torch.device = "auto",
+        batch_size: int | None = None,
+        runtime: RuntimeName = "auto",
+    ) -> Self:
         """From a run folder or its `model.safetensors`."""
-        return cls(*load_model(find_model(Path(run))), device=device, batch_size=batch_size)
+        file = find_model(Path(run))
+        card = load_card(file)
+        return cls(
+            load_runtime(runtime, file, card, resolve_device(device)), card, device=device, batch_size=batch_size
+        )
 
     @property
     def keypoint_names(self) -> list[str]:
         return self.card.keypoint_names
 
-    def predict(self, images: np.ndarray) -> Poses:
-        """Poses for (N, height, width, 3) uint8 RGB images, each by itself: without context or other views."""
-        images = np.asarray(images)
-        if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] != 3 or not images.size:
-            raise InputError(f"images is {images.dtype} {images.shape}, but must be uint8 (N, height, width, 3).")
-        normalise, size = PortableGraph(self.device), self.card.image_size
-        region = torch.tensor([0.0, 0.0, *images.shape[1:3]], device=self.device)
-        parts = []
+    def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
+        """Poses for uint8 RGB images of any sizes, each by itself: without context or other views."""
+        images = [np.asarray(image) for image in images]
+        for image in images or [np.empty(0)]:
+            if image.dtype != np.uint8 or image.ndim != 3 or image.shape[-1] != 3 or not image.size:
+                raise InputError(
+                    f"An image is {image.dtype} {image.shape}, but images must be uint8 (N, height, width, 3)."
+                )
+        normalise, size, parts = PortableGraph(self.device), self.card.image_size, []
         for start in range(0, len(images), self.batch_size):
-            resized = np.stack([resample(image, size) for image in images[start : start + self.batch_size]])
+            batch = images[start : start + self.batch_size]
+            regions = torch.tensor([[0.0, 0.0, *image.shape[:2]] for image in batch], device=self.device)
+            affines = self._affines(regions) if self.stages.num_views == 1 else None
+            resized = torch.from_numpy(np.stack([resample(image, size) for image in batch]))
             with self._computing():
-                features = self.stages.encode(normalise(torch.from_numpy(resized), {}))
-                prediction = self.stages.decode(features.expand(2 * self.stages.margin + 1, *features.shape), None)
-            parts.append(Poses.of(prediction, region, size))
+                features = self.stages.encode(normalise(resized, {}))
+                prediction = self.stages.decode(features.expand(2 * self.stages.margin + 1, *features.shape), affines)
+            parts.append(Poses.of(prediction, regions, size))
         return Poses.concatenate(parts)
 
-    def predict_video(self, video: StrPath, bbox: Boxes = None) -> Poses:
-        """Poses for every frame of a video. `bbox` is a box file or table to crop each frame by."""
-        return self.predict_views([video], [bbox])[0]
+    def predict_video(self, video: StrPath, bbox: Boxes = None, *, frames: slice = ALL) -> Poses:
+        """Poses for the chosen frames of a video. `bbox` is a box file or table to crop each frame by."""
+        return self.predict_views([video], [bbox], frames=frames)[0]
 
-    def predict_views(self, videos: Sequence[StrPath], bboxes: Sequence[Boxes] | None = None) -> list[Poses]:
+    def predict_views(
+        self, videos: Sequence[StrPath], bboxes: Sequence[Boxes] | None = None, *, frames: slice = ALL
+    ) -> list[Poses]:
         """Poses for each of a session's synchronised videos, which a multiview model needs in `card.views`' order."""
-        poses = Poses.concatenate(poses for _, poses in self.stream(self.open_views(videos, bboxes)))
+        poses = Poses.concatenate(poses for _, poses in self.stream(self.open_views(videos, bboxes, frames=frames)))
         return [poses.view(view) for view in range(len(videos))]
 
     def predict_labelled(self, batch: LabelledBatch) -> Poses:
@@ -105,16 +108,17 @@ class Predictor:
 
     def open_views(
         self,
-        videos: Sequence[StrPath],
+        videos: Sequence[Video],
         bboxes: Sequence[Boxes] | None = None,
         *,
+        frames: slice = ALL,
         pipeline: PipelineName = "auto",
         decoder: DecoderName = "auto",
     ) -> LitDaliWrapper:
         if self.stages.num_views not in (1, len(videos)):
             raise InputError(f"This model needs one video for each of {', '.join(self.card.views)}: use predict_views.")
         kind: ModelType = "context" if self.stages.margin else "base"
-        lengths = {kind: {"predict": {"sequence_length": max(self.batch_size, 16) + 2 * self.stages.margin}}}
+        lengths = {kind: {"predict": {"sequence_length": self.window_length + 2 * self.stages.margin}}}
         return PrepareDALI(
             "predict",
             kind,
@@ -125,31 +129,78 @@ class Predictor:
             device=self.device,
             pipeline=pipeline,
             decoder=decoder,
+            rank=0,
+            world_size=1,
+            frames=frames,
         )()
 
-    def stream(self, loader: LitDaliWrapper) -> Iterator[tuple[list[int], Poses]]:
+    def stream(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Poses], None, None]:
         """Frame numbers and their (T, V, K, ...) poses, a window at a time, from a loader of `open_views`.
 
-        The features of the frames that two windows share are carried over, so each frame is encoded once.
+        The model runs in a thread between the decoders' and the caller's. Only the caller's ever waits for a GPU.
         """
-        margin, size, carried = self.stages.margin, self.card.image_size, None
-        for window in loader:
-            frames, regions = by_view(window)
-            count, step, parts = int(window["valid"].sum()), max(1, self.batch_size // frames.shape[1]), []
-            for start in range(0, count, step):
-                stop = min(start + step, count)
-                shown = regions[start + margin : stop + margin]
-                affines = source_affines(shown, window["transforms"], size).flatten(0, 1)
+        with closing(prefetch(timed("model", self._run(loader)))) as results:
+            for numbers, regions, fetch in results:
+                yield numbers, Poses.of(fetch(), regions, self.card.image_size)
+
+    def _run(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Tensor, Callable[[], Prediction]], None, None]:
+        """The features of the frames that two windows share are carried over, so each frame is encoded once."""
+        margin, carried, carried_end = self.stages.margin, torch.empty(0), 0
+        with closing(iter(loader)) as batches:
+            for (window, regions), batch in zip(loader.planned(), timed("waiting", batches), strict=True):
+                frames, numbers = by_view(batch)[0], window.frames[window.valid].tolist()
+                shown = torch.from_numpy(regions[window.valid])
+                affines = upload(self._affines(shown), self.device)
                 with self._computing():
-                    first = start if carried is None else start + 2 * margin
-                    features = encode_window(self.stages, frames[first : stop + 2 * margin])
-                    features = features if carried is None else torch.cat([carried, features])
-                    carried = features[-2 * margin :] if margin else None
-                    prediction = self.stages.decode(features, affines)
-                parts.append(Poses.of(prediction, shown, size))
-            yield window["frame_index"][window["valid"]].tolist(), Poses.concatenate(parts)
+                    carried = carried[max(0, len(carried) - (carried_end - window.start)) :]
+                    if len(carried) < 2 * margin:
+                        lead = encode_window(self.stages, frames[len(carried) : 2 * margin])
+                        carried = torch.cat([carried, lead]) if len(carried) else lead
+                    parts, carried = self._predict_rows(frames[2 * margin :][: len(numbers)], affines, carried)
+                    carried_end = window.start + len(numbers) + 2 * margin
+                    fetch = _download(parts)
+                yield numbers, shown, fetch
+
+    def _predict_rows(self, frames: Tensor, affines: Tensor, carried: Tensor) -> tuple[list[Prediction], Tensor]:
+        """In batches, which shrink until they fit the memory. `carried` holds the features that precede `frames`."""
+        parts, done, margin = [], 0, self.stages.margin
+        while done < len(frames):
+            rows = slice(done, done + max(1, self.batch_size // frames.shape[1]))
+            try:
+                features = encode_window(self.stages, frames[rows])
+                features = torch.cat([carried, features]) if margin else features
+                found = self.stages.decode(features, affines[rows].flatten(0, 1))
+            except torch.OutOfMemoryError:
+                if rows.stop == done + 1:
+                    raise
+                self.batch_size //= 2
+                log.warning("The GPU is short of memory, so batch_size is now %d.", self.batch_size)
+                continue
+            parts.append(Prediction(found.keypoints, found.confidence))  # Lets go of the heatmaps.
+            carried, done = features[-2 * margin :] if margin else carried, rows.stop
+        return parts, carried
+
+    def _affines(self, regions: Tensor) -> Tensor:
+        return source_affines(regions, torch.eye(2, 3, device=regions.device), self.card.image_size)
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
         with torch.inference_mode(), torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             yield
+
+
+def _download(parts: list[Prediction]) -> Callable[[], Prediction]:
+    """Queue the copy to the host. The function returned waits for it."""
+    table = torch.cat(
+        [torch.cat([part.keypoints.float(), part.confidence.float()[..., None]], dim=-1) for part in parts]
+    )
+    on_host = table.to("cpu", non_blocking=True)
+    copied = torch.cuda.current_stream(table.device).record_event() if table.is_cuda else None
+
+    def fetch() -> Prediction:
+        if copied:
+            with spent_on("model"):
+                copied.synchronize()
+        return Prediction(on_host[..., :2], on_host[..., 2])
+
+    return fetch

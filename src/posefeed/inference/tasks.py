@@ -1,19 +1,18 @@
 """From the inputs to a list of what to predict, each with output names of its own."""
 
 import glob
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from posefeed.errors import InputError, MissingFileError
+from posefeed.errors import InputError
 from posefeed.files import existing_file
 from posefeed.formats.boxes import BOX_SUFFIX
 from posefeed.formats.sessions import Sessions, view_of
+from posefeed.inference.inputs import distinct_names
+from posefeed.inference.journal import describe_file, video_recorded
 from posefeed.video.container import videos_in
-
-OVERLAY_SUFFIX = "_overlay.mp4"
-DRAWING_SUFFIX = "_3d.mp4"
 
 
 @dataclass(frozen=True)
@@ -35,15 +34,11 @@ class Task:
     calibration: Path | None = None
 
 
-def find_videos(inputs: Sequence[Path]) -> list[Path]:
-    return list(dict.fromkeys(video for path in inputs for video in _videos(path)))
-
-
 def video_tasks(videos: list[Path], views: Sequence[str]) -> list[Task]:
     """A task for each video by itself. Its view is noted if its name has one."""
     return [
         Task(name, [Shot(video, name, view_of(video.stem, views) or "")])
-        for video, name in zip(videos, _output_names(videos), strict=True)
+        for video, name in zip(videos, distinct_names(videos), strict=True)
     ]
 
 
@@ -83,6 +78,25 @@ def with_boxes(tasks: list[Task], bbox: Path) -> list[Task]:
     return boxed
 
 
+def kept_apart(task: Task, folder: Path) -> Task:
+    """The task, with its videos' folders before its names if an earlier command used them for other videos."""
+    parents = task.shots[0].video.absolute().parent.parts[1:]
+    for depth in range(len(parents) + 1):
+        prefix = "".join(f"{name}_" for name in parents[len(parents) - depth :])
+        if not any(_is_another_video(video_recorded(folder, prefix + shot.name), shot.video) for shot in task.shots):
+            return replace(task, name=prefix + task.name, shots=[replace(s, name=prefix + s.name) for s in task.shots])
+    raise InputError(
+        f"{folder} already holds the results of other videos called {task.name}. Choose another output_dir."
+    )
+
+
+def _is_another_video(recorded: dict[str, Any], video: Path) -> bool:
+    """A video that was changed in place, or moved, is the same one."""
+    if not recorded or Path(recorded.get("path", "")).resolve() == video.resolve() or not video.is_file():
+        return False
+    return recorded.get("sampled_xxh3") != describe_file(video)["sampled_xxh3"]
+
+
 def _individuals(folder: Path, stem: str, known: set[str]) -> list[str]:
     """What each of a video's box files adds to its name."""
     # `a_b_bbox.csv` belongs to the video `a_b` if there is one, and otherwise to the individual `b` of the video `a`.
@@ -95,30 +109,3 @@ def _individuals(folder: Path, stem: str, known: set[str]) -> list[str]:
     if (folder / f"{stem}{BOX_SUFFIX}").exists() or not each:
         return [""]
     return [name.removeprefix(stem).removesuffix(BOX_SUFFIX) for name in each]
-
-
-def _videos(path: Path) -> list[Path]:
-    if not path.exists():
-        raise MissingFileError(f"input {path} does not exist. Give a video, or a folder of videos.")
-    found = (
-        [video for video in videos_in(path) if not video.name.endswith((OVERLAY_SUFFIX, DRAWING_SUFFIX))]
-        if path.is_dir()
-        else [path]
-    )
-    if not found:
-        raise MissingFileError(f"input {path} holds no video. Folders inside it are not searched.")
-    return found
-
-
-def _output_names(videos: list[Path]) -> list[str]:
-    """Each video's stem; with its extension or folder too where stems are alike, whatever their case."""
-    names = [video.stem for video in videos]
-    for longer in (
-        lambda video: f"{video.stem}_{video.suffix[1:]}",
-        lambda video: f"{video.absolute().parent.name}_{video.stem}_{video.suffix[1:]}",
-    ):
-        uses = Counter(name.lower() for name in names)
-        names = [longer(video) if uses[name.lower()] > 1 else name for video, name in zip(videos, names, strict=True)]
-    if len({name.lower() for name in names}) < len(names):
-        raise InputError("Some of the videos have the same name and folder name. Predict them into separate folders.")
-    return names

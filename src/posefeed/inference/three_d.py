@@ -1,7 +1,7 @@
 """From each view's CSV of a session to its CSV in 3D."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,15 +9,17 @@ import numpy as np
 
 from posefeed.data.views import blame
 from posefeed.errors import InputError, some_of
+from posefeed.files import atomic_path
 from posefeed.formats.calibration import cameras_for
-from posefeed.formats.predictions import Predictions, read_predictions, write_3d_csv
+from posefeed.formats.predictions import Predictions, read_predictions, table_3d
 from posefeed.geometry.triangulation import disagreeing_camera, good_error, overall_error, triangulate
-from posefeed.inference.tasks import DRAWING_SUFFIX
+from posefeed.inference.inputs import DRAWING_SUFFIX
 from posefeed.viz.three_d import write_3d_video
 
 log = logging.getLogger(__name__)
 
 SUFFIX = "_3d.csv"
+_SAMPLE_MOMENTS = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,35 +37,79 @@ class Triangulator:
         skeleton: Sequence[tuple[str, str]] = (),
     ) -> str:
         """Write `<output>_3d.csv` from each view's file, and with a frame rate `draw_at` a video. Returns a summary."""
-        cameras = cameras_for(calibration, list(tables))
         views = [read_predictions(path) for path in tables.values()]
-        names, frames = views[0].keypoint_names, views[0].frames
+        names = views[0].keypoint_names
         _check_alike(list(tables.values()), views)
-        orders = [[view.keypoint_names.index(name) for name in names] for view in views]
-        points = np.stack([view.keypoints[:, order] for view, order in zip(views, orders, strict=True)], axis=1)
-        confidence = np.stack([view.confidence[:, order] for view, order in zip(views, orders, strict=True)], axis=1)
-        points[confidence < self.min_confidence] = np.nan
+        values = [
+            np.dstack([view.keypoints, view.confidence])[:, [view.keypoint_names.index(name) for name in names]]
+            for view in views
+        ]
+        blocks = [(views[0].frames, np.stack(values, axis=1))]
+        return self.write(blocks, list(tables), names, calibration, output, draw_at=draw_at, skeleton=skeleton)
 
-        found = triangulate(cameras, points, confidence, max_error=self.max_error)
-        path = output.with_name(output.name + SUFFIX)
-        write_3d_csv(path, names, frames, found, confidence)
-        if (error := overall_error(cameras, points)) is None:
+    def write(
+        self,
+        blocks: Iterable[tuple[np.ndarray, np.ndarray]],
+        views: Sequence[str],
+        names: Sequence[str],
+        calibration: Path,
+        output: Path,
+        *,
+        draw_at: float | None = None,
+        skeleton: Sequence[tuple[str, str]] = (),
+    ) -> str:
+        """Likewise, from blocks of frame numbers and their (N, V, K, 3) values."""
+        cameras, path = cameras_for(calibration, views), output.with_name(output.name + SUFFIX)
+        sample, worlds, counts = _Sample(), [], np.zeros(4, int)
+        with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            for frames, values in blocks:
+                confidence = np.nan_to_num(values[..., 2])
+                points = np.where(confidence[..., None] < self.min_confidence, np.nan, values[..., :2])
+                found = triangulate(cameras, points, confidence, max_error=self.max_error)
+                table_3d(names, frames, found, confidence).to_csv(
+                    file, header=not file.tell(), index=False, float_format="%.8g"
+                )
+                solved, seen = np.isfinite(found.errors), np.isfinite(points[..., 0])
+                counts += (
+                    solved.sum(),
+                    solved.size,
+                    (seen & np.isnan(found.view_errors) & solved[:, None]).sum(),
+                    seen.sum(),
+                )
+                sample.add(points)
+                worlds += [found.world.astype(np.float32)] if draw_at else []
+
+        if not counts[0]:
             log.warning("%s is blank: no point has triangulation.min_confidence in two views.", path)
             return str(path)
-        if culprit := disagreeing_camera(cameras, points):
+        error = overall_error(cameras, sample.points) or 0
+        if culprit := disagreeing_camera(cameras, sample.points):
             log.warning("%s", blame(calibration, culprit))
         elif error > 2 * good_error(cameras):
             log.warning(
                 "%s: the views disagree. Are the cameras' names, the videos' sizes and their timing right?", calibration
             )
         if draw_at:
-            write_3d_video(output.with_name(output.name + DRAWING_SUFFIX), found.world, names, skeleton, draw_at)
-        solved, seen = np.isfinite(found.errors), np.isfinite(points[..., 0])
-        dropped = (seen & np.isnan(found.view_errors) & solved[:, None]).sum() / seen.sum()
+            write_3d_video(
+                output.with_name(output.name + DRAWING_SUFFIX), np.concatenate(worlds), names, skeleton, draw_at
+            )
         return (
-            f"Median reprojection error {error:.2f} px. {solved.mean():.0%} of points triangulated, with "
-            f"{dropped:.0%} of their views dropped as outliers: {path}"
+            f"Median reprojection error {error:.2f} px. {counts[0] / counts[1]:.0%} of points triangulated, with "
+            f"{counts[2] / counts[3]:.0%} of their views dropped as outliers: {path}"
         )
+
+
+class _Sample:
+    """A bounded number of the moments at which two views share a point, spread over all that were added."""
+
+    def __init__(self) -> None:
+        self.points, self._step = np.empty(0), 1
+
+    def add(self, points: np.ndarray) -> None:
+        shared = points[(np.isfinite(points[..., 0]).sum(axis=1) > 1).any(axis=1)][:: self._step]
+        self.points = np.concatenate([self.points, shared]) if len(self.points) else shared
+        while len(self.points) > _SAMPLE_MOMENTS:
+            self.points, self._step = self.points[::2].copy(), 2 * self._step
 
 
 def _check_alike(paths: list[Path], views: list[Predictions]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from timm.models import FeatureListNet
 from timm.models.efficientnet import EfficientNetFeatures
 from timm.models.mobilenetv3 import MobileNetV3Features
@@ -94,6 +95,8 @@ def _untrained(name: str) -> Any:
 def _create(name: str, pretrained: bool | Path, **options: Any) -> Any:
     if isinstance(pretrained, Path):
         options["pretrained_cfg_overlay"] = {"file": str(existing_file(pretrained, "file of pretrained weights"))}
+    elif pretrained and (fetched := _fetched_weights(name)):
+        options["pretrained_cfg_overlay"] = {"file": fetched}
     try:
         return timm.create_model(name, pretrained=bool(pretrained), features_only=True, **options)
     except Exception as error:  # The hub's client has many errors, with no base in common.
@@ -101,5 +104,13 @@ def _create(name: str, pretrained: bool | Path, **options: Any) -> Any:
             raise
         raise UnavailableError(
             f"The pretrained weights of {name} could not be loaded: {str(error).strip().partition(chr(10))[0]}\n"
-            "Give a file of weights with model.pretrained=FILE, or train from scratch with model.pretrained=false."
+            "Run `posefeed fetch` with the same model where there is a network, give a file of weights with "
+            "model.pretrained=FILE, or train from scratch with model.pretrained=false."
         ) from error
+
+
+def _fetched_weights(name: str) -> str | None:
+    """The hub's client would first ask the server for a newer file, and on an offline node wait long for an answer."""
+    repository = timm.get_pretrained_cfg(name).hf_hub_id
+    found = repository and try_to_load_from_cache(repository, "model.safetensors")
+    return found if isinstance(found, str) else None

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from posefeed.geometry.heatmaps import cell_centres, decode_heatmaps
-from posefeed.geometry.spaces import apply_affine
+from posefeed.geometry.spaces import apply_affine, invert_2x2
 
 _TERMS = 6  # 1, x, y, x², xy and y²
 _RIDGE = 1e-3
@@ -61,11 +61,11 @@ class ViewFusion(nn.Module):
         return logits + votes.flatten(0, 1)
 
     def _votes(self, logits: Tensor, to_source: Tensor) -> Tensor:
-        shown = to_source.isfinite().all(dim=(-2, -1))
+        shown = ~to_source.sum(dim=(-2, -1)).isnan()
         to_source = torch.where(shown[..., None, None], to_source, torch.eye(2, 3, device=logits.device))
         points, confidence = decode_heatmaps(logits, stride=self._stride)
         terms = self._terms(apply_affine(to_source, points))
-        back = to_source[..., :2].inverse()
+        back = invert_2x2(to_source[..., :2])
         x, y = (cell_centres(logits.shape[axis], self._stride, logits.device) for axis in (-1, -2))
         blur = self._stride**2 * torch.eye(2, device=logits.device)  # The voter is no more exact than a cell.
 
@@ -73,11 +73,14 @@ class ViewFusion(nn.Module):
         for voter in range(len(self.fitted)):
             expected = terms[:, voter, None] @ self.coefficients[voter] + self.offsets[voter] + self.centres
             centre = (expected - to_source[..., None, :, 2]) @ back.mT
-            precision = (back @ self.covariances[voter] @ back.mT + blur).inverse()[:, :, None, None, None]
+            precision = invert_2x2(back @ self.covariances[voter] @ back.mT + blur)[:, :, None, None, None]
             dx, dy = (x - centre[..., :1])[..., None, :], (y - centre[..., 1:])[..., :, None]
             squared = precision[..., 0, 0] * dx**2 + 2 * precision[..., 0, 1] * dx * dy + precision[..., 1, 1] * dy**2
             peak = self._strength + 2 * confidence[:, voter, None, :, None, None].log()
-            votes += softplus(peak - squared / 2) * (shown[:, voter, None] * self.fitted[voter])[..., None, None, None]
+            votes = (
+                votes
+                + softplus(peak - squared / 2) * (shown[:, voter, None] * self.fitted[voter])[..., None, None, None]
+            )
         return votes
 
     def _terms(self, points: Tensor) -> Tensor:

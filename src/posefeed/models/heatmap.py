@@ -67,7 +67,7 @@ class HeatmapModel(nn.Module):
 
     def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
         height, width = self._heatmap_size
-        outputs = [self.head(features[self.margin : len(features) - self.margin].flatten(0, 1))]
+        outputs = [self.head(features[self.margin : features.shape[0] - self.margin].flatten(0, 1))]
         outputs += [self.recurrent(features)] if self.recurrent else []
         heads = tuple(output[..., :height, :width].float().contiguous() for output in outputs)
         logits = _more_confident(*heads) if self.recurrent else heads[0]

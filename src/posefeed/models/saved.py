@@ -14,7 +14,7 @@ from torch import nn
 
 from posefeed import __version__
 from posefeed.components import Component, find_target
-from posefeed.errors import InputError, MissingFileError
+from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.files import atomic_path
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.spaces import Size
@@ -68,12 +68,11 @@ def find_model(run: Path) -> Path:
     return path
 
 
-def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
-    """The model on the CPU, in evaluation mode. Nothing is downloaded or unpickled."""
+def load_card(path: Path) -> ModelCard:
+    """What a model file says of itself, without building the model."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is not iterable)
         version, facts = int(metadata["format_version"]), json.loads(metadata["card"])
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise InputError(
@@ -84,9 +83,14 @@ def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
             f"{path} has format version {version}, from posefeed {metadata.get('posefeed')}. Upgrade posefeed."
         )
     try:
-        card = TypeAdapter(ModelCard).validate_python(facts)
+        return TypeAdapter(ModelCard).validate_python(facts)
     except ValidationError as error:
         raise InputError(f"{path} is damaged: its card has no valid {error.errors()[0]['loc']}.") from None
+
+
+def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
+    """The model on the CPU, in evaluation mode. Nothing is downloaded or unpickled."""
+    card, weights = load_card(path), safetensors.torch.load_file(path)
     model = build_model(card, str(path), download=False)
     try:
         model.load_state_dict(weights)
@@ -95,6 +99,21 @@ def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
             f"{path} does not fit {card.architecture['_target_']} as it is now: {str(error)[:400]}"
         ) from None
     return model.eval(), card
+
+
+def start_from(model: nn.Module, path: Path) -> None:
+    """Give the model each tensor of a saved one that has its name and shape. A head for other keypoints stays new."""
+    load_card(path)
+    theirs, ours = safetensors.torch.load_file(path), model.state_dict()
+    fitting = {name: tensor for name, tensor in theirs.items() if name in ours and tensor.shape == ours[name].shape}
+    share = sum(tensor.numel() for tensor in fitting.values()) / sum(tensor.numel() for tensor in ours.values())
+    if share < 0.5:
+        raise InputError(
+            f"init_from: {path} has only {share:.0%} of this model's weights. Use the model in its config.yaml."
+        )
+    model.load_state_dict(fitting, strict=False)
+    new = f" These start afresh: {some_of(sorted(ours.keys() - fitting.keys()), 3)}." if share < 1 else ""
+    log.info("Starting from the weights in %s.%s", path, new)
 
 
 def model_component(architecture: dict[str, Any], where: str = "model") -> Component:

@@ -29,13 +29,13 @@ class Source:
 
     def cuts(self, frames: range) -> np.ndarray:
         """(frames, 4) whole-number regions to cut."""
-        regions = self.shown(np.arange(frames.start, frames.stop))
+        regions = self.shown(np.array(frames))
         return np.where(np.isnan(regions), _NOWHERE, regions).astype(np.int32)
 
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """Consecutive frames of a source. A decoder turns each clip into one (frames, H, W, 3) uint8 tensor."""
+    """Evenly spaced frames of a source. A decoder turns each clip into one (frames, H, W, 3) uint8 tensor."""
 
     source: Source
     frames: range

@@ -15,8 +15,9 @@ from posefeed.errors import UnavailableError
 from posefeed.files import fingerprint, user_cache_dir, write_json
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.clips import Clip, Source, read_with_pyav
-from posefeed.pipelines.graphs import Choice
+from posefeed.pipelines.graphs import Choice, upload
 from posefeed.prefetch import prefetch
+from posefeed.timing import timed
 from posefeed.trials import run_trials
 from posefeed.video.index import VideoIndex, index_video
 
@@ -58,9 +59,9 @@ def read_clips(
 
     names = [decoders[clip.source.video.path].name for clip in clips]
     with ExitStack() as stack:
-        streams = {name: stack.enter_context(closing(prefetch(start(name)))) for name in set(names)}
+        streams = {name: stack.enter_context(closing(prefetch(timed("decoding", start(name))))) for name in set(names)}
         for name in names:
-            yield next(streams[name]).to(device)
+            yield upload(next(streams[name]), device)
 
 
 def _known_obstacle(video: VideoIndex, graph: Choice, device: torch.device) -> str | None:

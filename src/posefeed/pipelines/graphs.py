@@ -62,6 +62,13 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device() if found.index is None else found.index)
 
 
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A plain copy to a GPU would first wait for all the work that is queued there."""
+    return (tensor.pin_memory() if tensor.is_cpu and device.type == "cuda" else tensor).to(
+        device, non_blocking=device.type == "cuda"
+    )
+
+
 def choose_graph(pipeline: PipelineName, device: torch.device) -> Choice:
     """`"auto"` falls back to the portable graph and says why; `"dali"` fails instead."""
     check_choice("pipeline", pipeline, get_args(PipelineName))

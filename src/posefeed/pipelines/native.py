@@ -42,9 +42,10 @@ def read_with_dali(
     clips: Sequence[Clip], size: Size, device: torch.device, threads: int
 ) -> Generator[torch.Tensor, None, None]:
     with _scratch_folder() as folder:
-        file_list = _write_file_list(Path(folder), clips)
+        runs = [run for clip in clips for run in _consecutive(clip)]
+        file_list = _write_file_list(Path(folder), runs)
         # Only the generator holds the pipeline, so the reader stops before its links are removed.
-        with closing(_checked_frames(_build(file_list, size, device, threads), clips, device)) as frames:
+        with closing(_checked_frames(_build(file_list, size, device, threads), runs, device)) as frames:
             for clip in clips:
                 yield torch.stack(list(islice(frames, len(clip.frames))))
 
@@ -55,6 +56,11 @@ def count_with_dali(path: Path, device: torch.device) -> int:
         file_list = Path(folder, "files.txt")
         file_list.write_text(f"{_link(Path(folder), 0, path)} 0\n")
         return _build(file_list, (8, 8), device, 1).epoch_size("reader")
+
+
+def _consecutive(clip: Clip) -> list[Clip]:
+    """A line of the reader's file list has no stride."""
+    return [clip] if clip.frames.step == 1 else [Clip(clip.source, range(number, number + 1)) for number in clip.frames]
 
 
 def _build(file_list: Path, size: Size, device: torch.device, threads: int) -> Any:

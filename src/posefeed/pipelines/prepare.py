@@ -9,12 +9,13 @@ from typing import Any, Literal, get_args
 import torch
 
 from posefeed.errors import InputError, check_choice
+from posefeed.nested import flattened
 from posefeed.pipelines.augment import WINDOW_PRESETS, Augmentation
 from posefeed.pipelines.decoders import DecoderName, choose_decoders
 from posefeed.pipelines.graphs import PipelineName, choose_graph, parse_device, resolve_device
 from posefeed.pipelines.sources import Filenames, NestedBoxes, gather_sources
 from posefeed.pipelines.wrapper import Job, LitDaliWrapper, Route, Stage
-from posefeed.video.plan import CONTEXT
+from posefeed.video.plan import ALL, CONTEXT
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class PrepareDALI:
         bbox_df: A table of x, y, h, w per frame, or a box file, for each video; nested as `filenames` is.
         device: Where batches land. `"auto"` is the current GPU if there is one.
         rank, world_size: This process's share of the training windows; by default torch.distributed's.
+        frames: Which frames of each video are predicted, as in `slice(100, 500, 2)`.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class PrepareDALI:
         decoder: DecoderName = "auto",
         rank: int | None = None,
         world_size: int | None = None,
+        frames: slice = ALL,
     ) -> None:
         check_choice("pipeline", pipeline, get_args(PipelineName))
         check_choice("decoder", decoder, get_args(DecoderName))
@@ -78,7 +81,7 @@ class PrepareDALI:
         self.dali_config, self.bbox_df = dali_config, bbox_df
         self._device, self._pipeline, self._decoder = device, pipeline, decoder
         self._rank, self._world_size = _share(rank, world_size)
-        settings = _read_settings(dali_config)
+        self._frames, settings = _checked_slice(frames), _read_settings(dali_config)
 
         self._sources = gather_sources(filenames, bbox_df)
         self.multiview = len(self._sources) > 1
@@ -107,6 +110,8 @@ class PrepareDALI:
         check_choice("train_stage", stage, get_args(Stage))
         check_choice("model_type", model, get_args(ModelType))
         job = self._jobs[stage, model]
+        if not job.num_iters and stage == "predict":
+            raise InputError(f"frames is {self._frames}, and the videos have none of those.")
         if not job.num_iters:
             raise InputError(
                 f"The videos' {self.frame_count} frames make fewer training windows than there are ranks "
@@ -127,6 +132,7 @@ class PrepareDALI:
             seed=settings["general.seed"],
             rank=self._rank,
             world_size=self._world_size,
+            frames=self._frames,
         )
 
     def _choose_route(self) -> Route:
@@ -145,16 +151,19 @@ def _whole_number(name: str, value: Any, *, least: int) -> int:
     return operator.index(value)
 
 
-def _read_settings(dali_config: Mapping[str, Any] | None) -> dict[str, int]:
-    def flatten(node: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-        flat: dict[str, Any] = {}
-        for key, value in node.items():
-            flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-        return flat
+def _checked_slice(frames: slice) -> slice:
+    if not isinstance(frames, slice):
+        raise InputError(f"frames is {frames!r}, but must be a slice.")
+    for name, least in (("start", 0), ("stop", 0), ("step", 1)):
+        if getattr(frames, name) is not None:
+            _whole_number(f"The {name} of frames", getattr(frames, name), least=least)
+    return frames
 
+
+def _read_settings(dali_config: Mapping[str, Any] | None) -> dict[str, int]:
     if not isinstance(dali_config, Mapping | None):
         raise InputError(f"dali_config is {dali_config!r}, but must be a mapping or None.")
-    given = {key: value for key, value in flatten(dali_config or {}, "").items() if value is not None}
+    given = {key: value for key, value in flattened(dali_config or {}).items() if value is not None}
     for key in sorted(given.keys() - _SETTINGS.keys()):
         log.warning("dali_config's %s is ignored. The keys are %s.", key, ", ".join(_SETTINGS))
     return {

@@ -16,7 +16,8 @@ from posefeed.geometry.boxes import whole_pixels
 from posefeed.pipelines.clips import Source
 from posefeed.video.index import VideoIndex, index_video
 
-Filenames = Sequence[StrPath] | Sequence[Sequence[StrPath]]
+Video = StrPath | VideoIndex
+Filenames = Sequence[Video] | Sequence[Sequence[Video]]
 Boxes = pd.DataFrame | StrPath | None
 NestedBoxes = Boxes | Sequence[Boxes] | Sequence[Sequence[Boxes]]
 
@@ -26,14 +27,15 @@ def gather_sources(filenames: Filenames, bbox_df: NestedBoxes) -> list[list[Sour
     by_view = any(not _is_single(entry) for entry in entries)
     if by_view and any(map(_is_single, entries)):
         raise InputError("filenames mixes paths and lists. Give a flat list of videos, or filenames[view][session].")
-    views = [[_video_file(name) for name in view] for view in (entries if by_view else [entries])]
+    given = [list(view) for view in (entries if by_view else [entries])]
+    views = [[_video_file(video) for video in view] for view in given]
     if len({len(view) for view in views}) > 1:
         counts = "; ".join(f"view {i} has {len(view)} ({some_of(view)})" for i, view in enumerate(views))
         raise InputError(f"Every view needs the same number of sessions, but {counts}.")
     if not views[0]:
         raise InputError("filenames holds no video.")
 
-    videos = [[index_video(path) for path in view] for view in views]
+    videos = [[video if isinstance(video, VideoIndex) else index_video(video) for video in view] for view in given]
     for session, together in enumerate(zip(*videos, strict=True)):
         if len({video.frame_count for video in together}) > 1:
             counts = ", ".join(f"{video.path} has {video.frame_count}" for video in together)
@@ -47,6 +49,8 @@ def _is_single(value: object) -> bool:
 
 
 def _video_file(name: object) -> Path:
+    if isinstance(name, VideoIndex):
+        return name.path
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"filenames holds {name!r}, which is not a path.")
     return existing_file(name, "video")

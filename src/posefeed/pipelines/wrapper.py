@@ -1,6 +1,6 @@
 """The iterator that carries a plan out: decoders feed the graph, and every batch says where it came from."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +16,9 @@ from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.decoders import read_clips
-from posefeed.pipelines.graphs import Choice, build_graph
+from posefeed.pipelines.graphs import Choice, build_graph, upload
 from posefeed.prefetch import prefetch
+from posefeed.timing import spent_on
 from posefeed.video.plan import Purpose, Window, predict_plan, random_for, train_plan, unread_spans
 
 Stage = Literal["train", "predict"]
@@ -49,15 +50,20 @@ class Job:
     seed: int
     rank: int
     world_size: int
+    frames: slice  # Of each video, when predicting.
 
     def plan(self, epoch: int) -> list[Window]:
         """An epoch's windows for this rank."""
         counts = [source.video.frame_count for source in self.sources[0]]
         if self.stage == "predict":
-            return predict_plan(counts, self.length, self.margin)
+            return predict_plan(counts, self.length, self.margin, self.frames)
         return train_plan(
             counts, self.length, self.margin, seed=self.seed, epoch=epoch, rank=self.rank, world_size=self.world_size
         )
+
+    def regions(self, window: Window) -> np.ndarray:
+        """(L, V, 4): what each row shows."""
+        return np.stack([view[window.video].shown(window.frames) for view in self.sources], axis=1)
 
     @cached_property
     def num_iters(self) -> int:
@@ -104,6 +110,11 @@ class LitDaliWrapper:
             self.reset()
             raise
 
+    def planned(self) -> Iterator[tuple[Window, np.ndarray]]:
+        """The next pass's windows and their (L, V, 4) regions: what its batches say, without asking the device."""
+        epoch, step = self._position
+        return ((window, self._job.regions(window)) for window in self._job.plan(epoch)[step:])
+
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         """Make the next pass begin at this batch of this epoch. Skipped batches are not decoded."""
         self.reset()
@@ -137,7 +148,7 @@ def _batches(job: Job, route: Route, epoch: int, first_step: int) -> Generator[V
     views = len(job.sources)
 
     def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(route.device)
+        return upload(torch.from_numpy(array), route.device)
 
     with ExitStack() as stack:
         streams = [stack.enter_context(closing(_rows(windows, view, job.size, route))) for view in job.sources]
@@ -145,8 +156,9 @@ def _batches(job: Job, route: Route, epoch: int, first_step: int) -> Generator[V
             rows = [next(stream) for stream in streams]
             random = random_for(Purpose.WINDOW_AUGMENTATION, job.seed, epoch, step, job.rank)
             draws = job.augmentation.draw(random, job.size, views, repeat=window.length)
-            frames = graph(rows[0] if views == 1 else torch.stack(rows, dim=1).flatten(0, 1), draws)
-            boxes = np.concatenate([view[window.video].shown(window.frames) for view in job.sources], axis=1)
+            with spent_on("decoding"):
+                frames = graph(rows[0] if views == 1 else torch.stack(rows, dim=1).flatten(0, 1), draws)
+            boxes = job.regions(window).reshape(window.length, -1)
             affines = tensor(affines_of(draws, views))
             # A frame without a box still gets its row of predictions, but there is nothing in it to learn from.
             valid = window.valid & ~np.isnan(boxes).any(axis=1) if job.stage == "train" else window.valid
@@ -171,5 +183,5 @@ def _rows(windows: Sequence[Window], view: Sequence[Source], size: Size, route: 
             shared = len(window.span) - len(span)
             parts = ([frames[-shared:]] if shared else []) + ([next(decoded)] if span else [])
             frames = parts[0] if len(parts) == 1 else torch.cat(parts)
-            padded = len(frames) < window.length
-            yield frames[torch.from_numpy(window.frames - window.span.start)] if padded else frames
+            rows = torch.from_numpy((window.frames - window.span.start) // window.stride)
+            yield frames[upload(rows, route.device)] if len(frames) < window.length else frames

@@ -1,4 +1,4 @@
-"""Keeping the best model and the last checkpoint, and showing progress."""
+"""Keeping the best model and the last checkpoint, stopping at the right moment, and showing progress."""
 
 import logging
 import math
@@ -9,33 +9,36 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from posefeed.console import ProgressBar
 from posefeed.errors import InputError
-from posefeed.models.saved import FILE_NAME, ModelCard, save_model
+from posefeed.models.saved import ModelCard, save_model
+from posefeed.signals import DeferredSignals
+from posefeed.timing import spent_on
+from posefeed.training.folder import LAST_CHECKPOINT, MODEL
 from posefeed.training.module import VAL_MEAN, VAL_MEDIAN
+from posefeed.training.ranks import Ranks
+from posefeed.training.settings import TrainerSettings
 
 log = logging.getLogger(__name__)
 
-LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")
+EARLY_STOPPING, TIME_LIMIT = "early stopping", "time limit"
 
 
 class Recorder(Callback):
-    """After each validation, saves the last checkpoint, and the model if its error is the lowest yet.
+    """The run's history, which is part of each checkpoint, and the files that it decides.
 
-    Without a validation split it does so every `interval` steps, and the latest model counts as the best.
     `recipe` holds, by name, whatever has to stay the same for a checkpoint to be resumed.
     """
 
-    def __init__(
-        self, run_dir: Path, card: ModelCard, recipe: dict[str, Any], *, interval: int, validates: bool, started: float
-    ) -> None:
+    def __init__(self, run_dir: Path, card: ModelCard, recipe: dict[str, Any], *, started: float) -> None:
+        self.run_dir = run_dir
         self.losses: list[float] = []
         self.validations: list[tuple[int, float, float]] = []  # step, mean error, median error
         self.best_step = 0
-        self._run_dir, self._card, self._interval, self._validates = run_dir, card, interval, validates
-        self._recipe, self._started = recipe, started
+        self.stopped_by: str | None = None
+        self.saved_at = time.monotonic()
+        self._card, self._recipe, self._started = card, recipe, started
         self._unread: list[torch.Tensor] = []  # Reading each loss at once would make the host wait for a GPU.
 
     @property
@@ -45,12 +48,13 @@ class Recorder(Callback):
 
     def state_dict(self) -> dict[str, Any]:
         history = {"losses": self.losses, "validations": self.validations, "best_step": self.best_step}
-        return {"recipe": self._recipe, "seconds": self.seconds, **history}
+        return {"recipe": self._recipe, "seconds": self.seconds, "stopped_by": self.stopped_by, **history}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.losses, self.validations, self.best_step = (
             state_dict[key] for key in ("losses", "validations", "best_step")
         )
+        self.stopped_by = EARLY_STOPPING if state_dict.get("stopped_by") == EARLY_STOPPING else None
         self._started -= state_dict["seconds"]
 
     def check_resumable(self, checkpoint: dict[str, Any]) -> None:
@@ -59,38 +63,33 @@ class Recorder(Callback):
         for key, value in stored.items():
             if (now := self._recipe.get(key)) != value:
                 raise InputError(
-                    f"{self._run_dir} cannot be resumed: its {key} was {value}, and is now {now}. "
+                    f"{self.run_dir} cannot be resumed: its {key} was {value}, and is now {now}. "
                     "Use the settings in its config.yaml, or another run_dir."
                 )
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.best_step and self.best_step == len(self.losses):  # It may have been killed between its two saves.
-            save_model(self._run_dir / FILE_NAME, pl_module.get_submodule("model"), self._card)
+            self._save_model(trainer)
+        if self.stopped_by and trainer.early_stopping_callback:
+            trainer.should_stop = True
+        else:
+            self.stopped_by = None
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         self._unread.append(outputs["loss"].detach())
-        if trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True  # Lightning validates before it stops early, but not at `max_steps`.
-        if not self._validates and (trainer.should_stop or trainer.global_step % self._interval == 0):
-            self._save(trainer, pl_module, is_best=True)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         mean, median = (float(trainer.callback_metrics[key]) for key in (VAL_MEAN, VAL_MEDIAN))
         is_best = mean <= min((error for _, error, _ in self.validations), default=math.inf)
         self.validations.append((trainer.global_step, mean, median))
-        self._save(trainer, pl_module, is_best=is_best)
+        if trainer.should_stop and trainer.global_step < trainer.max_steps:
+            self.stopped_by = self.stopped_by or EARLY_STOPPING
+        self.save(trainer, is_best=is_best)
 
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if isinstance(exception, KeyboardInterrupt | SIGTERMException):
-            log.info(
-                "Interrupted. With run_dir=%s resume=true, training continues from step %d.",
-                self._run_dir,
-                len(self.losses),
-            )
-
-    def _save(self, trainer: Trainer, module: LightningModule, *, is_best: bool) -> None:
+    def save(self, trainer: Trainer, *, is_best: bool) -> None:
+        """Every rank has to call it."""
         self.losses += [float(loss) for loss in self._unread]
         self._unread.clear()
         if not math.isfinite(self.losses[-1]):
@@ -98,9 +97,62 @@ class Recorder(Callback):
                 f"Training diverged: the loss is {self.losses[-1]} at step {trainer.global_step}. Lower optimizer.lr."
             )
         self.best_step = trainer.global_step if is_best else self.best_step
-        trainer.save_checkpoint(self._run_dir / LAST_CHECKPOINT)
-        if is_best:
-            save_model(self._run_dir / FILE_NAME, module.get_submodule("model"), self._card)
+        with spent_on("writing"):
+            for logger in trainer.loggers:
+                logger.save()
+            trainer.save_checkpoint(self.run_dir / LAST_CHECKPOINT)
+            if is_best:
+                self._save_model(trainer)
+        self.saved_at = time.monotonic()
+
+    def _save_model(self, trainer: Trainer) -> None:
+        if trainer.is_global_zero:
+            save_model(self.run_dir / MODEL, trainer.lightning_module.get_submodule("model"), self._card)
+
+
+class Timekeeper(Callback):
+    """Between steps, has the recorder save when the clock or a signal calls for it. All ranks act at the same step.
+
+    The recorder saves after each validation by itself. Without a validation split it is asked to at those steps, and
+    the latest model counts as the best.
+    """
+
+    def __init__(
+        self, recorder: Recorder, signals: DeferredSignals, ranks: Ranks, settings: TrainerSettings, *, validates: bool
+    ) -> None:
+        self._recorder, self._signals, self._ranks, self._settings = recorder, signals, ranks, settings
+        self._validates, self._signal = validates, 0
+        self._deadline = time.monotonic() + 60 * (settings.max_minutes or math.inf)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._signals.catch()  # Lightning has just set a handler that exits without saving.
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        now, recorder = time.monotonic(), self._recorder
+        self._signal, out_of_time, overdue = self._ranks.highest(
+            self._signals.caught, now > self._deadline, now > recorder.saved_at + 60 * self._settings.checkpoint_minutes
+        )
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # Lightning validates before it stops early, but not at `max_steps`.
+        elif out_of_time:
+            trainer.should_stop, recorder.stopped_by = True, TIME_LIMIT
+        is_due = trainer.should_stop or trainer.global_step % self._settings.interval_for(trainer.max_steps) == 0
+        if not (is_due and self._validates) and (is_due or overdue or self._signal):
+            recorder.save(trainer, is_best=is_due)
+            self._obey_signal(trainer)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        (self._signal,) = self._ranks.highest(self._signals.caught)
+        self._obey_signal(trainer)
+
+    def _obey_signal(self, trainer: Trainer) -> None:
+        if self._signal:
+            log.info(
+                "Interrupted, and saved. With run_dir=%s resume=true, training continues from step %d.",
+                self._recorder.run_dir,
+                trainer.global_step,
+            )
+            self._signals.deliver(self._signal)
 
 
 class Progress(Callback):

@@ -17,6 +17,8 @@ from posefeed.formats.labels import Labels
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import PipelineName
+from posefeed.timing import timed
+from posefeed.training.ranks import Ranks
 
 Step = tuple[LabelledBatch, VideoSample | None]
 
@@ -44,11 +46,12 @@ class PoseData(LightningDataModule):
         seed: int,
         device: torch.device,
         pipeline: PipelineName,
+        ranks: Ranks,
     ) -> None:
         super().__init__()
         self.splits, self.size, self.crop, self.device = splits, size, crop, device
         self.unlabelled, self._first_video_step = unlabelled, first_video_step
-        self._streams = ExitStack()
+        self._streams, self._ranks = ExitStack(), ranks
 
         def frames(labels: Labels, jitter: float = 0) -> LabelledFrames:
             target = None if settings.num_workers else device  # Worker processes cannot read into GPU memory.
@@ -64,6 +67,8 @@ class PoseData(LightningDataModule):
                 seed=seed,
                 device=device,
                 pipeline=pipeline,
+                rank=ranks.rank,
+                world_size=ranks.count,
             )
         }
         in_order = replace(settings, shuffle=False, drop_last=False, num_workers=0)
@@ -88,10 +93,10 @@ class PoseData(LightningDataModule):
             windows = chain(
                 repeat(None, wait), self._streams.enter_context(closing(self.unlabelled.endless(max(-wait, 0))))
             )
-        yield from zip(batches, windows, strict=True)
+        yield from timed("waiting", zip(batches, windows, strict=True))
 
     def val_dataloader(self) -> LabelledLoader | list[LabelledLoader]:
-        return self.loaders.get("val", [])
+        return self.loaders["val"].share(self._ranks.rank, self._ranks.count) if "val" in self.loaders else []
 
     def close(self) -> None:
         self._streams.close()

@@ -1,8 +1,10 @@
 """The Lightning module: one model, its weighted losses, and its validation error."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
@@ -12,10 +14,11 @@ from posefeed.data.views import Rig
 from posefeed.errors import InputError
 from posefeed.formats.labels import Labels
 from posefeed.inference.evaluation import Evaluation
-from posefeed.inference.predictor import Poses
+from posefeed.inference.poses import Poses
 from posefeed.models.calling import as_when_predicting, predict_labelled, predict_window, staged
 from posefeed.models.protocols import VideoLoss
 from posefeed.training.data import Step
+from posefeed.training.ranks import Ranks
 from posefeed.training.terms import Term
 
 VAL_MEAN, VAL_MEDIAN = "val/pixel_error_mean", "val/pixel_error_median"
@@ -34,13 +37,14 @@ class PoseModule(LightningModule):
         val_labels: Labels,
         rig: Rig,
         seed: int,
+        ranks: Ranks,
     ) -> None:
         super().__init__()
         self.model = model
         self.loss_modules = nn.ModuleList(term.loss for term in terms.values() if isinstance(term.loss, nn.Module))
         self._terms, self._make_optimizer, self._make_scheduler = terms, make_optimizer, make_scheduler
-        self._val_labels, self.rig, self._seed = val_labels, rig, seed
-        self._val_poses: list[Poses] = []
+        self._val_labels, self.rig, self._seed, self.ranks = val_labels, rig, seed, ranks
+        self._validated: list[tuple[list[int], Poses]] = []  # Rows of the labels, and their poses.
 
     def configure_optimizers(self) -> Any:
         optimizer = self._make_optimizer(params=[p for p in self.parameters() if p.requires_grad])
@@ -69,11 +73,15 @@ class PoseModule(LightningModule):
 
     def validation_step(self, batch: LabelledBatch) -> None:
         height, width = batch["frames"].shape[-2:]
-        self._val_poses.append(Poses.of(predict_labelled(staged(self.model), batch), batch["bbox"], (height, width)))
+        poses = Poses.of(predict_labelled(staged(self.model), batch), batch["bbox"], (height, width))
+        self._validated.append((batch["index"].tolist(), poses))
 
     def on_validation_epoch_end(self) -> None:
-        metrics = Evaluation(self._val_labels, Poses.concatenate(self._val_poses), self.rig).metrics()
-        self._val_poses.clear()
+        """Ranks take equally many batches, so some rows come twice. Each is counted once."""
+        rows, poses = zip(*chain(*self.ranks.gather(self._validated)), strict=True)
+        _, firsts = np.unique(np.concatenate(rows), return_index=True)
+        metrics = Evaluation(self._val_labels, Poses.concatenate(poses)[firsts], self.rig).metrics()
+        self._validated.clear()
         scalars = {
             f"val/{key}": metrics.get(key)
             for key in ("pixel_error_mean", "pixel_error_median", "reprojection_error_median")

@@ -2,67 +2,51 @@
 
 import logging
 import signal
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Protocol, runtime_checkable
 
-import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
-from pydantic import PositiveFloat, PositiveInt
 
 from posefeed import __version__
 from posefeed.errors import InputError
 from posefeed.files import write_json
-from posefeed.formats.keypoint_csv import keypoint_csv
-from posefeed.inference.evaluation import Evaluation, evaluate
+from posefeed.inference.evaluation import evaluate
 from posefeed.inference.predictor import Predictor
-from posefeed.models.saved import FILE_NAME, ModelCard
-from posefeed.pipelines.graphs import mixed_precision_dtype
-from posefeed.training.callbacks import LAST_CHECKPOINT, Recorder
+from posefeed.models.samples import save_samples
+from posefeed.models.saved import ModelCard
+from posefeed.signals import DeferredSignals
+from posefeed.timing import Stopwatch, spent_on
+from posefeed.training.callbacks import Progress, Recorder, Timekeeper
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.data import PoseData
+from posefeed.training.folder import save_config
 from posefeed.training.module import PoseModule
-from posefeed.training.schedules import default_steps
+from posefeed.training.ranks import JoinedEnvironment
+from posefeed.training.settings import TrainerSettings
 from posefeed.viz.plots import plot_learning_curve, plot_predictions
 
 log = logging.getLogger(__name__)
 
 METRICS_FORMAT_VERSION = 1
-_VALIDATIONS = 10
 _FIXED = ("accumulate_grad_batches", "max_epochs", "limit_train_batches")  # A step is one batch of one endless epoch.
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainerSettings:
-    """The `trainer` config group. `lightning` holds any further arguments of Lightning's `Trainer`."""
+@runtime_checkable
+class Tracker(Protocol):
+    """A Lightning logger that wants the config, the final results, and to know how the run ended."""
 
-    accelerator: Literal["auto", "cpu", "gpu"] = "auto"
-    precision: Literal["auto", "32-true", "16-mixed", "bf16-mixed"] = "auto"
-    max_steps: PositiveInt | None = None
-    steps_scale: PositiveFloat = 80
-    val_check_interval: PositiveInt | None = None
-    lightning: dict[str, Any] = field(default_factory=dict)
+    def open(self, config: dict[str, Any]) -> None: ...
 
-    def steps_for(self, labelled_frames: int) -> int:
-        return self.max_steps or default_steps(labelled_frames, self.steps_scale)
+    def log_results(self, metrics: dict[str, Any], pictures: list[Path]) -> None: ...
 
-    def precision_on(self, device: torch.device) -> Any:
-        names = {torch.float32: "32-true", torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}
-        return names[mixed_precision_dtype(device)] if self.precision == "auto" else self.precision
-
-
-def check_run_dir(run_dir: Path, *, resume: bool) -> None:
-    if run_dir.is_file():
-        raise InputError(f"run_dir {run_dir} is a file, but must be a folder.")
-    has_model, has_checkpoint = ((run_dir / name).exists() for name in (FILE_NAME, LAST_CHECKPOINT))
-    if has_model and not has_checkpoint:
-        raise InputError(f"run_dir {run_dir} holds a model, and no {LAST_CHECKPOINT} to resume from. Choose another.")
-    if has_checkpoint and not resume:
-        raise InputError(f"run_dir {run_dir} already holds a run. Choose another, or continue it with resume=true.")
+    def close(self, *, failed: bool) -> None: ...
 
 
 class Run:
@@ -79,33 +63,38 @@ class Run:
         recipe: dict[str, Any],
         callbacks: Sequence[Callback],
         logger: Logger | None,
-        resume: bool,
+        checkpoint: Path | None,
         started: float,
     ) -> None:
-        self._run_dir, self._module, self._data = run_dir, module, data
+        self._run_dir, self._module, self._data, self._checkpoint = run_dir, module, data, checkpoint
+        self._tracker, self._signals = logger if isinstance(logger, Tracker) else None, DeferredSignals()
         steps, device, validates = settings.steps_for(len(data.splits.train)), data.device, "val" in data.loaders
-        interval = settings.val_check_interval or -(-steps // _VALIDATIONS)
         recipe = recipe | {
             "keypoint names": card.keypoint_names,
             "digest of the labels and split": data.splits.digest(),
         }
-        self._recorder = Recorder(run_dir, card, recipe, interval=interval, validates=validates, started=started)
-        self._checkpoint = run_dir / LAST_CHECKPOINT if resume and (run_dir / LAST_CHECKPOINT).exists() else None
-        if self._checkpoint:
-            self._recorder.check_resumable(SafeCheckpointIO().load_checkpoint(self._checkpoint))
+        self._recorder, ranks = Recorder(run_dir, card, recipe, started=started), module.ranks
+        if checkpoint:
+            self._recorder.check_resumable(SafeCheckpointIO().load_checkpoint(checkpoint))
+        callbacks = [callback for callback in callbacks if ranks.is_first or not isinstance(callback, Progress)]
+        timekeeper = Timekeeper(self._recorder, self._signals, ranks, settings, validates=validates)
         options = {
             "accelerator": device.type,
             "devices": [device.index] if device.type == "cuda" else 1,
+            "num_nodes": ranks.count,
+            # Some backbones have weights that no feature map depends on.
+            "strategy": DDPStrategy(find_unused_parameters=True) if ranks.count > 1 else "auto",
+            "use_distributed_sampler": False,
             "precision": settings.precision_on(device),
             "max_steps": steps,
-            "val_check_interval": interval,
+            "val_check_interval": settings.interval_for(steps),
             "check_val_every_n_epoch": None,
             "limit_val_batches": None if validates else 0,
             "num_sanity_val_steps": 0,
             "log_every_n_steps": min(10, steps),
-            "callbacks": [*callbacks, self._recorder],
+            "callbacks": [*callbacks, self._recorder, timekeeper],
             "logger": logger or False,
-            "plugins": [SafeCheckpointIO(), LightningEnvironment()],
+            "plugins": [SafeCheckpointIO(), JoinedEnvironment(ranks) if ranks.count > 1 else LightningEnvironment()],
             "default_root_dir": run_dir,
             "enable_checkpointing": False,
             "enable_model_summary": False,
@@ -118,51 +107,79 @@ class Run:
         except (TypeError, ValueError, MisconfigurationException) as error:
             raise InputError(f"trainer.lightning: {error}") from error
 
-    def fit(self) -> dict[str, Any]:
-        """Train, measure the best model, and write and return what `metrics.json` holds."""
+    def fit(self, config: dict[str, Any]) -> dict[str, Any] | None:
+        """Train. The first rank also measures the best model, and writes and returns what `metrics.json` holds."""
+        if not self._module.ranks.is_first:
+            self._train()
+            return None
+        save_config(self._run_dir, config)
         write_json(self._run_dir / "split.json", self._data.splits.record())
+        save_samples(self._run_dir, self._data.loaders["train"].frames)
+        with self._tracked(config):
+            metrics = self._measure(self._train())
+            if self._tracker:
+                self._tracker.log_results(metrics, sorted(self._run_dir.glob("predictions_*.png")))
+        return metrics
+
+    @contextmanager
+    def _tracked(self, config: dict[str, Any]) -> Iterator[None]:
+        failed = True
+        try:
+            if self._tracker:
+                self._tracker.open(config)
+            yield
+            failed = False
+        finally:
+            if self._tracker:
+                self._tracker.close(failed=failed)
+
+    def _train(self) -> dict[str, float]:
+        """Returns where the time went."""
         if self._checkpoint:
             log.info("Resuming from %s.", self._checkpoint)
+        stopwatch = Stopwatch()
         try:
-            self._trainer.fit(self._module, datamodule=self._data, ckpt_path=self._checkpoint)
+            with self._signals, spent_on("model"):
+                self._trainer.fit(self._module, datamodule=self._data, ckpt_path=self._checkpoint)
         except MisconfigurationException as error:
             raise InputError(f"Lightning refuses the trainer's or the callbacks' settings: {error}") from error
-        except SystemExit as stop:  # Lightning's own statuses are 0 after SIGTERM and 1 after Ctrl-C.
-            raise SystemExit(128 + (signal.SIGTERM if isinstance(stop, SIGTERMException) else signal.SIGINT)) from None
+        except SIGTERMException:  # In the moment that Lightning's handler is set. Its status would be 0.
+            raise SystemExit(128 + signal.SIGTERM) from None
         finally:
             self._data.close()
-        recorder, train_loader = self._recorder, self._data.loaders["train"]
+        if self._signals.caught:
+            self._signals.deliver(self._signals.caught)
+        return stopwatch.read()
+
+    def _measure(self, seconds: dict[str, float]) -> dict[str, Any]:
+        recorder, loaders = self._recorder, self._data.loaders
         metrics: dict[str, Any] = {
             "format_version": METRICS_FORMAT_VERSION,
             "posefeed": __version__,
             "train_seconds": recorder.seconds,
+            "seconds": seconds,
             "steps": self._trainer.global_step,
             "best_step": recorder.best_step,
+            "stopped_by": recorder.stopped_by,
             "paths": {
                 "device": str(self._data.device),
+                "ranks": self._trainer.world_size,
                 "precision": self._trainer.precision,
-                "pipeline": asdict(train_loader.graph),
-                "cache": asdict(train_loader.frames.cached.read_path),
+                "pipeline": asdict(loaders["train"].graph),
+                "cache": asdict(loaders["train"].frames.cached.read_path),
             },
             "val": None,
             "test": None,
         }
-        # Measuring the saved file, not the module, shows that the file is enough to predict with.
-        predictor = Predictor.load(self._run_dir, device=self._data.device)
-        loaders = self._data.loaders
-        evaluations = {
-            name: evaluate(predictor, loaders[name], self._module.rig) for name in ("val", "test") if name in loaders
-        }
-        metrics |= {name: evaluation.metrics() for name, evaluation in evaluations.items()}
-        write_json(self._run_dir / "metrics.json", metrics)
         plot_learning_curve(self._run_dir / "learning_curve.png", recorder.losses, recorder.validations)
-        for name, evaluation in evaluations.items():
-            self._write_predictions(name, evaluation)
+        # Measuring the saved file, not the module, shows that the file is enough to predict with.
+        predictor = Predictor.load(self._run_dir, device=self._data.device, runtime="torch")
+        for split, title in (("val", "Validation frames"), ("test", "Test frames")):
+            if split in loaders:
+                evaluation = evaluate(predictor, loaders[split], self._module.rig)
+                evaluation.write_csv(self._run_dir / f"predictions_{split}.csv")
+                picture = self._run_dir / f"predictions_{split}.png"
+                plot_predictions(picture, title, evaluation.labels, evaluation.poses.keypoints)
+                metrics[split] = evaluation.metrics()
+        write_json(self._run_dir / "metrics.json", metrics)
         return metrics
-
-    def _write_predictions(self, split: str, evaluation: Evaluation) -> None:
-        labels, poses = evaluation.labels, evaluation.poses
-        with keypoint_csv(self._run_dir / f"predictions_{split}.csv", labels.keypoint_names) as write:
-            write((str(instance.image) for instance in labels.instances), poses.table())
-        title = {"val": "Validation frames", "test": "Test frames"}[split]
-        plot_predictions(self._run_dir / f"predictions_{split}.png", title, labels, poses.keypoints)

@@ -11,6 +11,7 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from posefeed.errors import InputError
+from posefeed.timing import timed
 
 VIDEO_SUFFIXES = frozenset(
     {".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mj2", ".mjpeg", ".mkv", ".mov", ".mp4"}
@@ -50,7 +51,7 @@ def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
 
 def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
     """The stream's packets from where the container stands, without the empty ones that mark gaps and the end."""
-    return (packet for packet in container.demux(stream) if packet.size)
+    return (packet for packet in timed("storage", container.demux(stream)) if packet.size)
 
 
 def decode_packets(

@@ -4,8 +4,8 @@ import json
 import logging
 import zipfile
 from array import array
-from dataclasses import dataclass, fields
-from itertools import islice
+from dataclasses import dataclass, fields, replace
+from itertools import islice, takewhile
 from pathlib import Path
 
 import av
@@ -15,7 +15,7 @@ import xxhash
 from posefeed.errors import InputError
 from posefeed.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
 from posefeed.video.container import decode_packets, open_video, packets_of
-from posefeed.video.integrity import check_structure, damaged, unfinished
+from posefeed.video.integrity import BrokenVideoError, check_structure, damaged, unfinished
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,20 @@ def index_video(path: StrPath) -> VideoIndex:
     return index
 
 
+def index_intact_part(path: Path, broken: BrokenVideoError) -> VideoIndex:
+    """The index of the frames before the damage that `index_video` found. Raises `broken` if there are none."""
+    try:
+        index = _build(path.absolute(), broken.intact_bytes)
+    except (av.FFmpegError, InputError):
+        raise broken from None
+    # A lost packet may have held a frame that comes before the last ones found.
+    order = index.frame_of_packet[index.frame_of_packet >= 0]
+    doubtful = int(np.abs(order - np.arange(len(order))).max()) if len(order) else MAX_REORDER
+    if index.frame_count <= doubtful:
+        raise broken
+    return replace(index, frame_count=index.frame_count - doubtful)
+
+
 def _store(index: VideoIndex, stored: Path) -> None:
     values = {field.name: getattr(index, field.name) for field in fields(index) if field.name != "path"}
     arrays = {name: values.pop(name) for name in ("frame_of_packet", "keyframes")}
@@ -75,11 +89,11 @@ def _store(index: VideoIndex, stored: Path) -> None:
         log.debug("The index of %s is not cached: %s", index.path, error)
 
 
-def _build(path: Path) -> VideoIndex:
-    times, shown, keyframes = _scan(path)
+def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
+    times, shown, keyframes = _scan(path, intact_bytes)
     container, stream = open_video(path)
     with container:
-        frames = decode_packets(stream, enumerate(packets_of(container, stream)))
+        frames = decode_packets(stream, islice(enumerate(packets_of(container, stream)), len(times)))
         first_packet, first = next(frames, (0, None))
         if first is None:
             raise InputError(f"{path} is unfinished or damaged: it holds no frame that can be decoded.")
@@ -115,16 +129,20 @@ def _build(path: Path) -> VideoIndex:
     )
 
 
-def _scan(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each packet its time and whether it is meant to be shown; and the keyframes, their frames still unknown."""
     times, shown, keyframes = array("q"), array("b"), array("q")
     container, stream = open_video(path)
     with container:
-        check_structure(path)
-        listed = len(stream.index_entries) if container.format.name == "avi" else 0
+        packets = packets_of(container, stream)
+        if intact_bytes is None:
+            check_structure(path)
+        else:
+            packets = takewhile(lambda p: not p.is_corrupt and (p.pos or 0) + p.size <= intact_bytes, packets)
+        listed = len(stream.index_entries) if container.format.name == "avi" and intact_bytes is None else 0
         ends_early = False
         is_vp8 = stream.codec_context.name == "vp8"
-        for number, packet in enumerate(packets_of(container, stream)):
+        for number, packet in enumerate(packets):
             ends_early = packet.is_corrupt
             times.append(NO_TIME if packet.pts is None else packet.pts)
             # VP8 stores reference frames that are never shown as packets of their own.

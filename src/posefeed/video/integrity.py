@@ -16,6 +16,14 @@ _ELEMENTS = {
 _SALVAGE = "Copy it again, or keep what is there with `ffmpeg -i IN -c copy OUT`."
 
 
+class BrokenVideoError(InputError):
+    """A file of which the first `intact_bytes` can be trusted."""
+
+    def __init__(self, message: str, intact_bytes: int = 0) -> None:
+        super().__init__(message)
+        self.intact_bytes = intact_bytes
+
+
 def check_structure(path: Path) -> None:
     """Refuse an MP4, AVI or Matroska file that is shorter than its own structure says."""
     size = path.stat().st_size
@@ -27,11 +35,13 @@ def check_structure(path: Path) -> None:
 
 
 def unfinished(path: Path, evidence: str) -> InputError:
-    return InputError(f"{path} is unfinished: {evidence}. {_SALVAGE}")
+    return BrokenVideoError(f"{path} is unfinished: {evidence}. {_SALVAGE}", path.stat().st_size)
 
 
-def damaged(path: Path, evidence: str) -> InputError:
-    return InputError(f"{path} is damaged: {evidence}, so later frames would get the wrong numbers. {_SALVAGE}")
+def damaged(path: Path, evidence: str, intact_bytes: int = 0) -> InputError:
+    return BrokenVideoError(
+        f"{path} is damaged: {evidence}, so later frames would get the wrong numbers. {_SALVAGE}", intact_bytes
+    )
 
 
 def _walk_boxes(file: BinaryIO, size: int) -> int:
@@ -62,7 +72,7 @@ def _walk_matroska(path: Path, file: BinaryIO, size: int) -> int:
         name = head[: 9 - head[0].bit_length()]
         width = 9 - head[len(name)].bit_length()
         if name.hex() not in _ELEMENTS or width > 8:
-            raise damaged(path, f"the data at byte {at:,} is not Matroska")
+            raise damaged(path, f"the data at byte {at:,} is not Matroska", at)
         unknown = (1 << 7 * width) - 1  # The length that a live recording gives.
         length = int.from_bytes(head[len(name) :][:width]) & unknown
         at += len(name) + width

@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 CONTEXT = 2  # Frames that a context model sees on each side of the one that it predicts.
+ALL = slice(None)
 
 
 class Purpose(IntEnum):
@@ -36,29 +37,40 @@ class Window:
     length: int
     frame_count: int
     margin: int  # Rows at each end that are only context.
+    stride: int = 1  # Frames from one row to the next. Only a window without a margin has another.
+    stop: int | None = None  # Frames from here on are only context.
 
     @property
     def frames(self) -> np.ndarray:
-        return np.arange(self.start, self.start + self.length).clip(0, self.frame_count - 1)
+        return (self.start + self.stride * np.arange(self.length)).clip(0, self.span[-1])
 
     @property
     def valid(self) -> np.ndarray:
         rows = np.arange(self.length)
-        return (rows >= self.margin) & (rows < self.length - self.margin) & (self.start + rows < self.frame_count)
+        wanted = self.start + self.stride * rows < (self.stop or self.frame_count)
+        return (rows >= self.margin) & (rows < self.length - self.margin) & wanted
 
     @property
     def span(self) -> range:
         """The distinct frames shown."""
-        return range(max(self.start, 0), min(self.start + self.length, self.frame_count))
+        return range(max(self.start, 0), min(self.start + self.stride * self.length, self.frame_count), self.stride)
 
 
-def predict_plan(frame_counts: Sequence[int], length: int, margin: int) -> list[Window]:
-    """Windows in order, in which every frame of every video is valid exactly once."""
-    return [
-        Window(video, first - margin, length, count, margin)
-        for video, count in enumerate(frame_counts)
-        for first in range(0, count, length - 2 * margin)
-    ]
+def predict_plan(frame_counts: Sequence[int], length: int, margin: int, frames: slice = ALL) -> list[Window]:
+    """Windows in order, in which each of the chosen `frames` of every video is valid exactly once.
+
+    Context is always a frame's true neighbours, so with a stride each frame needs a window of its own.
+    """
+    windows = []
+    for video, count in enumerate(frame_counts):
+        chosen = range(count)[frames]
+        readable = min(chosen.stop + margin, count)
+        rows, stride = (2 * margin + 1, 1) if margin and chosen.step > 1 else (length, chosen.step)
+        windows += [
+            Window(video, first - margin, rows, readable, margin, stride, chosen.stop)
+            for first in chosen[:: rows - 2 * margin]
+        ]
+    return windows
 
 
 def train_plan(
@@ -84,7 +96,7 @@ def unread_spans(windows: Sequence[Window]) -> list[range]:
     spans = [window.span for window in windows]
     for i in range(1, len(windows)):
         before, span = windows[i - 1].span, spans[i]
-        if windows[i - 1].video == windows[i].video and span.start in before:
+        if windows[i - 1].video == windows[i].video and span.start in before and span.step == 1:
             spans[i] = range(before.stop, span.stop)
     return spans
 

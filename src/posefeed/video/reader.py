@@ -9,12 +9,20 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from posefeed.cpus import available_cpus
 from posefeed.errors import InputError
 from posefeed.files import StrPath
 from posefeed.video.container import decode_packets, open_video, packets_of
 from posefeed.video.index import MAX_REORDER, NO_TIME, VideoIndex, index_video
 
+_MOST_THREADS = 16  # FFmpeg's own limit when it chooses.
 _START = -1  # In place of a keyframe's number: the start of the file.
+
+
+class DamagedFrameError(InputError):
+    def __init__(self, message: str, frame: int = 0) -> None:
+        super().__init__(message)
+        self.frame = frame
 
 
 class VideoReader:
@@ -52,12 +60,14 @@ class VideoReader:
             frame, cause = None, str(error.strerror)
         if frame is None:
             self._next = None
-            raise InputError(f"{self.index.path} is damaged at frame {number}: {cause}. Copy or re-encode it.")
+            raise DamagedFrameError(
+                f"{self.index.path} is damaged at frame {number}: {cause}. Copy or re-encode it.", number
+            )
         return self._to_rgb(frame)
 
     def _open(self) -> None:
         self._container, self._stream = open_video(self.index.path)
-        self._stream.thread_type = "AUTO"
+        self._stream.thread_type, self._stream.thread_count = "AUTO", min(available_cpus(), _MOST_THREADS)
         self._untouched, self._closed = True, False
         self._next = None
 

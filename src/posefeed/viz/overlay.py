@@ -1,13 +1,12 @@
 """A video with its predictions drawn on."""
 
-import csv
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from posefeed.console import ProgressBar
-from posefeed.formats.table import from_text_cell
+from posefeed.formats.keypoint_csv import read_blocks
 from posefeed.video.index import VideoIndex
 from posefeed.video.reader import VideoReader
 from posefeed.video.writer import write_video
@@ -15,23 +14,22 @@ from posefeed.viz.draw import draw_pose
 
 
 def write_overlay(
-    path: Path, video: VideoIndex, predictions: Path, skeleton: Sequence[tuple[str, str]], min_confidence: float
+    path: Path,
+    video: VideoIndex,
+    predictions: Path,
+    frames: range,
+    names: Sequence[str],
+    skeleton: Sequence[tuple[str, str]],
+    min_confidence: float,
 ) -> None:
-    """Draw from the CSV itself, so that the overlay shows what was written."""
+    """Draw from the CSV itself, so that the overlay shows what was written. It holds these frames."""
 
-    def frames() -> Iterator[np.ndarray]:
-        rows = csv.reader(file)
-        _, bodyparts, _ = next(rows), next(rows), next(rows)
-        names = [from_text_cell(name) for name in bodyparts[1::3]]
-        for number, *cells in rows:
-            values = np.array([cell or "nan" for cell in cells], dtype=float).reshape(-1, 3)
-            points = np.where(values[:, 2:] >= min_confidence, values[:, :2], np.nan)
-            yield draw_pose(reader[int(number)], points, names, skeleton)
-            bar.advance()
+    def pictures() -> Iterator[np.ndarray]:
+        for numbers, values in read_blocks([predictions]):
+            points = np.where(values[:, 0, :, 2:] >= min_confidence, values[:, 0, :, :2], np.nan)
+            for number, pose in zip(numbers.tolist(), points, strict=True):
+                yield draw_pose(reader[number], pose, names, skeleton)
+                bar.advance()
 
-    with (
-        predictions.open(encoding="utf-8", newline="") as file,
-        VideoReader(video) as reader,
-        ProgressBar(path.name, video.frame_count, "frames") as bar,
-    ):
-        write_video(path, frames(), video.frames_per_second)
+    with VideoReader(video) as reader, ProgressBar(path.name, len(frames), "frames") as bar:
+        write_video(path, pictures(), max(1, video.frames_per_second / frames.step))

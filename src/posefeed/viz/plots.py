@@ -1,7 +1,8 @@
-"""The pictures of a run: its learning curve, its predictions against labels, and its batches."""
+"""The pictures of a run: its learning curve, its predictions against labels and its batches; and that of a sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,6 +18,7 @@ from posefeed.viz.draw import keypoint_colours
 
 _COLUMNS = 4
 _EXAMPLES = 8
+_SWEEP_ROWS = 40
 
 
 def plot_learning_curve(path: Path, losses: Sequence[float], validations: Sequence[tuple[int, float, float]]) -> None:
@@ -71,6 +73,19 @@ def plot_batches(path: Path, images: np.ndarray, points: np.ndarray, labels: Lab
             )
         panel.scatter(pose[:, 0], pose[:, 1], s=22, c=_colours(len(pose)), edgecolors="black", linewidths=0.5, zorder=3)
         panel.set_title(_caption(labels, row), fontsize=9, parse_math=False)
+    _save(figure, path)
+
+
+def plot_sweep(path: Path, errors: Mapping[Any, Sequence[float]], title: str) -> None:
+    """A row for each of the best settings: a dot for each seed or fold, and a bar for their mean."""
+    best = sorted(errors, key=lambda settings: np.mean(errors[settings]))[:_SWEEP_ROWS]
+    figure = Figure(figsize=(6 + 0.08 * min(max(map(len, best)), 150), 1.2 + 0.3 * len(best)), layout="constrained")
+    panel = figure.add_subplot(title=title, xlabel="mean error in source pixels")
+    panel.barh(range(len(best)), [np.mean(errors[settings]) for settings in best], color="0.82")
+    for row, settings in enumerate(best):
+        panel.plot(errors[settings], [row] * len(errors[settings]), "o", color="C0", markersize=4)
+    panel.set_yticks(range(len(best)), [settings[-150:] for settings in best], parse_math=False)
+    panel.invert_yaxis()
     _save(figure, path)
 
 

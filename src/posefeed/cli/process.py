@@ -1,10 +1,25 @@
-"""A setting of the whole process, which a command may make and a library may not."""
+"""Settings of the whole process, which a command may make and a library may not."""
 
 import ctypes
+import logging
 import os
 import platform
 
+from posefeed.console import ConsoleHandler
+from posefeed.cpus import available_cpus, thread_limits
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def set_up_process() -> None:
+    """Call it before torch or NumPy is imported."""
+    logger = logging.getLogger("posefeed")
+    logger.handlers, logger.propagate = [ConsoleHandler()], False
+    logger.setLevel(logging.INFO)
+    keep_freed_memory()
+    if (cpus := available_cpus()) < (os.cpu_count() or 1):
+        for name, value in thread_limits(cpus).items():
+            os.environ.setdefault(name, value)
 
 
 def keep_freed_memory() -> None:

@@ -1,0 +1,153 @@
+"""`posefeed doctor`: try each fast path against the portable one, and say how to mend those that fail."""
+
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from posefeed import __version__
+from posefeed.cache.readers import try_kvikio
+from posefeed.cli.schema import DoctorConfig
+from posefeed.cpus import available_cpus
+from posefeed.data.frames import FrameCache
+from posefeed.errors import UnavailableError
+from posefeed.extras import install_command
+from posefeed.files import existing_file
+from posefeed.inference.agreement import check_identical, predict_samples, sample_frames
+from posefeed.inference.compiled import CompiledModel
+from posefeed.inference.conversion import convert
+from posefeed.models.heatmap import HeatmapModel
+from posefeed.pipelines.decoders import try_native_reader
+from posefeed.pipelines.graphs import resolve_device, try_dali_graph
+from posefeed.trials import run_trials
+from posefeed.video.writer import write_video
+
+_RIGHT_CUDA = "Install for the driver's CUDA version: `make install CUDA=12` or `CUDA=13`."
+
+
+class Finding(NamedTuple):
+    name: str
+    status: str  # "ok", "absent" where there is nothing to mend, "off" for a slower path, or "FAILED"
+    detail: str
+    remedy: str = ""
+
+
+def doctor(config: DoctorConfig) -> None:
+    device, failed = resolve_device(config.device), []
+    video = config.video and existing_file(config.video, "video")
+    print(f"posefeed {__version__}, Python {platform.python_version()}, {available_cpus()} CPUs, device {device}")
+    for finding in _findings(device, FrameCache(dir=config.cache_dir).folder, video):
+        print(f"{finding.name:14}{finding.status:8}{finding.detail}", flush=True)
+        if finding.status != "ok" and finding.remedy:
+            print(" " * 22 + finding.remedy)
+        failed += [finding.name] * (finding.status == "FAILED")
+    if failed:
+        raise UnavailableError(
+            f"{', '.join(failed)} failed. With the default settings, posefeed takes slower paths instead."
+        )
+
+
+def _findings(device: torch.device, cache: Path, video: Path | None) -> Iterator[Finding]:
+    driver, on_gpu = _driver(), device.type == "cuda"
+    yield Finding(
+        "Driver",
+        "ok" if driver else "absent",
+        driver or "nvidia-smi finds no GPU",
+        "On a cluster, run this inside a job that has a GPU.",
+    )
+    build = f"{torch.__version__} for CUDA {torch.version.cuda}, with {torch.cuda.device_count()} GPUs"
+    yield Finding("torch", "FAILED" if driver and not torch.cuda.is_available() else "ok", build, _RIGHT_CUDA)
+
+    if dali := _installed("nvidia-dali-cuda130", "nvidia-dali-cuda120"):
+        (failure,) = run_trials(try_dali_graph, [{"device": str(device)}])
+        yield _tried("DALI", failure, f"{dali} on {device} agrees with the portable pipeline", _RIGHT_CUDA)
+        yield from _readers(device, video)
+    else:
+        yield Finding(
+            "DALI", "absent", "not installed", "It exists for Linux only. The portable pipeline gives the same batches."
+        )
+        yield Finding("NVDEC", "absent", "it is reached through DALI")
+
+    if kvikio := _installed("kvikio-cu13", "kvikio-cu12"):
+        cache.mkdir(parents=True, exist_ok=True)
+        not_direct, not_compatible = try_kvikio(device, cache)
+        found = _tried("KvikIO", not_compatible, f"{kvikio} reads into {device} what a plain read does", _RIGHT_CUDA)
+        yield found if on_gpu or not not_compatible else Finding("KvikIO", "absent", f"{kvikio} needs an NVIDIA driver")
+    else:
+        not_direct = "it is reached through KvikIO"
+        yield Finding(
+            "KvikIO", "off" if on_gpu else "absent", "not installed", install_command("gpu") if on_gpu else ""
+        )
+    remedy = (
+        "It needs the nvidia-fs kernel module, and cache.dir on a file system that cuFile supports; see `gdscheck -p`."
+    )
+    if on_gpu:
+        yield Finding(
+            "GPUDirect", "off" if not_direct else "ok", not_direct or f"reads from {cache} bypass the host", remedy
+        )
+    else:
+        yield Finding("GPUDirect", "absent", "it needs a GPU")
+
+    (failure,) = run_trials(try_openvino, [{}])
+    yield _tried(
+        "OpenVINO",
+        failure,
+        f"{_installed('openvino')} agrees with torch",
+        "Run `make install` again, or use runtime=torch.",
+    )
+
+
+def _readers(device: torch.device, video: Path | None) -> Iterator[Finding]:
+    """On a CPU, DALI's reader has no H.264."""
+    on_gpu = device.type == "cuda"
+    with tempfile.TemporaryDirectory(prefix="posefeed-") as folder:
+        path = video or Path(folder, "trial.mp4")
+        if not video:
+            ramp = np.add.outer(np.arange(192), np.arange(256))[..., None] // 3
+            frames = ((ramp + 4 * number + np.array([0, 10, 20])).astype(np.uint8) for number in range(20))
+            write_video(path, frames, 30, codec="libx264" if on_gpu else "libvpx-vp9")
+        (failure,) = run_trials(try_native_reader, [{"path": str(path), "device": str(device)}])
+    remedy = "PyAV decodes instead." + " In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video." * on_gpu
+    found = _tried(
+        "NVDEC" if on_gpu else "DALI reader", failure, f"agrees with PyAV on {video or 'a generated video'}", remedy
+    )
+    yield found._replace(status="off") if failure and video else found
+    if not on_gpu:
+        yield Finding("NVDEC", "absent", "it needs a GPU")
+
+
+def try_openvino() -> None:
+    model = HeatmapModel(3, (64, 64), backbone="test_resnet", pretrained=False).eval()
+    frames = sample_frames(None, (64, 64))
+    compiled = CompiledModel(convert(model, frames, int8=False))
+    check_identical(predict_samples(compiled, frames), predict_samples(model, frames))
+
+
+def _tried(name: str, failure: str | None, success: str, remedy: str) -> Finding:
+    return Finding(name, "FAILED" if failure else "ok", failure or success, remedy)
+
+
+def _installed(*packages: str) -> str | None:
+    for package in packages:
+        with suppress(PackageNotFoundError):
+            return f"{package} {version(package)}"
+    return None
+
+
+def _driver() -> str | None:
+    if not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=driver_version,name,memory.total", "--format=csv,noheader"]
+    with suppress(subprocess.SubprocessError):
+        return "; ".join(
+            subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout.splitlines()
+        )
+    return None

@@ -1,0 +1,18 @@
+"""`posefeed export`."""
+
+import logging
+
+from posefeed.cli.schema import ExportConfig
+from posefeed.errors import InputError
+from posefeed.inference.export import export_onnx
+from posefeed.models.saved import find_model
+
+log = logging.getLogger(__name__)
+
+
+def export(config: ExportConfig) -> None:
+    file = find_model(config.checkpoint)
+    output = config.output or file.with_suffix(".onnx")
+    if output.suffix.lower() != ".onnx":
+        raise InputError(f"output is {output}, but must be a file name that ends in .onnx.")
+    log.info("Wrote %s. In ONNX Runtime, it agrees with torch to %.1g px.", output, export_onnx(file, output))

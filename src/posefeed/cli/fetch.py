@@ -1,0 +1,19 @@
+"""`posefeed fetch`."""
+
+import logging
+
+from huggingface_hub.constants import HF_HUB_CACHE
+
+from posefeed.cli.schema import FetchConfig
+from posefeed.models.saved import model_component
+
+log = logging.getLogger(__name__)
+
+
+def fetch(config: FetchConfig) -> None:
+    """Building the model downloads whatever it needs. The sizes are arbitrary."""
+    model_component(config.model)(num_keypoints=1, image_size=(224, 224), num_views=2)
+    if config.model.get("pretrained") is True:
+        log.info("The weights are in %s. Training needs no network on a machine that sees that folder.", HF_HUB_CACHE)
+    else:
+        log.info("This model has nothing to download.")

@@ -1,0 +1,26 @@
+"""Importing the optional libraries, and those that would otherwise report their use to their makers."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from posefeed.errors import UnavailableError
+
+_NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1", "WANDB_ERROR_REPORTING": "false"}
+
+
+def install_command(extra: str) -> str:
+    return f'In the posefeed folder, run: pip install -e ".[{extra}]"'
+
+
+def import_quietly(module: str) -> Any:
+    for name, value in _NO_TELEMETRY.items():
+        os.environ.setdefault(name, value)
+    return import_module(module)
+
+
+def import_extra(module: str, extra: str, wanted_by: str) -> Any:
+    try:
+        return import_quietly(module)
+    except ImportError as error:
+        raise UnavailableError(f"{wanted_by} needs {module} ({error}). {install_command(extra)}") from error

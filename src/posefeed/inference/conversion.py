@@ -1,0 +1,93 @@
+"""From a torch model to OpenVINO's graphs, in float32 or int8, with the decoding of keypoints inside."""
+
+import logging
+import tempfile
+import warnings
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from posefeed.extras import import_extra, import_quietly
+from posefeed.inference.agreement import as_window
+from posefeed.inference.compiled import Graphs
+from posefeed.models.calling import encode_window, staged
+from posefeed.models.protocols import StagedModel
+
+_CONTEXT_MOMENTS = 4  # Decoded by one request. Each request repeats some work on the frames around them.
+
+
+class _Encoder(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return staged(self.model).encode(frames)
+
+
+class _Decoder(_Encoder):
+    def forward(self, features: Tensor, to_source: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        stages = staged(self.model)
+        found = stages.decode(features.unflatten(0, (-1, stages.num_views)), to_source)
+        return found.keypoints, found.confidence
+
+
+def convert(model: nn.Module, frames: Tensor, *, int8: bool) -> Graphs:
+    """`frames` are normalised samples. Only the encoder becomes int8: heads and sub-pixel sums need their precision."""
+    nncf = import_extra("nncf", "int8", "runtime=int8") if int8 else None
+    stages = staged(model)
+    moments = _CONTEXT_MOMENTS if stages.margin else 1
+    window, affines = as_window(stages, frames, moments)
+    with torch.no_grad():
+        features = encode_window(stages, window).flatten(0, 1).contiguous()
+    graphs = {"decode": _trace(_Decoder(model), features, affines)}
+    if isinstance(model, StagedModel):
+        graphs["encode"] = _trace(_Encoder(model), window[0])
+    if nncf:
+        name = "encode" if "encode" in graphs else "decode"
+        inputs = [
+            [moment.numpy(), affines.numpy()]
+            for moment in as_window(stages, frames, len(frames) // stages.num_views or 1)[0]
+        ]
+        graphs[name] = _quantise(nncf, graphs[name], [each[: len(graphs[name].inputs)] for each in inputs])
+    if "encode" in graphs and not stages.margin:
+        graphs = {"decode": _joined(graphs["encode"], graphs["decode"])}
+    return Graphs(
+        {name: _serialised(graph) for name, graph in graphs.items()}, stages.margin, stages.num_views, moments
+    )
+
+
+def _trace(module: nn.Module, *inputs: Tensor) -> Any:
+    """Shapes are fixed, which is why the tracer's warnings of Python values do not matter."""
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        return import_quietly("openvino").convert_model(
+            module.eval(), example_input=inputs, input=[each.shape for each in inputs]
+        )
+
+
+def _quantise(nncf: Any, graph: Any, inputs: list[Any]) -> Any:
+    nncf.set_log_level(logging.ERROR)
+    with (
+        warnings.catch_warnings(action="ignore"),
+        redirect_stdout(StringIO()),
+        redirect_stderr(StringIO()),
+    ):  # Its bars.
+        return nncf.quantize(graph, nncf.Dataset(inputs), subset_size=len(inputs), preset=nncf.QuantizationPreset.MIXED)
+
+
+def _joined(encoder: Any, decoder: Any) -> Any:
+    """Where no features are shared between requests, they need never leave the runtime."""
+    features, *others = decoder.get_parameters()
+    for consumer in features.output(0).get_target_inputs():
+        consumer.replace_source_output(encoder.get_result().input_value(0))
+    return import_quietly("openvino").Model(decoder.get_results(), [*encoder.get_parameters(), *others])
+
+
+def _serialised(graph: Any) -> tuple[bytes, bytes]:
+    with tempfile.TemporaryDirectory(prefix="posefeed-") as folder:
+        import_quietly("openvino").save_model(graph, Path(folder, "graph.xml"), compress_to_fp16=False)
+        return Path(folder, "graph.xml").read_bytes(), Path(folder, "graph.bin").read_bytes()

@@ -1,0 +1,104 @@
+"""What `input` stands for: videos, images and label files, and a name for each that no other has."""
+
+import glob
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from posefeed.errors import InputError, MissingFileError
+from posefeed.formats.images import IMAGE_SUFFIXES
+from posefeed.video.container import VIDEO_SUFFIXES
+
+OVERLAY_SUFFIX = "_overlay.mp4"
+DRAWING_SUFFIX = "_3d.mp4"
+_LABEL_SUFFIXES = frozenset({".csv", ".tsv", ".h5", ".hdf5", ".slp", ".json", ".yaml", ".yml"})
+
+
+@dataclass(frozen=True)
+class Inputs:
+    videos: list[Path] = field(default_factory=list)
+    images: list[Path] = field(default_factory=list)
+    labels: list[Path] = field(default_factory=list)
+
+    @classmethod
+    def find(cls, given: Sequence[Path]) -> Self:
+        """A file that is named and has no known suffix is tried as a video."""
+        found, seen = cls(), set()
+        for path in (file for each in given for file in _files(each)):
+            if (place := path.parent.resolve() / path.name) not in seen:
+                seen.add(place)
+                suffix = path.suffix.lower()
+                kind = (
+                    found.images
+                    if suffix in IMAGE_SUFFIXES
+                    else found.labels
+                    if suffix in _LABEL_SUFFIXES
+                    else found.videos
+                )
+                kind.append(path)
+        return found
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        if found := _footage(sorted(path.iterdir())):
+            return found
+        raise MissingFileError(
+            f"input {path} holds no video or image. 'input={path}/**/*.mp4' searches its folders too."
+        )
+    if path.exists():
+        return [path]
+    if not re.search(r"[*?[]", str(path)):
+        raise MissingFileError(
+            f"input {path} does not exist. Give a video, an image, a folder, a glob or a label file."
+        )
+    matches = _matches(path)
+    if found := [file for match in matches if match.is_dir() for file in _footage(sorted(match.iterdir()))] + (
+        [match for match in matches if match.is_file()] if path.suffix.lower() in _LABEL_SUFFIXES else _footage(matches)
+    ):
+        return found
+    raise MissingFileError(f"input {path} does not exist, and as a glob it matches no video or image.")
+
+
+def _footage(paths: list[Path]) -> list[Path]:
+    """The videos among them, other than posefeed's own drawings; or if there are none, the images."""
+    files = [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
+    videos = [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]
+    videos = [video for video in videos if not video.name.endswith((OVERLAY_SUFFIX, DRAWING_SUFFIX))]
+    return videos or [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """The folders that exist are taken as they are written, brackets and all. The extension matches in any case."""
+    base = next(parent for parent in pattern.parents if parent.is_dir())
+    rest = str(pattern.relative_to(base))
+    if pattern.suffix[1:].isalnum():
+        rest = rest.removesuffix(pattern.suffix) + "".join(f"[{c.lower()}{c.upper()}]" for c in pattern.suffix)
+    return sorted(base / match for match in glob.glob(rest, root_dir=base, recursive=True))  # noqa: PTH207 (links)
+
+
+def name_at(path: Path, level: int) -> str:
+    """The stem; at level 1 with the extension; and at each further level with one more folder."""
+    folders = path.absolute().parent.parts[1:]
+    return "_".join(
+        [*folders[max(0, len(folders) - level + 1) :], path.stem, *filter(None, [path.suffix[1:]] * min(level, 1))]
+    )
+
+
+def distinct_names(paths: Sequence[Path], least: int = 0) -> list[str]:
+    """The shortest of each path's names that none of the others has, whatever their case."""
+    names = [name_at(path, least) for path in paths]
+    for level in count(least + 1):
+        uses = Counter(name.lower() for name in names)
+        if max(uses.values(), default=1) == 1:
+            break
+        if level > max(len(path.absolute().parts) for path in paths):
+            raise InputError(f"Several inputs would be written to {uses.most_common(1)[0][0]}.csv. Rename one.")
+        names = [
+            name_at(path, level) if uses[name.lower()] > 1 else name for path, name in zip(paths, names, strict=True)
+        ]
+    return names
