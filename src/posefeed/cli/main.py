@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import posefeed
 from posefeed.cli import schema
 from posefeed.cli.failures import fail, plain_errors, similar_keys
 from posefeed.cli.overrides import quote_overrides
-from posefeed.cli.process import set_up_process
+from posefeed.cli.process import import_for_good, set_up_process
 from posefeed.cli.run_ids import with_run_id
 from posefeed.cli.sweeps import Sweep, in_sweep, run_sweep_job
 
@@ -74,7 +73,7 @@ def run(name: str, arguments: Sequence[str] | None = None, conf: Path | None = N
 
         def work() -> Any:
             checked = command.schema.read(config)
-            return getattr(import_module(f"posefeed.cli.{name}"), name)(checked)
+            return getattr(import_for_good(f"posefeed.cli.{name}"), name)(checked)
 
         set_up_process()
         sys.path.append(str(Path.cwd()))  # For the user's own components.

@@ -26,6 +26,7 @@ from posefeed.inference.three_d import Triangulator
 from posefeed.inference.tracking import PartialError, Reading, Stage
 from posefeed.inference.videos import VideoJob
 from posefeed.models.saved import ModelCard, find_model, load_card
+from posefeed.pipelines.graphs import choose_graph
 from posefeed.timing import Stopwatch, where_it_went
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,8 @@ def predict(config: PredictConfig) -> None:
     card, inputs = load_card(find_model(config.checkpoint)), Inputs.find(config.input or [])
     _check_cropping(config, inputs, card, load_card(find_model(config.detector)) if config.detector else None)
     model, detector = _load(config.checkpoint, config), _load(config.detector, config) if config.detector else None
-    log.info("Device %s, runtime %s.", model.predictor.device, model.predictor.runtime)
+    graph = choose_graph(config.pipeline.name, model.predictor.device)
+    log.info("Device %s, runtime %s, pipeline %s.", model.predictor.device, model.predictor.runtime, graph)
 
     folder, problems, stopwatch = job_dir(config.output_dir, unless_swept="shard"), Problems(), Stopwatch()
     work = [*_videos(config, inputs.videos, model, detector, folder, problems), *_stills(inputs, model, folder)]

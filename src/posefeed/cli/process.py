@@ -1,9 +1,13 @@
 """Settings of the whole process, which a command may make and a library may not."""
 
 import ctypes
+import gc
 import logging
 import os
 import platform
+import sys
+from importlib import import_module
+from types import ModuleType
 
 from posefeed.console import ConsoleHandler
 from posefeed.cpus import available_cpus, thread_limits
@@ -20,6 +24,18 @@ def set_up_process() -> None:
     if (cpus := available_cpus()) < (os.cpu_count() or 1):
         for name, value in thread_limits(cpus).items():
             os.environ.setdefault(name, value)
+
+
+def import_for_good(module: str) -> ModuleType:
+    """Importing torch makes a million objects that live to the end. Collecting among them costs a second in all."""
+    if module in sys.modules:
+        return sys.modules[module]
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def keep_freed_memory() -> None:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _KEPT = 64  # Compiled models in the cache.
-_OWN_CODE = ("models/*.py", "geometry/*.py", "inference/conversion.py")
+_OWN_CODE = ("models/*.py", "geometry/*.py", "inference/conversion.py", "inference/winograd.py")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from posefeed.extras import import_extra, import_quietly
 from posefeed.inference.agreement import as_window
 from posefeed.inference.compiled import Graphs
+from posefeed.inference.winograd import with_winograd
 from posefeed.models.calling import encode_window, staged
 from posefeed.models.protocols import StagedModel
 
@@ -38,6 +39,7 @@ class _Decoder(_Encoder):
 
 def convert(model: nn.Module, frames: Tensor, *, int8: bool) -> Graphs:
     """`frames` are normalised samples. Only the encoder becomes int8: heads and sub-pixel sums need their precision."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it looks for CUDA.
     nncf = import_extra("nncf", "int8", "runtime=int8") if int8 else None
     stages = staged(model)
     moments = _CONTEXT_MOMENTS if stages.margin else 1
@@ -46,7 +48,7 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool) -> Graphs:
         features = encode_window(stages, window).flatten(0, 1).contiguous()
     graphs = {"decode": _trace(_Decoder(model), features, affines)}
     if isinstance(model, StagedModel):
-        graphs["encode"] = _trace(_Encoder(model), window[0])
+        graphs["encode"] = _trace(_Encoder(model if int8 else with_winograd(model, window[0])), window[0])
     if nncf:
         name = "encode" if "encode" in graphs else "decode"
         inputs = [

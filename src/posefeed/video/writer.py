@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal
 
 import av
 import numpy as np
@@ -21,7 +21,7 @@ def write_video(
     """Encode (height, width, 3) uint8 RGB frames as MP4. An odd height or width gains one black line."""
     with atomic_path(path) as partial, partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
         rate = Fraction(frames_per_second).limit_denominator(1001)
-        stream = cast(av.VideoStream, container.add_stream(codec, rate, options={"crf": "20", "preset": "veryfast"}))
+        stream = container.add_stream(codec, rate, options={"crf": "20", "preset": "veryfast"})
         stream.pix_fmt, stream.thread_count = "yuv420p", available_cpus()
         for number, frame in enumerate(frames):
             even = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)])
