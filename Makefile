@@ -1,17 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# KvikIO and CuPy are only of use where there is an NVIDIA driver.
-GPU_EXTRA := $(if $(shell command -v nvidia-smi),[gpu])
-PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python tools/install.py $(if $(CUDA),--cuda $(CUDA)) $(EXTRAS)
+PYTEST := $(BIN)/python -m pytest
 DEMO := outputs/demo
 
-.PHONY: help install demo test test-all test-slow lint format bench constraints
+.PHONY: help install install-dev demo test test-all test-slow test-gpu lint format bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
 
-install: $(VENV)/.installed ## Create .venv with posefeed in it
+install: $(BIN)/python ## Create .venv with posefeed in it. CUDA=12 or 13 overrules the driver; EXTRAS="jax sleap" adds those
+	@$(INSTALL)
+
+install-dev: $(BIN)/python
+	@$(INSTALL) dev jax sleap
 
 demo: install ## Generate the example project, train on it, and predict a video
 	rm -rf $(DEMO)
@@ -25,41 +28,39 @@ demo: install ## Generate the example project, train on it, and predict a video
 	@echo "  $(DEMO)/learning_curve.png          and metrics.json beside it"
 
 test: lint ## Lint, check types and run the quick tests
-	$(BIN)/python -m pytest -m "not slow"
+	$(PYTEST) --numprocesses 2 --dist loadscope -m "not slow"
 
 test-all: test test-slow ## All of `test`, then the slow tests
 
-test-slow: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -m slow
+test-slow: install-dev
+	$(PYTEST) --numprocesses 2 -m slow
 
-lint: $(VENV)/.installed-dev
+test-gpu: install-dev ## Run the loader, cache and training tests on the GPU. A skip is a failure
+	$(BIN)/posefeed doctor device=cuda
+	POSEFEED_TEST_ACCELERATOR=gpu POSEFEED_REQUIRE=all $(PYTEST) -m "not slow and not cpu_only" \
+		tests/cache tests/pipelines tests/data tests/inference tests/cli/test_train.py tests/cli/test_methods.py tests/cli/test_predict.py
+
+lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
-format: $(VENV)/.installed-dev ## Format the code
+format: install-dev ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: $(VENV)/.installed-dev ## Measure the cache, label reading, the JAX iterator and, with POSEFEED_DATA set, the video loader
+bench: install-dev ## Measure on this machine, and on its GPU if it has one. Needs POSEFEED_DATA; PEER=PYTHON adds Lightning Pose
+	$(BIN)/python benchmarks/speed.py $(if $(PEER),--peer $(PEER))
+	$(BIN)/python benchmarks/video_loader.py $(if $(PEER),--peer $(PEER))
+	$(BIN)/python benchmarks/context.py
 	$(BIN)/python benchmarks/cache.py speed
 	$(BIN)/python benchmarks/cache.py memory
 	$(BIN)/python benchmarks/labels.py
 	$(BIN)/python benchmarks/jax_iterator.py
-	$(BIN)/python benchmarks/video_loader.py
 
 constraints: ## Pin what is installed now
 	$(BIN)/python -m pip list --format=freeze --exclude posefeed --exclude pip --exclude setuptools > constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	@echo "Installing posefeed into $(VENV). The first time, this downloads several GB."
-	$(PIP_INSTALL) --editable ".$(GPU_EXTRA)"
-	touch $@
-
-$(VENV)/.installed-dev: $(VENV)/.installed
-	$(PIP_INSTALL) --editable ".[dev,jax,sleap]"
-	touch $@

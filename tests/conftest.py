@@ -3,6 +3,13 @@ from pathlib import Path
 
 import pytest
 
+from posefeed.cpus import available_cpus, thread_limits
+from posefeed.extras import NO_TELEMETRY
+
+os.environ.update(NO_TELEMETRY)
+if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):  # Before torch is imported.
+    os.environ.update(thread_limits(max(1, available_cpus() // workers)))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache_dir(tmp_path_factory):
@@ -20,11 +27,19 @@ def real_data():
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    if report.skipped and os.environ.get("POSEFEED_REQUIRE") == "all":
+        report.outcome, report.longrepr = "failed", f"POSEFEED_REQUIRE forbids this skip: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """POSEFEED_REQUIRE=kvikio,gpu turns a skip of a test with one of those marks into a failure."""
+    """POSEFEED_REQUIRE=kvikio,gpu turns a skip of a test with one of those marks into a failure; `all`, of any."""
     report = yield
     required = os.environ.get("POSEFEED_REQUIRE", "").split(",")
-    if report.skipped and any(mark.name in required for mark in item.iter_markers()):
+    if report.skipped and ("all" in required or any(mark.name in required for mark in item.iter_markers())):
         report.outcome = "failed"
         report.longrepr = f"POSEFEED_REQUIRE forbids this skip: {report.longrepr}"
     return report

@@ -6,15 +6,15 @@ from typing import Any
 
 from posefeed.errors import UnavailableError
 
-_NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1", "WANDB_ERROR_REPORTING": "false"}
+NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1", "WANDB_ERROR_REPORTING": "false"}
 
 
 def install_command(extra: str) -> str:
-    return f'In the posefeed folder, run: pip install -e ".[{extra}]"'
+    return f'In the posefeed folder, run `make install EXTRAS={extra}`, or `pip install ".[{extra}]"`.'
 
 
 def import_quietly(module: str) -> Any:
-    for name, value in _NO_TELEMETRY.items():
+    for name, value in NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
     return import_module(module)
 

@@ -115,6 +115,7 @@ def test_a_forked_worker_does_not_wait_for_its_parents_threads(cache):
     assert_same(list(loader), [("host", [ramp(1)])])
 
 
+@pytest.mark.cpu_only
 @pytest.mark.skipif(REASON is None, reason="KvikIO works here")
 def test_kvikio_asked_for_by_name_fails_where_it_cannot_run(cache):
     with pytest.raises(UnavailableError, match=r'reader="kvikio" does not work here: .*(libcuda|not installed)'):

@@ -7,17 +7,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from posefeed.formats.boxes import read_boxes, write_boxes
 from posefeed.formats.calibration import read_calibration, write_calibration
+from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.formats.predictions import read_predictions
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.cameras import Camera
-from posefeed.training.module import PoseModule
+from posefeed.inference.diagnostics import write_diagnostics
+from posefeed.inference.tasks import Shot
+from posefeed.models.saved import load_card
 from posefeed.video.reader import VideoReader
 from tests import projects
-from tests.cli.commands import command, train
+from tests.cli import commands
+from tests.cli.commands import assert_same_weights, command, signalled_at, train
 from tests.marked_videos import write_frames
 
 FRAMES = 30
@@ -55,13 +58,17 @@ def multiview(rig, tmp_path_factory):
 
 
 def predict(run, *overrides, **options):
-    return command("predict", f"checkpoint={run}", "output_dir=out", *overrides, **options)
+    return commands.predict(run, None, *overrides, **options)
 
 
 def error_2d(view):
     return np.linalg.norm(
         read_predictions(Path(f"out/day_{view}.csv")).keypoints - CAMERAS[view].project(WORLD), axis=-1
     ).mean()
+
+
+def diagnostics(path):
+    return pd.read_csv(path, header=[0, 1, 2], index_col=0)["posefeed"]["nose"]
 
 
 def world_in(path):
@@ -171,46 +178,40 @@ def test_the_methods_combine(rig, options):
     assert np.isfinite(world_in("out/day_3d.csv")).all(axis=(1, 2)).sum() == FRAMES
 
 
-def test_a_semi_supervised_run_resumes_to_the_same_weights(rig, monkeypatch):
-    def step_until_interrupted(module, batch):
-        if module.global_step == 7:
-            raise KeyboardInterrupt
-        return step(module, batch)
-
-    step, options = (
-        PoseModule.training_step,
-        ("model=context", "losses=semi_supervised", "image_size=[32,32]", "resume=true"),
-    )
+@pytest.mark.cpu_only
+def test_a_semi_supervised_run_resumes_to_the_same_weights(rig):
+    options = "model=context", "losses=semi_supervised", "image_size=[32,32]", "resume=true"
     train(rig, "unbroken", *options, steps=10)
-    with monkeypatch.context() as patch:
-        patch.setattr(PoseModule, "training_step", step_until_interrupted)
+    with signalled_at(7):
         train(rig, "resumed", *options, steps=10, status=130)
     train(rig, "resumed", *options, steps=10)
-    ours, theirs = (torch.load(f"{run}/checkpoints/last.ckpt")["state_dict"] for run in ("resumed", "unbroken"))
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    assert_same_weights("resumed", "unbroken")
 
 
-def test_diagnostics_single_out_the_frame_that_is_wrong(rig, multiview):
-    shutil.copytree(rig / "videos", "in")
-    points = CAMERAS["side"].project(WORLD)
-    points[16, 0] += [35, 12]
-    write_frames(
-        "in/day_side.mp4",
-        [projects.render(pose) for pose in points],
-        codec="libx264",
-        options={"crf": "4"},
-        pix_fmt="yuv444p",
+def test_diagnostics_single_out_the_frame_that_is_wrong(multiview):
+    tables = {Shot(Path(f"{view}.mp4"), view, view): Path(f"{view}.csv") for view in CAMERAS}
+    for shot, table in tables.items():
+        points = CAMERAS[shot.view].project(WORLD)
+        points[16, 0] += [35, 12] if shot.view == "side" else 0
+        with keypoint_csv(table, projects.NAMES) as write:
+            write(range(FRAMES), np.dstack([points, np.ones((FRAMES, 3))]))
+    write_diagnostics(
+        Path(), tables, projects.NAMES, load_card(multiview / "model.safetensors").priors, range(FRAMES), 3
     )
-    predict(multiview, "input=in", "frames_to_label=3")
-    errors = pd.read_csv("out/diagnostics/day_side_errors.csv", header=[0, 1, 2], index_col=0)["posefeed"]["nose"]
-    found = read_predictions(Path("out/day_side.csv")).keypoints[:, 0]
-    np.testing.assert_allclose(
-        errors["temporal"], [np.nan, *np.linalg.norm(np.diff(found, axis=0), axis=-1)], atol=0.01
-    )
+    errors = diagnostics("side_errors.csv")
     assert errors["pose_pca"].idxmax() == errors["multiview_pca"].idxmax() == 16
-    worst = pd.read_csv("out/diagnostics/day_side_to_label.csv")["frame"]
+    worst = pd.read_csv("side_to_label.csv")["frame"]
     assert worst[0] == 16
     assert np.diff(sorted(worst)).min() > 2
+
+
+def test_diagnostics_come_with_the_predictions(rig, multiview):
+    predict(multiview, f"input={rig / 'videos'}", "frames_to_label=3")
+    jumps = np.linalg.norm(np.diff(read_predictions(Path("out/day_side.csv")).keypoints[:, 0], axis=0), axis=-1)
+    np.testing.assert_allclose(
+        diagnostics("out/diagnostics/day_side_errors.csv")["temporal"], [np.nan, *jumps], atol=0.01
+    )
+    assert len(pd.read_csv("out/diagnostics/day_side_to_label.csv")) == 3
 
 
 def test_mistakes(rig, project, multiview):
@@ -228,6 +229,7 @@ def test_mistakes(rig, project, multiview):
     assert not Path("out").exists()
 
 
+@pytest.mark.cpu_only
 def test_the_wrong_camera_of_a_real_rig_is_named(real_data):
     folder = real_data / "multiview-mouse/reference"
     wrong = folder / "calibration_side_is_wrong.toml"

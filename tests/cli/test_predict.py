@@ -9,14 +9,10 @@ import pytest
 from posefeed import Predictor
 from posefeed.video.reader import VideoReader
 from tests import projects
-from tests.cli.commands import command, train
+from tests.cli.commands import command, predict, train
 from tests.marked_videos import write_frames
 
 POINTS = projects.make_points(40)
-
-
-def predict(checkpoint, source, *overrides, **options):
-    return command("predict", f"checkpoint={checkpoint}", f"input={source}", "output_dir=out", *overrides, **options)
 
 
 def poses(path):

@@ -1,0 +1,52 @@
+"""Runtimes, `export`, `doctor`, `fetch` and the line on time, through the commands."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from posefeed.formats.predictions import read_predictions
+from tests.cli.commands import command, predict, read, train
+
+
+@pytest.mark.parametrize(
+    ("runtime", "name", "limit"),
+    [("auto", "openvino", 0.01), pytest.param("int8", "int8", 0.5, marks=pytest.mark.slow)],
+)
+def test_a_trained_model_under_each_runtime(trained, project, runtime, name, limit):
+    predict(trained, project / "videos")
+    eager = read_predictions(Path("out/clip.csv"))
+    predict(trained, project / "videos", f"runtime={runtime}", "device=cpu", "overwrite=true")
+    assert read("out/clip.json")["paths"]["runtime"]["name"] == name
+    distances = np.linalg.norm(read_predictions(Path("out/clip.csv")).keypoints - eager.keypoints, axis=-1)
+    assert distances[eager.confidence > 0.5].max() < limit
+
+
+def test_training_leaves_the_model_compiled_and_each_run_says_where_the_time_went(project):
+    logs = train(project, "run", "precompile=true"), predict("run", project / "videos", "runtime=auto")
+    assert ["Compiling" in log for log in logs] == [True, False]
+    for log in logs:
+        assert re.match(r"Time: storage .* decoding .* model .* writing .* The limit is \w+: ", log.splitlines()[-1])
+
+
+@pytest.mark.slow
+def test_export(trained):
+    assert "agrees with torch" in command("export", f"checkpoint={trained}", "output=a b/model.onnx")
+    assert Path("a b/model.onnx").stat().st_size > 100_000
+    assert "ends in .onnx" in command("export", f"checkpoint={trained}", "output=model.safetensors", status=1)
+
+
+@pytest.mark.slow
+def test_doctor_tries_each_path(capsys):
+    command("doctor", "device=cpu")
+    found = dict(re.findall(r"(?m)^(\S.{13})(ok|absent|off|FAILED)", capsys.readouterr().out))
+    found = {name.strip(): status for name, status in found.items()}
+    assert {"Driver", "KvikIO"} <= found.keys()
+    assert [found[name] for name in ("DALI", "DALI reader", "OpenVINO", "NVDEC", "GPUDirect")] == ["ok"] * 3 + [
+        "absent"
+    ] * 2
+
+
+def test_fetch_has_nothing_to_do_for_a_model_without_pretraining():
+    assert "nothing to download" in command("fetch", "experiment=demo")

@@ -1,0 +1,86 @@
+"""The real client, without a login. What it would upload is read back from its own log."""
+
+import json
+import os
+import struct
+from pathlib import Path
+
+import pytest
+import wandb
+from wandb.proto.wandb_internal_pb2 import Record
+
+from tests.cli.commands import signalled_at, train
+
+
+@pytest.fixture(autouse=True)
+def no_login(tmp_path, monkeypatch):
+    for name in ("WANDB_API_KEY", "WANDB_MODE", "WANDB_IDENTITY_TOKEN_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, os.fspath(tmp_path / name))
+    yield
+    wandb.teardown()
+
+
+def records_in(path):
+    """After a 7-byte header, the file is a LevelDB log: records in pieces, in blocks of 32 KiB."""
+    data, at, record = path.read_bytes(), 7, b""
+    while at < len(data):
+        if (left := -at % 32768) and left < 7:
+            at += left
+            continue
+        _, length, kind = struct.unpack_from("<IHB", data, at)
+        record, at = record + data[at + 7 : at + 7 + length], at + 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(record)
+            record = b""
+
+
+def sessions(run_dir):
+    """For each time that the run was opened, its records by kind."""
+    wandb.teardown()
+    for path in sorted(Path(run_dir).glob("wandb/offline-run-*/*.wandb")):
+        by_kind = {}
+        for record in records_in(path):
+            kind = record.WhichOneof("record_type")
+            by_kind.setdefault(kind, []).append(getattr(record, kind))
+        yield by_kind
+
+
+def logged(session, key):
+    return [
+        json.loads(i.value_json) for row in session["history"] for i in row.item if key in (i.key, *i.nested_key[:1])
+    ]
+
+
+def test_a_sweep_is_a_group_with_one_run_for_each_job(project):
+    log = train(project, "my sweep", "--multirun", "optimizer.lr=0.01,0.02", "logger=wandb")
+    assert log.count("W&B is offline: there is no login") == 2
+    (first,), (second,) = sessions("my sweep/0"), sessions("my sweep/1")
+    assert first["run"][0].run_group == second["run"][0].run_group == "my sweep"
+    assert first["run"][0].run_id != second["run"][0].run_id
+    config = {
+        item.key: json.loads(item.value_json) for record in second["config"] for item in record.update if item.key
+    }
+    assert config["optimizer"]["lr"] == 0.02
+    assert len(logged(second, "val/pixel_error_mean")) == 2
+    assert logged(second, "train/loss")
+    assert logged(second, "predictions_val")
+    assert second["exit"][0].exit_code == 0
+
+
+def test_a_run_is_closed_when_it_fails_and_continued_when_it_resumes(project):
+    with signalled_at(1):
+        train(project, "run", "logger=wandb", steps=4, status=130)
+    Path("run/wandb/latest-run").resolve().rename("run/wandb/offline-run-0")  # Its name has only the second in it.
+    train(project, "run", "logger=wandb", "resume=true", steps=4)
+    before, after = sessions("run")
+    assert before["run"][0].run_id == after["run"][0].run_id
+    assert (before["exit"][0].exit_code, after["exit"][0].exit_code) == (1, 0)
+    assert max(filter(None, logged(before, "step"))) < min(filter(None, logged(after, "step")))
+
+
+def test_the_default_logger_leaves_wandb_alone(project, monkeypatch):
+    monkeypatch.delattr(wandb, "init")
+    train(project, "run")
+    assert not list(Path().rglob("*wandb*"))

@@ -1,0 +1,166 @@
+"""Every form of a model against eager torch. The weights are random, which is the hard case for rounding."""
+
+import json
+from copy import deepcopy
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+
+from posefeed import Predictor
+from posefeed.errors import UnavailableError
+from posefeed.inference import runtimes
+from posefeed.inference.agreement import predict_samples
+from posefeed.inference.export import export_onnx
+from posefeed.inference.winograd import WinogradConv, with_winograd
+from posefeed.models.heatmap import HeatmapModel
+from posefeed.models.saved import ModelCard, build_model, load_model, save_model
+from tests.marked_videos import decode_in_order, write_marked
+
+SIZE = 96, 128
+KINDS = {
+    "base": {},
+    "context": {"recurrent_channels": 8},
+    "multiview": {"view_votes": 2.0},
+    "multiview_context": {"recurrent_channels": 8, "view_votes": 2.0},
+}
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("POSEFEED_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="module")
+def videos(tmp_path_factory):
+    return [write_marked(tmp_path_factory.mktemp("videos") / "a.mp4", 37, first=first) for first in (0, 50)]
+
+
+def saved(folder, kind="base"):
+    node = {
+        "_target_": "posefeed.models.heatmap.HeatmapModel",
+        "backbone": "test_resnet",
+        "pretrained": False,
+        "channels": 8,
+    }
+    card = ModelCard(node | KINDS[kind], list("abc"), SIZE, views=["left", "top"] if "multiview" in kind else [])
+    torch.manual_seed(0)
+    model = build_model(card, download=False)
+    model.learn_rig(np.random.default_rng(0).uniform(20, 80, (20, 1, 3, 2)).repeat(2, axis=1))
+    model.head.weight.data *= 30
+    save_model(folder / "model.safetensors", model, card)
+    return folder / "model.safetensors"
+
+
+def load(file, runtime, **options):
+    return Predictor.load(file, device="cpu", runtime=runtime, **options)
+
+
+def points(predictor, videos):
+    return np.stack([poses.keypoints for poses in predictor.predict_views(videos)], axis=1)
+
+
+def assert_agree(actual, expected):
+    """Between two equal peaks, rounding may pick either."""
+    assert actual.shape == expected.shape
+    assert expected.std(axis=0).mean() > 0.5
+    assert np.quantile(np.linalg.norm(actual - expected, axis=-1), 0.95) < 0.01
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_openvino_agrees_with_torch(tmp_path, videos, kind):
+    file = saved(tmp_path, kind)
+    compiled, eager = load(file, "auto"), load(file, "torch")
+    assert compiled.runtime.name == "openvino"
+    assert_agree(points(compiled, videos), points(eager, videos))
+    images = decode_in_order(videos[0])[::2]
+    assert_agree(compiled.predict(images).keypoints, eager.predict(images).keypoints)
+
+
+@pytest.mark.slow
+def test_torch_compile_agrees_with_torch(tmp_path, videos):
+    file = saved(tmp_path)
+    assert_agree(points(load(file, "compile"), videos), points(load(file, "torch"), videos))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_onnx_graph_gives_what_predicting_the_video_does(tmp_path, videos, kind):
+    file = saved(tmp_path, kind)
+    export_onnx(file, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    margin = json.loads(session.get_modelmeta().custom_metadata_map["margin"])
+    frames = np.stack([decode_in_order(video) for video in videos], axis=1)
+    expected = points(load(file, "torch"), videos)[margin : 37 - margin]
+    if "multiview" in kind:
+        inputs = {"frames": frames, "to_source": np.tile(np.eye(2, 3, dtype=np.float32), (37, 2, 1, 1))}
+    else:
+        inputs, expected = {"frames": frames[:, 0]}, expected[:, 0]
+    assert_agree(session.run(["keypoints"], inputs)[0], expected)
+
+
+def test_a_compiled_model_is_cached_until_it_is_damaged_or_the_weights_change(tmp_path, monkeypatch):
+    conversions, convert = [], runtimes.convert
+    monkeypatch.setattr(runtimes, "convert", lambda *a, **k: conversions.append(a) or convert(*a, **k))
+    file = saved(tmp_path)
+    load(file, "openvino"), load(file, "openvino")
+    assert len(conversions) == 1
+    (stored,) = (tmp_path / "cache/compiled").iterdir()
+    stored.write_bytes(stored.read_bytes()[:-9] + b"damaged!!")
+    load(file, "openvino")
+    assert len(conversions) == 2
+    load(saved(tmp_path, "context"), "openvino")
+    assert len(conversions) == 3
+
+
+def test_a_graph_that_disagrees_is_not_used(tmp_path, monkeypatch):
+    def convert_wrongly(model, frames, int8):
+        wrong = deepcopy(model)
+        wrong.head.weight.data.neg_()
+        return convert(wrong, frames, int8=int8)
+
+    convert, file = runtimes.convert, saved(tmp_path)
+    monkeypatch.setattr(runtimes, "convert", convert_wrongly)
+    assert "px from torch's" in load(file, "auto").runtime.reason
+    with pytest.raises(UnavailableError, match="px from torch's"):
+        load(file, "openvino")
+    with pytest.raises(UnavailableError, match=r"samples\.safetensors, which is missing"):
+        load(file, "int8")
+
+
+@pytest.mark.parametrize("size", [(16, 16), (13, 22)])
+def test_winograd_is_the_same_convolution(size):
+    torch.manual_seed(0)
+    conv, maps = nn.Conv2d(5, 7, 3, padding=1), torch.randn(2, 5, *size)
+    torch.testing.assert_close(WinogradConv(conv, *size)(maps), conv(maps), rtol=0, atol=1e-4)
+
+
+def test_winograd_replaces_the_default_backbones_wide_layers():
+    torch.manual_seed(0)
+    model, frames = HeatmapModel(3, (256, 256), pretrained=False).eval(), torch.randn(1, 3, 256, 256)
+    faster = with_winograd(model, frames)
+    assert sum(isinstance(layer, WinogradConv) for layer in faster.modules()) >= 6
+    torch.testing.assert_close(faster.encode(frames), model.encode(frames), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_model_never_reads_a_value_back_from_its_device(tmp_path, kind):
+    """The meta device has no values, so whatever would make the host wait for a GPU raises."""
+    model = load_model(saved(tmp_path, kind))[0].to("meta").eval()
+    found = predict_samples(model, torch.empty(4, 3, *SIZE, device="meta"))
+    assert found.keypoints.shape == (4 * model.num_views, 3, 2)
+
+
+def test_batches_shrink_until_they_fit_the_memory(tmp_path, videos, monkeypatch):
+    def encode_four_at_most(model, frames):
+        if len(frames) > 4:
+            raise torch.OutOfMemoryError
+        return encode(model, frames)
+
+    file, encode = saved(tmp_path, "context"), HeatmapModel.encode
+    expected, predictor = points(load(file, "torch"), videos[:1]), load(file, "torch", batch_size=16)
+    monkeypatch.setattr(HeatmapModel, "encode", encode_four_at_most)
+    assert_agree(points(predictor, videos[:1]), expected)
+    assert predictor.batch_size == 4
