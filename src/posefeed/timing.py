@@ -11,8 +11,15 @@ T = TypeVar("T")
 Activity = Literal["storage", "decoding", "model", "writing", "waiting"]
 STAGES: tuple[Activity, ...] = ("storage", "decoding", "model", "writing")
 
+
+class _Ledger(Counter[str]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty. That also keeps the times out of the cache keys of transforms that book some."""
+        return type(self), ()
+
+
 _END: Any = object()
-_nanoseconds: Counter[str] = Counter()
+_nanoseconds = _Ledger()
 _lock, _thread = threading.Lock(), threading.local()
 
 
@@ -46,7 +53,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self._started = time.perf_counter()
         with _lock:
-            self._before = _nanoseconds.copy()
+            self._before = Counter(_nanoseconds)
 
     def read(self) -> dict[str, float]:
         """Seconds since it was made: for each activity, and in `"total"` by the clock."""

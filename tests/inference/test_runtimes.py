@@ -1,6 +1,7 @@
 """Every form of a model against eager torch. The weights are random, which is the hard case for rounding."""
 
 import json
+from contextlib import nullcontext
 from copy import deepcopy
 
 import numpy as np
@@ -146,8 +147,9 @@ def test_winograd_replaces_the_default_backbones_wide_layers():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_model_never_reads_a_value_back_from_its_device(tmp_path, kind):
+def test_the_model_never_reads_a_value_back_from_its_device(tmp_path, monkeypatch, kind):
     """The meta device has no values, so whatever would make the host wait for a GPU raises."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no such device.
     model = load_model(saved(tmp_path, kind))[0].to("meta").eval()
     found = predict_samples(model, torch.empty(4, 3, *SIZE, device="meta"))
     assert found.keypoints.shape == (4 * model.num_views, 3, 2)

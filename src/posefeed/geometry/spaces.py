@@ -42,7 +42,7 @@ def inside(points: Array, size: Size) -> Array:
 
 
 def apply_affine(affines: Array, points: Array) -> Array:
-    return points @ affines[..., :2].mT + affines[..., None, :, 2]
+    return points @ affines[..., :2].swapaxes(-2, -1) + affines[..., None, :, 2]
 
 
 def invert_affine(affines: np.ndarray) -> np.ndarray:
@@ -60,8 +60,8 @@ def invert_2x2(matrices: "torch.Tensor") -> "torch.Tensor":
 
 def source_affines(regions: "torch.Tensor", affines: "torch.Tensor", size: Size) -> "torch.Tensor":
     """The affines from augmented pixels all the way back to source pixels."""
-    linear = _pixel_size(regions, size).mT * invert_2x2(affines[..., :2])
-    corner = to_source(regions.new_zeros(1, 2), regions, size).mT
+    linear = _pixel_size(regions, size).swapaxes(-2, -1) * invert_2x2(affines[..., :2])
+    corner = to_source(regions.new_zeros(1, 2), regions, size).swapaxes(-2, -1)
     combined = linear.new_empty((*linear.shape[:-1], 3))
     combined[..., :2], combined[..., 2:] = linear, corner - linear @ affines[..., 2:]
     return combined

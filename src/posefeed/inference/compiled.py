@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
@@ -91,12 +92,18 @@ def _digest(parts: Iterable[bytes]) -> str:
     return xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, parts)))
 
 
+@cache
+def _core() -> Any:
+    """Each core installs a signal stack. Cores that end out of order leave a freed one in place, and Ctrl-C crashes."""
+    return import_quietly("openvino").Core()
+
+
 class _Pool:
     """One graph, with a stream for each CPU. A whole request to a core is faster than all cores on each layer."""
 
     def __init__(self, xml: bytes, weights: bytes, streams: int) -> None:
         openvino = import_quietly("openvino")
-        core = openvino.Core()
+        core = _core()
         # Left to itself it would use bfloat16 where the CPU has it, and pin its threads to cores that other jobs use.
         options = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
         options |= {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": streams}

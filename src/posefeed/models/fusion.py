@@ -72,8 +72,10 @@ class ViewFusion(nn.Module):
         votes = torch.zeros_like(logits)
         for voter in range(len(self.fitted)):
             expected = terms[:, voter, None] @ self.coefficients[voter] + self.offsets[voter] + self.centres
-            centre = (expected - to_source[..., None, :, 2]) @ back.mT
-            precision = invert_2x2(back @ self.covariances[voter] @ back.mT + blur)[:, :, None, None, None]
+            centre = (expected - to_source[..., None, :, 2]) @ back.transpose(-2, -1)
+            precision = invert_2x2(back @ self.covariances[voter] @ back.transpose(-2, -1) + blur)[
+                :, :, None, None, None
+            ]
             dx, dy = (x - centre[..., :1])[..., None, :], (y - centre[..., 1:])[..., :, None]
             squared = precision[..., 0, 0] * dx**2 + 2 * precision[..., 0, 1] * dx * dy + precision[..., 1, 1] * dy**2
             peak = self._strength + 2 * confidence[:, voter, None, :, None, None].log()
