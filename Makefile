@@ -50,9 +50,9 @@ format: install-dev ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: install-dev ## Measure on this machine, and on its GPU if it has one. Needs POSEFEED_DATA; PEER=PYTHON adds Lightning Pose
-	$(BIN)/python benchmarks/speed.py $(if $(PEER),--peer $(PEER))
-	$(BIN)/python benchmarks/video_loader.py $(if $(PEER),--peer $(PEER))
+bench: install-dev ## Measure on this machine, and on its GPU if it has one. Needs POSEFEED_DATA; see docs/performance.md for PEERS
+	$(BIN)/python benchmarks/speed.py $(PEERS)
+	$(BIN)/python benchmarks/video_loader.py
 	$(BIN)/python benchmarks/context.py
 	$(BIN)/python benchmarks/cache.py speed
 	$(BIN)/python benchmarks/cache.py memory

@@ -15,19 +15,27 @@ import numpy as np
 
 from posefeed import Predictor
 from posefeed.cli.process import keep_freed_memory
-from posefeed.models.heatmap import HeatmapModel
-from posefeed.models.saved import ModelCard
+from posefeed.models.saved import ModelCard, build_model, save_model
 from posefeed.video.writer import write_video
 
-FRAMES, ROUNDS = 96, 5
-CARD = ModelCard({}, [f"point{number}" for number in range(17)], (256, 256))
+FRAMES, ROUNDS = 192, 5
+
+
+def saved(file: Path, recurrent_channels: int) -> Path:
+    node = {"_target_": "posefeed.models.heatmap.HeatmapModel", "recurrent_channels": recurrent_channels}
+    card = ModelCard(node, [f"point{number}" for number in range(17)], (256, 256))
+    save_model(file, build_model(card, download=False), card)
+    return file
+
 
 if __name__ == "__main__":
     keep_freed_memory()
-    models = [HeatmapModel(17, CARD.image_size, pretrained=False, recurrent_channels=channels) for channels in (0, 32)]
     with tempfile.TemporaryDirectory() as folder:
+        files = [saved(Path(folder, f"{channels}.safetensors"), channels) for channels in (0, 32)]
         video = Path(folder, "video.mp4")
         write_video(video, (np.full((400, 400, 3), number, np.uint8) for number in range(FRAMES)), 30)
-        runs = [partial(Predictor(model, CARD).predict_video, video) for model in models]
-        times = [[timeit.timeit(run, number=1) for run in runs] for _ in range(ROUNDS)]
-    print(f"Context takes {statistics.median(context / base for base, context in times):.2f} times as long.")
+        for runtime in ("torch", "auto"):
+            runs = [partial(Predictor.load(file, runtime=runtime).predict_video, video) for file in files]
+            times = [[timeit.timeit(run, number=1) for run in runs] for _ in range(ROUNDS)]
+            ratio = statistics.median(context / base for base, context in times)
+            print(f"With runtime={runtime}, context takes {ratio:.2f} times as long.")

@@ -1,4 +1,4 @@
-"""The predict loader's rate beside bare PyAV and Lightning Pose's OpenCV reader, and its memory on a longer video.
+"""The predict loader's rate beside bare PyAV and Lightning Pose's OpenCV reader.
 
     POSEFEED_DATA=... python benchmarks/video_loader.py [--peer PYTHON_WITH_LIGHTNING_POSE]
 
@@ -9,16 +9,15 @@ Contenders take turns, and the table shows medians.
 import argparse
 import json
 import os
-import platform
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
+
+from machine import describe, repeated
 
 SIZE = [256, 256]
 # The video, how many times it is joined to itself, and the box that is cut from it as x, y, h, w.
@@ -43,9 +42,14 @@ def contender(name: str, video: str, frames: int, box: list[int] | None) -> Call
                 scaler.reformat(frame, *SIZE, "rgb24", threads=int(name.endswith("1"))).to_ndarray()
 
     def ours() -> int:
+        import torch
+
         from posefeed import PrepareDALI
 
-        return sum(1 for _ in PrepareDALI("predict", "base", [video], SIZE, bbox_df=boxes, pipeline=name)())
+        count = sum(1 for _ in PrepareDALI("predict", "base", [video], SIZE, bbox_df=boxes, pipeline=name)())
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return count
 
     def lightning_pose() -> int:
         from lightning_pose.data.video.opencv import PrepareOpenCV
@@ -62,35 +66,16 @@ def measure_here(name: str, video: str, frames: int, box: list[int] | None) -> N
     start = time.perf_counter()
     read()
     rate = frames / (time.perf_counter() - start)
-    print(json.dumps({"rate": rate, "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))
+    print(rate)
 
 
-def measure(python: str, *arguments: object) -> dict[str, float]:
+def measure(python: str, *arguments: object) -> float:
     output = subprocess.check_output([python, __file__, "--one", json.dumps(arguments)], text=True)
-    return json.loads(output.splitlines()[-1])
-
-
-def repeated(source: Path, target: Path, times: int) -> tuple[str, int]:
-    """The video joined to itself without re-encoding, and its number of frames."""
-    import av
-
-    with av.open(target, "w") as copy:
-        for turn in range(times):
-            with av.open(source) as original:
-                stream = original.streams.video[0]
-                output = copy.streams.video[0] if turn else copy.add_stream_from_template(stream)
-                for packet in (packet for packet in original.demux(stream) if packet.size):
-                    packet.pts += turn * stream.duration
-                    packet.dts += turn * stream.duration
-                    packet.stream = output
-                    copy.mux(packet)
-                frames = stream.frames
-    return str(target), frames * times
+    return float(output.splitlines()[-1])
 
 
 def main(data: Path, peer: str | None, sizes: list[str], rounds: int, scratch: Path) -> None:
-    packages = ", ".join(f"{name} {version(name)}" for name in ("av", "torch", "nvidia-dali-cuda130"))
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {packages}")
+    print(describe())
     loaders = {"dali": sys.executable, "portable": sys.executable} | ({"lightning_pose": peer} if peer else {})
     for size in sizes:
         source, times, box = CASES[size]
@@ -98,19 +83,13 @@ def main(data: Path, peer: str | None, sizes: list[str], rounds: int, scratch: P
         # Bare PyAV scales on one thread and on all; the faster of the two is the yardstick.
         runs = [(sys.executable, name, None) for name in ("pyav_1", "pyav_all")]
         runs += [(python, name, boxes) for boxes in (None, box) for name, python in loaders.items()]
-        results = [
-            [measure(python, name, *video, boxes)["rate"] for python, name, boxes in runs] for _ in range(rounds)
-        ]
+        results = [[measure(python, name, *video, boxes) for python, name, boxes in runs] for _ in range(rounds)]
         rates = [statistics.median(column) for column in zip(*results, strict=True)]
         for (_, name, boxes), rate in zip(runs, rates, strict=True):
             print(
                 f"{size:10} {name:15} {'boxes' if boxes else '':6} {rate:6.0f} frames/s",
                 f"{rate / max(rates[:2]):.2f} of PyAV",
             )
-
-    for times in (1, 10):
-        video = repeated(data / CASES["396x406"][0], scratch / f"{times}.mp4", times)
-        print(f"Peak memory for {video[1]} frames: {measure(sys.executable, 'dali', *video, None)['megabytes']:.0f} MB")
 
 
 if __name__ == "__main__":

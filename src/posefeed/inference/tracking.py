@@ -22,7 +22,7 @@ from posefeed.inference.tasks import Shot
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.graphs import PipelineName
 from posefeed.pipelines.wrapper import Route
-from posefeed.timing import spent_on
+from posefeed.timing import STAGES, Stopwatch, spent_on
 from posefeed.video.index import VideoIndex, index_intact_part, index_video
 from posefeed.video.integrity import BrokenVideoError
 from posefeed.video.reader import DamagedFrameError
@@ -105,7 +105,7 @@ class Tracking:
 
     def run(self, title: str, boxes: Sequence[Path | None], provenance: dict[str, Any], started: float) -> float:
         """Returns the frames per second since `started`."""
-        error = None
+        error, stopwatch = None, Stopwatch()
         try:
             for journal in self.journals:
                 journal.open(self._stage.predictor.keypoint_names, self.frames)
@@ -114,6 +114,8 @@ class Tracking:
                 log.info("%s: continuing after %s of %s frames.", title, f"{done:,}", f"{len(self.frames):,}")
             with ProgressBar(title, len(self.frames), "frames", done=done) as bar:
                 route = self._write_good_rows(boxes, bar.advance)
+            spent = stopwatch.read()
+            provenance = provenance | {"stage_seconds": {stage: spent[stage] for stage in STAGES}}
             return self._finish(boxes, provenance, route, len(self.frames) - done, time.perf_counter() - started)
         except (PosefeedError, OSError) as failure:
             error = describe(failure)
