@@ -20,17 +20,13 @@ class DeferredSignals:
         self._before = {number: signal.getsignal(number) for number in _ENDING if is_main}
 
     def __enter__(self) -> Self:
-        self.catch()
+        for number in self._before:
+            signal.signal(number, self._note)
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-    def catch(self) -> None:
-        """Set the handlers; again, if a library has since set its own."""
-        for number in self._before:
-            signal.signal(number, self._note)
 
     def deliver(self, number: int) -> None:
         """Call the earlier handler, and exit. Only if that one passes over SIGTERM, as submitit's does, return."""

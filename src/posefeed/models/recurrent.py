@@ -26,7 +26,7 @@ class RecurrentHead(nn.Module):
         """(T * N, K, h, w) logits from (T + 4, N, C, h, w) features."""
         count, images = features.shape[0] - 2 * CONTEXT, features.shape[1]
         inputs = self.inputs(features.flatten(0, 1).contiguous(memory_format=torch.channels_last))
-        drives = [inputs[offset * images : (offset + count) * images] for offset in range(2 * CONTEXT + 1)]
+        drives = [inputs.narrow(0, offset * images, count * images) for offset in range(2 * CONTEXT + 1)]
         if self.training:  # The network soon knows its few labelled frames by heart, and would never need neighbours.
             drives[CONTEXT] = drives[CONTEXT] * (torch.rand(count * images, 1, 1, 1, device=inputs.device) > _BLINDED)
         past, future = drives[: CONTEXT + 1], drives[CONTEXT:][::-1]

@@ -124,9 +124,6 @@ class Timekeeper(Callback):
         self._validates, self._signal = validates, 0
         self._deadline = time.monotonic() + 60 * (settings.max_minutes or math.inf)
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._signals.catch()  # Lightning has just set a handler that exits without saving.
-
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         now, recorder = time.monotonic(), self._recorder
         self._signal, out_of_time, overdue = self._ranks.highest(

@@ -1,7 +1,6 @@
 """One training run, from built parts to a filled run folder."""
 
 import logging
-import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -12,7 +11,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
-from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from posefeed import __version__
 from posefeed.errors import InputError
@@ -106,6 +105,8 @@ class Run:
             self._trainer = Trainer(**options | settings.lightning)
         except (TypeError, ValueError, MisconfigurationException) as error:
             raise InputError(f"trainer.lightning: {error}") from error
+        # Lightning's own SIGTERM handler exits without saving, and its broadcast can hang the ranks.
+        self._trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
 
     def fit(self, config: dict[str, Any]) -> dict[str, Any] | None:
         """Train. The first rank also measures the best model, and writes and returns what `metrics.json` holds."""
@@ -143,8 +144,6 @@ class Run:
                 self._trainer.fit(self._module, datamodule=self._data, ckpt_path=self._checkpoint)
         except MisconfigurationException as error:
             raise InputError(f"Lightning refuses the trainer's or the callbacks' settings: {error}") from error
-        except SIGTERMException:  # In the moment that Lightning's handler is set. Its status would be 0.
-            raise SystemExit(128 + signal.SIGTERM) from None
         finally:
             self._data.close()
         if self._signals.caught:
