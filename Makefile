@@ -37,7 +37,7 @@ test-slow: install-dev
 
 test-gpu: install-dev ## Run the loader, cache and training tests on the GPU. A skip is a failure
 	$(BIN)/posefeed doctor device=cuda
-	POSEFEED_TEST_ACCELERATOR=gpu POSEFEED_REQUIRE=all $(PYTEST) -m "not slow and not cpu_only" \
+	POSEFEED_TEST_ACCELERATOR=gpu POSEFEED_REQUIRE=all $(PYTEST) -m "gpu or not (slow or cpu_only)" \
 		tests/cache tests/pipelines tests/data tests/inference tests/cli/test_train.py tests/cli/test_methods.py tests/cli/test_predict.py
 
 lint: install-dev

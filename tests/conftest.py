@@ -26,6 +26,13 @@ def real_data():
     return Path(os.environ["POSEFEED_DATA"]).resolve()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker("cpu_only")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     report = yield

@@ -5,8 +5,15 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
+
+import xxhash
+
+from posefeed.files import user_cache_dir, write_json
+
+_FORMAT_VERSION = 1
 
 _VERDICT = "posefeed-trial-verdict "
 
@@ -49,3 +56,18 @@ def _serve(module: str, name: str, seconds: str) -> None:
 
 if __name__ == "__main__":
     _serve(*sys.argv[1:])
+
+
+def run_unless_passed(
+    trial: Callable[..., None], cases: Sequence[dict[str, Any]], conditions: Sequence[list[str]]
+) -> list[str | None]:
+    """`run_trials`, except for cases that once passed under their conditions. A failure might not recur."""
+    keys = (json.dumps([_FORMAT_VERSION, trial.__name__, each]).encode() for each in conditions)
+    records = [user_cache_dir() / "trials" / f"{xxhash.xxh3_128_hexdigest(key)}.json" for key in keys]
+    untried = [number for number, record in enumerate(records) if not record.exists()]
+    failures = dict(zip(untried, run_trials(trial, [cases[number] for number in untried]), strict=True))
+    for number, failure in failures.items():
+        if failure is None:
+            with suppress(OSError):
+                write_json(records[number], {"format_version": _FORMAT_VERSION})
+    return [failures.get(number) for number in range(len(cases))]

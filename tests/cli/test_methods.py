@@ -229,7 +229,6 @@ def test_mistakes(rig, project, multiview):
     assert not Path("out").exists()
 
 
-@pytest.mark.cpu_only
 def test_the_wrong_camera_of_a_real_rig_is_named(real_data):
     folder = real_data / "multiview-mouse/reference"
     wrong = folder / "calibration_side_is_wrong.toml"

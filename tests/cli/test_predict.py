@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from posefeed import Predictor
 from posefeed.video.reader import VideoReader
 from tests import projects
 from tests.cli.commands import command, predict, train
-from tests.marked_videos import write_frames
+from tests.marked_videos import H264, write_frames
 
 POINTS = projects.make_points(40)
 
@@ -94,7 +95,7 @@ def test_several_animals_train_as_crops_and_predict_from_a_box_file_each(tmp_pat
 
 
 def test_the_jobs_of_a_sweep_do_not_overwrite_each_other(trained, project):
-    predict(trained, project / "videos", "-m", "batch_size=1,3")
+    predict(trained, project / "videos", "-m", "batch_size=1,3", "device=cpu")
     np.testing.assert_allclose(poses("out/0/clip.csv"), poses("out/1/clip.csv"), atol=0.01)
 
 
@@ -110,7 +111,7 @@ def test_mistakes(trained, project):
 
 
 def test_from_python(trained, project):
-    predictor = Predictor.load(trained)
+    predictor = Predictor.load(trained, device="cpu")
     with VideoReader(project / "videos/clip.MP4") as reader:
         images = np.stack([reader[number] for number in range(len(reader))])
     np.testing.assert_allclose(
@@ -118,3 +119,14 @@ def test_from_python(trained, project):
     )
     with pytest.raises(ValueError, match=r"must be uint8 \(N, height, width, 3\)"):
         predictor.predict(images[0])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("runtime", ["auto", "compile"])
+def test_nvdec_and_half_precision_give_what_the_cpu_does(trained, runtime):
+    write_frames("a.mp4", [projects.render(pose) for pose in POINTS], **H264)
+    predict(trained, "a.mp4", "device=cpu")
+    expected = poses("out/a.csv")
+    predict(trained, "a.mp4", "device=cuda", "decoder=native", f"runtime={runtime}", "overwrite=true")
+    assert np.linalg.norm((poses("out/a.csv") - expected)[..., :2], axis=-1)[expected[..., 2] > 0.5].mean() < 0.5

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from posefeed.formats.predictions import read_predictions
 from tests.cli.commands import command, predict, read, train
@@ -43,9 +44,15 @@ def test_doctor_tries_each_path(capsys):
     found = dict(re.findall(r"(?m)^(\S.{13})(ok|absent|off|FAILED)", capsys.readouterr().out))
     found = {name.strip(): status for name, status in found.items()}
     assert {"Driver", "KvikIO"} <= found.keys()
-    assert [found[name] for name in ("DALI", "DALI reader", "OpenVINO", "NVDEC", "GPUDirect")] == ["ok"] * 3 + [
-        "absent"
-    ] * 2
+    assert [found[name] for name in ("Model", "DALI", "DALI reader", "OpenVINO", "NVDEC", "GPUDirect")] == [
+        "ok"
+    ] * 4 + ["absent"] * 2
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_doctor_explains_a_missing_gpu(capsys):
+    assert "torch finds 0 GPUs" in command("doctor", "device=cuda", status=1)
+    assert "inside a job that has a GPU" in capsys.readouterr().out
 
 
 def test_fetch_has_nothing_to_do_for_a_model_without_pretraining():

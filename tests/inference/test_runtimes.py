@@ -12,11 +12,13 @@ from torch import nn
 
 from posefeed import Predictor
 from posefeed.errors import UnavailableError
+from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.inference import runtimes
-from posefeed.inference.agreement import predict_samples
+from posefeed.inference.agreement import check_close, check_identical, predict_samples
 from posefeed.inference.export import export_onnx
 from posefeed.inference.winograd import WinogradConv, with_winograd
 from posefeed.models.heatmap import HeatmapModel
+from posefeed.models.protocols import Prediction
 from posefeed.models.saved import ModelCard, build_model, load_model, save_model
 from tests.marked_videos import decode_in_order, write_marked
 
@@ -152,7 +154,7 @@ def test_the_model_never_reads_a_value_back_from_its_device(tmp_path, monkeypatc
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no such device.
     model = load_model(saved(tmp_path, kind))[0].to("meta").eval()
     found = predict_samples(model, torch.empty(4, 3, *SIZE, device="meta"))
-    assert found.keypoints.shape == (4 * model.num_views, 3, 2)
+    assert found.keypoints.shape == (8 * model.num_views, 3, 2)
 
 
 def test_batches_shrink_until_they_fit_the_memory(tmp_path, videos, monkeypatch):
@@ -166,3 +168,33 @@ def test_batches_shrink_until_they_fit_the_memory(tmp_path, videos, monkeypatch)
     monkeypatch.setattr(HeatmapModel, "encode", encode_four_at_most)
     assert_agree(points(predictor, videos[:1]), expected)
     assert predictor.batch_size == 4
+
+
+@pytest.mark.parametrize("check", [check_identical, check_close])
+def test_the_checks_notice_one_wrong_keypoint_and_any_nan(check):
+    right = Prediction(torch.rand(8, 17, 2), torch.full((8, 17), 0.9))
+    check(right, right)
+    moved = right.keypoints + 5 * (torch.arange(17) == 3)[:, None]
+    for wrong in (Prediction(moved, right.confidence), Prediction(right.keypoints, right.confidence * torch.nan)):
+        with pytest.raises(UnavailableError, match="px from torch's"):
+            check(wrong, right)
+
+
+class OwnModel(nn.Module):
+    shift = 0  # Stands for code in another file.
+
+    def __init__(self, num_keypoints):
+        super().__init__()
+        self.layer = nn.Conv2d(3, num_keypoints, 4, stride=4)
+
+    def forward(self, frames):
+        keypoints, confidence = decode_heatmaps(20 * self.layer(frames), stride=4)
+        return Prediction(keypoints + self.shift, confidence)
+
+
+def test_a_users_model_is_compiled_again_when_its_behaviour_changes(tmp_path, videos, monkeypatch):
+    file = tmp_path / "model.safetensors"
+    save_model(file, OwnModel(3), ModelCard({"_target_": f"{__name__}.OwnModel"}, list("abc"), SIZE))
+    before = points(load(file, "openvino"), videos[:1])
+    monkeypatch.setattr(OwnModel, "shift", 7)
+    np.testing.assert_allclose(points(load(file, "openvino"), videos[:1]), before + 7, atol=0.01)

@@ -8,7 +8,7 @@ ROUTES = {
     "dali-native-vp9": ({"pipeline": "dali", "decoder": "native", "device": "cpu"}, VP9, "webm"),
     "dali-native-mjpeg": ({"pipeline": "dali", "decoder": "native", "device": "cpu"}, MJPEG, "avi"),
     "portable": ({"pipeline": "portable", "device": "cpu"}, H264, "mp4"),
-    "gpu-nvdec": ({"pipeline": "dali", "decoder": "native", "device": "cuda"}, VP9, "webm"),
+    "gpu-nvdec": ({"pipeline": "dali", "decoder": "native", "device": "cuda"}, H264, "mp4"),
     "gpu-pyav": ({"pipeline": "dali", "decoder": "pyav", "device": "cuda"}, H264, "mp4"),
 }
 

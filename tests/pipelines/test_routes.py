@@ -9,7 +9,7 @@ import torch
 
 from posefeed import PrepareDALI
 from posefeed.errors import UnavailableError
-from posefeed.pipelines import decoders, graphs
+from posefeed.pipelines import graphs
 from posefeed.pipelines.augment import STD, Augmentation
 from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.graphs import GRAPH_TOLERANCE, build_graph, choose_graph
@@ -107,7 +107,7 @@ def test_the_decoder_is_chosen_file_by_file(tmp_path, monkeypatch):
         drawn = batch["frame_index"] + 50 * batch["video_index"]
         assert [read_number(image) for image in to_images(batch["frames"])] == drawn.tolist()
 
-    monkeypatch.setattr(decoders, "run_trials", lambda trial, cases: ["tried again"] * len(cases))
+    monkeypatch.setattr("posefeed.trials.run_trials", lambda trial, cases: ["tried again"] * len(cases))
     assert start().route.decoders == loader.route.decoders
 
 

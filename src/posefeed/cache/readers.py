@@ -141,7 +141,9 @@ def _lend(buffer: torch.Tensor) -> Any:
 def try_kvikio(device: torch.device, folder: Path) -> list[str | None]:
     """Why GPUDirect fails and why compatibility mode does, or None for each that works."""
     if find_spec("kvikio") is None:
-        return ['KvikIO is not installed (in the posefeed folder: pip install -e ".[gpu]")'] * 2
+        return [
+            'KvikIO is not installed (in the posefeed folder: make install EXTRAS=gpu, or pip install ".[gpu]")'
+        ] * 2
     place = (str(device), folder.stat().st_dev if folder.exists() else -1)
     if place not in _verdicts:
         with _trial_file(folder) as path:

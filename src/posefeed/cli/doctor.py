@@ -26,7 +26,7 @@ from posefeed.inference.compiled import CompiledModel
 from posefeed.inference.conversion import convert
 from posefeed.models.heatmap import HeatmapModel
 from posefeed.pipelines.decoders import try_native_reader
-from posefeed.pipelines.graphs import resolve_device, try_dali_graph
+from posefeed.pipelines.graphs import default_precision, mixed_precision_dtype, resolve_device, try_dali_graph
 from posefeed.trials import run_trials
 from posefeed.video.writer import write_video
 
@@ -41,10 +41,9 @@ class Finding(NamedTuple):
 
 
 def doctor(config: DoctorConfig) -> None:
-    device, failed = resolve_device(config.device), []
-    video = config.video and existing_file(config.video, "video")
-    print(f"posefeed {__version__}, Python {platform.python_version()}, {available_cpus()} CPUs, device {device}")
-    for finding in _findings(device, FrameCache(dir=config.cache_dir).folder, video):
+    video, failed = config.video and existing_file(config.video, "video"), []
+    print(f"posefeed {__version__}, Python {platform.python_version()}, {available_cpus()} CPUs")
+    for finding in _findings(config.device, FrameCache(dir=config.cache_dir).folder, video):
         print(f"{finding.name:14}{finding.status:8}{finding.detail}", flush=True)
         if finding.status != "ok" and finding.remedy:
             print(" " * 22 + finding.remedy)
@@ -55,8 +54,8 @@ def doctor(config: DoctorConfig) -> None:
         )
 
 
-def _findings(device: torch.device, cache: Path, video: Path | None) -> Iterator[Finding]:
-    driver, on_gpu = _driver(), device.type == "cuda"
+def _findings(wanted: str | int, cache: Path, video: Path | None) -> Iterator[Finding]:
+    driver = _driver()
     yield Finding(
         "Driver",
         "ok" if driver else "absent",
@@ -65,6 +64,10 @@ def _findings(device: torch.device, cache: Path, video: Path | None) -> Iterator
     )
     build = f"{torch.__version__} for CUDA {torch.version.cuda}, with {torch.cuda.device_count()} GPUs"
     yield Finding("torch", "FAILED" if driver and not torch.cuda.is_available() else "ok", build, _RIGHT_CUDA)
+    device = resolve_device(wanted)  # Only now, so that the lines above explain a GPU that is missing.
+    on_gpu = device.type == "cuda"
+    (failure,) = run_trials(try_model, [{"device": str(device)}])
+    yield _tried("Model", failure, f"runs on {device} in {mixed_precision_dtype(device)}", _RIGHT_CUDA)
 
     if dali := _installed("nvidia-dali-cuda130", "nvidia-dali-cuda120"):
         (failure,) = run_trials(try_dali_graph, [{"device": str(device)}])
@@ -122,6 +125,17 @@ def _readers(device: torch.device, video: Path | None) -> Iterator[Finding]:
     yield found._replace(status="off") if failure and video else found
     if not on_gpu:
         yield Finding("NVDEC", "absent", "it needs a GPU")
+
+
+def try_model(device: str) -> None:
+    model = HeatmapModel(3, (64, 64), backbone="test_resnet", pretrained=False).eval()
+    frames = sample_frames(None, (64, 64))
+    with torch.no_grad():
+        expected = model.encode(frames)
+        with default_precision(torch.device(device)):
+            actual = model.to(device).encode(frames.to(device)).float().cpu()
+    if not (error := float((actual - expected).norm() / expected.norm())) < 0.05:
+        raise UnavailableError(f"its features differ from float32's on the CPU by {error:.0%}")
 
 
 def try_openvino() -> None:

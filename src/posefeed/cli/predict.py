@@ -62,7 +62,7 @@ def predict(config: PredictConfig) -> None:
     if not statuses:
         log.info("Shard %d has nothing to do: there are %d inputs.", config.shard, len(work))
     if any(status == "done" for status, _ in statuses):
-        log.info("%s", where_it_went(stopwatch.read(), _remedies(model.predictor)))
+        log.info("%s", where_it_went(stopwatch.read(), _remedies(config, model.predictor, inputs)))
     if failed := sum(status not in ("done", "skipped") for status, _ in statuses):
         raise InputError(f"{failed} of {len(statuses)} did not finish. The same command takes up only those.")
 
@@ -142,12 +142,14 @@ def _load(run: Path, config: PredictConfig) -> Stage:
     return Stage(Predictor.load(file, device=device, batch_size=config.batch_size, runtime=config.runtime), file)
 
 
-def _remedies(predictor: Predictor) -> dict[str, str]:
+def _remedies(config: PredictConfig, predictor: Predictor, inputs: Inputs) -> dict[str, str]:
+    optional = {"overlay=false": config.overlay, "h5=false": config.h5, "frames_to_label=0": config.frames_to_label}
+    less = [setting for setting, is_on in optional.items() if is_on and (inputs.videos or config.sessions)]
     return {
         "storage": "videos on a local disk are read faster",
         "decoding": "more CPUs, or more jobs with num_shards, decode faster",
         "model": _FASTER.get(predictor.runtime.name, f"{_SMALLER}, a stride, or more jobs with num_shards is faster"),
-        "writing": "overlay=false and frames_to_label=0 write less",
+        "writing": f"{less[0]} writes less" if less else "an output_dir on a local disk is written faster",
     }
 
 

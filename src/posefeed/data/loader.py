@@ -16,7 +16,8 @@ from posefeed.data.frames import LabelledFrames
 from posefeed.errors import InputError
 from posefeed.geometry.spaces import apply_affine, inside, to_model
 from posefeed.pipelines.augment import Augmentation, affines_of
-from posefeed.pipelines.graphs import PipelineName, build_graph, choose_graph, resolve_device, upload
+from posefeed.pipelines.graphs import PipelineName, build_graph, choose_graph, resolve_device
+from posefeed.pipelines.streams import on_own_stream, upload
 from posefeed.prefetch import prefetch
 from posefeed.signals import leave_signals_to_parent
 from posefeed.timing import timed
@@ -136,7 +137,8 @@ class LabelledLoader:
         )
         # Workers are started here, so that they are not forked from the prefetching thread.
         samples = timed("storage", iter(reader))
-        return prefetch(timed("decoding", self._augment(zip(steps, samples, strict=True))), self.settings.prefetch)
+        batches = on_own_stream(self._augment(zip(steps, samples, strict=True)), self.device)
+        return prefetch(timed("decoding", batches), self.settings.prefetch)
 
     def _augment(self, steps: Iterator[tuple[_Step, dict[str, Any]]]) -> Generator[LabelledBatch, None, None]:
         graph = build_graph(self.graph.name, self.device)

@@ -29,9 +29,8 @@ def to_source(points: Array, regions: Array, size: Size) -> Array:
 
 def _pixel_size(regions: Array, size: Size) -> Array:
     """The width and height of one model pixel in source pixels, (..., 1, 2)."""
-    pixel = regions[..., None, [3, 2]] * 1.0
-    pixel[..., 0] /= size[1]
-    pixel[..., 1] /= size[0]
+    pixel = regions[..., None, 2:] * 1.0  # Swapping by a list of indices would make the host wait for a GPU.
+    pixel[..., 0], pixel[..., 1] = regions[..., None, 3] / size[1], regions[..., None, 2] / size[0]
     return pixel
 
 

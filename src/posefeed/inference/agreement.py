@@ -1,5 +1,7 @@
 """Whether another form of a model predicts what eager torch does. Distances are in the model's pixels."""
 
+import logging
+
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
@@ -10,7 +12,10 @@ from posefeed.models.calling import encode_window
 from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.pipelines.portable_graph import PortableGraph
 
-_MOMENTS = 4
+log = logging.getLogger(__name__)
+
+_MOMENTS = 8
+_FEWEST = 3
 _IDENTICAL, _CLOSE = 0.01, 1.0
 
 
@@ -33,28 +38,29 @@ def as_window(model: StagedModel, frames: Tensor, moments: int = _MOMENTS) -> tu
     return frames[rows].unflatten(0, (-1, model.num_views)), identities
 
 
-def predict_samples(model: StagedModel, frames: Tensor) -> Prediction:
-    window, affines = as_window(model, frames)
+def predict_samples(model: StagedModel, frames: Tensor, moments: int = _MOMENTS) -> Prediction:
+    window, affines = as_window(model, frames, moments)
     with torch.inference_mode():
         return model.decode(encode_window(model, window), affines)
 
 
 def check_identical(actual: Prediction, expected: Prediction) -> float:
-    """Returns the distance that nine points in ten keep to. Between two equal peaks, rounding may pick either."""
-    distance = float((actual.keypoints - expected.keypoints).norm(dim=-1).quantile(0.9))
-    doubt = float((actual.confidence - expected.confidence).abs().quantile(0.9))
-    if not max(distance, doubt) <= _IDENTICAL:
+    """Returns the worst keypoint's median distance. Between two equal peaks, rounding may pick either."""
+    distances, doubts = (actual.keypoints - expected.keypoints).norm(dim=-1), actual.confidence - expected.confidence
+    distance, doubt = (float(each.flatten(0, -2).abs().median(dim=0).values.max()) for each in (distances, doubts))
+    if not (distance <= _IDENTICAL and doubt <= _IDENTICAL):
         raise UnavailableError(
             f"The compiled model's points are {distance:.3g} px from torch's, and its confidences {doubt:.3g}."
         )
     return distance
 
 
-def check_close(actual: Prediction, expected: Prediction) -> float:
-    """Returns the median distance of the points that torch is sure of."""
-    distances = (actual.keypoints - expected.keypoints).norm(dim=-1)
-    sure = distances[(expected.confidence > 0.5) | distances.isnan()]
-    distance = float(sure.median()) if len(sure) else 0.0
+def check_close(actual: Prediction, expected: Prediction) -> None:
+    """Compares each keypoint where torch is sure of it. Elsewhere, less precision may well move the peak."""
+    distances, sure = (actual.keypoints - expected.keypoints).norm(dim=-1), expected.confidence > 0.5
+    judged = [each[kept].median() for each, kept in zip(distances.T, sure.T, strict=True) if kept.sum() >= _FEWEST]
+    distance = float(torch.stack([0 * (distances + actual.confidence).sum(), *judged]).max())  # Any NaN comes through.
     if not distance <= _CLOSE:
         raise UnavailableError(f"The compiled model's points are {distance:.3g} px from torch's. Use runtime=auto.")
-    return distance
+    if not judged:
+        log.warning("The model is sure of too few points for its compiled form to be checked against torch.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
@@ -76,15 +77,14 @@ class Graphs:
         return _digest([bytes([self.margin, self.num_views, self.moments]), *parts])
 
 
-def cache_path(file: Path, card: ModelCard, calibration: Tensor | None) -> Path:
-    """The key covers the weights, the code that gives them meaning, and OpenVINO's version."""
+def cache_path(file: Path, card: ModelCard, tensors: Iterable[Tensor]) -> Path:
+    """The key covers the weights, the code that gives them meaning, the libraries' versions, and `tensors`."""
     sources = sorted(path for pattern in _OWN_CODE for path in Path(__file__).parents[1].glob(pattern))
     with suppress(ImportError, ValueError):
         if (spec := find_spec(card.architecture["_target_"].rpartition(".")[0])) and spec.origin:
             sources.append(Path(spec.origin))
-    versions = f"{__version__} {import_quietly('openvino').__version__}".encode()
-    frames = b"" if calibration is None else calibration.numpy().tobytes()
-    key = _digest([versions, frames, *(path.read_bytes() for path in (file, *sources))])
+    versions = f"{__version__} {version('openvino')} {version('timm')}".encode()
+    key = _digest([versions, *(each.numpy().tobytes() for each in tensors), *map(Path.read_bytes, (file, *sources))])
     return user_cache_dir() / "compiled" / f"{key}.v{FORMAT_VERSION}.safetensors"
 
 

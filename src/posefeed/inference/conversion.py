@@ -18,6 +18,7 @@ from posefeed.inference.winograd import with_winograd
 from posefeed.models.calling import encode_window, staged
 from posefeed.models.protocols import StagedModel
 
+_OF_DECODING = ["Divide", "Multiply", "ReduceMean", "ReduceSum", "Softmax"]  # Kept in float in a model of one stage.
 _CONTEXT_MOMENTS = 4  # Decoded by one request. Each request repeats some work on the frames around them.
 
 
@@ -55,7 +56,8 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool) -> Graphs:
             [moment.numpy(), affines.numpy()]
             for moment in as_window(stages, frames, len(frames) // stages.num_views or 1)[0]
         ]
-        graphs[name] = _quantise(nncf, graphs[name], [each[: len(graphs[name].inputs)] for each in inputs])
+        inputs = [each[: len(graphs[name].inputs)] for each in inputs]
+        graphs[name] = _quantise(nncf, graphs[name], inputs, _OF_DECODING if name == "decode" else [])
     if "encode" in graphs and not stages.margin:
         graphs = {"decode": _joined(graphs["encode"], graphs["decode"])}
     return Graphs(
@@ -71,14 +73,15 @@ def _trace(module: nn.Module, *inputs: Tensor) -> Any:
         )
 
 
-def _quantise(nncf: Any, graph: Any, inputs: list[Any]) -> Any:
+def _quantise(nncf: Any, graph: Any, inputs: list[Any], spared: list[str]) -> Any:
+    """NNCF's progress bars are hidden."""
     nncf.set_log_level(logging.ERROR)
-    with (
-        warnings.catch_warnings(action="ignore"),
-        redirect_stdout(StringIO()),
-        redirect_stderr(StringIO()),
-    ):  # Its bars.
-        return nncf.quantize(graph, nncf.Dataset(inputs), subset_size=len(inputs), preset=nncf.QuantizationPreset.MIXED)
+    options = {
+        "preset": nncf.QuantizationPreset.MIXED,
+        "ignored_scope": nncf.IgnoredScope(types=spared, validate=False),
+    }
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        return nncf.quantize(graph, nncf.Dataset(inputs), subset_size=len(inputs), **options)
 
 
 def _joined(encoder: Any, decoder: Any) -> Any:

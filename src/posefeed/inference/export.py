@@ -70,6 +70,7 @@ def export_onnx(file: Path, output: Path) -> float:
     assert program is not None
     facts = {name: getattr(card, name) for name in ("keypoint_names", "image_size", "views", "skeleton")}
     facts |= {"format_version": FORMAT_VERSION, "posefeed": __version__, "margin": stages.margin}
+    facts["needs_crops"] = card.box_rule is not None
     program.model.metadata_props.update({name: json.dumps(value) for name, value in facts.items()})
     graph = program.model_proto.SerializeToString()
 

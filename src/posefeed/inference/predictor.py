@@ -20,11 +20,12 @@ from posefeed.models.calling import by_view, encode_window, predict_labelled
 from posefeed.models.protocols import Prediction
 from posefeed.models.saved import ModelCard, find_model, load_card
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.graphs import PipelineName, mixed_precision_dtype, resolve_device, upload
+from posefeed.pipelines.graphs import PipelineName, default_precision, mixed_precision_dtype, resolve_device
 from posefeed.pipelines.portable_graph import PortableGraph
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.resample import resample
 from posefeed.pipelines.sources import Boxes, Video
+from posefeed.pipelines.streams import upload
 from posefeed.pipelines.wrapper import LitDaliWrapper
 from posefeed.prefetch import prefetch
 from posefeed.timing import spent_on, timed
@@ -137,7 +138,7 @@ class Predictor:
     def stream(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Poses], None, None]:
         """Frame numbers and their (T, V, K, ...) poses, a window at a time, from a loader of `open_views`.
 
-        The model runs in a thread between the decoders' and the caller's. Only the caller's ever waits for a GPU.
+        The model runs in a thread between the decoders' and the caller's. It never waits for a GPU.
         """
         with closing(prefetch(timed("model", self._run(loader)))) as results:
             for numbers, regions, fetch in results:
@@ -185,7 +186,7 @@ class Predictor:
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
-        with torch.inference_mode(), torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+        with torch.inference_mode(), default_precision(self.device):
             yield
 
 

@@ -17,7 +17,7 @@ from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.models.samples import FILE_NAME as SAMPLES
 from posefeed.models.samples import load_samples
 from posefeed.models.saved import ModelCard, load_model
-from posefeed.pipelines.graphs import Choice
+from posefeed.pipelines.graphs import Choice, default_precision
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,12 @@ def _openvino(file: Path, card: ModelCard, *, int8: bool) -> Runtime:
             f"runtime=int8 is calibrated on the training frames in {file.with_name(SAMPLES)}, which is missing or "
             "damaged. Copy it from the run folder."
         )
-    stored = compiled.cache_path(file, card, samples if int8 else None)
+    decisive = [samples] if int8 and samples is not None else []
+    if not card.architecture["_target_"].startswith(
+        "posefeed."
+    ):  # Its code may lie anywhere, but shows in its answers.
+        decisive.append(predict_samples(staged(load_model(file)[0]), sample_frames(samples, card.image_size)).keypoints)
+    stored = compiled.cache_path(file, card, decisive)
     if graphs := compiled.Graphs.load(stored):
         stages = compiled.CompiledModel(graphs)
     else:
@@ -73,7 +78,11 @@ def _openvino(file: Path, card: ModelCard, *, int8: bool) -> Runtime:
         stages = compiled.CompiledModel(graphs)
         (check_close if int8 else check_identical)(*(predict_samples(each, frames) for each in (stages, staged(model))))
         graphs.save(stored)
-    choice = Choice("int8", "OpenVINO, close to torch") if int8 else Choice("openvino", "float32, agreed with torch")
+    choice = (
+        Choice("int8", "OpenVINO, calibrated on training frames")
+        if int8
+        else Choice("openvino", "float32, agreed with torch")
+    )
     return Runtime(stages, choice, max(32, 8 * stages.streams))
 
 
@@ -90,11 +99,13 @@ class _TorchCompiled:
 
 
 def _torch_compiled(file: Path, card: ModelCard, device: torch.device) -> Runtime:
-    """Torch caches the kernels itself. A GPU's float32 convolutions round differently from kernel to kernel."""
+    """Torch caches the kernels itself. The trial has the precision and batch size that predicting will."""
     log.info("Compiling the model with torch.compile, which can take minutes the first time.")
     plain = eager(load_model(file)[0], device)
     stages = _TorchCompiled(plain.stages)
     frames = sample_frames(load_samples(file, card.image_size), card.image_size).to(device)
     check = check_identical if device.type == "cpu" else check_close
-    check(*(predict_samples(each, frames) for each in (stages, plain.stages)))
+    with default_precision(device):
+        moments = max(1, plain.batch_size // stages.num_views)
+        check(*(predict_samples(each, frames, moments) for each in (stages, plain.stages)))
     return Runtime(stages, Choice("compile", "agreed with eager torch"), plain.batch_size)

@@ -25,7 +25,9 @@ class _OneStage:
         return frames
 
     def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
-        return self._model(features.flatten(0, 1))
+        found = self._model(features.flatten(0, 1))
+        heatmaps = None if found.heatmaps is None else found.heatmaps.float()  # Losses work outside autocast.
+        return replace(found, keypoints=found.keypoints.float(), confidence=found.confidence.float(), heatmaps=heatmaps)
 
 
 def staged(model: nn.Module) -> StagedModel:

@@ -1,31 +1,28 @@
 """Choosing a decoder for each file: DALI's reader where it has proved itself on that file, PyAV otherwise."""
 
-import json
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
-from importlib import import_module
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
 
 import torch
-import xxhash
 from torch.nn.functional import avg_pool2d
 
 from posefeed.errors import UnavailableError
-from posefeed.files import fingerprint, user_cache_dir, write_json
+from posefeed.files import fingerprint
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.clips import Clip, Source, read_with_pyav
-from posefeed.pipelines.graphs import Choice, upload
+from posefeed.pipelines.graphs import Choice, dali_setup
+from posefeed.pipelines.streams import on_own_stream, upload
 from posefeed.prefetch import prefetch
 from posefeed.timing import timed
-from posefeed.trials import run_trials
+from posefeed.trials import run_unless_passed
 from posefeed.video.index import VideoIndex, index_video
 
 DecoderName = Literal["auto", "native", "pyav"]
 DECODER_TOLERANCE = 3.0  # The mean difference allowed between the decoders, in levels of 255.
 
 _PATCH_TOLERANCE = 8.0  # Likewise, for the mean colour of any 8 by 8 patch.
-_VERDICT_VERSION = 1
 _NATIVE_CODECS = {"cpu": {"vp8", "vp9", "mjpeg"}, "cuda": {"vp8", "vp9", "mjpeg", "av1", "mpeg4", "h264", "hevc"}}
 
 
@@ -55,7 +52,7 @@ def read_clips(
             return read_with_pyav(share, size)
         from posefeed.pipelines.native import read_with_dali
 
-        return read_with_dali(share, size, device, threads)
+        return on_own_stream(read_with_dali(share, size, device, threads), device)
 
     names = [decoders[clip.source.video.path].name for clip in clips]
     with ExitStack() as stack:
@@ -77,21 +74,10 @@ def _known_obstacle(video: VideoIndex, graph: Choice, device: torch.device) -> s
 
 
 def _try_files(paths: Sequence[Path], device: torch.device) -> dict[Path, str | None]:
-    """Why DALI's reader failed on each file, or None. A pass is remembered; a failure might not recur."""
-    records = {path: _record_of_pass(path, device) for path in paths}
-    untried = [path for path in paths if not records[path].exists()]
-    failures = run_trials(try_native_reader, [{"path": str(path), "device": str(device)} for path in untried])
-    for path, failure in zip(untried, failures, strict=True):
-        if failure is None:
-            with suppress(OSError):
-                write_json(records[path], {"format_version": _VERDICT_VERSION})
-    return dict(zip(untried, failures, strict=True))
-
-
-def _record_of_pass(path: Path, device: torch.device) -> Path:
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
-    key = json.dumps([_VERDICT_VERSION, fingerprint(path), import_module("nvidia.dali").__version__, hardware])
-    return user_cache_dir() / "native-reader" / f"{xxhash.xxh3_128_hexdigest(key.encode())}.json"
+    """Why DALI's reader failed on each file, or None."""
+    cases = [{"path": str(path), "device": str(device)} for path in paths]
+    conditions = [[fingerprint(path), *dali_setup(device)] for path in paths]
+    return dict(zip(paths, run_unless_passed(try_native_reader, cases, conditions), strict=True))
 
 
 def try_native_reader(path: str, device: str) -> None:

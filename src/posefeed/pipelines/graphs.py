@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Literal, Protocol, get_args
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from posefeed.errors import InputError, UnavailableError, check_choice
 from posefeed.pipelines.augment import STD, Augmentation, Draws
 from posefeed.pipelines.portable_graph import PortableGraph
-from posefeed.trials import run_trials
+from posefeed.trials import run_unless_passed
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,11 @@ def mixed_precision_dtype(device: torch.device) -> torch.dtype:
     """What a model computes in by default, in training and in predicting alike."""
     if device.type != "cuda":
         return torch.float32
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+
+
+def default_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, mixed_precision_dtype(device), enabled=device.type == "cuda")
 
 
 def resolve_device(device: str | int | torch.device) -> torch.device:
@@ -60,13 +65,6 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
     if (found.index or 0) >= torch.cuda.device_count():
         raise UnavailableError(f"Device {found} was asked for, but torch finds {torch.cuda.device_count()} GPUs.")
     return torch.device("cuda", torch.cuda.current_device() if found.index is None else found.index)
-
-
-def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A plain copy to a GPU would first wait for all the work that is queued there."""
-    return (tensor.pin_memory() if tensor.is_cpu and device.type == "cuda" else tensor).to(
-        device, non_blocking=device.type == "cuda"
-    )
 
 
 def choose_graph(pipeline: PipelineName, device: torch.device) -> Choice:
@@ -91,6 +89,14 @@ def build_graph(name: str, device: torch.device, threads: int = 1) -> Graph:
     return DaliGraph(device, threads)
 
 
+def dali_setup(device: torch.device) -> list[str]:
+    """What a trial of DALI holds for: its version, the hardware and the driver."""
+    version, driver = import_module("nvidia.dali").__version__, Path("/proc/driver/nvidia/version")
+    if device.type == "cpu":
+        return [version]
+    return [version, torch.cuda.get_device_name(device), driver.read_text() if driver.exists() else ""]
+
+
 @cache
 def _obstacle_to_dali(device: torch.device) -> str | None:
     try:
@@ -99,7 +105,7 @@ def _obstacle_to_dali(device: torch.device) -> str | None:
         return f"DALI cannot be imported: {error}"
     if device.type == "cpu":
         return None
-    (failure,) = run_trials(try_dali_graph, [{"device": str(device)}])
+    (failure,) = run_unless_passed(try_dali_graph, [{"device": str(device)}], [dali_setup(device)])
     if failure:
         log.warning("DALI's GPU operators are not used: %s", failure)
     return failure and f"DALI failed on {device}: {failure}"

@@ -16,7 +16,8 @@ from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.decoders import read_clips
-from posefeed.pipelines.graphs import Choice, build_graph, upload
+from posefeed.pipelines.graphs import Choice, build_graph
+from posefeed.pipelines.streams import on_own_stream, upload
 from posefeed.prefetch import prefetch
 from posefeed.timing import spent_on
 from posefeed.video.plan import Purpose, Window, predict_plan, random_for, train_plan, unread_spans
@@ -139,7 +140,7 @@ def _next_epoch(job: Job, route: Route, position: list[int]) -> Generator[VideoB
     """The position moves at the first batch, so an iterator that is made and never read uses up no epoch."""
     epoch, step = position
     position[:] = epoch + 1, 0
-    yield from prefetch(_batches(job, route, epoch, step), depth=1)
+    yield from prefetch(on_own_stream(_batches(job, route, epoch, step), route.device), depth=1)
 
 
 def _batches(job: Job, route: Route, epoch: int, first_step: int) -> Generator[VideoBatch, None, None]:
