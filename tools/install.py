@@ -67,6 +67,7 @@ def install(venv: Path, cuda: int | None, extras: Iterable[str]) -> None:
         return
     target = f"{venv}, for CUDA {cuda}" if cuda else venv
     print(f"Installing posefeed into {target}. The first time, this downloads several GB.", flush=True)
+    record.write_text(json.dumps(now | {"digest": None}))  # The choice holds even if pip fails midway.
     for arguments in pip_calls(cuda, extras, venv):
         if subprocess.run([venv / "bin/python", "-m", "pip", "install", "--quiet", *arguments]).returncode:
             sys.exit("pip failed. Its message is above.")

@@ -83,8 +83,11 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, value: object) -> None:
+    """A path that is not UTF-8 is written in escapes, which read back as the same path."""
     with atomic_path(path) as partial:
-        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        partial.write_text(
+            json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", errors="backslashreplace"
+        )
 
 
 def existing_file(path: StrPath, what: str) -> Path:

@@ -157,3 +157,13 @@ def test_a_video_that_breaks_midway_keeps_its_good_rows(trained):
     rows, whole = (pd.read_csv(f"out/{name}.csv", header=[0, 1, 2]) for name in ("cut.partial", "whole"))
     pd.testing.assert_frame_equal(rows, whole[: len(rows)], atol=0.01)
     assert (read("out/cut.partial.json")["status"], Path("out/cut.csv").exists()) == ("partial", False)
+
+
+def test_frames_lost_from_a_transport_stream_shift_no_row(trained):
+    data = bytearray(write_marked(Path("a.ts"), 200).read_bytes())
+    data[len(data) // 2 : len(data) // 2 + 1500] = bytes(1500)
+    Path("b.ts").write_bytes(data)
+    assert "b.ts is damaged" in predict(trained, "*.ts", status=1)
+    rows, whole = (pd.read_csv(f"out/{name}.csv", header=[0, 1, 2]) for name in ("b.partial", "a"))
+    assert len(rows) > 60
+    pd.testing.assert_frame_equal(rows, whole[: len(rows)], atol=0.01)

@@ -51,6 +51,36 @@ def test_a_later_command_does_not_replace_another_video_of_the_same_name(trained
 
 
 @pytest.mark.usefixtures("videos")
+def test_a_video_keeps_its_name_when_a_namesake_joins_it(trained):
+    predict(trained, "in/mon")
+    assert "skipped" in predict(trained, "in/*/cam.mp4")
+    assert tables() == ["cam", "tue_cam_mp4"]
+
+
+@pytest.mark.usefixtures("videos")
+def test_another_programs_files_are_not_replaced(trained):
+    Path("out").mkdir()
+    Path("out/cam.json").write_text('{"exposure": 3}')
+    assert "cam.json is not posefeed's" in predict(trained, "in/tue", status=1)
+    assert (read("out/cam.json"), tables()) == ({"exposure": 3}, ["other"])
+
+
+def test_a_file_name_that_is_not_utf8(trained):
+    Path("in").mkdir()
+    write_marked("a.mp4", 3)
+    Path("a.mp4").rename(os.fsdecode(b"in/caf\xe9.mp4"))
+    predict(trained, "in")
+    assert "skipped" in predict(trained, "in")
+
+
+def test_images_of_two_days_are_kept_apart(trained):
+    for day in ("mon", "tue", "mon"):
+        projects.write_images(Path(day, "frames"))
+        predict(trained, f"{day}/frames")
+    assert tables() == ["frames_images", "tue_frames_images"]
+
+
+@pytest.mark.usefixtures("videos")
 def test_shards_take_each_video_once(trained):
     taken = []
     for shard in range(4):

@@ -81,8 +81,11 @@ def test_other_settings_are_refused_and_a_finished_run_stays_as_it_is(project, u
     }.items():
         assert f"cannot be resumed: its {named}" in train(project, "run", *OPTIONS, change, status=1)
     assert Path("run/config.yaml").read_text() == config
-    train(project, "run", *OPTIONS, steps=12)
-    assert_same_weights("run", unbroken)
+    assert "has already taken 12" in train(project, "run", *OPTIONS, steps=11, status=1)
+    assert "had already finished" in train(project, "run", *OPTIONS, steps=12)
+    assert read("run/metrics.json") == read(unbroken / "metrics.json")
+    train(project, "run", *OPTIONS, steps=14)
+    assert read("run/metrics.json")["steps"] == 14
 
 
 def test_a_run_is_never_overwritten(project, trained):

@@ -1,5 +1,6 @@
 """`--multirun`, with each launcher and the sweeper."""
 
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 from omegaconf import OmegaConf
 from PIL import Image
 
-from tests.cli.commands import command, read, script, signalled_at, train, training
+from tests.cli.commands import command, finish, read, script, signalled_at, start, train, training, wait_until
 
 
 def test_each_job_has_a_folder_and_the_summary_averages_over_folds(project):
@@ -85,3 +86,15 @@ def test_a_launcher_spreads_a_folder_of_videos_into_one_output_folder(project, t
     options = "--multirun", "launcher=slurm_local", "shard=0,1", "num_shards=2"
     script("predict", f"checkpoint={trained}", "input=in", "output_dir=out", *options)
     assert sorted(path.name for path in Path("out").glob("*.csv")) == ["a.csv", "b.csv", "c.csv"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
+def test_stopping_a_joblib_sweep_saves_the_jobs_that_run_and_starts_no_more(project, number, send):
+    options = "--multirun", "launcher=joblib", "seed=0,1,2", "trainer.val_check_interval=9999"
+    process = start("train", *training(project, "sweep", *options, steps=9999))
+    wait_until(lambda: len(list(Path("sweep").glob("*/logs/*/metrics.csv"))) == 2, process)
+    send(process.pid, number)
+    log = finish(process, 128 + number)
+    assert (log.count("Interrupted, and saved"), "Traceback" in log) == (2, False)
+    assert sorted(path.parts[1] for path in Path("sweep").glob("*/checkpoints/last.ckpt")) == ["0", "1"]

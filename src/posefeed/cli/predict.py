@@ -1,6 +1,7 @@
 """`posefeed predict`."""
 
 import logging
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,11 +9,12 @@ from pathlib import Path
 
 import torch
 
+from posefeed.cli.failures import explain
 from posefeed.cli.inputs import check_one_source
 from posefeed.cli.planning import plan_videos
 from posefeed.cli.schema import PredictConfig
 from posefeed.cli.sweeps import job_dir
-from posefeed.errors import InputError, PosefeedError, describe, is_out_of_space, some_of
+from posefeed.errors import InputError, is_out_of_space, some_of
 from posefeed.extras import import_extra
 from posefeed.formats.problems import Problems
 from posefeed.geometry.boxes import BoxRule
@@ -20,7 +22,7 @@ from posefeed.inference.boxes import BoxMaker
 from posefeed.inference.companions import Companions
 from posefeed.inference.inputs import Inputs, distinct_names
 from posefeed.inference.predictor import Predictor
-from posefeed.inference.stills import predict_images, predict_labels
+from posefeed.inference.stills import predict_images, predict_labels, table_for
 from posefeed.inference.tasks import Task, kept_apart, with_boxes
 from posefeed.inference.three_d import Triangulator
 from posefeed.inference.tracking import PartialError, Reading, Stage
@@ -45,6 +47,10 @@ def predict(config: PredictConfig) -> None:
     _check_settings(config)
     card, inputs = load_card(find_model(config.checkpoint)), Inputs.find(config.input or [])
     _check_cropping(config, inputs, card, load_card(find_model(config.detector)) if config.detector else None)
+    if (inputs.images or inputs.labels) and (
+        config.h5 or config.overlay or config.start or config.stop or config.stride > 1
+    ):
+        log.warning("h5, overlay, start, stop and stride apply to videos, and not to images or label files.")
     model, detector = _load(config.checkpoint, config), _load(config.detector, config) if config.detector else None
     graph = choose_graph(config.pipeline.name, model.predictor.device)
     log.info("Device %s, runtime %s, pipeline %s.", model.predictor.device, model.predictor.runtime, graph)
@@ -64,7 +70,8 @@ def predict(config: PredictConfig) -> None:
     if any(status == "done" for status, _ in statuses):
         log.info("%s", where_it_went(stopwatch.read(), _remedies(config, model.predictor, inputs)))
     if failed := sum(status not in ("done", "skipped") for status, _ in statuses):
-        raise InputError(f"{failed} of {len(statuses)} did not finish. The same command takes up only those.")
+        again = "The same command, without overwrite=true," if config.overwrite else "The same command"
+        raise InputError(f"{failed} of {len(statuses)} did not finish. {again} takes up only those.")
 
 
 def _carry_out(work: list[Work]) -> Iterator[tuple[str, str]]:
@@ -73,8 +80,10 @@ def _carry_out(work: list[Work]) -> Iterator[tuple[str, str]]:
         try:
             outcome = do() if has_room else "the disk is full"
             status = "not run" if not has_room else "done" if outcome else "skipped"
-        except (PosefeedError, OSError) as error:
-            status, outcome = "partial" if isinstance(error, PartialError) else "failed", describe(error)
+        except Exception as error:  # Not even a bug, or a library's error, may cost the other videos.
+            if not (cause := explain(error)):
+                log.error("%s", traceback.format_exc())
+            status, outcome = "partial" if isinstance(error, PartialError) else "failed", cause or repr(error)
             has_room = not is_out_of_space(error)
             if len(work) > 1:
                 log.warning("%s did not finish.", title)
@@ -124,14 +133,14 @@ def _stills(inputs: Inputs, model: Stage, folder: Path) -> Iterator[Work]:
     for name, images in zip(
         distinct_names([path / "images" for path in by_folder], least=2), by_folder.values(), strict=True
     ):
-        yield name, partial(predict_images, model, images, folder / f"{name}.csv")
+        yield name, partial(predict_images, model, images, table_for(images[0].parent, name, folder))
     groups = (
         [inputs.labels]
         if model.predictor.stages.num_views > 1 and inputs.labels
         else [[file] for file in inputs.labels]
     )
     for name, files in zip(distinct_names([files[0] for files in groups]), groups, strict=True):
-        yield name, partial(predict_labels, model, files, folder / f"{name}_predictions.csv")
+        yield name, partial(predict_labels, model, files, table_for(files[0], f"{name}_predictions", folder))
 
 
 def _load(run: Path, config: PredictConfig) -> Stage:

@@ -6,7 +6,7 @@ import shutil
 import traceback
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,6 +19,7 @@ from omegaconf import DictConfig
 
 from posefeed.cli.failures import explain, fail, plain_errors, print_error
 from posefeed.cli.overrides import swept_keys
+from posefeed.cli.workers import Workers
 from posefeed.console import console
 from posefeed.errors import some_of
 from posefeed.files import read_record, write_json
@@ -61,7 +62,8 @@ def run_sweep_job(work: Callable[[], Any]) -> Any:
     hydra = HydraConfig.get()
     log.info("Job %d: %s", hydra.job.num, " ".join(text for text in hydra.overrides.task if "+run_id=" not in text))
     try:
-        return work()
+        with Sweep.workers.busy() if Sweep.workers else nullcontext():
+            return work()
     except Exception as error:
         message = explain(error)
         print_error(f"Job {hydra.job.num}: {message or traceback.format_exc()}")
@@ -72,7 +74,9 @@ class Sweep(Callback):
     """Hydra makes one for each command, and sends a copy with each job. Jobs report back through files."""
 
     KEYS = "POSEFEED_SWEPT_KEYS"
+    workers: ClassVar[Workers | None] = None  # As this process's job knows them.
     _running: ClassVar["Sweep | None"] = None
+    _until_the_end: ClassVar[ExitStack] = ExitStack()
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         with plain_errors():  # Hydra would turn an exception into a warning.
@@ -82,11 +86,15 @@ class Sweep(Callback):
                     checkpoint_to_resume(checkpoint.parents[1], config.run_id, resume=config.resume)
             self._reports = self._folder / f".jobs-{uuid.uuid4().hex[:8]}"
             self._swept = ",".join(swept_keys(config.hydra.overrides.task))
+        is_joblib = "joblib" in config.hydra.launcher._target_
+        self._workers = Workers(self._reports, os.getpid()) if is_joblib else None
+        if self._workers:
+            self._until_the_end.enter_context(self._workers.stopped_by_signals())
         Sweep._running = self
 
     def on_job_start(self, config: DictConfig, **_: Any) -> None:
         if config.hydra.mode == RunMode.MULTIRUN:
-            os.environ[self.KEYS] = self._swept
+            os.environ[self.KEYS], Sweep.workers = self._swept, self._workers
             self._report(config, "It did not finish.")
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
@@ -105,7 +113,8 @@ class Sweep(Callback):
         """Around a command. If it was a sweep, sum up its jobs however it ended, and fail if any did."""
         cls._running = None
         try:
-            yield
+            with cls._until_the_end:
+                yield
         except Exception as error:
             if not (cls._running and any(job["error"] for job in cls._running._jobs())):
                 raise

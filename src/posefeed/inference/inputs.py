@@ -1,6 +1,7 @@
 """What `input` stands for: videos, images and label files, and a name for each that no other has."""
 
 import glob
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -9,9 +10,11 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from posefeed.errors import InputError, MissingFileError
+from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.formats.images import IMAGE_SUFFIXES
 from posefeed.video.container import VIDEO_SUFFIXES
+
+log = logging.getLogger(__name__)
 
 OVERLAY_SUFFIX = "_overlay.mp4"
 DRAWING_SUFFIX = "_3d.mp4"
@@ -68,7 +71,9 @@ def _footage(paths: list[Path]) -> list[Path]:
     """The videos among them, other than posefeed's own drawings; or if there are none, the images."""
     files = [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
     videos = [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]
-    videos = [video for video in videos if not video.name.endswith((OVERLAY_SUFFIX, DRAWING_SUFFIX))]
+    if drawings := [video.name for video in videos if video.name.endswith((OVERLAY_SUFFIX, DRAWING_SUFFIX))]:
+        log.info("Passed over, as posefeed's own drawings: %s. Give one by name to predict it.", some_of(drawings))
+        videos = [video for video in videos if video.name not in drawings]
     return videos or [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
 
 

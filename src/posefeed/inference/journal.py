@@ -15,6 +15,7 @@ from posefeed.formats.keypoint_csv import header_text, rows_text
 
 FORMAT_VERSION = 1
 PARTIAL_TABLE = ".partial.csv"
+_OUR_START = b"scorer,posefeed,"
 _SECONDS_BETWEEN_SYNCS = 30
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
 
@@ -50,6 +51,14 @@ class Journal:
 
     def is_finished(self) -> bool:
         return self._holds_table(read_record(self.record_path))
+
+    def foreign_files(self) -> list[Path]:
+        """The files of this name, if nothing shows that posefeed wrote them."""
+        existing = [path for path in (self.table, self.record_path, self.table.with_suffix(".h5")) if path.exists()]
+        with suppress(OSError), self.table.open("rb") as file:
+            if file.read(len(_OUR_START)) == _OUR_START:
+                return []
+        return [] if any("identity" in read_record(path) for path in (self.record_path, self._note_path)) else existing
 
     def open(self, names: Sequence[str], frames: range) -> None:
         """Keep the whole rows that an earlier command wrote for the same identity, and count them in `rows`."""

@@ -16,7 +16,7 @@ from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledLoader, LoaderSettings
 from posefeed.data.views import Rig, by_moment
 from posefeed.errors import InputError, some_of
-from posefeed.files import write_json
+from posefeed.files import read_record, write_json
 from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.images import ImageRef, read_image
 from posefeed.formats.keypoint_csv import keypoint_csv
@@ -31,6 +31,16 @@ from posefeed.timing import spent_on
 from posefeed.video.container import videos_in
 
 log = logging.getLogger(__name__)
+
+
+def table_for(source: Path, name: str, folder: Path) -> Path:
+    """`<name>.csv`; with the source's folders before it, if an earlier command used that for another source."""
+    parents = source.resolve().parent.parts[1:]
+    for depth in range(len(parents) + 1):
+        table = folder / f"{'_'.join([*parents[len(parents) - depth :], name])}.csv"
+        if read_record(table.with_suffix(".json")).get("source") in (None, str(source.resolve())):
+            return table
+    raise InputError(f"{folder} already holds other results called {name}. Choose another output_dir.")
 
 
 def predict_images(stage: Stage, images: list[Path], table: Path) -> str:
@@ -49,7 +59,7 @@ def predict_images(stage: Stage, images: list[Path], table: Path) -> str:
             with spent_on("writing"):
                 write(map(str, batch), values)
             bar.advance(len(batch))
-    _write_record(table, stage, {"images": len(images), "unreadable": problems.errors})
+    _write_record(table, stage, images[0].parent, {"images": len(images), "unreadable": problems.errors})
     if problems.errors:
         raise PartialError(f"{len(problems.errors)} of the rows in {table} are blank. {' '.join(problems.errors[:5])}")
     return f"{len(images):,} images: {table}"
@@ -74,7 +84,7 @@ def predict_labels(stage: Stage, files: list[Path], table: Path) -> str:
             write((str(instance.image) for instance in labels.instances), evaluation.errors[..., None])
         plot_predictions(table.with_suffix(".png"), "Labelled frames", labels, evaluation.poses.keypoints)
     metrics = evaluation.metrics()
-    _write_record(table, stage, {"labels": [str(file.absolute()) for file in files], **metrics})
+    _write_record(table, stage, files[0], {"labels": [str(file.absolute()) for file in files], **metrics})
     return f"error mean {metrics['pixel_error_mean']:.2f} px, median {metrics['pixel_error_median']:.2f} px: {table}"
 
 
@@ -107,7 +117,7 @@ def _as_in_training(predictor: Predictor, files: list[Path]) -> Labels:
     return labels
 
 
-def _write_record(table: Path, stage: Stage, facts: dict[str, Any]) -> None:
+def _write_record(table: Path, stage: Stage, source: Path, facts: dict[str, Any]) -> None:
     paths = {"device": str(stage.predictor.device), "runtime": asdict(stage.predictor.runtime)}
     record = {"format_version": FORMAT_VERSION, "posefeed": __version__, "model": stage.record, "paths": paths}
-    write_json(table.with_suffix(".json"), record | facts)
+    write_json(table.with_suffix(".json"), record | {"source": str(source.resolve())} | facts)

@@ -10,7 +10,7 @@ from posefeed.errors import InputError
 from posefeed.files import existing_file
 from posefeed.formats.boxes import BOX_SUFFIX
 from posefeed.formats.sessions import Sessions, view_of
-from posefeed.inference.inputs import distinct_names
+from posefeed.inference.inputs import distinct_names, name_at
 from posefeed.inference.journal import describe_file, video_recorded
 from posefeed.video.container import videos_in
 
@@ -79,7 +79,12 @@ def with_boxes(tasks: list[Task], bbox: Path) -> list[Task]:
 
 
 def kept_apart(task: Task, folder: Path) -> Task:
-    """The task, with its videos' folders before its names if an earlier command used them for other videos."""
+    """The task, with its videos' folders before its names if an earlier command used them for other videos.
+
+    A video that already has results here keeps their name, whichever other videos it now comes with.
+    """
+    if earlier := _earlier_name(task, folder):
+        return Task(earlier, [replace(task.shots[0], name=earlier)])
     parents = task.shots[0].video.absolute().parent.parts[1:]
     for depth in range(len(parents) + 1):
         prefix = "".join(f"{name}_" for name in parents[len(parents) - depth :])
@@ -87,6 +92,17 @@ def kept_apart(task: Task, folder: Path) -> Task:
             return replace(task, name=prefix + task.name, shots=[replace(s, name=prefix + s.name) for s in task.shots])
     raise InputError(
         f"{folder} already holds the results of other videos called {task.name}. Choose another output_dir."
+    )
+
+
+def _earlier_name(task: Task, folder: Path) -> str | None:
+    video, *others = (shot.video for shot in task.shots)
+    names = [name_at(video, level) for level in range(len(video.absolute().parts))]
+    if others or task.name not in names:
+        return None
+    return next(
+        (name for name in names if Path(video_recorded(folder, name).get("path", "")).resolve() == video.resolve()),
+        None,
     )
 
 

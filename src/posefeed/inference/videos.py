@@ -63,6 +63,8 @@ class VideoJob:
             self.model.predictor.card.warn_if_resized(video)
             if shot.boxes and journal.table.resolve() == shot.boxes.resolve():
                 raise InputError(f"The predictions would replace the box file {shot.boxes}. Choose another output_dir.")
+            if not self.overwrite and (foreign := journal.foreign_files()):
+                raise InputError(f"{foreign[0]} is not posefeed's. Choose another output_dir, or give overwrite=true.")
         cameras = cameras_for(task.calibration, [shot.view for shot in task.shots]) if task.calibration else []
         for camera, video in zip(cameras, tracking.videos, strict=False):
             if camera.size != (video.width, video.height):

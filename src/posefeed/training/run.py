@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
@@ -15,17 +16,17 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from posefeed import __version__
 from posefeed.errors import InputError
-from posefeed.files import write_json
+from posefeed.files import read_record, write_json
 from posefeed.inference.evaluation import evaluate
 from posefeed.inference.predictor import Predictor
 from posefeed.models.samples import save_samples
 from posefeed.models.saved import ModelCard
 from posefeed.signals import DeferredSignals
 from posefeed.timing import Stopwatch, spent_on
-from posefeed.training.callbacks import Progress, Recorder, Timekeeper
+from posefeed.training.callbacks import EARLY_STOPPING, Progress, Recorder, Timekeeper
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.data import PoseData
-from posefeed.training.folder import save_config
+from posefeed.training.folder import MODEL, save_config
 from posefeed.training.module import PoseModule
 from posefeed.training.ranks import JoinedEnvironment
 from posefeed.training.settings import TrainerSettings
@@ -71,10 +72,11 @@ class Run:
         recipe = recipe | {
             "keypoint names": card.keypoint_names,
             "digest of the labels and split": data.splits.digest(),
+            "unlabelled video": data.unlabelled
+            and [*data.unlabelled.session_names, data.unlabelled.prepared.frame_count],
         }
         self._recorder, ranks = Recorder(run_dir, card, recipe, started=started), module.ranks
-        if checkpoint:
-            self._recorder.check_resumable(SafeCheckpointIO().load_checkpoint(checkpoint))
+        self._finished = self._results_if_finished(checkpoint, steps, callbacks) if checkpoint else None
         callbacks = [callback for callback in callbacks if ranks.is_first or not isinstance(callback, Progress)]
         timekeeper = Timekeeper(self._recorder, self._signals, ranks, settings, validates=validates)
         options = {
@@ -110,6 +112,9 @@ class Run:
 
     def fit(self, config: dict[str, Any]) -> dict[str, Any] | None:
         """Train. The first rank also measures the best model, and writes and returns what `metrics.json` holds."""
+        if self._finished:
+            log.info("%s had already finished.", self._run_dir)
+            return self._finished if self._module.ranks.is_first else None
         if not self._module.ranks.is_first:
             self._train()
             return None
@@ -121,6 +126,20 @@ class Run:
             if self._tracker:
                 self._tracker.log_results(metrics, sorted(self._run_dir.glob("predictions_*.png")))
         return metrics
+
+    def _results_if_finished(
+        self, checkpoint: Path, steps: int, callbacks: Sequence[Callback]
+    ) -> dict[str, Any] | None:
+        """Raises if the checkpoint cannot be resumed."""
+        state, metrics = SafeCheckpointIO().load_checkpoint(checkpoint), read_record(self._run_dir / "metrics.json")
+        self._recorder.check_resumable(state)
+        if (taken := state["global_step"]) > steps:
+            raise InputError(f"{self._run_dir} cannot be resumed for {steps} steps: it has already taken {taken}.")
+        stops = metrics.get("stopped_by") == EARLY_STOPPING and any(
+            isinstance(each, EarlyStopping) for each in callbacks
+        )
+        is_whole = metrics.get("steps") == taken and (self._run_dir / MODEL).exists()
+        return metrics if is_whole and (taken == steps or stops) else None
 
     @contextmanager
     def _tracked(self, config: dict[str, Any]) -> Iterator[None]:

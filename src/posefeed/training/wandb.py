@@ -3,6 +3,7 @@
 import logging
 import netrc
 import os
+import shlex
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
@@ -64,7 +65,11 @@ class WandbLogger(Logger):
             self._start(run_id, "disabled")
         elif obstacle := self._go_online(run_id, settings):
             self._start(run_id, "offline")
-            log.info("W&B is offline: %s. To upload later: wandb sync %s/wandb/offline-run-*", obstacle, self._folder)
+            log.info(
+                "W&B is offline: %s. To upload later: wandb sync %s/wandb/offline-run-*",
+                obstacle,
+                shlex.quote(str(self._folder)),
+            )
         self._run.config.update(config, allow_val_change=True)
         self._run.define_metric("*", step_metric="step")  # A killed run repeats steps, which W&B's own axis refuses.
 

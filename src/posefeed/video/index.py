@@ -143,6 +143,8 @@ def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray,
         ends_early = False
         is_vp8 = stream.codec_context.name == "vp8"
         for number, packet in enumerate(packets):
+            if ends_early:
+                raise damaged(path, f"data is missing near frame {number:,}", packet.pos or 0)
             ends_early = packet.is_corrupt
             times.append(NO_TIME if packet.pts is None else packet.pts)
             # VP8 stores reference frames that are never shown as packets of their own.
