@@ -19,7 +19,8 @@ from posefeed.models.calling import encode_window, staged
 from posefeed.models.protocols import StagedModel
 
 _OF_DECODING = ["Divide", "Multiply", "ReduceMean", "ReduceSum", "Softmax"]  # Kept in float in a model of one stage.
-_CONTEXT_MOMENTS = 4  # Decoded by one request. Each request repeats some work on the frames around them.
+# Small frames share a request, and so one reading of the weights. Context always does: it repeats work at each end.
+_PIXELS_PER_REQUEST, _MOST_MOMENTS = 256 * 256, 4
 
 
 class _Encoder(nn.Module):
@@ -43,19 +44,21 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool) -> Graphs:
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it looks for CUDA.
     nncf = import_extra("nncf", "int8", "runtime=int8") if int8 else None
     stages = staged(model)
-    moments = _CONTEXT_MOMENTS if stages.margin else 1
+    pixels = stages.num_views * frames.shape[-2] * frames.shape[-1]
+    moments = _MOST_MOMENTS if stages.margin else min(max(_PIXELS_PER_REQUEST // pixels, 1), _MOST_MOMENTS)
+    together = 1 if stages.margin else moments  # Encoded by one request.
     window, affines = as_window(stages, frames, moments)
     with torch.no_grad():
         features = encode_window(stages, window).flatten(0, 1).contiguous()
     graphs = {"decode": _trace(_Decoder(model), features, affines)}
     if isinstance(model, StagedModel):
-        graphs["encode"] = _trace(_Encoder(model if int8 else with_winograd(model, window[0])), window[0])
+        batch = window[:together].flatten(0, 1)
+        graphs["encode"] = _trace(_Encoder(model if int8 else with_winograd(model, batch)), batch)
     if nncf:
         name = "encode" if "encode" in graphs else "decode"
-        inputs = [
-            [moment.numpy(), affines.numpy()]
-            for moment in as_window(stages, frames, len(frames) // stages.num_views or 1)[0]
-        ]
+        requests = max(1, len(frames) // stages.num_views // together)
+        samples = as_window(stages, frames, requests * together)[0].flatten(0, 1).split(together * stages.num_views)
+        inputs = [[sample.numpy(), affines.numpy()] for sample in samples]
         inputs = [each[: len(graphs[name].inputs)] for each in inputs]
         graphs[name] = _quantise(nncf, graphs[name], inputs, _OF_DECODING if name == "decode" else [])
     if "encode" in graphs and not stages.margin:

@@ -25,7 +25,8 @@ _OF_INPUT = torch.tensor(
 )
 _OF_KERNEL = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _OF_OUTPUT = torch.tensor([[1.0, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
-_FEWEST_TILES = 9  # With fewer, reading the four times larger kernel takes longer than the arithmetic saved.
+_MOST_COST = 0.7  # Of the direct convolution's multiplications. The transforms also move memory.
+_FEWEST_TILES = 9  # In a batch. With fewer, reading the larger kernel takes longer than the arithmetic saved.
 
 
 class WinogradConv(nn.Module):
@@ -52,7 +53,7 @@ class WinogradConv(nn.Module):
 
 
 def with_winograd(model: nn.Module, frames: Tensor) -> nn.Module:
-    """A copy for frames of this size, with each convolution of the encoder replaced whose cost that halves."""
+    """A copy for batches of this shape, with each convolution of the encoder replaced for which that pays."""
     model, sizes = deepcopy(model), defaultdict(set)
     hooks = [
         layer.register_forward_pre_hook(lambda _, inputs, name=name: sizes[name].add(inputs[0].shape[-2:]))
@@ -65,17 +66,18 @@ def with_winograd(model: nn.Module, frames: Tensor) -> nn.Module:
         hook.remove()
     for name, (size, *others) in sizes.items():
         conv = model.get_submodule(name)
-        if not others and isinstance(conv, nn.Conv2d) and _pays(conv, *size):
+        if not others and isinstance(conv, nn.Conv2d) and _pays(conv, len(frames), *size):
             model.set_submodule(name, WinogradConv(conv, *size))
     return model
 
 
-def _pays(conv: nn.Conv2d, height: int, width: int) -> bool:
+def _pays(conv: nn.Conv2d, batch: int, height: int, width: int) -> bool:
     is_plain = conv.stride == conv.padding == conv.dilation == (1, 1) and conv.padding_mode == "zeros"
     tiles, inputs, outputs = -(-height // 4) * -(-width // 4), conv.in_channels, conv.out_channels
     cost = 36 * tiles * inputs * outputs + tiles * (24 * height + 36 * width) * (inputs + outputs)
     direct = 9 * height * width * inputs * outputs
-    return is_plain and conv.kernel_size == (3, 3) and conv.groups == 1 and tiles >= _FEWEST_TILES and 2 * cost < direct
+    is_cheaper = batch * tiles >= _FEWEST_TILES and cost < _MOST_COST * direct
+    return is_plain and conv.kernel_size == (3, 3) and conv.groups == 1 and is_cheaper
 
 
 def _transforms(length: int) -> tuple[Tensor, Tensor]:
