@@ -10,8 +10,12 @@ from collections.abc import Callable
 
 
 def lightning_pose(folder: str) -> Callable[[str], int]:
+    import torchvision
     from lightning_pose.api import Model
 
+    # It would download ImageNet's weights, only to replace them with the checkpoint's.
+    resnet18 = torchvision.models.resnet18
+    torchvision.models.resnet18 = lambda **_: resnet18()
     model = Model.from_dir(folder)
     model._load()  # It would otherwise load its weights inside the timed call.
     return lambda video: len(model.predict_on_video_file(video, compute_metrics=False).predictions)
