@@ -1,9 +1,9 @@
-"""Held-out error, training time and video-to-CSV rate with default settings on mirror-mouse, for three seeds.
+"""Held-out error and training time with default settings on mirror-mouse, for three seeds.
 
     POSEFEED_DATA=... python benchmarks/mirror_mouse.py OUT_DIR [--peer RESULT.json]
 
-RESULT.json holds a peer's `train_seconds`, `pixel_error_mean`, `pixel_error_median` and `frames_per_second`, measured
-on the same machine and split.
+RESULT.json holds a peer's `train_seconds`, `pixel_error_mean` and `pixel_error_median`, measured on
+the same machine and split.
 """
 
 import argparse
@@ -28,15 +28,11 @@ def measure(root: Path, run: Path, seed: int) -> dict[str, float]:
     """Times are of the whole commands, from starting Python to its exit."""
     split = "dataset.labels=train.csv", "dataset.test_labels=heldout.csv"
     training = timed("train.py", "dataset=project", f"dataset.root={root}", *split, f"run_dir={run}", f"seed={seed}")
-    predicting = timed("predict.py", f"checkpoint={run}", f"input={root / 'videos'}", f"output_dir={run / 'videos'}")
     test = json.loads((run / "metrics.json").read_text())["test"]
-    video = json.loads((run / "videos/test_vid.json").read_text())
     return {
         "pixel_error_mean": test["pixel_error_mean"],
         "pixel_error_median": test["pixel_error_median"],
         "train_seconds": training,
-        "frames_per_second": video["frames_per_second"],
-        "frames_per_second_with_start_up": video["frames"] / predicting,
     }
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import xxhash
 
 from posefeed.files import read_record, remove_partials, write_json
-from posefeed.formats.keypoint_csv import header_text, rows_text
+from posefeed.formats.keypoint_csv import SCORER, header_text, rows_text
 
 FORMAT_VERSION = 1
 PARTIAL_TABLE = ".partial.csv"
-_OUR_START = b"scorer,posefeed,"
+_OUR_START = f"scorer,{SCORER},".encode()
 _SECONDS_BETWEEN_SYNCS = 30
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
 

@@ -3,9 +3,10 @@
 from importlib.util import find_spec
 
 from posefeed.errors import UnavailableError
+from posefeed.extras import install_command
 
 if find_spec("jax") is None:
-    raise UnavailableError('posefeed.jax needs JAX. In the posefeed folder, run: pip install -e ".[jax]"')
+    raise UnavailableError(f"posefeed.jax needs JAX. {install_command('jax')}")
 
 from nvidia.dali.plugin.base_iterator import LastBatchPolicy
 from nvidia.dali.plugin.jax import fn

@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 
 from posefeed.errors import InputError, UnavailableError
+from posefeed.extras import install_command
 from posefeed.files import existing_file
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.model import Instance, Labels, concatenate, visible_only
@@ -26,9 +27,7 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
     try:
         slp = import_module("sleap_io.io.slp")
     except ImportError as error:
-        raise UnavailableError(
-            f'{path} needs sleap-io. In the posefeed folder, run: pip install -e ".[sleap]"'
-        ) from error
+        raise UnavailableError(f"{path} needs sleap-io. {install_command('sleap')}") from error
     try:
         frames = _read_frames(slp, path)
     except Exception as error:  # Whatever h5py, JSON or sleap-io make of a file that is not theirs.
