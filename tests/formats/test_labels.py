@@ -155,7 +155,7 @@ class TestBadFiles:
     def test_a_missing_extra_names_its_install_command(self, tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, "sleap_io.io.slp", None)
         (tmp_path / "a.slp").touch()
-        with pytest.raises(UnavailableError, match=r'pip install -e "\.\[sleap\]"'):
+        with pytest.raises(UnavailableError, match="make install EXTRAS=sleap"):
             read_labels(tmp_path / "a.slp")
 
 
