@@ -57,9 +57,7 @@ def read_blocks(paths: Sequence[Path]) -> Iterator[tuple[np.ndarray, np.ndarray]
 
     def blocks(path: Path) -> Iterator[np.ndarray]:
         try:
-            with pd.read_csv(
-                path, skiprows=3, header=None, dtype=float, chunksize=_BLOCK_ROWS, float_precision="round_trip"
-            ) as reader:
+            with pd.read_csv(path, skiprows=3, header=None, dtype=float, chunksize=_BLOCK_ROWS) as reader:
                 yield from (block.to_numpy() for block in reader)
         except ValueError as error:
             raise InputError(f"{path} has been changed ({error}). overwrite=true predicts it again.") from None
