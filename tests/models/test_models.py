@@ -115,6 +115,13 @@ class TestModelFile:
         assert loaded_card == card
         assert torch.equal(loaded(frames).heatmaps, model(frames).heatmaps)
 
+    def test_the_same_model_always_gives_the_same_bytes(self, tmp_path):
+        model, card = build_model(CARD), ModelCard(TINY, ["museau", "épaule"], (40, 56))
+        for attempt in range(12):
+            save_model(tmp_path / str(attempt), model, card)
+        assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
+        assert load_model(tmp_path / "0")[1] == card
+
     @pytest.mark.parametrize(
         ("version", "architecture", "message"),
         [

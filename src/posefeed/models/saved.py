@@ -55,7 +55,15 @@ def save_model(path: Path, model: nn.Module, card: ModelCard) -> None:
     weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     metadata = {"format_version": str(FORMAT_VERSION), "posefeed": __version__, "card": json.dumps(asdict(card))}
     with atomic_path(path) as partial:
-        partial.write_bytes(safetensors.torch.save(weights, metadata))
+        partial.write_bytes(_with_sorted_header(safetensors.torch.save(weights, metadata)))
+
+
+def _with_sorted_header(data: bytes) -> bytes:
+    """safetensors orders metadata at random. Predictions know their model by its bytes, so those must not vary."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.dumps(json.loads(data[8:end]), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + data[end:]
 
 
 def find_model(run: Path) -> Path:
