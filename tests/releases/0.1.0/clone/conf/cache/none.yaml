@@ -1,0 +1,3 @@
+# Decode and resize on every read.
+_target_: posefeed.data.frames.FrameCache
+kind: none

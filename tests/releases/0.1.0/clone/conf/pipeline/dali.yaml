@@ -1,0 +1,2 @@
+# DALI, or an error.
+name: dali

@@ -1,0 +1,2 @@
+# PyAV and torch only.
+name: portable

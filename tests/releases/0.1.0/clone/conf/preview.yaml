@@ -1,0 +1,6 @@
+defaults:
+  - train
+  - _self_
+
+output: outputs/preview.png
+batches: 3
