@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from posefeed import Predictor
-from posefeed.cli.process import keep_freed_memory
-from posefeed.models.saved import ModelCard, build_model, save_model
+from posefeed.core.process import keep_freed_memory
+from posefeed.runs.model_file import ModelCard, build_model, save_model
 from posefeed.video.writer import write_video
 
 FRAMES, ROUNDS = 192, 5

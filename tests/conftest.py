@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from posefeed.cpus import available_cpus, thread_limits
-from posefeed.extras import NO_TELEMETRY
+from posefeed.core.cpus import available_cpus, thread_limits
+from posefeed.core.extras import NO_TELEMETRY
 
 os.environ.update(NO_TELEMETRY)
 if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):  # Before torch is imported.

@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from posefeed.files import atomic_path
-from posefeed.prefetch import prefetch
-from posefeed.trials import run_trials
+from posefeed.core.files import atomic_path
+from posefeed.core.prefetch import prefetch
+from posefeed.core.self_checks import check_in_subprocess
 
 
 def test_a_failed_write_leaves_the_old_file_and_names_it(tmp_path):
@@ -53,8 +53,8 @@ def test_a_trial_that_raises_crashes_or_hangs_fails_alone(tmp_path, monkeypatch)
     from risky import attempt
 
     codes = ["print('noise', end='')", "raise ValueError('wrong pixels')", "os.kill(os.getpid(), 9)", "pass"]
-    verdicts = run_trials(attempt, [{"code": code} for code in codes])
+    verdicts = check_in_subprocess(attempt, [{"code": code} for code in codes])
     assert verdicts == [None, "wrong pixels", "its trial died with status -9.", None]
-    assert run_trials(attempt, [{"code": "time.sleep(600)"}], seconds_per_case=1) == [
+    assert check_in_subprocess(attempt, [{"code": "time.sleep(600)"}], seconds_per_case=1) == [
         "its trial did not end within 1 s"
     ]

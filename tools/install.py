@@ -16,7 +16,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PYPROJECT, CONSTRAINTS = REPOSITORY / "pyproject.toml", REPOSITORY / "constraints.txt"
-USUAL_EXTRAS = {"h5", "int8", "onnx", "sweeps", "wandb"}
+USUAL_EXTRAS = {"h5", "int8", "onnx", "sweeps", "tensorboard", "wandb"}
 FIRST_DRIVER_FOR_CUDA_13 = 580
 TORCH_FOR_CUDA_12 = "https://download.pytorch.org/whl/cu126"  # PyPI's torch is built for CUDA 13.
 

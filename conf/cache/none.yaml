@@ -1,3 +1,2 @@
 # Decode and resize on every read.
-_target_: posefeed.data.frames.FrameCache
-kind: none
+_target_: posefeed.data.caches.NoCache

@@ -1,3 +1,2 @@
 # In memory, for one run.
-_target_: posefeed.data.frames.FrameCache
-kind: ram
+_target_: posefeed.data.caches.RamCache

@@ -4,20 +4,20 @@ defaults:
   - _self_
 
 self_training:
-  _target_: posefeed.models.consistency.SelfTrainingLoss
+  _target_: posefeed.losses.consistency.SelfTrainingLoss
   weight: 0.2
   ramp: [0.3, 0.6]
   min_confidence: 0.6
 temporal:
-  _target_: posefeed.models.consistency.TemporalLoss
+  _target_: posefeed.losses.consistency.TemporalLoss
   weight: 0.02
   ramp: [0.3, 0.6]
   min_confidence: 0.1
 pose_pca:
-  _target_: posefeed.models.consistency.PosePcaLoss
+  _target_: posefeed.losses.consistency.PosePcaLoss
   weight: 0.02
   ramp: [0.3, 0.6]
 multiview_pca:
-  _target_: posefeed.models.consistency.MultiviewPcaLoss
+  _target_: posefeed.losses.consistency.MultiviewPcaLoss
   weight: 0.02
   ramp: [0.3, 0.6]

@@ -12,7 +12,7 @@ _HOMES = {
     "pickle_hashing": "posefeed.cache",
     "LitDaliWrapper": "posefeed.pipelines.wrapper",
     "PrepareDALI": "posefeed.pipelines.prepare",
-    "Loaders": "posefeed.cli.loaders",
+    "Loaders": "posefeed.api.loaders",
     "Predictor": "posefeed.inference.predictor",
     "read_labels": "posefeed.formats.labels",
 }

@@ -10,7 +10,15 @@ import numpy as np
 import pytest
 import torch
 
-from posefeed.cache import PersistentDataset, RamDataset, deterministic, json_hashing, pickle_hashing, stamps, watch
+from posefeed.cache import (
+    PersistentDataset,
+    RamDataset,
+    change_detector,
+    deterministic,
+    file_stats,
+    json_hashing,
+    pickle_hashing,
+)
 from tests.cache.helpers import Counted, Load, assert_same, entries, identity, marked_ramp, one_warning
 
 
@@ -134,7 +142,7 @@ def test_a_named_folder_is_its_files_even_with_the_cache_inside_it(tmp_path):
 
 
 def test_a_huge_folder_is_left_out_with_one_warning(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(stamps, "MAX_FOLDER_FILES", 2)
+    monkeypatch.setattr(file_stats, "MAX_FOLDER_FILES", 2)
     (folder := tmp_path / "root").mkdir()
     for name in "abc":
         (folder / name).touch()
@@ -268,7 +276,7 @@ class Lookup:
 
 @pytest.mark.parametrize("make", [list, np.array, lambda values: dict(enumerate(values))])
 def test_editing_a_large_setting_stores_nothing_under_the_old_key(make, cache, monkeypatch):
-    monkeypatch.setattr(watch.Watch, "slow_changed_if_due", lambda self: False)
+    monkeypatch.setattr(change_detector.ChangeDetector, "slow_changed_if_due", lambda self: False)
     step = Lookup(make([0] * 5000))
     dataset = PersistentDataset([0, 1], step, cache)
     assert dataset[0] == 0
@@ -279,7 +287,7 @@ def test_editing_a_large_setting_stores_nothing_under_the_old_key(make, cache, m
 
 
 def test_editing_a_large_setting_is_noticed_without_a_miss(cache, monkeypatch):
-    monkeypatch.setattr(watch, "_SLOW_PERIOD", 0)
+    monkeypatch.setattr(change_detector, "_SLOW_PERIOD", 0)
     step = Lookup(np.zeros(5000))
     dataset = PersistentDataset([0], step, cache)
     assert dataset[0] == 0

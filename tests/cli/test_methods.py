@@ -14,10 +14,10 @@ from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.formats.predictions import read_predictions
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.cameras import Camera
-from posefeed.inference.diagnostics import write_diagnostics
-from posefeed.inference.tasks import Shot
-from posefeed.models.saved import load_card
+from posefeed.jobs.tasks import CameraVideo
+from posefeed.runs.model_file import load_card
 from posefeed.video.reader import VideoReader
+from posefeed.writers.diagnostics import write_diagnostics
 from tests import projects
 from tests.cli import commands
 from tests.cli.commands import assert_same_weights, command, signalled_at, train
@@ -189,7 +189,7 @@ def test_a_semi_supervised_run_resumes_to_the_same_weights(rig):
 
 
 def test_diagnostics_single_out_the_frame_that_is_wrong(multiview):
-    tables = {Shot(Path(f"{view}.mp4"), view, view): Path(f"{view}.csv") for view in CAMERAS}
+    tables = {CameraVideo(Path(f"{view}.mp4"), view, view): Path(f"{view}.csv") for view in CAMERAS}
     for shot, table in tables.items():
         points = CAMERAS[shot.view].project(WORLD)
         points[16, 0] += [35, 12] if shot.view == "side" else 0

@@ -9,8 +9,8 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
 
+from posefeed.builders.overrides import quote_overrides
 from posefeed.cli import preview
-from posefeed.cli.overrides import quote_overrides
 from posefeed.demo.scene import camera_for
 from posefeed.formats.calibration import write_calibration
 from tests import projects

@@ -6,9 +6,10 @@ import torch
 from PIL import Image
 
 from posefeed import PrepareDALI, read_labels
+from posefeed.data.caches import GdsCache
 from posefeed.data.context import ContextFinder
 from posefeed.data.crops import Cropper
-from posefeed.data.frames import FrameCache, LabelledFrames
+from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledLoader
 from posefeed.formats.boxes import write_boxes
 from posefeed.formats.labels import Labels
@@ -119,7 +120,7 @@ def test_a_jittered_crop_from_the_cache_equals_the_videos_crop_of_that_box(tmp_p
         (32, 48),
         crop=True,
         jitter=0.2,
-        cache=FrameCache(dir=tmp_path / "cache"),
+        cache=GdsCache(dir=tmp_path / "cache"),
     )
     loader, boxes = LabelledLoader(frames), set()
     for _ in range(3):

@@ -9,9 +9,10 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from posefeed import PrepareDALI, read_labels
+from posefeed.data.caches import GdsCache
 from posefeed.data.dataset import PoseDataset, collate_animals
 from posefeed.data.flips import infer_flip_pairs
-from posefeed.data.frames import FrameCache, LabelledFrames
+from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledLoader, LoaderSettings
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.pipelines.augment import Augmentation
@@ -80,7 +81,7 @@ def test_a_labelled_crop_equals_the_videos_crop_of_the_same_frame(labels, tmp_pa
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
-    [("gds", {}), ("disk", {"num_workers": 1}), ("ram", {"prefetch": 0}), ("none", {"pin_memory": True})],
+    [(GdsCache, {}), (DiskCache, {"num_workers": 1}), (RamCache, {"prefetch": 0}), (NoCache, {"pin_memory": True})],
 )
 def test_neither_cache_nor_workers_nor_resuming_change_a_batch(labels, tmp_path, kind, settings):
     def batches(cache, first, **settings):
@@ -91,14 +92,16 @@ def test_neither_cache_nor_workers_nor_resuming_change_a_batch(labels, tmp_path,
         return list(islice(loader.endless(first), 9 - first))
 
     for plain, other in zip(
-        batches(None, 0)[2:], batches(FrameCache(kind=kind, dir=tmp_path / "cache"), 2, **settings), strict=True
+        batches(None, 0)[2:],
+        batches(kind(dir=tmp_path / "cache") if issubclass(kind, DiskCache) else kind(), 2, **settings),
+        strict=True,
     ):
         torch.testing.assert_close(plain, other, rtol=0, atol=0, equal_nan=True)
 
 
 def test_an_edited_image_is_not_served_from_the_cache(labels, tmp_path):
     def first_frame():
-        return LabelledFrames(labels, SIZE, cache=FrameCache(dir=tmp_path / "cache"))[0]["frame"]
+        return LabelledFrames(labels, SIZE, cache=GdsCache(dir=tmp_path / "cache"))[0]["frame"]
 
     assert first_frame().any()
     Image.new("RGB", (96, 64)).save(labels.image_paths[0])

@@ -13,13 +13,13 @@ from torch import nn
 from posefeed import Predictor
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
-from posefeed.inference import runtimes
-from posefeed.inference.agreement import check_close, check_identical, predict_samples
-from posefeed.inference.export import export_onnx
-from posefeed.inference.winograd import WinogradConv, with_winograd
 from posefeed.models.heatmap import HeatmapModel
 from posefeed.models.protocols import Prediction
-from posefeed.models.saved import ModelCard, build_model, load_model, save_model
+from posefeed.runs.model_file import ModelCard, build_model, load_model, save_model
+from posefeed.runtimes import loading as runtimes
+from posefeed.runtimes.agreement import check_close, check_identical, predict_samples
+from posefeed.runtimes.export import export_onnx
+from posefeed.runtimes.winograd import WinogradConv, with_winograd
 from tests.marked_videos import decode_in_order, write_marked
 
 SIZE = 96, 128

@@ -17,8 +17,8 @@ from posefeed.formats.calibration import write_calibration
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
 from posefeed.geometry.heatmaps import decode_heatmaps, gaussian_heatmaps
-from posefeed.models.calling import as_when_predicting, predict_window, staged, to_track
-from posefeed.models.consistency import MultiviewPcaLoss, PosePcaLoss, ReprojectionLoss, SelfTrainingLoss, TemporalLoss
+from posefeed.losses.consistency import MultiviewPcaLoss, PosePcaLoss, ReprojectionLoss, SelfTrainingLoss, TemporalLoss
+from posefeed.models.forward import eval_mode, predict_window, staged, to_track
 from posefeed.models.fusion import ViewFusion
 from posefeed.models.priors import Priors, PriorSettings
 from posefeed.models.protocols import Lesson, NotApplicable, Prediction, Track
@@ -149,7 +149,7 @@ def test_self_training_teaches_only_confident_points():
 
 def test_a_window_leaves_batch_statistics_and_modes_alone():
     model = torch.nn.Sequential(torch.nn.BatchNorm1d(1), torch.nn.Dropout().eval())
-    with as_when_predicting(model):
+    with eval_mode(model):
         model(torch.full((4, 1), 9.0))
     assert (model[0].running_mean.item(), model[0].training, model[1].training) == (0, True, False)
 

@@ -7,10 +7,10 @@ import torch
 
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
+from posefeed.losses.labelled import CoordinateLoss, HeatmapLoss
 from posefeed.models.heatmap import HeatmapModel
-from posefeed.models.losses import CoordinateLoss, HeatmapLoss
 from posefeed.models.protocols import Prediction
-from posefeed.models.saved import ModelCard, build_model, load_model, save_model
+from posefeed.runs.model_file import ModelCard, build_model, load_model, save_model
 
 TINY = {
     "_target_": "posefeed.models.heatmap.HeatmapModel",

@@ -8,14 +8,14 @@ import pytest
 import torch
 
 from posefeed import PrepareDALI
+from posefeed.core.self_checks import check_in_subprocess
 from posefeed.errors import UnavailableError
 from posefeed.pipelines import graphs
 from posefeed.pipelines.augment import STD, Augmentation
 from posefeed.pipelines.clips import Clip, Source
-from posefeed.pipelines.graphs import GRAPH_TOLERANCE, build_graph, choose_graph
+from posefeed.pipelines.graphs import GRAPH_TOLERANCE, as_pipeline
 from posefeed.pipelines.portable_graph import to_images
 from posefeed.pipelines.resample import resample
-from posefeed.trials import run_trials
 from posefeed.video.index import index_video
 from tests.marked_videos import H264, MJPEG, VP9, copy_packets, read_number, write_frames, write_marked
 
@@ -41,13 +41,13 @@ def test_each_operation_changes_the_frames_alike_in_both_graphs(operation):
     random = np.random.default_rng(0)
     frames = torch.from_numpy(random.integers(256, size=(6, 40, 56, 3), dtype=np.uint8))
     draws = Augmentation(**{operation: OPERATIONS[operation]}).draw(random, (40, 56), len(frames))
-    ours, twin = (build_graph(name, CPU)(frames, draws) for name in ("dali", "portable"))
+    ours, twin = (as_pipeline(name).graph(CPU, 1)(frames, draws) for name in ("dali", "portable"))
     assert (ours - twin).abs().mean() * max(STD) < GRAPH_TOLERANCE / 2
     assert np.abs(to_images(ours) - frames.numpy().astype(float)).mean() > 2 * GRAPH_TOLERANCE
 
 
 def test_frames_are_normalised_for_imagenet():
-    white = build_graph("dali", CPU)(torch.full((1, 2, 2, 3), 255, dtype=torch.uint8), {})
+    white = as_pipeline("dali").graph(CPU, 1)(torch.full((1, 2, 2, 3), 255, dtype=torch.uint8), {})
     assert white[0, :, 0, 0].tolist() == pytest.approx([0.515 / 0.229, 0.544 / 0.224, 0.594 / 0.225])
 
 
@@ -72,7 +72,7 @@ def test_the_gpu_graphs_build(tmp_path):
 
 
 def test_the_trial_of_the_graph_passes_on_a_working_device_and_fails_on_another():
-    working, missing = run_trials(graphs.try_dali_graph, [{"device": "cpu"}, {"device": "cuda:99"}])
+    working, missing = check_in_subprocess(graphs.try_dali_graph, [{"device": "cpu"}, {"device": "cuda:99"}])
     assert working is None
     assert missing
 
@@ -80,9 +80,9 @@ def test_the_trial_of_the_graph_passes_on_a_working_device_and_fails_on_another(
 def test_without_dali_auto_falls_back_and_dali_fails(monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia.dali", None)
     monkeypatch.setattr(graphs, "_obstacle_to_dali", graphs._obstacle_to_dali.__wrapped__)
-    assert str(choose_graph("auto", CPU)).startswith("portable (DALI cannot be imported")
+    assert str(as_pipeline("auto").choose(CPU)).startswith("portable (DALI cannot be imported")
     with pytest.raises(UnavailableError, match="pipeline=dali was asked for, but DALI cannot be imported"):
-        choose_graph("dali", CPU)
+        as_pipeline("dali").choose(CPU)
 
 
 def test_the_decoder_is_chosen_file_by_file(tmp_path, monkeypatch):
@@ -107,7 +107,9 @@ def test_the_decoder_is_chosen_file_by_file(tmp_path, monkeypatch):
         drawn = batch["frame_index"] + 50 * batch["video_index"]
         assert [read_number(image) for image in to_images(batch["frames"])] == drawn.tolist()
 
-    monkeypatch.setattr("posefeed.trials.run_trials", lambda trial, cases: ["tried again"] * len(cases))
+    monkeypatch.setattr(
+        "posefeed.core.self_checks.check_in_subprocess", lambda trial, cases: ["tried again"] * len(cases)
+    )
     assert start().route.decoders == loader.route.decoders
 
 

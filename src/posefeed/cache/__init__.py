@@ -3,9 +3,9 @@
 from posefeed.cache.datasets import GDSDataset, PersistentDataset, RamDataset
 from posefeed.cache.folder import Pruning, Summary, Verification, prune, summarise, verify
 from posefeed.cache.hashing import json_hashing, pickle_hashing
-from posefeed.cache.notices import CacheWarning
-from posefeed.cache.readers import ReadPath
 from posefeed.cache.transforms import Compose, deterministic
+from posefeed.cache.warn_once import CacheWarning
+from posefeed.core.choice import Choice as ReadPath
 
 __all__ = [
     "CacheWarning",

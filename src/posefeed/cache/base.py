@@ -13,17 +13,17 @@ import torch
 from torch.utils.data import Dataset, Subset
 
 from posefeed.cache.arrays import to_device
+from posefeed.cache.file_stats import FileStats, outwait_clock_tick
 from posefeed.cache.hashing import UnhashableError
-from posefeed.cache.keys import HashFunction, Key, Settings, make_key
-from posefeed.cache.notices import Notices, log
+from posefeed.cache.keys import HashFunction, Key, TransformHash, make_key
 from posefeed.cache.optional import loaded
 from posefeed.cache.packing import MissingClassError, Packed, pack, unpack
-from posefeed.cache.pipeline import Pipeline, Transforms
-from posefeed.cache.readers import ReadPath
-from posefeed.cache.stamps import Stamper, outwait_clock_tick
+from posefeed.cache.split_transforms import SplitTransforms, Transforms
 from posefeed.cache.stores import Store
 from posefeed.cache.transforms import Transform
-from posefeed.prefetch import prefetch
+from posefeed.cache.warn_once import WarnOnce, log
+from posefeed.core.choice import Choice
+from posefeed.core.prefetch import prefetch
 
 
 class CachedDataset(Dataset[Any]):
@@ -36,7 +36,7 @@ class CachedDataset(Dataset[Any]):
         data: Sequence[Any],
         transform: Transforms,
         store: Store | None,
-        notices: Notices,
+        notices: WarnOnce,
         hash_func: HashFunction,
         hash_transform: HashFunction | None,
         reset_ops_id: bool,
@@ -46,7 +46,7 @@ class CachedDataset(Dataset[Any]):
         self.hash_func = hash_func
         self.reset_ops_id = reset_ops_id
         self._store, self._notices, self._hash_transform = store, notices, hash_transform
-        self._stamper = Stamper(store.folder if store else None, notices)
+        self._stamper = FileStats(store.folder if store else None, notices)
         self._split()
 
     def __len__(self) -> int:
@@ -70,15 +70,15 @@ class CachedDataset(Dataset[Any]):
         return [self._finish(sample) for sample in self._fetch(indices)]
 
     @property
-    def read_path(self) -> ReadPath:
+    def read_path(self) -> Choice:
         if self._store is None:
-            return ReadPath("uncached", "cache_dir is None")
+            return Choice("uncached", "cache_dir is None")
         if not self._is_caching:
-            return ReadPath("uncached", "the first transform is not known to be deterministic")
+            return Choice("uncached", "the first transform is not known to be deterministic")
         try:
             self._settings.hash()
         except UnhashableError as error:
-            return ReadPath("uncached", str(error))
+            return Choice("uncached", str(error))
         return self._store.read_path
 
     def set_data(self, data: Sequence[Any]) -> None:
@@ -132,11 +132,11 @@ class CachedDataset(Dataset[Any]):
             self._store.trim()
 
     def _split(self) -> None:
-        self._pipeline = Pipeline(self.transform)
+        self._pipeline = SplitTransforms(self.transform)
         self.transform = self._pipeline.transform
         cached, rest = self._pipeline.cached.transforms, self._pipeline.rest.transforms
         self._is_caching = self._store is not None and bool(cached or not rest)
-        self._settings = Settings(self._pipeline.cached, self._hash_transform if self._is_caching else None)
+        self._settings = TransformHash(self._pipeline.cached, self._hash_transform if self._is_caching else None)
         if self._store is not None and not self._is_caching:
             name = getattr(rest[0], "__qualname__", type(rest[0]).__qualname__)
             self._notices.warn(

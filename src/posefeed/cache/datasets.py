@@ -11,12 +11,12 @@ import torch
 from posefeed.cache.base import CachedDataset
 from posefeed.cache.hashing import pickle_hashing
 from posefeed.cache.keys import HashFunction
-from posefeed.cache.notices import Notices
-from posefeed.cache.pipeline import Transforms
 from posefeed.cache.readers import ReaderName, choose_reader
+from posefeed.cache.split_transforms import Transforms
 from posefeed.cache.stores import DiskStore, RamStore
+from posefeed.cache.warn_once import WarnOnce
+from posefeed.core.files import StrPath
 from posefeed.errors import InputError, UnavailableError, check_choice
-from posefeed.files import StrPath
 
 # These tune MONAI's use of pickle and what it loses by it. Here nothing is pickled and metadata is always kept.
 _MONAI_ARGUMENTS = frozenset({"pickle_module", "pickle_protocol", "track_meta", "weights_only"})
@@ -59,7 +59,7 @@ class PersistentDataset(CachedDataset):
             raise InputError(f"hash_func is {hash_func!r}, but must be a function such as pickle_hashing.")
         if not (hash_transform is None or callable(hash_transform)):
             raise InputError(f"hash_transform is {hash_transform!r}, but must be None or a function.")
-        notices = Notices()
+        notices = WarnOnce()
         store = None if cache_dir is None else DiskStore(cache_dir, max_bytes, notices)
         super().__init__(data, transform, store, notices, hash_func, hash_transform, reset_ops_id)
         self.cache_dir = store.folder if store else None
@@ -119,7 +119,7 @@ class RamDataset(CachedDataset):
     """
 
     def __init__(self, data: Sequence[Any], transform: Transforms) -> None:
-        notices = Notices()
+        notices = WarnOnce()
         super().__init__(data, transform, RamStore(notices), notices, pickle_hashing, pickle_hashing, True)
 
 

@@ -15,7 +15,7 @@ import xxhash
 
 from posefeed.cache.arrays import Raw
 from posefeed.cache.packing import Layout, Packed
-from posefeed.files import PARTIAL_SUFFIX, atomic_path
+from posefeed.core.files import PARTIAL_SUFFIX, atomic_path
 
 VERSION = 1
 ALIGNMENT = 4096

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from posefeed.cache.entry import ENTRY_NAME, PARTIAL_NAME, VERSION, DamagedError, Entry
+from posefeed.core.files import StrPath
 from posefeed.errors import InputError
-from posefeed.files import StrPath
 
 _NS_PER_DAY = 86_400 * 10**9
 _ABANDONED_AFTER_NS = 3600 * 10**9  # A partial file any younger may have a living writer, on this machine or another.

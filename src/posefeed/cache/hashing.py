@@ -21,9 +21,9 @@ import xxhash
 
 from posefeed.cache import program
 from posefeed.cache.arrays import is_dense, tensor_bytes
+from posefeed.cache.call_counters import TALLY_TYPES, is_read, names_read, tallied_attributes
+from posefeed.cache.change_detector import ChangeDetector
 from posefeed.cache.optional import is_a
-from posefeed.cache.tallies import TALLY_TYPES, is_read, names_read, tallied_attributes
-from posefeed.cache.watch import Watch
 from posefeed.errors import InputError
 
 _LITERALS = frozenset({type(None), bool, float, complex, type(...), torch.dtype, torch.device})
@@ -55,7 +55,7 @@ class Digest:
     """
 
     def __init__(
-        self, value: object, *, ordered: bool = True, texts_only: bool = False, watch: Watch | None = None
+        self, value: object, *, ordered: bool = True, texts_only: bool = False, watch: ChangeDetector | None = None
     ) -> None:
         self.texts: list[str] = []
         self._ordered, self._texts_only, self._watch = ordered, texts_only, watch
@@ -161,7 +161,7 @@ class Digest:
             self._words.append(f"again:{self._described[id(value)][0]}")
             return
         self._described[id(value)] = len(self._described), value
-        watch = self._watch or Watch()
+        watch = self._watch or ChangeDetector()
         if isinstance(value, type):
             self._add_all("class", program.describe_class(value, watch, self._sift))
         else:

@@ -13,12 +13,12 @@ from typing import Any
 import torch
 import xxhash
 
+from posefeed.cache.change_detector import ChangeDetector
 from posefeed.cache.entry import VERSION
+from posefeed.cache.file_stats import FileStats, Stamp, may_be_path
 from posefeed.cache.hashing import Digest, UnhashableError, pickle_hashing
-from posefeed.cache.notices import log
 from posefeed.cache.optional import loaded
-from posefeed.cache.stamps import Stamp, Stamper, may_be_path
-from posefeed.cache.watch import Watch
+from posefeed.cache.warn_once import log
 
 HashFunction = Callable[..., bytes]
 
@@ -34,7 +34,7 @@ class Key:
     stamps: list[Stamp]
 
 
-class Settings:
+class TransformHash:
     """The hash of the cached transforms. It follows the user's edits, but not what transforms do to themselves."""
 
     __slots__ = ("_chain", "_hash", "_hash_transform", "_latest", "_origin", "_running", "_watch", "roots")
@@ -43,7 +43,7 @@ class Settings:
         _ORIGINS.update(origins or {})
         self._chain, self._hash_transform = chain, hash_transform
         self._running: set[int] = set()
-        self._watch = Watch()
+        self._watch = ChangeDetector()
         self._latest = self._origin = ""
         self._hash: object = None
         self.roots: list[str] = []  # Folders named in the settings, which an item's file names may be relative to.
@@ -52,7 +52,7 @@ class Settings:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned worker hashes for itself, since the code that it imports may have been edited meanwhile.
-        return Settings, (self._chain, self._hash_transform, {self._latest: self._origin})
+        return TransformHash, (self._chain, self._hash_transform, {self._latest: self._origin})
 
     def __str__(self) -> str:
         return str(self._hash)
@@ -83,16 +83,16 @@ class Settings:
                 if storing or not self._watch.slow.changed():  # Or an edit from before the block would be excused.
                     self._excuse_change()
             elif storing:
-                self._watch.slow.settle()
+                self._watch.slow.report_and_raise()
             self._running.discard(threading.get_ident())
 
     def _measure(self) -> Digest:
-        watch = Watch()
+        watch = ChangeDetector()
         try:
             return Digest(self._chain, watch=watch)
         finally:
-            watch.quick.settle()
-            watch.slow.settle()
+            watch.quick.report_and_raise()
+            watch.slow.report_and_raise()
             self._watch = watch
 
     def _follow_edit(self) -> None:
@@ -132,7 +132,9 @@ class Settings:
             raise
 
 
-def make_key(item: object, hash_func: HashFunction, settings: Settings, stamper: Stamper, reset_ops_id: bool) -> Key:
+def make_key(
+    item: object, hash_func: HashFunction, settings: TransformHash, stamper: FileStats, reset_ops_id: bool
+) -> Key:
     identity, texts = _identify(item, hash_func)
     settings_hash = settings.hash()
     stamps = stamper.stamps(texts, settings.roots)

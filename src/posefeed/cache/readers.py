@@ -14,11 +14,12 @@ import torch
 from posefeed.cache.arrays import Raw
 from posefeed.cache.entry import ALIGNMENT, DamagedError, Entry, file_name
 from posefeed.cache.folder import list_entries
-from posefeed.cache.notices import log
 from posefeed.cache.packing import HOST_BLOCK
+from posefeed.cache.warn_once import log
+from posefeed.core.choice import Choice
+from posefeed.core.files import PARTIAL_SUFFIX
+from posefeed.core.self_checks import check_in_subprocess
 from posefeed.errors import UnavailableError
-from posefeed.files import PARTIAL_SUFFIX
-from posefeed.trials import run_trials
 
 ReaderName = Literal["auto", "kvikio", "host"]
 Finish = Callable[[bool], dict[str, Raw]]  # Waits for a read. Its argument says whether to verify the checksum.
@@ -30,16 +31,8 @@ _kvikio_was_forked = False
 
 
 @dataclass(frozen=True)
-class ReadPath:
-    """How a dataset gets its cached samples, and why that way."""
-
-    name: Literal["gpudirect", "kvikio-compat", "host", "ram", "uncached"]
-    reason: str
-
-
-@dataclass(frozen=True)
 class HostReader:
-    path: ReadPath
+    path: Choice
 
     def here(self) -> "HostReader":
         return self
@@ -47,7 +40,7 @@ class HostReader:
 
 @dataclass(frozen=True)
 class KvikioReader:
-    path: ReadPath
+    path: Choice
     device: torch.device
 
     def start(self, entry: Entry, cleanup: ExitStack) -> Finish:
@@ -73,7 +66,7 @@ class KvikioReader:
     def here(self) -> "Reader":
         """The reader to use in this process."""
         if _kvikio_was_forked:
-            return HostReader(ReadPath("host", "KvikIO's threads do not survive into a forked process"))
+            return HostReader(Choice("host", "KvikIO's threads do not survive into a forked process"))
         return self
 
 
@@ -82,18 +75,18 @@ Reader = HostReader | KvikioReader
 
 def choose_reader(name: ReaderName, device: torch.device, folder: Path) -> Reader:
     if name == "host":
-        return HostReader(ReadPath("host", 'reader="host" was asked for'))
+        return HostReader(Choice("host", 'reader="host" was asked for'))
     if name == "auto" and device.type == "cpu":
-        return HostReader(ReadPath("host", "the device is the CPU"))
+        return HostReader(Choice("host", "the device is the CPU"))
     not_direct, not_compatible = try_kvikio(device, folder)
     if not_direct is None:
-        return KvikioReader(ReadPath("gpudirect", "GPUDirect Storage passed its trial on this file system"), device)
+        return KvikioReader(Choice("gpudirect", "GPUDirect Storage passed its trial on this file system"), device)
     if not_compatible is None:
-        return KvikioReader(ReadPath("kvikio-compat", f"GPUDirect Storage is not in use: {not_direct}"), device)
+        return KvikioReader(Choice("kvikio-compat", f"GPUDirect Storage is not in use: {not_direct}"), device)
     if name == "kvikio":
         raise UnavailableError(f'reader="kvikio" does not work here: {not_compatible}. reader="host" always works.')
     log.info("The cache falls back to host reads: %s", not_compatible)
-    return HostReader(ReadPath("host", f"KvikIO does not work here: {not_compatible}"))
+    return HostReader(Choice("host", f"KvikIO does not work here: {not_compatible}"))
 
 
 def _start_read(
@@ -148,7 +141,7 @@ def try_kvikio(device: torch.device, folder: Path) -> list[str | None]:
     if place not in _verdicts:
         with _trial_file(folder) as path:
             cases = [{"path": path, "device": str(device), "direct": direct} for direct in (True, False)]
-            _verdicts[place] = run_trials(trial, cases)
+            _verdicts[place] = check_in_subprocess(trial, cases)
     return _verdicts[place]
 
 

@@ -13,11 +13,12 @@ import numpy as np
 from posefeed.cache import folder
 from posefeed.cache.entry import DamagedError, Entry, file_name, serialise, write
 from posefeed.cache.keys import Key
-from posefeed.cache.notices import Notices
 from posefeed.cache.packing import Packed
-from posefeed.cache.readers import Finish, HostReader, KvikioReader, Reader, ReadPath
+from posefeed.cache.readers import Finish, HostReader, KvikioReader, Reader
+from posefeed.cache.warn_once import WarnOnce
+from posefeed.core.choice import Choice
+from posefeed.core.files import StrPath
 from posefeed.errors import InputError
-from posefeed.files import StrPath
 
 _MAX_OPEN_ENTRIES = 64
 _VERIFIED_SLOTS = 1 << 19
@@ -28,11 +29,11 @@ _READ_ERRORS = (DamagedError, OSError, RuntimeError)  # KvikIO raises the last.
 class DiskStore:
     """Takes no locks: writers race to rename equal files into place, and a reader keeps the file that it opened."""
 
-    def __init__(self, cache_dir: StrPath, max_bytes: int | None, notices: Notices) -> None:
+    def __init__(self, cache_dir: StrPath, max_bytes: int | None, notices: WarnOnce) -> None:
         if max_bytes is not None and not max_bytes > 0:
             raise InputError(f"max_bytes is {max_bytes!r}, but must be a positive number, or None for no limit.")
         self.folder = Path(cache_dir).expanduser().resolve()
-        self.reader: Reader = HostReader(ReadPath("host", "PersistentDataset reads into host memory"))
+        self.reader: Reader = HostReader(Choice("host", "PersistentDataset reads into host memory"))
         self._prefix = f"{self.folder}{os.sep}"
         self._max_bytes, self._notices = max_bytes, notices
         self._verified = _Verified()
@@ -45,7 +46,7 @@ class DiskStore:
             self._warn_unwritable(error)
 
     @property
-    def read_path(self) -> ReadPath:
+    def read_path(self) -> Choice:
         return self.reader.here().path
 
     def holds(self, key: str) -> bool:
@@ -180,9 +181,9 @@ class RamStore:
     """Copies on the way in and on the way out, so that no edit to a sample can reach what is kept."""
 
     folder = None
-    read_path = ReadPath("ram", "RamDataset keeps its samples in memory")
+    read_path = Choice("ram", "RamDataset keeps its samples in memory")
 
-    def __init__(self, notices: Notices) -> None:
+    def __init__(self, notices: WarnOnce) -> None:
         self._notices = notices
         self._entries: dict[str, Packed] = {}
 

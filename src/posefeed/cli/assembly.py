@@ -10,24 +10,24 @@ from typing import Any
 import torch
 from torch import nn
 
-from posefeed.cli.datasets import Prepared, prepare_dataset
-from posefeed.cli.schema import TrainConfig
-from posefeed.components import Component
+from posefeed.builders.datasets import SplitDataset, prepare_dataset
+from posefeed.builders.schema import TrainConfig
+from posefeed.core.components import Component
 from posefeed.data.context import ContextFinder, ContextSource
 from posefeed.data.splits import Splits
 from posefeed.data.unlabelled import UnlabelledVideo
 from posefeed.data.views import Rig, by_moment
 from posefeed.errors import InputError
 from posefeed.formats.labels import Labels
-from posefeed.models.calling import staged
+from posefeed.losses.weighted import WeightedLoss, first_video_step
+from posefeed.models.forward import staged
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import LearnsRig, NotApplicable
-from posefeed.models.saved import ModelCard, build_model, check_model, find_model, model_component, start_from
 from posefeed.pipelines.augment import Augmentation
+from posefeed.runs.model_file import ModelCard, build_model, check_model, find_model, model_component, start_from
 from posefeed.training.data import PoseData
 from posefeed.training.ranks import Ranks
 from posefeed.training.settings import TrainerSettings
-from posefeed.training.terms import Term, first_video_step
 from posefeed.video.index import index_video
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 class Parts:
     card: ModelCard
     model: nn.Module
-    terms: dict[str, Term]
+    terms: dict[str, WeightedLoss]
     data: PoseData
     rig: Rig
     steps: int
@@ -125,7 +125,7 @@ class Assembly:
         )
         return Parts(card, model, terms, data, rig, steps, open_unlabelled)
 
-    def _card(self, prepared: Prepared) -> ModelCard:
+    def _card(self, prepared: SplitDataset) -> ModelCard:
         labels, views = prepared.splits.train, prepared.project.views
         return ModelCard(
             architecture=self._config.model,
@@ -145,12 +145,14 @@ class Assembly:
         log.warning("augment.flip is ignored: a mirrored image would not agree with the other views.")
         return replace(self._augmentation, flip=0)
 
-    def _terms(self, labels: Labels, card: ModelCard, rig: Rig, only: Iterable[str] | None = None) -> dict[str, Term]:
+    def _terms(
+        self, labels: Labels, card: ModelCard, rig: Rig, only: Iterable[str] | None = None
+    ) -> dict[str, WeightedLoss]:
         terms = {}
         for name in only or self._losses:
             try:
                 loss = self._losses[name](labels=labels, image_size=card.image_size, priors=card.priors, rig=rig)
-                terms[name] = Term(loss, self._config.losses[name].weight, self._config.losses[name].ramp)
+                terms[name] = WeightedLoss(loss, self._config.losses[name].weight, self._config.losses[name].ramp)
             except NotApplicable as reason:
                 log.info("The %s loss is left out: %s.", name, reason)
         if all(term.needs_video for term in terms.values()):
@@ -158,7 +160,7 @@ class Assembly:
         return terms
 
 
-def _with_context(splits: Splits, prepared: Prepared, source: ContextSource) -> Splits:
+def _with_context(splits: Splits, prepared: SplitDataset, source: ContextSource) -> Splits:
     project = prepared.project
     find = ContextFinder(source, project.videos, filter(None, (project.labels, project.test_labels)))
     tested = project.test_labels.instances if project.test_labels else []

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from posefeed.cli.inputs import prediction_files
-from posefeed.cli.schema import BoxesConfig
+from posefeed.builders.schema import BoxesConfig
 from posefeed.cli.sweeps import job_dir
 from posefeed.errors import InputError, some_of
 from posefeed.formats.boxes import BOX_SUFFIX, write_boxes
 from posefeed.formats.predictions import read_predictions
 from posefeed.formats.problems import Problems
 from posefeed.geometry.boxes import BoxRule
-from posefeed.inference.boxes import BoxMaker
+from posefeed.jobs.boxes import BoxMaker
+from posefeed.jobs.prediction_files import prediction_files
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def boxes(config: BoxesConfig) -> None:
             found, path = _boxes_of(table, make, config.keypoints), folder / f"{table.stem}{BOX_SUFFIX}"
             write_boxes(path, found)
             log.info("%d boxes, usually %.0fx%.0f: %s", len(found), *np.median(found[:, [3, 2]], axis=0), path)
-    problems.settle(limit=None)
+    problems.report_and_raise(limit=None)
 
 
 def _boxes_of(table: Path, make: BoxMaker, keypoints: list[str] | None) -> np.ndarray:

@@ -5,10 +5,11 @@ import logging
 import torch
 from rich.filesize import decimal
 
+from posefeed.builders.schema import CacheConfig
 from posefeed.cache import prune, summarise, verify
 from posefeed.cli.assembly import Assembly
-from posefeed.cli.schema import CacheConfig
 from posefeed.cli.train import warm
+from posefeed.data.caches import DiskCache
 from posefeed.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
@@ -17,8 +18,8 @@ log = logging.getLogger(__name__)
 def cache(config: CacheConfig) -> None:
     assembly = Assembly(config)
     store = assembly.cache
-    if store.kind not in ("gds", "disk"):
-        raise InputError(f"cache={store.kind} keeps nothing on disk. Use cache=gds or cache=disk.")
+    if not isinstance(store, DiskCache):
+        raise InputError(f"{type(store).__name__} keeps nothing on disk. Use cache=gds or cache=disk.")
     match config.action:
         case "warm":
             data = assembly.build(torch.device("cpu"), download=False).data

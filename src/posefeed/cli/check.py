@@ -4,8 +4,8 @@ import logging
 
 import torch
 
+from posefeed.builders.schema import TrainConfig
 from posefeed.cli.assembly import Assembly
-from posefeed.cli.schema import TrainConfig
 
 log = logging.getLogger(__name__)
 

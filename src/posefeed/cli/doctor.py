@@ -14,20 +14,21 @@ import numpy as np
 import torch
 
 from posefeed import __version__
+from posefeed.builders.schema import DoctorConfig
 from posefeed.cache.readers import try_kvikio
-from posefeed.cli.schema import DoctorConfig
-from posefeed.cpus import available_cpus
-from posefeed.data.frames import FrameCache
+from posefeed.core.cpus import available_cpus
+from posefeed.core.devices import default_precision, mixed_precision_dtype, resolve_device
+from posefeed.core.extras import install_command
+from posefeed.core.files import existing_file
+from posefeed.core.self_checks import check_in_subprocess
+from posefeed.data.caches import DiskCache
 from posefeed.errors import UnavailableError
-from posefeed.extras import install_command
-from posefeed.files import existing_file
-from posefeed.inference.agreement import check_identical, predict_samples, sample_frames
-from posefeed.inference.compiled import CompiledModel
-from posefeed.inference.conversion import convert
 from posefeed.models.heatmap import HeatmapModel
 from posefeed.pipelines.decoders import try_native_reader
-from posefeed.pipelines.graphs import default_precision, mixed_precision_dtype, resolve_device, try_dali_graph
-from posefeed.trials import run_trials
+from posefeed.pipelines.graphs import try_dali_graph
+from posefeed.runtimes.agreement import check_identical, predict_samples, sample_frames
+from posefeed.runtimes.compiled import CompiledModel
+from posefeed.runtimes.conversion import convert
 from posefeed.video.writer import write_video
 
 _RIGHT_CUDA = "Install for the driver's CUDA version: `make install CUDA=12` or `CUDA=13`."
@@ -43,7 +44,7 @@ class Finding(NamedTuple):
 def doctor(config: DoctorConfig) -> None:
     video, failed = config.video and existing_file(config.video, "video"), []
     print(f"posefeed {__version__}, Python {platform.python_version()}, {available_cpus()} CPUs")
-    for finding in _findings(config.device, FrameCache(dir=config.cache_dir).folder, video):
+    for finding in _findings(config.device, DiskCache(dir=config.cache_dir).folder, video):
         print(f"{finding.name:14}{finding.status:8}{finding.detail}", flush=True)
         if finding.status != "ok" and finding.remedy:
             print(" " * 22 + finding.remedy)
@@ -66,11 +67,11 @@ def _findings(wanted: str | int, cache: Path, video: Path | None) -> Iterator[Fi
     yield Finding("torch", "FAILED" if driver and not torch.cuda.is_available() else "ok", build, _RIGHT_CUDA)
     device = resolve_device(wanted)  # Only now, so that the lines above explain a GPU that is missing.
     on_gpu = device.type == "cuda"
-    (failure,) = run_trials(try_model, [{"device": str(device)}])
+    (failure,) = check_in_subprocess(try_model, [{"device": str(device)}])
     yield _tried("Model", failure, f"runs on {device} in {mixed_precision_dtype(device)}", _RIGHT_CUDA)
 
     if dali := _installed("nvidia-dali-cuda130", "nvidia-dali-cuda120"):
-        (failure,) = run_trials(try_dali_graph, [{"device": str(device)}])
+        (failure,) = check_in_subprocess(try_dali_graph, [{"device": str(device)}])
         yield _tried("DALI", failure, f"{dali} on {device} agrees with the portable pipeline", _RIGHT_CUDA)
         yield from _readers(device, video)
     else:
@@ -99,7 +100,7 @@ def _findings(wanted: str | int, cache: Path, video: Path | None) -> Iterator[Fi
     else:
         yield Finding("GPUDirect", "absent", "it needs a GPU")
 
-    (failure,) = run_trials(try_openvino, [{}])
+    (failure,) = check_in_subprocess(try_openvino, [{}])
     yield _tried(
         "OpenVINO",
         failure,
@@ -117,7 +118,7 @@ def _readers(device: torch.device, video: Path | None) -> Iterator[Finding]:
             ramp = np.add.outer(np.arange(192), np.arange(256))[..., None] // 3
             frames = ((ramp + 4 * number + np.array([0, 10, 20])).astype(np.uint8) for number in range(20))
             write_video(path, frames, 30, codec="libx264" if on_gpu else "libvpx-vp9")
-        (failure,) = run_trials(try_native_reader, [{"path": str(path), "device": str(device)}])
+        (failure,) = check_in_subprocess(try_native_reader, [{"path": str(path), "device": str(device)}])
     remedy = "PyAV decodes instead." + " In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video." * on_gpu
     found = _tried(
         "NVDEC" if on_gpu else "DALI reader", failure, f"agrees with PyAV on {video or 'a generated video'}", remedy

@@ -2,10 +2,10 @@
 
 import logging
 
-from posefeed.cli.schema import ExportConfig
+from posefeed.builders.schema import ExportConfig
 from posefeed.errors import InputError
-from posefeed.inference.export import export_onnx
-from posefeed.models.saved import find_model
+from posefeed.runs.model_file import find_model
+from posefeed.runtimes.export import export_onnx
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from hydra.errors import ConfigCompositionException, HydraException, MissingConf
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from posefeed.components import unknown_key
-from posefeed.console import console
+from posefeed.core.components import unknown_key
+from posefeed.core.console import console
+from posefeed.core.extras import install_command
+from posefeed.core.nested import all_keys
 from posefeed.errors import PosefeedError, describe
-from posefeed.extras import install_command
-from posefeed.nested import all_keys
 
 
 def explain(error: Exception) -> str | None:

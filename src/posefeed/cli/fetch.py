@@ -4,8 +4,8 @@ import logging
 
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from posefeed.cli.schema import FetchConfig
-from posefeed.models.saved import model_component
+from posefeed.builders.schema import FetchConfig
+from posefeed.runs.model_file import model_component
 
 log = logging.getLogger(__name__)
 

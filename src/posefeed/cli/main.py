@@ -11,12 +11,12 @@ import hydra
 from omegaconf import DictConfig
 
 import posefeed
-from posefeed.cli import schema
+from posefeed.builders import schema
+from posefeed.builders.overrides import quote_overrides
+from posefeed.builders.run_ids import with_run_id
 from posefeed.cli.failures import fail, plain_errors, similar_keys
-from posefeed.cli.overrides import quote_overrides
-from posefeed.cli.process import import_for_good, set_up_process
-from posefeed.cli.run_ids import with_run_id
 from posefeed.cli.sweeps import Sweep, in_sweep, run_sweep_job
+from posefeed.core.process import import_without_gc, set_up_process
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def run(name: str, arguments: Sequence[str] | None = None, conf: Path | None = N
 
         def work() -> Any:
             checked = command.schema.read(config)
-            return getattr(import_for_good(f"posefeed.cli.{name}"), name)(checked)
+            return getattr(import_without_gc(f"posefeed.cli.{name}"), name)(checked)
 
         set_up_process()
         sys.path.append(str(Path.cwd()))  # For the user's own components.

@@ -9,27 +9,27 @@ from pathlib import Path
 
 import torch
 
+from posefeed.builders.schema import PredictConfig
 from posefeed.cli.failures import explain
-from posefeed.cli.inputs import check_one_source
-from posefeed.cli.planning import plan_videos
-from posefeed.cli.schema import PredictConfig
 from posefeed.cli.sweeps import job_dir
+from posefeed.core.extras import import_extra
+from posefeed.core.timing import Stopwatch, where_it_went
 from posefeed.errors import InputError, is_out_of_space, some_of
-from posefeed.extras import import_extra
 from posefeed.formats.problems import Problems
 from posefeed.geometry.boxes import BoxRule
-from posefeed.inference.boxes import BoxMaker
-from posefeed.inference.companions import Companions
-from posefeed.inference.inputs import Inputs, distinct_names
 from posefeed.inference.predictor import Predictor
-from posefeed.inference.stills import predict_images, predict_labels, table_for
-from posefeed.inference.tasks import Task, kept_apart, with_boxes
-from posefeed.inference.three_d import Triangulator
-from posefeed.inference.tracking import PartialError, Reading, Stage
-from posefeed.inference.videos import VideoJob
-from posefeed.models.saved import ModelCard, find_model, load_card
-from posefeed.pipelines.graphs import choose_graph
-from posefeed.timing import Stopwatch, where_it_went
+from posefeed.jobs.boxes import BoxMaker
+from posefeed.jobs.inputs import Inputs, distinct_names
+from posefeed.jobs.planning import plan_videos
+from posefeed.jobs.prediction_files import check_one_source
+from posefeed.jobs.session_prediction import PartialError, Reading, Stage
+from posefeed.jobs.stills import predict_images, predict_labels, table_for
+from posefeed.jobs.tasks import Task, with_boxes, with_unique_names
+from posefeed.jobs.videos import VideoJob
+from posefeed.jobs.writing import Companions
+from posefeed.pipelines.graphs import as_pipeline
+from posefeed.runs.model_file import ModelCard, find_model, load_card
+from posefeed.writers.three_d import Triangulator
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def predict(config: PredictConfig) -> None:
     ):
         log.warning("h5, overlay, start, stop and stride apply to videos, and not to images or label files.")
     model, detector = _load(config.checkpoint, config), _load(config.detector, config) if config.detector else None
-    graph = choose_graph(config.pipeline.name, model.predictor.device)
+    graph = as_pipeline(config.pipeline.name).choose(model.predictor.device)
     log.info("Device %s, runtime %s, pipeline %s.", model.predictor.device, model.predictor.runtime, graph)
 
     folder, problems, stopwatch = job_dir(config.output_dir, unless_swept="shard"), Problems(), Stopwatch()
@@ -61,7 +61,7 @@ def predict(config: PredictConfig) -> None:
     statuses = [("failed", error) for error in problems.errors if config.shard == 0]
     statuses += _carry_out(work[config.shard :: config.num_shards])
     problems.errors.clear()
-    problems.settle(limit=None)
+    problems.report_and_raise(limit=None)
 
     for status, text in statuses:
         log.info("%-8s %s", status, text)
@@ -119,7 +119,7 @@ def _videos(
     )
 
     def do(task: Task) -> str | None:
-        return job(kept_apart(task, folder))
+        return job(with_unique_names(task, folder))
 
     tasks = plan_videos(config, videos, [stage.predictor for stage in (model, detector) if stage], problems)
     return [(task.name, partial(do, task)) for task in (with_boxes(tasks, config.bbox) if config.bbox else tasks)]

@@ -6,8 +6,8 @@ from itertools import islice
 
 import torch
 
+from posefeed.builders.schema import PreviewConfig
 from posefeed.cli.assembly import Assembly
-from posefeed.cli.schema import PreviewConfig
 from posefeed.pipelines.portable_graph import to_images
 from posefeed.viz.plots import plot_batches
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from posefeed.files import atomic_path, read_record
+from posefeed.core.files import atomic_path, read_record
 from posefeed.formats.table import as_text_cell
 from posefeed.viz.plots import plot_sweep
 

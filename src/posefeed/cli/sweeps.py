@@ -17,13 +17,13 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from posefeed.builders.overrides import swept_keys
 from posefeed.cli.failures import explain, fail, plain_errors, print_error
-from posefeed.cli.overrides import swept_keys
 from posefeed.cli.workers import Workers
-from posefeed.console import console
+from posefeed.core.console import console
+from posefeed.core.files import read_record, write_json
 from posefeed.errors import some_of
-from posefeed.files import read_record, write_json
-from posefeed.training.folder import LAST_CHECKPOINT, checkpoint_to_resume
+from posefeed.runs.folder import LAST_CHECKPOINT, checkpoint_to_resume
 
 log = logging.getLogger(__name__)
 

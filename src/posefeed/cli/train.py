@@ -9,29 +9,29 @@ from typing import Any
 
 import torch
 
+from posefeed.api.spawning import run_ranks
+from posefeed.builders.schema import TrainConfig
 from posefeed.cli.assembly import Assembly, Parts
-from posefeed.cli.schema import TrainConfig
-from posefeed.cli.spawning import run_ranks
 from posefeed.cli.sweeps import job_dir, sweep_dir
-from posefeed.components import Component
-from posefeed.console import ProgressBar
+from posefeed.core.components import Component
+from posefeed.core.console import ProgressBar
+from posefeed.core.devices import resolve_device
+from posefeed.core.nested import flattened
+from posefeed.core.timing import where_it_went
 from posefeed.data.loader import LoaderSettings
-from posefeed.data.views import blame
+from posefeed.data.views import bad_camera_message
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
-from posefeed.models.calling import staged
-from posefeed.models.saved import ModelCard
-from posefeed.nested import flattened
-from posefeed.pipelines.graphs import resolve_device
-from posefeed.timing import where_it_went
+from posefeed.losses.weighted import first_video_step
+from posefeed.models.forward import staged
+from posefeed.runs.folder import checkpoint_to_resume, lock_run_folder
+from posefeed.runs.model_file import ModelCard
 from posefeed.training.callbacks import TIME_LIMIT
 from posefeed.training.data import PoseData
-from posefeed.training.folder import checkpoint_to_resume, sole_writer
 from posefeed.training.module import PoseModule
 from posefeed.training.ranks import Ranks
 from posefeed.training.run import Run
 from posefeed.training.settings import TrainerSettings
-from posefeed.training.terms import first_video_step
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def train_rank(config: TrainConfig, sweep: Path | None) -> float | None:
                 _describe(parts, assembly.trainer, ranks)
                 _warn_of_ignored(config, parts)
                 warm(parts.data, torch.get_num_threads())
-                stack.enter_context(sole_writer(run_dir))
+                stack.enter_context(lock_run_folder(run_dir))
             # Another process may have trained here while this one read the dataset.
             checkpoint = checkpoint_to_resume(run_dir, config.run_id, resume=config.resume)
         module = PoseModule(
@@ -195,7 +195,7 @@ def _report(title: str, errors: dict[str, Any]) -> None:
             errors["reprojection_error_median_of_labels"],
         )
     for path, camera in errors.get("disagreeing_cameras", {}).items():
-        log.warning("%s", blame(path, camera))
+        log.warning("%s", bad_camera_message(path, camera))
 
 
 def _as_run(config: TrainConfig, parts: Parts) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 import logging
 
-from posefeed.cli.inputs import Calibrations, check_one_source, prediction_files
-from posefeed.cli.schema import TriangulateConfig
+from posefeed.builders.schema import TriangulateConfig
 from posefeed.cli.sweeps import job_dir
 from posefeed.errors import InputError
 from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import group_by_name, read_sessions
-from posefeed.inference.three_d import Triangulator
+from posefeed.jobs.prediction_files import Calibrations, check_one_source, prediction_files
+from posefeed.writers.three_d import Triangulator
 
 log = logging.getLogger(__name__)
 
@@ -32,4 +32,4 @@ def triangulate(config: TriangulateConfig) -> None:
             log.info(
                 "%s", write(dict(zip(views, tables, strict=True)), calibrations.of(name), folder / name, draw_at=rate)
             )
-    problems.settle(limit=None, advice=advice)
+    problems.report_and_raise(limit=None, advice=advice)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from posefeed.data.project import Project
-from posefeed.data.views import blame, moment_of
+from posefeed.data.views import bad_camera_message, moment_of
 from posefeed.errors import MissingFileError, PosefeedError, some_of
 from posefeed.formats.calibration import cameras_for, read_calibration
 from posefeed.formats.images import ImageRef, image_size, read_image
@@ -156,7 +156,7 @@ def _check_calibrations(project: Project, sizes: dict[ImageRef, Size], problems:
             cameras_for(path, project.views)
             readable.append(path)
     agreement = replace(project, calibrations=readable).rig.agreement(project.labels, project.labels.keypoints)
-    problems.warnings += [blame(path, camera) for path, camera in agreement.culprits.items()]
+    problems.warnings += [bad_camera_message(path, camera) for path, camera in agreement.culprits.items()]
     if not agreement.culprits and (agreement.median or 0) > _POOR_AGREEMENT * max(map(max, sizes.values()), default=0):
         problems.warnings.append(
             f"{some_of(readable)}: the labels do not fit the calibration; their median reprojection error is "

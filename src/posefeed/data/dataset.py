@@ -10,8 +10,9 @@ from torch.nn.functional import one_hot
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
+from posefeed.data.caches import Cache
 from posefeed.data.crops import Cropper
-from posefeed.data.frames import FrameCache, LabelledFrames
+from posefeed.data.frames import LabelledFrames
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import boxes_around
@@ -48,7 +49,7 @@ class PoseDataset(Dataset[tuple[Any, Any]]):
         class_names: Sequence[str] | None = None,
         stride: int = 4,
         sigma: float = 1.0,
-        cache: FrameCache | None = None,
+        cache: Cache | None = None,
     ) -> None:
         check_choice("target", target, get_args(Target))
         check_choice("crop", crop, ("none", "boxes", "keypoints"))

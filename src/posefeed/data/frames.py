@@ -3,51 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from posefeed.cache import GDSDataset, PersistentDataset, RamDataset, deterministic
-from posefeed.files import user_cache_dir
+from posefeed.cache import deterministic
+from posefeed.core.choice import Choice
+from posefeed.data.caches import Cache, NoCache
 from posefeed.formats.images import ImageRef, read_images
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import jitter_reach, jittered, whole_pixels
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.resample import resample
 from posefeed.video.plan import CONTEXT
-
-
-@dataclass(frozen=True, kw_only=True)
-class FrameCache:
-    """Where resized frames are kept: the `cache` config group."""
-
-    kind: Literal["gds", "disk", "ram", "none"] = "gds"
-    dir: Path | None = None
-    max_gb: float | None = None
-    reader: Literal["auto", "kvikio", "host"] = "auto"
-
-    @property
-    def folder(self) -> Path:
-        return self.dir or user_cache_dir() / "frames"
-
-    @property
-    def max_bytes(self) -> int | None:
-        return None if self.max_gb is None else round(self.max_gb * 1e9)
-
-    def dataset(self, items: Sequence[Any], transform: Callable[[Any], Any], device: torch.device) -> Any:
-        match self.kind:
-            case "gds":
-                target = device.index if device.type == "cuda" else "cpu"
-                return GDSDataset(items, transform, self.folder, target, max_bytes=self.max_bytes, reader=self.reader)
-            case "disk":
-                return PersistentDataset(items, transform, self.folder, max_bytes=self.max_bytes)
-            case "ram":
-                return RamDataset(items, transform)
-            case "none":
-                return PersistentDataset(items, transform, None)
 
 
 @deterministic
@@ -87,7 +58,7 @@ class LabelledFrames(Dataset[Sample]):
         *,
         crop: bool = False,
         jitter: float = 0,
-        cache: FrameCache | None = None,
+        cache: Cache | None = None,
         device: torch.device | None = None,
     ) -> None:
         self.labels, self.size, self.jitter = labels, size, jitter if crop else 0
@@ -102,12 +73,21 @@ class LabelledFrames(Dataset[Sample]):
             for i, region in zip(labels.instances, regions, strict=True)
         ]
         target = torch.device("cpu") if self.jitter or device is None else device
-        self.cached = (cache or FrameCache(kind="none")).dataset(
-            items, LoadFrames(None if self.jitter else size), target
-        )
+        self._cache = cache or NoCache()
+        self.cached = self._cache.dataset(items, LoadFrames(None if self.jitter else size), target)
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def read_path(self) -> Choice:
+        """How the cache reads its frames, and why."""
+        return getattr(self.cached, "read_path", Choice(type(self._cache).__name__, "asked for"))
+
+    def warm(self, workers: int, progress: Callable[[], None]) -> None:
+        """Fill the cache in `workers` threads, if it can be filled ahead. `progress` is called after each frame."""
+        if hasattr(self.cached, "warm"):
+            self.cached.warm(workers, progress)
 
     def draw_keys(self, rows: list[int], random: np.random.Generator) -> Sequence[Key]:
         """The rows, each with a jittered box if there is jitter."""
@@ -120,8 +100,9 @@ class LabelledFrames(Dataset[Sample]):
 
     def __getitems__(self, keys: Sequence[Key]) -> list[Sample]:
         rows = [key[0] if isinstance(key, tuple) else key for key in keys]
+        read = getattr(self.cached, "__getitems__", lambda rows: [self.cached[row] for row in rows])
         samples = []
-        for key, row, entry in zip(keys, rows, self.cached.__getitems__(rows), strict=True):
+        for key, row, entry in zip(keys, rows, read(rows), strict=True):
             frames, region = entry["frames"], entry["region"]
             if self.jitter:
                 x, y, h, w = wanted = key[1] if isinstance(key, tuple) else _regions(self._boxes[row])

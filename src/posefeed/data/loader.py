@@ -11,16 +11,17 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from posefeed.core.devices import resolve_device
+from posefeed.core.prefetch import prefetch
+from posefeed.core.signals import leave_signals_to_parent
+from posefeed.core.timing import timed
 from posefeed.data.flips import flip_order, flip_pairs_for
 from posefeed.data.frames import LabelledFrames
 from posefeed.errors import InputError
 from posefeed.geometry.spaces import apply_affine, inside, to_model
 from posefeed.pipelines.augment import Augmentation, affines_of
-from posefeed.pipelines.graphs import PipelineName, build_graph, choose_graph, resolve_device
+from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline
 from posefeed.pipelines.streams import on_own_stream, upload
-from posefeed.prefetch import prefetch
-from posefeed.signals import leave_signals_to_parent
-from posefeed.timing import timed
 from posefeed.video.plan import Purpose, random_for, sample_plan
 
 _Step = tuple[int, int, list[int]]  # The epoch, the step in it, and the rows of the labels.
@@ -68,13 +69,14 @@ class LabelledLoader:
         views: int = 1,
         seed: int = 0,
         device: str | torch.device = "cpu",
-        pipeline: PipelineName = "auto",
+        pipeline: Pipeline | PipelineName = "auto",
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
         self.frames, self.settings = frames, settings or LoaderSettings()
         self.device = resolve_device(device)
-        self.graph = choose_graph(pipeline, self.device)
+        self._pipeline = as_pipeline(pipeline)
+        self.graph = self._pipeline.choose(self.device)
         self._augmentation = augmentation or Augmentation()
         self._seed, self._rank, self._world_size = seed, rank, world_size
         self._views, self._position = views, (0, 0)
@@ -141,7 +143,7 @@ class LabelledLoader:
         return prefetch(timed("decoding", batches), self.settings.prefetch)
 
     def _augment(self, steps: Iterator[tuple[_Step, dict[str, Any]]]) -> Generator[LabelledBatch, None, None]:
-        graph = build_graph(self.graph.name, self.device)
+        graph = self._pipeline.graph(self.device, 1)
         labels, size = self.frames.labels, self.frames.size
 
         def tensor(array: np.ndarray) -> Tensor:

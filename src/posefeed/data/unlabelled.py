@@ -17,7 +17,7 @@ from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import Sessions, group_by_name, read_sessions
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation
-from posefeed.pipelines.graphs import PipelineName
+from posefeed.pipelines.graphs import Pipeline, PipelineName
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.wrapper import VideoBatch
 from posefeed.video.container import videos_in
@@ -56,7 +56,7 @@ class UnlabelledSettings:
             sessions = group_by_name(videos, project.views, problems)
         else:
             sessions = {str(video): [video] for video in videos}
-        problems.settle()
+        problems.report_and_raise()
         if not sessions:
             raise InputError("The project has no unlabelled video in videos/. Name some with unlabelled.input.")
         return sessions
@@ -81,7 +81,7 @@ class UnlabelledVideo:
         cropped: bool,
         seed: int,
         device: torch.device,
-        pipeline: PipelineName,
+        pipeline: Pipeline | PipelineName,
         with_plain: bool = False,
     ) -> None:
         sessions = settings.find_sessions(project)

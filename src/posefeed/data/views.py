@@ -85,7 +85,7 @@ class Rig:
         return Agreement(errors[np.isfinite(errors)], {path: name for path, name in culprits.items() if name})
 
 
-def blame(calibration: Path, camera: str) -> str:
+def bad_camera_message(calibration: Path, camera: str) -> str:
     return (
         f"{calibration}: the camera {camera!r} disagrees with the others. Calibrate it again, or check that its "
         "frames are in step with theirs."

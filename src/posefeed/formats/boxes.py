@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from posefeed.core.files import StrPath, atomic_path
 from posefeed.errors import InputError, some_of
-from posefeed.files import StrPath, atomic_path
 from posefeed.formats.table import Table
 from posefeed.geometry.boxes import whole_pixels
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from posefeed.core.files import atomic_path
 from posefeed.errors import InputError, some_of
-from posefeed.files import atomic_path
 from posefeed.formats.text import read_text
 from posefeed.geometry.cameras import Camera
 

@@ -13,8 +13,8 @@ import h5py
 import numpy as np
 from PIL import Image
 
+from posefeed.core.files import existing_file
 from posefeed.errors import InputError
-from posefeed.files import existing_file
 from posefeed.formats.limits import MAX_IMAGE_PIXELS
 from posefeed.geometry.spaces import Size
 from posefeed.video.index import index_video

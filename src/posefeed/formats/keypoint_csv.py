@@ -9,13 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
-from posefeed.files import atomic_path
 from posefeed.formats.table import as_text_cell
-
-PREDICTION_COORDS = ("x", "y", "likelihood")
-SCORER = "posefeed"
-_BLOCK_ROWS = 2048
+from posefeed.tracks import BLOCK_FRAMES, PREDICTION_COORDS, SCORER
 
 
 def header_text(keypoint_names: Sequence[str], coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER) -> str:
@@ -57,7 +54,7 @@ def read_blocks(paths: Sequence[Path]) -> Iterator[tuple[np.ndarray, np.ndarray]
 
     def blocks(path: Path) -> Iterator[np.ndarray]:
         try:
-            with pd.read_csv(path, skiprows=3, header=None, dtype=float, chunksize=_BLOCK_ROWS) as reader:
+            with pd.read_csv(path, skiprows=3, header=None, dtype=float, chunksize=BLOCK_FRAMES) as reader:
                 yield from (block.to_numpy() for block in reader)
         except ValueError as error:
             raise InputError(f"{path} has been changed ({error}). overwrite=true predicts it again.") from None

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from posefeed.core.files import StrPath, existing_file
 from posefeed.errors import InputError
-from posefeed.files import StrPath, existing_file
 
 MAX_FILE_BYTES = 2**30
 MAX_IMAGE_PIXELS = 80_000_000

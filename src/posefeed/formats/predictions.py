@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from posefeed.core.extras import import_extra
+from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
-from posefeed.extras import import_extra
-from posefeed.files import atomic_path
-from posefeed.formats.keypoint_csv import PREDICTION_COORDS, SCORER, read_blocks
+from posefeed.formats.keypoint_csv import read_blocks
 from posefeed.formats.problems import Problems
 from posefeed.formats.sheet import arrange, read_sheet
 from posefeed.formats.table import as_text_cell
 from posefeed.geometry.triangulation import Triangulation
+from posefeed.tracks import PREDICTION_COORDS, SCORER
 
 _FARTHEST = 10**7
 
@@ -31,7 +32,7 @@ def read_predictions(path: Path) -> Predictions:
     """One animal's points in each frame of a video."""
     problems = Problems()
     sheet = read_sheet(path, "prediction file", problems)
-    problems.settle()
+    problems.report_and_raise()
     individuals = list(dict.fromkeys(individual for individual, _, _ in sheet.columns))
     names = list(dict.fromkeys(name for _, name, _ in sheet.columns))
     if len(individuals) > 1:

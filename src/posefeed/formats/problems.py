@@ -26,13 +26,15 @@ class Problems:
         except PosefeedError as error:
             self.errors.append(f"{where}: {error}" if where else str(error))
 
-    def settle(self, *, limit: int | None = 10, advice: str = "") -> None:
+    def report_and_raise(self, *, limit: int | None = 10, advice: str = "") -> None:
         """Log the warnings, then raise if there are errors. Only the first `limit` of each are spelled out."""
         for line in _first(self.unpaired, limit) + _first(self.warnings, limit):
             log.warning("%s", line)
         if self.errors:
             count = [f"{len(self.errors)} problems:"] if len(self.errors) > 1 else []
             raise InputError("\n".join([*count, *_first(self.errors, limit), advice]).strip())
+
+    settle = report_and_raise  # Its name in 0.1.0.
 
 
 def _first(lines: list[str], limit: int | None) -> list[str]:

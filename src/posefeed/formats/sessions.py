@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from posefeed.core.files import expand_home
 from posefeed.errors import InputError, some_of
-from posefeed.files import expand_home
 from posefeed.formats.problems import Problems
 from posefeed.formats.table import Table
 

@@ -10,25 +10,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from posefeed.core.devices import default_precision, mixed_precision_dtype, resolve_device
+from posefeed.core.files import StrPath
+from posefeed.core.prefetch import prefetch
+from posefeed.core.timing import spent_on, timed
 from posefeed.data.loader import LabelledBatch
 from posefeed.errors import InputError
-from posefeed.files import StrPath
 from posefeed.geometry.spaces import source_affines
 from posefeed.inference.poses import Poses
-from posefeed.inference.runtimes import Runtime, RuntimeName, eager, load_runtime
-from posefeed.models.calling import by_view, encode_window, predict_labelled
+from posefeed.models.forward import by_view, encode_window, predict_labelled
 from posefeed.models.protocols import Prediction
-from posefeed.models.saved import ModelCard, find_model, load_card
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.graphs import PipelineName, default_precision, mixed_precision_dtype, resolve_device
+from posefeed.pipelines.graphs import PipelineName
 from posefeed.pipelines.portable_graph import PortableGraph
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.resample import resample
 from posefeed.pipelines.sources import Boxes, Video
 from posefeed.pipelines.streams import upload
 from posefeed.pipelines.wrapper import LitDaliWrapper
-from posefeed.prefetch import prefetch
-from posefeed.timing import spent_on, timed
+from posefeed.runs.model_file import ModelCard, find_model, load_card
+from posefeed.runtimes.loading import Runtime, RuntimeName, eager, load_runtime
 from posefeed.video.plan import ALL
 
 log = logging.getLogger(__name__)

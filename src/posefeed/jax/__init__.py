@@ -2,8 +2,8 @@
 
 from importlib.util import find_spec
 
+from posefeed.core.extras import install_command
 from posefeed.errors import UnavailableError
-from posefeed.extras import install_command
 
 if find_spec("jax") is None:
     raise UnavailableError(f"posefeed.jax needs JAX. {install_command('jax')}")

@@ -13,8 +13,8 @@ from timm.models.mobilenetv3 import MobileNetV3Features
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from posefeed.core.files import existing_file
 from posefeed.errors import InputError, UnavailableError
-from posefeed.files import existing_file
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import MEAN, STD
 

@@ -1,6 +1,6 @@
 """The DALI graph that augments and normalises frames. The device is a parameter: the CPU runs the same graph."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -26,7 +26,9 @@ def backend_of(device: torch.device) -> str:
     return "gpu" if device.type == "cuda" else "cpu"
 
 
-def define_graph(inputs: Collection[str], backend: str) -> Any:
+def define_graph(
+    inputs: Collection[str], backend: str, add_operators: Callable[[Any], Any] = lambda frames: frames
+) -> Any:
     """The output node for uint8 frames and the named `Draws`. Call it inside a pipeline."""
 
     def drawn(name: str, device: str = "cpu") -> Any:
@@ -46,14 +48,16 @@ def define_graph(inputs: Collection[str], backend: str) -> Any:
     if "noise" in inputs:
         deviation = math.sqrt(frames * drawn("shot", backend) + drawn("hiss", backend))
         frames = fn.cast(frames + drawn("noise", backend) * deviation / NOISE_UNIT, dtype=types.UINT8)
-    return fn.crop_mirror_normalize(frames, mean=MEAN, std=STD, dtype=types.FLOAT, output_layout="CHW")
+    return fn.crop_mirror_normalize(add_operators(frames), mean=MEAN, std=STD, dtype=types.FLOAT, output_layout="CHW")
 
 
 class DaliGraph:
     """Runs `define_graph`, which it builds on first use and again if a batch is larger or has other operations."""
 
-    def __init__(self, device: torch.device, threads: int) -> None:
-        self._device, self._threads = device, threads
+    def __init__(
+        self, device: torch.device, threads: int, add_operators: Callable[[Any], Any] = lambda frames: frames
+    ) -> None:
+        self._device, self._threads, self._add_operators = device, threads, add_operators
         self._pipeline: Any = None
         self._inputs: set[str] = set()
 
@@ -62,7 +66,7 @@ class DaliGraph:
             self._inputs = set(draws)
             self._pipeline = new_pipeline(len(frames), self._device, self._threads)
             with self._pipeline:
-                self._pipeline.set_outputs(define_graph(draws, backend_of(self._device)))
+                self._pipeline.set_outputs(define_graph(draws, backend_of(self._device), self._add_operators))
         if "affine" in draws:
             draws = draws | {"affine": to_corner_origin(draws["affine"])}
         frames = frames.to(self._device).contiguous()

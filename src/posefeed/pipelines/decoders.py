@@ -8,15 +8,16 @@ from typing import Literal
 import torch
 from torch.nn.functional import avg_pool2d
 
+from posefeed.core.choice import Choice
+from posefeed.core.files import fingerprint
+from posefeed.core.prefetch import prefetch
+from posefeed.core.self_checks import check_unless_passed
+from posefeed.core.timing import timed
 from posefeed.errors import UnavailableError
-from posefeed.files import fingerprint
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.clips import Clip, Source, read_with_pyav
-from posefeed.pipelines.graphs import Choice, dali_setup
+from posefeed.pipelines.graphs import dali_setup
 from posefeed.pipelines.streams import on_own_stream, upload
-from posefeed.prefetch import prefetch
-from posefeed.timing import timed
-from posefeed.trials import run_unless_passed
 from posefeed.video.index import VideoIndex, index_video
 
 DecoderName = Literal["auto", "native", "pyav"]
@@ -77,7 +78,7 @@ def _try_files(paths: Sequence[Path], device: torch.device) -> dict[Path, str | 
     """Why DALI's reader failed on each file, or None."""
     cases = [{"path": str(path), "device": str(device)} for path in paths]
     conditions = [[fingerprint(path), *dali_setup(device)] for path in paths]
-    return dict(zip(paths, run_unless_passed(try_native_reader, cases, conditions), strict=True))
+    return dict(zip(paths, check_unless_passed(try_native_reader, cases, conditions), strict=True))
 
 
 def try_native_reader(path: str, device: str) -> None:

@@ -1,20 +1,20 @@
-"""Choosing between the DALI graph and its portable twin."""
+"""The `pipeline` config group: the DALI graph, its portable twin, and choosing between them."""
 
 import logging
-import re
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, Protocol, get_args
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
 
-from posefeed.errors import InputError, UnavailableError, check_choice
+from posefeed.core.choice import Choice
+from posefeed.core.self_checks import check_unless_passed
+from posefeed.core.settings import settings_of
+from posefeed.errors import UnavailableError, check_choice
 from posefeed.pipelines.augment import STD, Augmentation, Draws
 from posefeed.pipelines.portable_graph import PortableGraph
-from posefeed.trials import run_unless_passed
 
 log = logging.getLogger(__name__)
 
@@ -23,70 +23,96 @@ GRAPH_TOLERANCE = 1.0  # The mean difference allowed between the graphs, in leve
 
 
 class Graph(Protocol):
+    """Augments and normalises batches of frames. One graph serves one thread at a time."""
+
     def __call__(self, frames: torch.Tensor, draws: Draws) -> torch.Tensor:
-        """(N, H, W, 3) uint8 frames on any device, as augmented, normalised (N, 3, H, W) floats on the graph's."""
+        """Return (N, 3, H, W) ImageNet-normalised float32 frames on the graph's device.
+
+        Args:
+            frames: (N, H, W, 3) uint8 RGB, on any device.
+            draws: The augmentation that was drawn for each frame. It is empty when predicting.
+        """
 
 
-@dataclass(frozen=True)
-class Choice:
-    """Which path is taken, and why."""
+class Pipeline(Protocol):
+    """The `pipeline` config group: what turns resized frames into the model's input."""
 
-    name: str
-    reason: str
+    def choose(self, device: torch.device) -> Choice:
+        """Try the path on `device`, and return its name and the reason for it. Only `"dali"` may use DALI's reader."""
 
-    def __str__(self) -> str:
-        return f"{self.name} ({self.reason})"
-
-
-def parse_device(device: str | int | torch.device) -> torch.device | None:
-    """The device named, or None for `"auto"`. No GPU is touched."""
-    name = f"cuda:{device}" if isinstance(device, int) else str(device).replace("gpu", "cuda")
-    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
-        raise InputError(f"device is {device!r}, but must be 'auto', 'cpu', 'cuda' or 'cuda:N'.")
-    return None if name == "auto" else torch.device(name)
+    def graph(self, device: torch.device, threads: int) -> Graph:
+        """Build a graph whose output is on `device`, and which may use `threads` CPU threads."""
 
 
-def mixed_precision_dtype(device: torch.device) -> torch.dtype:
-    """What a model computes in by default, in training and in predicting alike."""
-    if device.type != "cuda":
-        return torch.float32
-    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+class PortablePipeline:
+    """A `Pipeline` in plain torch, which runs anywhere."""
 
-
-def default_precision(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, mixed_precision_dtype(device), enabled=device.type == "cuda")
-
-
-def resolve_device(device: str | int | torch.device) -> torch.device:
-    """`"auto"` is the current GPU if there is one; a number is that GPU. A GPU always comes back with its index."""
-    found = parse_device(device) or torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if found.type == "cpu":
-        return found
-    if (found.index or 0) >= torch.cuda.device_count():
-        raise UnavailableError(f"Device {found} was asked for, but torch finds {torch.cuda.device_count()} GPUs.")
-    return torch.device("cuda", torch.cuda.current_device() if found.index is None else found.index)
-
-
-def choose_graph(pipeline: PipelineName, device: torch.device) -> Choice:
-    """`"auto"` falls back to the portable graph and says why; `"dali"` fails instead."""
-    check_choice("pipeline", pipeline, get_args(PipelineName))
-    if pipeline == "portable":
+    def choose(self, device: torch.device) -> Choice:
+        """Return this path, which needs no check on any `device`."""
         return Choice("portable", "asked for")
-    obstacle = _obstacle_to_dali(device)
-    if obstacle is None:
-        return Choice("dali", f"on {device}")
-    if pipeline == "dali":
-        raise UnavailableError(f"pipeline=dali was asked for, but {obstacle}. Use pipeline=auto or pipeline=portable.")
-    return Choice("portable", obstacle)
 
-
-def build_graph(name: str, device: torch.device, threads: int = 1) -> Graph:
-    """The graph that `choose_graph` named. One graph serves one thread at a time."""
-    if name == "portable":
+    def graph(self, device: torch.device, threads: int) -> Graph:
+        """Build the graph for `device`. Torch has threads of its own, so `threads` is not used."""
         return PortableGraph(device)
-    from posefeed.pipelines.dali_graph import DaliGraph
 
-    return DaliGraph(device, threads)
+
+class DaliPipeline:
+    """A `Pipeline` that runs on DALI or fails. Override `add_operators` to extend its graph."""
+
+    def add_operators(self, frames: Any) -> Any:
+        """Apply further DALI operators, after augmentation and before normalising, in training and predicting alike.
+
+        Args:
+            frames: A DALI node of (H, W, 3) uint8 RGB frames, on the CPU or the GPU.
+
+        Returns:
+            A node of the same shape, with values from 0 to 255. Labels are not moved, so pixels must not be either.
+        """
+        return frames
+
+    def choose(self, device: torch.device) -> Choice:
+        """Return this path, or raise `UnavailableError` if DALI does not work on `device`."""
+        if obstacle := _obstacle_to_dali(device):
+            if type(self) is DaliPipeline:
+                advice = "Use pipeline=auto or pipeline=portable."
+                raise UnavailableError(f"pipeline=dali was asked for, but {obstacle}. {advice}")
+            raise UnavailableError(f"{type(self).__name__} has no portable twin, and {obstacle}.")
+        return Choice("dali", f"on {device}" if type(self) is DaliPipeline else f"{type(self).__name__} on {device}")
+
+    def graph(self, device: torch.device, threads: int) -> Graph:
+        """Build the graph for `device`, with `threads` threads for its CPU operators."""
+        from posefeed.pipelines.dali_graph import DaliGraph
+
+        return DaliGraph(device, threads, self.add_operators)
+
+
+class AutoPipeline:
+    """A `Pipeline` that is DALI wherever DALI works, and otherwise the portable one."""
+
+    def choose(self, device: torch.device) -> Choice:
+        """Return the path for `device`, with the reason if it is the portable one."""
+        obstacle = _obstacle_to_dali(device)
+        return Choice("portable", obstacle) if obstacle else DaliPipeline().choose(device)
+
+    def graph(self, device: torch.device, threads: int) -> Graph:
+        """Build the chosen graph for `device`, with `threads` threads for DALI's CPU operators."""
+        return (PortablePipeline() if _obstacle_to_dali(device) else DaliPipeline()).graph(device, threads)
+
+
+_BUILT_IN: dict[str, type[Pipeline]] = {"auto": AutoPipeline, "dali": DaliPipeline, "portable": PortablePipeline}
+
+
+def as_pipeline(pipeline: Pipeline | PipelineName) -> Pipeline:
+    """Return `pipeline` itself, or the built-in pipeline that it names."""
+    if not isinstance(pipeline, str) and hasattr(pipeline, "graph"):
+        return pipeline
+    check_choice("pipeline", pipeline, _BUILT_IN)
+    return _BUILT_IN[str(pipeline)]()
+
+
+def describe_own_pipeline(pipeline: Pipeline) -> dict[str, Any] | None:
+    """Return the class and settings of a user's own `pipeline`, or None for the built-in ones, which all agree."""
+    return None if type(pipeline) in _BUILT_IN.values() else settings_of(pipeline)
 
 
 def dali_setup(device: torch.device) -> list[str]:
@@ -105,7 +131,7 @@ def _obstacle_to_dali(device: torch.device) -> str | None:
         return f"DALI cannot be imported: {error}"
     if device.type == "cpu":
         return None
-    (failure,) = run_unless_passed(try_dali_graph, [{"device": str(device)}], [dali_setup(device)])
+    (failure,) = check_unless_passed(try_dali_graph, [{"device": str(device)}], [dali_setup(device)])
     if failure:
         log.warning("DALI's GPU operators are not used: %s", failure)
     return failure and f"DALI failed on {device}: {failure}"
@@ -118,7 +144,7 @@ def try_dali_graph(device: str) -> None:
     everything = Augmentation(rotation=20, shift=0.1, brightness=0.2, contrast=0.2, blur=1, patches=4, noise=8)
     for draws in ({}, everything.draw(random, (48, 64), len(frames))):
         expected = PortableGraph(torch.device("cpu"))(frames, draws)
-        actual = build_graph("dali", torch.device(device))(frames, draws).cpu()
+        actual = DaliPipeline().graph(torch.device(device), 1)(frames, draws).cpu()
         difference = float((actual - expected).abs().mean()) * max(STD)
         if not difference <= GRAPH_TOLERANCE:
             raise UnavailableError(f"its pixels differ from the portable graph's by {difference:.1f} levels")

@@ -8,11 +8,12 @@ from typing import Any, Literal, get_args
 
 import torch
 
+from posefeed.core.devices import parse_device, resolve_device
+from posefeed.core.nested import flattened
 from posefeed.errors import InputError, check_choice
-from posefeed.nested import flattened
 from posefeed.pipelines.augment import WINDOW_PRESETS, Augmentation
 from posefeed.pipelines.decoders import DecoderName, choose_decoders
-from posefeed.pipelines.graphs import PipelineName, choose_graph, parse_device, resolve_device
+from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline
 from posefeed.pipelines.sources import Filenames, NestedBoxes, gather_sources
 from posefeed.pipelines.wrapper import Job, LitDaliWrapper, Route, Stage
 from posefeed.video.plan import ALL, CONTEXT
@@ -60,13 +61,13 @@ class PrepareDALI:
         bbox_df: NestedBoxes = None,
         *,
         device: str | int | torch.device = "auto",
-        pipeline: PipelineName = "auto",
+        pipeline: Pipeline | PipelineName = "auto",
         decoder: DecoderName = "auto",
         rank: int | None = None,
         world_size: int | None = None,
         frames: slice = ALL,
     ) -> None:
-        check_choice("pipeline", pipeline, get_args(PipelineName))
+        self._pipeline = as_pipeline(pipeline)
         check_choice("decoder", decoder, get_args(DecoderName))
         parse_device(device)
         if not isinstance(imgaug, Augmentation):
@@ -79,7 +80,7 @@ class PrepareDALI:
         self.resize_dims = [_whole_number("resize_dims", length, least=1) for length in resize_dims]
         self.num_threads = _whole_number("num_threads", num_threads, least=1)
         self.dali_config, self.bbox_df = dali_config, bbox_df
-        self._device, self._pipeline, self._decoder = device, pipeline, decoder
+        self._device, self._decoder = device, decoder
         self._rank, self._world_size = _share(rank, world_size)
         self._frames, settings = _checked_slice(frames), _read_settings(dali_config)
 
@@ -137,12 +138,12 @@ class PrepareDALI:
 
     def _choose_route(self) -> Route:
         device = resolve_device(self._device)
-        graph = choose_graph(self._pipeline, device)
+        graph = self._pipeline.choose(device)
         videos = [source.video for view in self._sources for source in view]
         decoders = choose_decoders(videos, self._decoder, graph, device)
         for path, decoder in decoders.items():
             log.info("%s: pipeline %s, decoder %s", path.name, graph, decoder)
-        return Route(device, graph, decoders, self.num_threads)
+        return Route(device, graph, decoders, self.num_threads, self._pipeline)
 
 
 def _whole_number(name: str, value: Any, *, least: int) -> int:

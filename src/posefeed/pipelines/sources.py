@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from posefeed.core.files import StrPath, existing_file
 from posefeed.errors import InputError, some_of
-from posefeed.files import StrPath, existing_file
 from posefeed.formats.boxes import boxes_from_dataframe, read_boxes
 from posefeed.formats.limits import MAX_REACH
 from posefeed.geometry.boxes import whole_pixels

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, TypedDict
@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from posefeed.core.choice import Choice
+from posefeed.core.prefetch import prefetch
+from posefeed.core.timing import spent_on
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.decoders import read_clips
-from posefeed.pipelines.graphs import Choice, build_graph
+from posefeed.pipelines.graphs import AutoPipeline, Pipeline
 from posefeed.pipelines.streams import on_own_stream, upload
-from posefeed.prefetch import prefetch
-from posefeed.timing import spent_on
 from posefeed.video.plan import Purpose, Window, predict_plan, random_for, train_plan, unread_spans
 
 Stage = Literal["train", "predict"]
@@ -79,6 +80,7 @@ class Route:
     graph: Choice
     decoders: Mapping[Path, Choice]
     threads: int
+    pipeline: Pipeline = field(default_factory=AutoPipeline)
 
 
 class LitDaliWrapper:
@@ -145,7 +147,7 @@ def _next_epoch(job: Job, route: Route, position: list[int]) -> Generator[VideoB
 
 def _batches(job: Job, route: Route, epoch: int, first_step: int) -> Generator[VideoBatch, None, None]:
     windows = job.plan(epoch)[first_step:]
-    graph = build_graph(route.graph.name, route.device, route.threads)
+    graph = route.pipeline.graph(route.device, route.threads)
     views = len(job.sources)
 
     def tensor(array: np.ndarray) -> Tensor:

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from posefeed.console import ProgressBar
+from posefeed.core.console import ProgressBar
+from posefeed.core.signals import DeferredSignals
+from posefeed.core.timing import spent_on
 from posefeed.errors import InputError
-from posefeed.models.saved import ModelCard, save_model
-from posefeed.signals import DeferredSignals
-from posefeed.timing import spent_on
-from posefeed.training.folder import LAST_CHECKPOINT, MODEL
+from posefeed.runs.folder import LAST_CHECKPOINT, MODEL
+from posefeed.runs.model_file import ModelCard, save_model
 from posefeed.training.module import VAL_MEAN, VAL_MEDIAN
 from posefeed.training.ranks import Ranks
 from posefeed.training.settings import TrainerSettings
@@ -110,7 +110,7 @@ class Recorder(Callback):
             save_model(self.run_dir / MODEL, trainer.lightning_module.get_submodule("model"), self._card)
 
 
-class Timekeeper(Callback):
+class SaveOnTimeOrSignal(Callback):
     """Between steps, has the recorder save when the clock or a signal calls for it. All ranks act at the same step.
 
     The recorder saves after each validation by itself. Without a validation split it is asked to at those steps, and

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
-from posefeed.files import atomic_path
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "posefeed_format_version"

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from lightning import LightningDataModule
 
-from posefeed.data.frames import FrameCache, LabelledFrames
+from posefeed.core.timing import timed
+from posefeed.data.caches import Cache
+from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledBatch, LabelledLoader, LoaderSettings
 from posefeed.data.splits import Splits
 from posefeed.data.unlabelled import UnlabelledVideo, VideoSample
 from posefeed.formats.labels import Labels
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation
-from posefeed.pipelines.graphs import PipelineName
-from posefeed.timing import timed
+from posefeed.pipelines.graphs import Pipeline, PipelineName
 from posefeed.training.ranks import Ranks
 
 Step = tuple[LabelledBatch, VideoSample | None]
@@ -39,13 +40,13 @@ class PoseData(LightningDataModule):
         views: int,
         unlabelled: UnlabelledVideo | None,
         first_video_step: int,
-        cache: FrameCache,
+        cache: Cache,
         settings: LoaderSettings,
         augmentation: Augmentation,
         flip_pairs: Sequence[tuple[str, str]] | None,
         seed: int,
         device: torch.device,
-        pipeline: PipelineName,
+        pipeline: Pipeline | PipelineName,
         ranks: Ranks,
     ) -> None:
         super().__init__()

@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from posefeed.data.loader import LabelledBatch
 from posefeed.data.views import Rig
 from posefeed.errors import InputError
+from posefeed.evaluation.pixel_errors import Evaluation
 from posefeed.formats.labels import Labels
-from posefeed.inference.evaluation import Evaluation
 from posefeed.inference.poses import Poses
-from posefeed.models.calling import as_when_predicting, predict_labelled, predict_window, staged
+from posefeed.losses.weighted import WeightedLoss
+from posefeed.models.forward import eval_mode, predict_labelled, predict_window, staged
 from posefeed.models.protocols import VideoLoss
 from posefeed.training.data import Step
 from posefeed.training.ranks import Ranks
-from posefeed.training.terms import Term
 
 VAL_MEAN, VAL_MEDIAN = "val/pixel_error_mean", "val/pixel_error_median"
 
@@ -30,7 +30,7 @@ class PoseModule(LightningModule):
     def __init__(
         self,
         model: nn.Module,
-        terms: Mapping[str, Term],
+        terms: Mapping[str, WeightedLoss],
         make_optimizer: Callable[..., torch.optim.Optimizer],
         make_scheduler: Callable[..., torch.optim.lr_scheduler.LRScheduler],
         *,
@@ -58,7 +58,7 @@ class PoseModule(LightningModule):
         torch.manual_seed(hash((self._seed, self.global_step, self.global_rank)) % 2**63)
         (batch, video), model = step, staged(self.model)
         prediction = predict_labelled(model, batch)
-        with as_when_predicting(self.model):
+        with eval_mode(self.model):
             track = video and predict_window(model, video, self.rig.views or [""])
         values = {}
         with torch.autocast(self.device.type, enabled=False):

@@ -15,18 +15,18 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from posefeed import __version__
+from posefeed.core.files import read_record, write_json
+from posefeed.core.signals import DeferredSignals
+from posefeed.core.timing import Stopwatch, spent_on
 from posefeed.errors import InputError
-from posefeed.files import read_record, write_json
-from posefeed.inference.evaluation import evaluate
+from posefeed.evaluation.pixel_errors import evaluate
 from posefeed.inference.predictor import Predictor
-from posefeed.models.samples import save_samples
-from posefeed.models.saved import ModelCard
-from posefeed.signals import DeferredSignals
-from posefeed.timing import Stopwatch, spent_on
-from posefeed.training.callbacks import EARLY_STOPPING, Progress, Recorder, Timekeeper
+from posefeed.runs.folder import MODEL, save_config
+from posefeed.runs.model_file import ModelCard
+from posefeed.runs.samples import save_samples
+from posefeed.training.callbacks import EARLY_STOPPING, Progress, Recorder, SaveOnTimeOrSignal
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.data import PoseData
-from posefeed.training.folder import MODEL, save_config
 from posefeed.training.module import PoseModule
 from posefeed.training.ranks import JoinedEnvironment
 from posefeed.training.settings import TrainerSettings
@@ -39,7 +39,7 @@ _FIXED = ("accumulate_grad_batches", "max_epochs", "limit_train_batches")  # A s
 
 
 @runtime_checkable
-class Tracker(Protocol):
+class RunLogger(Protocol):
     """A Lightning logger that wants the config, the final results, and to know how the run ended."""
 
     def open(self, config: dict[str, Any]) -> None: ...
@@ -67,7 +67,7 @@ class Run:
         started: float,
     ) -> None:
         self._run_dir, self._module, self._data, self._checkpoint = run_dir, module, data, checkpoint
-        self._tracker, self._signals = logger if isinstance(logger, Tracker) else None, DeferredSignals()
+        self._tracker, self._signals = logger if isinstance(logger, RunLogger) else None, DeferredSignals()
         steps, device, validates = settings.steps_for(len(data.splits.train)), data.device, "val" in data.loaders
         recipe = recipe | {
             "keypoint names": card.keypoint_names,
@@ -78,7 +78,7 @@ class Run:
         self._recorder, ranks = Recorder(run_dir, card, recipe, started=started), module.ranks
         self._finished = self._results_if_finished(checkpoint, steps, callbacks) if checkpoint else None
         callbacks = [callback for callback in callbacks if ranks.is_first or not isinstance(callback, Progress)]
-        timekeeper = Timekeeper(self._recorder, self._signals, ranks, settings, validates=validates)
+        timekeeper = SaveOnTimeOrSignal(self._recorder, self._signals, ranks, settings, validates=validates)
         options = {
             "accelerator": device.type,
             "devices": [device.index] if device.type == "cuda" else 1,

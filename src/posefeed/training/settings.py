@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
+from posefeed.core.devices import mixed_precision_dtype, resolve_device
 from posefeed.errors import InputError, UnavailableError
-from posefeed.pipelines.graphs import mixed_precision_dtype, resolve_device
 from posefeed.training.ranks import Ranks
 from posefeed.training.schedules import default_steps
 

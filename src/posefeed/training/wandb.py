@@ -13,8 +13,8 @@ from urllib.parse import urlparse
 
 from lightning.pytorch.loggers import Logger
 
-from posefeed.extras import import_extra
-from posefeed.files import read_record, write_json
+from posefeed.core.extras import import_extra
+from posefeed.core.files import read_record, write_json
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 
 class WandbLogger(Logger):
-    """A `Tracker`. `sweep` is the folder of the sweep that the run is a job of, if it is one."""
+    """A `RunLogger`. `sweep` is the folder of the sweep that the run is a job of, if it is one."""
 
     def __init__(
         self,

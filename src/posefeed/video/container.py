@@ -10,8 +10,8 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
+from posefeed.core.timing import timed
 from posefeed.errors import InputError
-from posefeed.timing import timed
 
 VIDEO_SUFFIXES = frozenset(
     {".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mj2", ".mjpeg", ".mkv", ".mov", ".mp4"}

@@ -12,8 +12,8 @@ import av
 import numpy as np
 import xxhash
 
+from posefeed.core.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
 from posefeed.errors import InputError
-from posefeed.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
 from posefeed.video.container import decode_packets, open_video, packets_of
 from posefeed.video.integrity import BrokenVideoError, check_structure, damaged, unfinished
 

@@ -9,9 +9,9 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from posefeed.cpus import available_cpus
+from posefeed.core.cpus import available_cpus
+from posefeed.core.files import StrPath
 from posefeed.errors import InputError
-from posefeed.files import StrPath
 from posefeed.video.container import decode_packets, open_video, packets_of
 from posefeed.video.index import MAX_REORDER, NO_TIME, VideoIndex, index_video
 

@@ -8,8 +8,8 @@ from typing import Literal
 import av
 import numpy as np
 
-from posefeed.cpus import available_cpus
-from posefeed.files import atomic_path
+from posefeed.core.cpus import available_cpus
+from posefeed.core.files import atomic_path
 
 
 def write_video(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from posefeed.console import ProgressBar
+from posefeed.core.console import ProgressBar
 from posefeed.formats.keypoint_csv import read_blocks
 from posefeed.video.index import VideoIndex
 from posefeed.video.reader import VideoReader

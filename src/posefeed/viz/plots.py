@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter
 
-from posefeed.files import atomic_path
+from posefeed.core.files import atomic_path
 from posefeed.formats.images import read_image
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import boxes_around

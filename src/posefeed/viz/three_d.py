@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from posefeed.console import ProgressBar
+from posefeed.core.console import ProgressBar
 from posefeed.video.writer import write_video
 from posefeed.viz.draw import draw_pose
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from posefeed.core.files import StrPath
 from posefeed.errors import InputError, MissingFileError
-from posefeed.files import StrPath
 from posefeed.formats.labels.coco import read_coco
 from posefeed.formats.labels.deeplabcut import read_deeplabcut
 from posefeed.formats.labels.folders import read_project_labels
@@ -25,7 +25,7 @@ def read_labels(path: StrPath, *, root: StrPath | None = None, problems: Problem
     collected = Problems() if problems is None else problems
     labels = _read(Path(path), None if root is None else Path(root), collected)
     if problems is None:
-        collected.settle()
+        collected.report_and_raise()
     return labels
 
 

@@ -37,7 +37,7 @@ def read_project_labels(root: Path, problems: Problems, files: Sequence[Path] = 
         with problems.caught():
             parts[path] = read_deeplabcut(path, root, problems)
     if not parts:
-        problems.settle()
+        problems.report_and_raise()
     if len(parts) > 1 and len({path.parent for path in parts}) == 1:
         parts = _as_views(parts, must=bool(at_root))
     compare_names({str(path): part.keypoint_names for path, part in parts.items()}, problems)

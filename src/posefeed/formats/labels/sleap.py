@@ -10,9 +10,9 @@ from typing import Any
 
 import h5py
 
+from posefeed.core.extras import install_command
+from posefeed.core.files import existing_file
 from posefeed.errors import InputError, UnavailableError
-from posefeed.extras import install_command
-from posefeed.files import existing_file
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.model import Instance, Labels, concatenate, visible_only
 from posefeed.formats.limits import check_keypoint_count

@@ -1,0 +1,1 @@
+"""Training and predicting from Python. The commands go through the same functions."""

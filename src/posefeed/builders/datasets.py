@@ -1,0 +1,116 @@
+"""From the config to checked, chosen and split labels, for every command that reads a dataset."""
+
+import logging
+import math
+from collections import Counter
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from posefeed.builders.schema import DatasetConfig, TrainConfig
+from posefeed.core.components import Component
+from posefeed.core.files import expand_home
+from posefeed.data.check import check_project, summarise
+from posefeed.data.crops import Cropper, crop_for
+from posefeed.data.project import Project
+from posefeed.data.selection import Selection
+from posefeed.data.splits import Splits, Splitter
+from posefeed.errors import InputError, MissingFileError
+from posefeed.formats.images import ImageRef
+from posefeed.formats.labels import Labels
+from posefeed.geometry.boxes import BoxRule
+from posefeed.geometry.spaces import Size
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SIZE_STEP = 16
+
+
+@dataclass(frozen=True)
+class SplitDataset:
+    project: Project
+    splits: Splits
+    box_rule: BoxRule | None  # None if the model sees whole images.
+    image_size: Size
+    source_sizes: list[Size]
+
+
+def prepare_dataset(config: TrainConfig, *, thorough: bool = False) -> SplitDataset:
+    """Raises with the dataset's errors, after logging what it holds and its warnings. `thorough` lists every one."""
+    selection, splitter = _options(Selection, config.dataset), _options(Splitter, config.dataset)
+    project, sizes = _load_checked(config.dataset, thorough=thorough)
+    project = replace(project, box_dir=_box_dir(config.dataset, project))
+    selection.check_names(project.labels)
+    labels = selection.apply(project.labels)
+    cropper = _cropper(config, project, labels)
+    splits = splitter(cropper(labels), project.test_labels and cropper(selection.apply(project.test_labels)))
+
+    if never := [name for k, name in enumerate(labels.keypoint_names) if np.isnan(splits.train.keypoints[:, k]).all()]:
+        log.warning("No training frame has a label for %s, so those predictions mean nothing.", ", ".join(never))
+    box_rule = cropper.rule_for(splits.train)
+    shapes = splits.train.boxes[:, 2:] if box_rule else np.array([sizes[i.image] for i in splits.train.instances])
+    height, width = size = config.image_size or _fitting_size(shapes, config.image_side)
+    log.info(
+        "Split: %d training, %d validation and %d test instances, %s to %dx%d.",
+        *(len(part) for part in (splits.train, splits.val, splits.test)),
+        f"cropped to their {cropper.crop} and resized" if box_rule else "resized",
+        width,
+        height,
+    )
+    return SplitDataset(
+        project, splits, box_rule, size, [shape for shape, _ in Counter(sizes.values()).most_common(100)]
+    )
+
+
+def _box_dir(dataset: DatasetConfig, project: Project) -> Path | None:
+    """`dataset.bbox` below the dataset's root or the working folder; or else the project's own."""
+    if dataset.bbox is None:
+        return project.box_dir
+    root = expand_home(Path(str((dataset.model_extra or {}).get("root", "."))))
+    for folder in (root / dataset.bbox, dataset.bbox):
+        if folder.is_dir():
+            return folder
+    raise MissingFileError(
+        f"dataset.bbox {dataset.bbox} is not a folder. It should hold a <video>_bbox.csv for each video."
+    )
+
+
+def _cropper(config: TrainConfig, project: Project, labels: Labels) -> Cropper:
+    """Boxes in the label file come before a project's box files, unless those were named."""
+    dataset = config.dataset
+    crop = crop_for(labels, "boxes" if dataset.bbox and dataset.crop == "auto" else dataset.crop)
+    from_files = dataset.bbox or not any(instance.box for instance in labels.instances)
+    return Cropper(crop, BoxRule(**config.boxes.rule()), project.box_dir if from_files else None)
+
+
+def _options(kind: type[T], dataset: DatasetConfig) -> T:
+    return kind(**{field.name: getattr(dataset, field.name) for field in fields(kind)})  # type: ignore[arg-type]
+
+
+def _load_checked(dataset: DatasetConfig, *, thorough: bool) -> tuple[Project, dict[ImageRef, Size]]:
+    project = Component("dataset", dataset.model_extra or {})()
+    if not isinstance(project, Project):
+        raise InputError(f"dataset._target_ must return a posefeed.data.project.Project, not {type(project).__name__}.")
+    project, sizes = check_project(project, thorough=thorough)
+    for line in summarise(project, sizes):
+        log.info("%s", line)
+    problems, advice = project.problems, ""
+    if problems.unpaired and dataset.drop_unpaired:
+        log.warning("Dropped %d images or labels that have no partner.", len(problems.unpaired))
+    elif problems.unpaired:
+        problems.errors += problems.unpaired
+        advice = "dataset.drop_unpaired=true leaves out images and labels that have no partner."
+    problems.unpaired.clear()
+    problems.report_and_raise(limit=None if thorough else 10, advice=advice)
+    return project, sizes
+
+
+def _fitting_size(shapes: np.ndarray, side: int) -> Size:
+    """The images' usual aspect ratio at about `side` squared pixels, or at their own size if that is less."""
+    height, width = np.median(shapes, axis=0)
+    scale = min(side / math.sqrt(height * width), max(1, 64 / min(height, width)))
+    rows, columns = (max(2, round(length * scale / _SIZE_STEP)) * _SIZE_STEP for length in (height, width))
+    return rows, columns

@@ -1,0 +1,1 @@
+"""What every other package builds on: files, signals, timing, and building config nodes."""

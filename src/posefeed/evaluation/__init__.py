@@ -1,0 +1,1 @@
+"""Measuring a model's predictions against labels."""

@@ -1,0 +1,1 @@
+"""From many inputs to their output files: tasks, output names, locks and the resumable CSV."""

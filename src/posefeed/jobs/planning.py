@@ -1,0 +1,59 @@
+"""Which of `predict`'s videos go together, and with which calibration."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from posefeed.builders.schema import PredictConfig
+from posefeed.errors import InputError
+from posefeed.formats.calibration import calibration_of, calibrations_in
+from posefeed.formats.problems import Problems
+from posefeed.formats.sessions import group_by_name, read_sessions
+from posefeed.inference.predictor import Predictor
+from posefeed.jobs.prediction_files import Calibrations
+from posefeed.jobs.tasks import Task, session_tasks, video_tasks
+
+log = logging.getLogger(__name__)
+
+
+def plan_videos(
+    config: PredictConfig, videos: list[Path], predictors: list[Predictor], problems: Problems
+) -> list[Task]:
+    """Videos go together as sessions if a model needs that, or if there is a calibration or a table of sessions."""
+    calibrations = Calibrations(config.calibration) if isinstance(config.calibration, Path) else None
+    shared = [predictor.card.views for predictor in predictors if predictor.stages.num_views > 1]
+    if shared and shared[0] != shared[-1]:
+        raise InputError(
+            f"The checkpoint has the views {shared[0]}, and the detector {shared[-1]}. They must be alike."
+        )
+    views = shared[0] if shared else calibrations.views() if calibrations else predictors[0].card.views
+    if config.views and not shared:
+        views = config.views
+    if not (shared or calibrations or config.sessions):
+        return video_tasks(videos, views)
+    if len(views) < 2:
+        raise InputError("Sessions need two views or more, and neither the model nor a calibration names that many.")
+    if config.sessions:
+        sessions = read_sessions(config.sessions, views, problems)
+    else:
+        sessions = group_by_name(videos, views, problems)
+
+    tasks = []
+    for task in session_tasks(sessions, views):
+        with problems.caught():
+            nearby = _calibration_near(task) if config.calibration == "auto" else None
+            tasks.append(replace(task, calibration=calibrations.of(task.name) if calibrations else nearby))
+    return tasks
+
+
+def _calibration_near(task: Task) -> Path | None:
+    """In the videos' folder or the one above it, as in a project."""
+    folder = task.shots[0].video.absolute().parent
+    path = calibration_of(task.name, calibrations_in(folder.parent) + calibrations_in(folder))
+    if path:
+        log.info("%s: using the calibration %s", task.name, path)
+    else:
+        log.info(
+            "%s: no calibration lies beside the videos, so there is no 3D file. calibration=FILE names one.", task.name
+        )
+    return path

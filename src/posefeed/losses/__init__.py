@@ -1,0 +1,1 @@
+"""Losses on labelled frames and on unlabelled video, and their weights."""

@@ -1,0 +1,112 @@
+"""Running any model on a batch, whether it sees one frame, its neighbours in time, or other views."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from posefeed.data.loader import LabelledBatch
+from posefeed.data.unlabelled import VideoSample
+from posefeed.geometry.heatmaps import mean_positions
+from posefeed.geometry.spaces import apply_affine, inside, source_affines
+from posefeed.models.protocols import Lesson, PoseModel, Prediction, StagedModel, Track
+from posefeed.pipelines.wrapper import VideoBatch
+
+
+class _OneStage:
+    margin, num_views = 0, 1
+
+    def __init__(self, model: PoseModel) -> None:
+        self._model = model
+
+    def encode(self, frames: Tensor) -> Tensor:
+        return frames
+
+    def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
+        found = self._model(features.flatten(0, 1))
+        heatmaps = None if found.heatmaps is None else found.heatmaps.float()  # Losses work outside autocast.
+        return replace(found, keypoints=found.keypoints.float(), confidence=found.confidence.float(), heatmaps=heatmaps)
+
+
+def staged(model: nn.Module) -> StagedModel:
+    return model if isinstance(model, StagedModel) else _OneStage(model)
+
+
+def predict_labelled(model: StagedModel, batch: LabelledBatch) -> Prediction:
+    """The gradient passes through the labelled frames alone, which halves the cost of training with context."""
+    features = model.encode(batch["frames"])[None]
+    if model.margin:
+        with torch.no_grad():
+            around = encode_window(model, batch["context"])
+        features = torch.cat([around[: model.margin], features, around[model.margin :]])
+    return model.decode(features, labelled_affines(batch))
+
+
+@contextmanager
+def eval_mode(model: nn.Module) -> Iterator[None]:
+    """A window's frames are nearly alike. Their batch statistics would distort them, and spoil the running ones."""
+    modes = {layer: layer.training for layer in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+
+
+def predict_window(model: StagedModel, sample: VideoSample, views: Sequence[str]) -> Track:
+    """The track of a training window's valid rows."""
+    prediction, affines = _predict_rows(model, sample.window)
+    track = to_track(prediction, affines, views)
+    invalid = ~sample.window["valid"][model.margin :][: len(track.points), None, None, None]
+    track = replace(track, points=track.points.masked_fill(invalid, torch.nan), session=sample.session)
+    if sample.plain is None:
+        return track
+    with torch.no_grad():
+        teacher, _ = _predict_rows(model, sample.plain)
+    with torch.autocast(affines.device.type, enabled=False):
+        targets = apply_affine(sample.window["transforms"], teacher.keypoints.float().view_as(track.points))
+    height, width = sample.window["frames"].shape[-2:]
+    targets = targets.masked_fill(invalid | ~inside(targets, (height, width))[..., None], torch.nan)
+    return replace(track, lesson=Lesson(prediction, targets.flatten(0, 1), teacher.confidence))
+
+
+def _predict_rows(model: StagedModel, window: VideoBatch) -> tuple[Prediction, Tensor]:
+    """The prediction for all but the rows of context, and its affines to source pixels."""
+    frames, regions = by_view(window)
+    regions = regions[model.margin : len(regions) - model.margin]
+    affines = _source_affines(regions, window["transforms"], frames).flatten(0, 1)
+    return model.decode(encode_window(model, frames), affines), affines
+
+
+def to_track(prediction: Prediction, to_source: Tensor, views: Sequence[str]) -> Track:
+    """Points are the means of whole heatmaps. A gradient through the decoded point could never reach a second peak."""
+    points = prediction.keypoints.float()
+    with torch.autocast(points.device.type, enabled=False):
+        if prediction.heatmaps is not None:
+            points = mean_positions(prediction.heatmaps, stride=prediction.stride)
+        blank = to_source.isnan().any(dim=(1, 2), keepdim=True)
+        points = apply_affine(to_source.nan_to_num(), points).masked_fill(blank, torch.nan)
+    shape = (-1, len(views))
+    return Track(points.unflatten(0, shape), prediction.confidence.detach().float().unflatten(0, shape), tuple(views))
+
+
+def encode_window(model: StagedModel, frames: Tensor) -> Tensor:
+    return model.encode(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+
+
+def by_view(window: VideoBatch) -> tuple[Tensor, Tensor]:
+    """A window's frames (L, V, 3, H, W) and regions (L, V, 4), for one view as for several."""
+    frames = window["frames"] if window["is_multiview"] else window["frames"][:, None]
+    return frames, window["bbox"].unflatten(1, (-1, 4))
+
+
+def labelled_affines(batch: LabelledBatch) -> Tensor:
+    return _source_affines(batch["bbox"], batch["transforms"], batch["frames"])
+
+
+def _source_affines(regions: Tensor, affines: Tensor, frames: Tensor) -> Tensor:
+    with torch.autocast(frames.device.type, enabled=False):  # Half precision cannot hold a source pixel's place.
+        return source_affines(regions, affines, (frames.shape[-2], frames.shape[-1]))

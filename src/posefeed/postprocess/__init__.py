@@ -1,0 +1,1 @@
+"""Post-processing of finished tracks. The raw predictions are never changed."""

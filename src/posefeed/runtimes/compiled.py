@@ -1,0 +1,169 @@
+"""A model as OpenVINO graphs: keeping them in the user's cache, and running them on every CPU at once."""
+
+import json
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import torch
+import xxhash
+from torch import Tensor
+
+from posefeed import __version__
+from posefeed.core.cpus import available_cpus
+from posefeed.core.extras import import_quietly
+from posefeed.core.files import atomic_path, user_cache_dir
+from posefeed.models.protocols import Prediction
+from posefeed.runs.model_file import ModelCard
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_KEPT = 64  # Compiled models in the cache.
+_OWN_CODE = ("models/*.py", "geometry/*.py", "inference/conversion.py", "inference/winograd.py")
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """`files` has the XML and the weights of `"decode"`, and of `"encode"` unless that is part of the other."""
+
+    files: dict[str, tuple[bytes, bytes]]
+    margin: int
+    num_views: int
+    moments: int  # Predicted by each request to `"decode"`.
+
+    def save(self, path: Path) -> None:
+        arrays = {
+            f"{name}.{i}": np.frombuffer(part, np.uint8)
+            for name in self.files
+            for i, part in enumerate(self.files[name])
+        }
+        shape = json.dumps([self.margin, self.num_views, self.moments])
+        try:
+            with atomic_path(path, durable=False) as partial:
+                partial.write_bytes(safetensors.numpy.save(arrays, {"shape": shape, "xxh3": self._digest()}))
+            for old in sorted(path.parent.glob("*.safetensors"), key=lambda file: file.stat().st_mtime)[:-_KEPT]:
+                old.unlink()
+        except OSError as error:
+            log.debug("The compiled model is not cached: %s", error)
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        """None if the file is missing or damaged."""
+        with (
+            suppress(OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError),
+            safetensors.safe_open(path, "np") as file,
+        ):
+            parts = {name: file.get_tensor(name).tobytes() for name in file.keys()}  # noqa: SIM118 (it is not iterable)
+            files = {name: (parts[f"{name}.0"], parts[f"{name}.1"]) for name in {key[:-2] for key in parts}}
+            graphs = cls(files, *json.loads(file.metadata()["shape"]))
+            if graphs._digest() == file.metadata()["xxh3"]:
+                with suppress(OSError):
+                    path.touch()
+                return graphs
+        return None
+
+    def _digest(self) -> str:
+        parts = (part for name in sorted(self.files) for part in self.files[name])
+        return _digest([bytes([self.margin, self.num_views, self.moments]), *parts])
+
+
+def cache_path(file: Path, card: ModelCard, tensors: Iterable[Tensor]) -> Path:
+    """The key covers the weights, the code that gives them meaning, the libraries' versions, and `tensors`."""
+    sources = sorted(path for pattern in _OWN_CODE for path in Path(__file__).parents[1].glob(pattern))
+    with suppress(ImportError, ValueError):
+        if (spec := find_spec(card.architecture["_target_"].rpartition(".")[0])) and spec.origin:
+            sources.append(Path(spec.origin))
+    versions = f"{__version__} {version('openvino')} {version('timm')}".encode()
+    key = _digest([versions, *(each.numpy().tobytes() for each in tensors), *map(Path.read_bytes, (file, *sources))])
+    return user_cache_dir() / "compiled" / f"{key}.v{FORMAT_VERSION}.safetensors"
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, parts)))
+
+
+@cache
+def _core() -> Any:
+    """Each core installs a signal stack. Cores that end out of order leave a freed one in place, and Ctrl-C crashes."""
+    return import_quietly("openvino").Core()
+
+
+class _Pool:
+    """One graph, with a stream for each CPU. A whole request to a core is faster than all cores on each layer."""
+
+    def __init__(self, xml: bytes, weights: bytes, streams: int) -> None:
+        openvino = import_quietly("openvino")
+        core = _core()
+        # Left to itself it would use bfloat16 where the CPU has it, and pin its threads to cores that other jobs use.
+        options = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
+        options |= {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": streams}
+        self._queue = openvino.AsyncInferQueue(
+            core.compile_model(core.read_model(xml, weights), "CPU", options), 2 * streams
+        )
+        self._queue.set_callback(_keep_outputs)
+
+    def map(self, requests: Sequence[list[Tensor]]) -> list[Tensor]:
+        """Each output, concatenated over the requests."""
+        results: list[list[Tensor]] = [[] for _ in requests]
+        for inputs, result in zip(requests, results, strict=True):
+            self._queue.start_async([each.contiguous().numpy() for each in inputs], result, share_inputs=False)
+        self._queue.wait_all()
+        return [torch.cat(outputs) for outputs in zip(*results, strict=True)]
+
+
+def _keep_outputs(request: Any, result: list[Tensor]) -> None:
+    result += [torch.from_numpy(output.data.copy()) for output in request.output_tensors]
+
+
+class CompiledModel:
+    """A `StagedModel`. The graphs' shapes are fixed, so a call is cut into requests, and the last is padded."""
+
+    def __init__(self, graphs: Graphs) -> None:
+        self.margin, self.num_views, self._moments = graphs.margin, graphs.num_views, graphs.moments
+        self.streams = available_cpus()
+        self._pools = {name: _Pool(*files, self.streams) for name, files in graphs.files.items()}
+
+    def encode(self, frames: Tensor) -> Tensor:
+        if "encode" not in self._pools:
+            return frames
+        (features,) = self._pools["encode"].map(
+            [[part] for part in _padded(frames, self.num_views).split(self.num_views)]
+        )
+        return features[: len(frames)]
+
+    def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
+        views, moments, around = self.num_views, self._moments, 2 * self.margin
+        count, images = len(features) - around, features.shape[1]
+        affines = torch.full((count * images, 2, 3), torch.nan) if to_source is None else to_source.float()
+        affines = _padded(_padded(affines.unflatten(0, (count, images)), views, 1), moments)
+        features = _padded(_padded(features, views, 1), len(affines) + around)
+        outputs = self._pools["decode"].map(
+            [
+                [
+                    features[t : t + moments + around, v : v + views].flatten(0, 1),
+                    affines[t : t + moments, v : v + views].flatten(0, 1),
+                ]
+                for v in range(0, images, views)
+                for t in range(0, count, moments)
+            ]
+        )
+        by_time = (each.unflatten(0, (-1, len(affines), views)).transpose(0, 1).flatten(1, 2) for each in outputs)
+        keypoints, confidence = (each[:count, :images].flatten(0, 1) for each in by_time)
+        return Prediction(keypoints, confidence)
+
+
+def _padded(tensor: Tensor, multiple: int, axis: int = 0) -> Tensor:
+    """With its last entry repeated, up to a length that is a multiple."""
+    length = tensor.shape[axis]
+    missing = -length % multiple
+    return tensor.index_select(axis, torch.arange(length + missing).clamp(max=length - 1)) if missing else tensor

@@ -1,0 +1,85 @@
+"""A model as one ONNX graph, from 8-bit frames to keypoints."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from posefeed import __version__
+from posefeed.core.extras import import_extra
+from posefeed.core.files import atomic_path
+from posefeed.errors import UnavailableError
+from posefeed.models.forward import encode_window, staged
+from posefeed.models.protocols import Prediction
+from posefeed.pipelines.portable_graph import normalise
+from posefeed.runs.model_file import load_model
+from posefeed.runs.samples import load_samples
+from posefeed.runtimes.agreement import as_window, check_identical, sample_images
+
+FORMAT_VERSION = 1
+
+
+class _Whole(nn.Module):
+    """A model of one view has no axis of views, and takes no `to_source`."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, frames: Tensor, to_source: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        stages = staged(self.model)
+        window = normalise((frames[:, None] if to_source is None else frames).permute(0, 1, 4, 2, 3).float())
+        if to_source is None:
+            found = stages.decode(encode_window(stages, window), None)
+            return found.keypoints, found.confidence
+        kept = to_source[stages.margin : to_source.shape[0] - stages.margin]
+        found = stages.decode(encode_window(stages, window), kept.flatten(0, 1))
+        return found.keypoints.unflatten(0, kept.shape[:2]), found.confidence.unflatten(0, kept.shape[:2])
+
+
+def export_onnx(file: Path, output: Path) -> float:
+    """Write the graph if ONNX Runtime agrees with torch on it, for another number of frames. Returns their distance."""
+    _, runtime = (import_extra(name, "onnx", "posefeed export") for name in ("onnxscript", "onnxruntime"))
+    model, card = load_model(file)
+    whole, stages = _Whole(model).eval(), staged(model)
+    images = sample_images(load_samples(file, card.image_size), card.image_size)
+
+    def inputs(moments: int) -> dict[str, Tensor]:
+        frames = as_window(stages, images, moments)[0]
+        affines = torch.eye(2, 3).repeat(*frames.shape[:2], 1, 1)
+        return {"frames": frames, "to_source": affines} if stages.num_views > 1 else {"frames": frames[:, 0]}
+
+    example = inputs(3)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                whole,
+                tuple(example.values()),
+                input_names=list(example),
+                output_names=["keypoints", "confidence"],
+                dynamic_shapes=tuple({0: "frames"} for _ in example),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = " ".join(str(error.__cause__ or error).split())[:300]
+        raise UnavailableError(f"{file} cannot be exported: {cause}") from error
+    assert program is not None
+    facts = {name: getattr(card, name) for name in ("keypoint_names", "image_size", "views", "skeleton")}
+    facts |= {"format_version": FORMAT_VERSION, "posefeed": __version__, "margin": stages.margin}
+    facts["needs_crops"] = card.box_rule is not None
+    program.model.metadata_props.update({name: json.dumps(value) for name, value in facts.items()})
+    graph = program.model_proto.SerializeToString()
+
+    session, trial = runtime.InferenceSession(graph, providers=["CPUExecutionProvider"]), inputs(5)
+    actual = session.run(None, {name: tensor.numpy() for name, tensor in trial.items()})
+    with torch.no_grad():
+        distance = check_identical(
+            Prediction(torch.tensor(actual[0]), torch.tensor(actual[1])), Prediction(*whole(**trial))
+        )
+    with atomic_path(output) as partial:
+        partial.write_bytes(graph)
+    return distance

@@ -1,0 +1,112 @@
+"""Choosing what runs a model, and holding each compiled form to eager torch before it is used."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor, nn
+
+from posefeed.core.choice import Choice
+from posefeed.core.devices import default_precision
+from posefeed.errors import PosefeedError, UnavailableError, check_choice
+from posefeed.models.forward import staged
+from posefeed.models.protocols import Prediction, StagedModel
+from posefeed.runs.model_file import ModelCard, load_model
+from posefeed.runs.samples import FILE_NAME as SAMPLES
+from posefeed.runs.samples import load_samples
+from posefeed.runtimes import compiled
+from posefeed.runtimes.agreement import check_close, check_identical, predict_samples, sample_frames
+from posefeed.runtimes.conversion import convert
+
+log = logging.getLogger(__name__)
+
+RuntimeName = Literal["auto", "torch", "compile", "openvino", "int8"]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    stages: StagedModel
+    choice: Choice
+    batch_size: int  # The default, in frames.
+
+
+def eager(model: nn.Module, device: torch.device, reason: str = "asked for") -> Runtime:
+    """A CPU is fastest while a batch's feature maps fit its caches."""
+    return Runtime(staged(model.to(device).eval()), Choice("torch", reason), 64 if device.type == "cuda" else 4)
+
+
+def load_runtime(name: RuntimeName, file: Path, card: ModelCard, device: torch.device) -> Runtime:
+    """`"auto"` is OpenVINO on a CPU, and falls back to torch and says why. One asked for by name fails instead."""
+    check_choice("runtime", name, get_args(RuntimeName))
+    if name == "torch" or (name == "auto" and device.type != "cpu"):
+        return eager(load_model(file)[0], device, "asked for" if name == "torch" else f"on {device}")
+    if name in ("openvino", "int8") and device.type != "cpu":
+        raise UnavailableError(f"runtime={name} runs on a CPU. Add device=cpu, or use runtime=auto.")
+    try:
+        return _torch_compiled(file, card, device) if name == "compile" else _openvino(file, card, int8=name == "int8")
+    except Exception as error:  # A compiler has many errors, with no base in common.
+        if isinstance(error, PosefeedError) and not (name == "auto" and isinstance(error, UnavailableError)):
+            raise
+        reason = " ".join(str(error).split())[:300]
+        if name != "auto":
+            raise UnavailableError(f"runtime={name} cannot run {file}: {reason}. Use runtime=torch.") from error
+        log.warning("OpenVINO is not used, so predicting is slower: %s", reason)
+        return eager(load_model(file)[0], device, f"OpenVINO failed: {reason}")
+
+
+def _openvino(file: Path, card: ModelCard, *, int8: bool) -> Runtime:
+    """A stored form has passed its trial, and loads without timm, which is slow to import."""
+    samples = load_samples(file, card.image_size)
+    if int8 and samples is None:
+        raise UnavailableError(
+            f"runtime=int8 is calibrated on the training frames in {file.with_name(SAMPLES)}, which is missing or "
+            "damaged. Copy it from the run folder."
+        )
+    decisive = [samples] if int8 and samples is not None else []
+    if not card.architecture["_target_"].startswith(
+        "posefeed."
+    ):  # Its code may lie anywhere, but shows in its answers.
+        decisive.append(predict_samples(staged(load_model(file)[0]), sample_frames(samples, card.image_size)).keypoints)
+    stored = compiled.cache_path(file, card, decisive)
+    if graphs := compiled.Graphs.load(stored):
+        stages = compiled.CompiledModel(graphs)
+    else:
+        log.info("Compiling the model for this CPU%s, once.", " in int8" if int8 else "")
+        model, frames = load_model(file)[0], sample_frames(samples, card.image_size)
+        graphs = convert(model, frames, int8=int8)
+        stages = compiled.CompiledModel(graphs)
+        (check_close if int8 else check_identical)(*(predict_samples(each, frames) for each in (stages, staged(model))))
+        graphs.save(stored)
+    choice = (
+        Choice("int8", "OpenVINO, calibrated on training frames")
+        if int8
+        else Choice("openvino", "float32, agreed with torch")
+    )
+    return Runtime(stages, choice, max(32, 8 * stages.streams))
+
+
+class _TorchCompiled:
+    def __init__(self, stages: StagedModel) -> None:
+        self.margin, self.num_views = stages.margin, stages.num_views
+        self._encode, self._decode = torch.compile(stages.encode), torch.compile(stages.decode)
+
+    def encode(self, frames: Tensor) -> Tensor:
+        return self._encode(frames)
+
+    def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
+        return self._decode(features, to_source)
+
+
+def _torch_compiled(file: Path, card: ModelCard, device: torch.device) -> Runtime:
+    """Torch caches the kernels itself. The trial has the precision and batch size that predicting will."""
+    log.info("Compiling the model with torch.compile, which can take minutes the first time.")
+    plain = eager(load_model(file)[0], device)
+    stages = _TorchCompiled(plain.stages)
+    frames = sample_frames(load_samples(file, card.image_size), card.image_size).to(device)
+    check = check_identical if device.type == "cpu" else check_close
+    with default_precision(device):
+        moments = max(1, plain.batch_size // stages.num_views)
+        check(*(predict_samples(each, frames, moments) for each in (stages, plain.stages)))
+    return Runtime(stages, Choice("compile", "agreed with eager torch"), plain.batch_size)

@@ -1,0 +1,78 @@
+"""`PoseTracks`: what predicting returns, and what every writer takes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from posefeed.errors import InputError
+
+SCORER = "posefeed"
+PREDICTION_COORDS = ("x", "y", "likelihood")
+ONLY_ANIMAL = "animal"  # The name of an individual whose file does not name it.
+BLOCK_FRAMES = 2048
+PER_FRAME = ("keypoints", "confidence", "frame_index", "time")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PoseTracks:
+    """The poses of A animals with K keypoints each, in T frames of one video.
+
+    Attributes:
+        keypoints: (T, A, K, 2) x and y in the video's own pixels, NaN where absent.
+        confidence: (T, A, K), from 0 to 1, NaN where absent.
+        frame_index: (T,) each frame's number in the video, counted from 0.
+        time: (T,) seconds from the video's first frame, or None where that is unknown.
+        keypoint_names: The K names.
+        individuals: The A names.
+        skeleton: Pairs of keypoint names that are joined by a line.
+        video: The video's path, if it is known.
+    """
+
+    keypoints: np.ndarray
+    confidence: np.ndarray
+    frame_index: np.ndarray
+    time: np.ndarray | None = None
+    keypoint_names: list[str]
+    individuals: list[str] = field(default_factory=lambda: [ONLY_ANIMAL])
+    skeleton: list[tuple[str, str]] = field(default_factory=list)
+    video: Path | None = None
+
+    def __post_init__(self) -> None:
+        shape = len(self.frame_index), len(self.individuals), len(self.keypoint_names)
+        if (self.keypoints.shape, self.confidence.shape) != ((*shape, 2), shape):
+            raise InputError(
+                f"Tracks of {shape} frames, animals and keypoints cannot have keypoints of shape "
+                f"{self.keypoints.shape} and confidence of shape {self.confidence.shape}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.frame_index)
+
+    def __repr__(self) -> str:
+        return f"PoseTracks({len(self.individuals)} animal(s), {len(self.keypoint_names)} keypoints, {self.video})"
+
+    def replace(self, **changes: Any) -> "PoseTracks":
+        """Return tracks in memory that have these `changes` to their attributes, and share the others."""
+        kept = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in changes}
+        return PoseTracks(**kept, **changes)
+
+    def blocks(self) -> Iterator["PoseTracks"]:
+        """Yield the frames in order, a few thousand at a time. Tracks in a file are then never held whole."""
+        arrays = {name: getattr(self, name) for name in PER_FRAME if getattr(self, name) is not None}
+        for start in range(0, len(self), BLOCK_FRAMES):
+            yield self.replace(**{name: array[start : start + BLOCK_FRAMES] for name, array in arrays.items()})
+
+    def table(self) -> np.ndarray:
+        """Return (T, A, K, 3) values: x, y and confidence."""
+        return np.concatenate([self.keypoints, self.confidence[..., None]], axis=-1)
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """Return DeepLabCut's table, indexed by frame. Its columns have a level of individuals if there are several."""
+        animals = {"individuals": self.individuals} if len(self.individuals) > 1 else {}
+        levels = {"scorer": [SCORER], **animals, "bodyparts": self.keypoint_names, "coords": list(PREDICTION_COORDS)}
+        columns = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
+        return pd.DataFrame(self.table().reshape(len(self), len(columns)), index=self.frame_index, columns=columns)
