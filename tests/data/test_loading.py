@@ -9,7 +9,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from posefeed import PrepareDALI, read_labels
-from posefeed.data.caches import GdsCache
+from posefeed.data.caches import DiskCache, GdsCache, NoCache, RamCache
 from posefeed.data.dataset import PoseDataset, collate_animals
 from posefeed.data.flips import infer_flip_pairs
 from posefeed.data.frames import LabelledFrames

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 import xxhash
 
-from posefeed.cache import program
+from posefeed.cache import code_hashing
 from posefeed.cache.arrays import is_dense, tensor_bytes
 from posefeed.cache.call_counters import TALLY_TYPES, is_read, names_read, tallied_attributes
 from posefeed.cache.change_detector import ChangeDetector
@@ -119,9 +119,11 @@ class Digest:
         elif isinstance(value, MethodType):
             self._add_all("method", [value.__func__, value.__self__])
         elif isinstance(value, ModuleType):
-            self._add_all("module", [program.describe_module(value)])
+            self._add_all("module", [code_hashing.describe_module(value)])
         elif isinstance(value, Enum):
-            self._add_all("enum", [program.describe_name(kind.__module__, kind.__qualname__), value.name, value.value])
+            self._add_all(
+                "enum", [code_hashing.describe_name(kind.__module__, kind.__qualname__), value.name, value.value]
+            )
         elif not isinstance(value, _THREAD_TOOLS):
             self._add_object(value, kind)
 
@@ -163,15 +165,15 @@ class Digest:
         self._described[id(value)] = len(self._described), value
         watch = self._watch or ChangeDetector()
         if isinstance(value, type):
-            self._add_all("class", program.describe_class(value, watch, self._sift))
+            self._add_all("class", code_hashing.describe_class(value, watch, self._sift))
         else:
-            if self._watch and program.is_own(value):
+            if self._watch and code_hashing.is_own(value):
                 self._reads |= names_read(value.__code__)
-            self._add_all("function", program.describe_function(value, watch, self._sift))
+            self._add_all("function", code_hashing.describe_function(value, watch, self._sift))
 
     def _sift(self, owner: FunctionType | type, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
         """Set a transform's tallies aside. An item keeps its own, since the code that may read them is not in view."""
-        if not (self._watch and program.is_own(owner) and (names := tallied_attributes(owner))):
+        if not (self._watch and code_hashing.is_own(owner) and (names := tallied_attributes(owner))):
             return attributes
         self._watch_container(attributes.values())
         aside = {name: held for name, held in attributes.items() if name in names and type(held) in TALLY_TYPES}
@@ -188,7 +190,7 @@ class Digest:
                 return
             raise UnhashableError(f"a {kind.__module__}.{kind.__qualname__} cannot be hashed ({error})") from error
         if isinstance(recipe, str):
-            name = program.describe_name(getattr(value, "__module__", None), recipe)
+            name = code_hashing.describe_name(getattr(value, "__module__", None), recipe)
             self._add_all("global", [name, getattr(value, "__wrapped__", None)])
             return
         if isinstance(value, str):
