@@ -83,20 +83,21 @@ def test_a_labelled_crop_equals_the_videos_crop_of_the_same_frame(labels, tmp_pa
     ("kind", "settings"),
     [(GdsCache, {}), (DiskCache, {"num_workers": 1}), (RamCache, {"prefetch": 0}), (NoCache, {"pin_memory": True})],
 )
-def test_neither_cache_nor_workers_nor_resuming_change_a_batch(labels, tmp_path, kind, settings):
-    def batches(cache, first, **settings):
-        frames = LabelledFrames(labels, SIZE, cache=cache)
+def test_neither_cache_nor_workers_nor_resuming_change_a_batch(labels, tmp_path, monkeypatch, kind, settings):
+    def batches(frames, first, **settings):
         loader = LabelledLoader(
             frames, LoaderSettings(batch_size=3, **settings), augmentation=replace(TURNING, noise=5), seed=3
         )
         return list(islice(loader.endless(first), 9 - first))
 
-    for plain, other in zip(
-        batches(None, 0)[2:],
-        batches(kind(dir=tmp_path / "cache") if issubclass(kind, DiskCache) else kind(), 2, **settings),
-        strict=True,
-    ):
-        torch.testing.assert_close(plain, other, rtol=0, atol=0, equal_nan=True)
+    plain = batches(LabelledFrames(labels, SIZE), 0)[2:]
+    frames = LabelledFrames(labels, SIZE, cache=kind(dir=tmp_path / "cache") if issubclass(kind, DiskCache) else kind())
+    torch.testing.assert_close(batches(frames, 2, **settings), plain, rtol=0, atol=0, equal_nan=True)
+
+    opened, open_image = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda path, **options: opened.append(path) or open_image(path, **options))
+    torch.testing.assert_close(batches(frames, 2, prefetch=0), plain, rtol=0, atol=0, equal_nan=True)
+    assert set(opened) == (set(labels.image_paths) if kind is NoCache else set())
 
 
 def test_an_edited_image_is_not_served_from_the_cache(labels, tmp_path):

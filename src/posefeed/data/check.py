@@ -20,14 +20,19 @@ from posefeed.geometry.spaces import Size, inside
 from posefeed.video.index import index_video
 
 _DECODE_ALL_UP_TO = 2000
-_POOR_AGREEMENT = 0.01  # Of the images' longer side.
+_POOR_AGREEMENT = 0.01  # A reprojection error, as a share of the images' longer side.
 
 
 def check_project(project: Project, *, thorough: bool = False) -> tuple[Project, dict[ImageRef, Size]]:
-    """The project without its unusable rows, and the size of each image. What is wrong goes into `project.problems`.
+    """Check a project's images, labels, views and calibrations, and add what is wrong to `project.problems`.
 
-    `thorough` also indexes the videos, and decodes every image however many there are. Otherwise a large project's
-    images are only opened, and damage inside one is found when it is first loaded.
+    Args:
+        project: The project as it was read.
+        thorough: Also index the videos, and decode every image however many there are. Otherwise a large project's
+            images are only opened, and damage inside one is found when it is first loaded.
+
+    Returns:
+        The project without its unusable rows, and the height and width of each image.
     """
     problems, test = project.problems, project.test_labels
     sizes = _check_images([*project.labels.instances, *(test.instances if test else [])], problems, thorough=thorough)
@@ -43,7 +48,7 @@ def check_project(project: Project, *, thorough: bool = False) -> tuple[Project,
 
 
 def summarise(project: Project, sizes: dict[ImageRef, Size]) -> list[str]:
-    """What was found, a line for each kind of thing."""
+    """Return lines that describe a checked `project` to the user. `sizes` has each image's height and width."""
     labels = project.labels
     images = {instance.image for instance in labels.instances}
     sessions = len({moment_of(instance)[0] for instance in labels.instances})
@@ -104,7 +109,7 @@ def _check_rows(labels: Labels, sizes: dict[ImageRef, Size], problems: Problems)
 
 
 def _check_fit(instance: Instance, points: np.ndarray, names: list[str], size: Size, problems: Problems) -> None:
-    """Whether an instance's points and box belong to an image of this size."""
+    """Report an instance whose points or box do not fit an image of this height and width."""
     (height, width), reach = size, MAX_REACH * max(size)
     image = f"the {width}x{height} image {instance.image.path.name}"
     if instance.stated_size and instance.stated_size != size:

@@ -21,16 +21,24 @@ from posefeed.video.plan import CONTEXT
 log = logging.getLogger(__name__)
 
 ContextSource = Literal["auto", "images", "video", "repeat"]
-_Lookup = Callable[[int], ImageRef | None]  # A recording's image of this number.
+_Lookup = Callable[[int], ImageRef | None]  # Returns a recording's image of this number, if it has one.
 
 _SAMPLES = 12
-_NEIGHBOURLY = 0.6  # Neighbours differ by at most this much of what images far apart do.
+_NEIGHBOUR_DIFFERENCE = 0.6  # The difference between neighbours is at most this share of that between distant images.
 _SAME_FRAME = 6.0  # The mean difference, in levels of 255, that compression leaves between an image and its frame.
 
 
 class ContextFinder:
+    """Finds the neighbouring frames that a context model sees with each labelled frame.
+
+    Args:
+        source: `"images"` takes them from numbered image files, `"video"` from the recording's video, and `"auto"` from
+            whichever really holds neighbours. `"repeat"` repeats the labelled frame.
+        videos: The project's videos, each named like its folder of labelled frames.
+        labelled: All the project's labels. Their poses show whether numbered images are consecutive frames.
+    """
+
     def __init__(self, source: ContextSource, videos: Sequence[Path], labelled: Iterable[Labels]) -> None:
-        """`labelled` is all that is known of the recordings; it tells numbered images from neighbours."""
         self._source, self._videos = source, {video.stem: video for video in videos}
         self._recordings: dict[str, dict[ImageRef, np.ndarray]] = defaultdict(dict)
         self._views: set[str] = set()
@@ -41,30 +49,38 @@ class ContextFinder:
         self._lookups = cache(self._find_lookups)
 
     def __call__(self, labels: Labels, title: str, *, barred: Iterable[Instance] = ()) -> Labels:
-        """The labels with context. A missing or `barred` neighbour is replaced by the one inside it."""
+        """Return the labels with each instance's `context` set.
+
+        A neighbour that is missing or barred is replaced by the next one towards the labelled frame.
+
+        Args:
+            labels: The instances that need context.
+            title: What the log calls these frames, such as "training".
+            barred: Instances whose frames must not be shown, because they are held out.
+        """
         held_out = {key for instance in barred for key in self._identities(instance.image)}
 
         def allowed(image: ImageRef | None) -> ImageRef | None:
             return image if image and held_out.isdisjoint(self._identities(image)) else None
 
-        instances, tally = [], Counter[str]()
+        instances, counts = [], Counter[str]()
         for instance in labels.instances:
             image = instance.image
             options = {"none": (image,) * 2 * CONTEXT}
             options |= {name: _around(image, find, allowed) for name, find in self._lookups(image.session).items()}
             best = max(options, key=lambda name: len({image, *options[name]}))
-            tally[best] += 1
+            counts[best] += 1
             instances.append(replace(instance, context=options[best]))
         if self._source != "repeat" and labels.instances:
             log.log(
-                logging.WARNING if tally["none"] == len(labels) else logging.INFO,
+                logging.WARNING if counts["none"] == len(labels) else logging.INFO,
                 "Context of the %s frames: %d from numbered images, %d from video; %d had none, and are repeated.",
-                *(title, tally["images"], tally["video"], tally["none"]),
+                *(title, counts["images"], counts["video"], counts["none"]),
             )
         return replace(labels, instances=instances)
 
     def _identities(self, image: ImageRef) -> set[object]:
-        """The file; and the moment, which is the same in the video, in another view and in a copy of the folder."""
+        """Return keys that identify an image: its file, and its moment, which its video and other views share."""
         view = view_of(image.recording, self._views)
         session = session_of(image.recording, view) if view else image.recording
         return {image._replace(path=image.path.resolve()), (session, image.number)}
@@ -123,30 +139,30 @@ def _frame_of(video: Path, count: int, number: int) -> ImageRef | None:
 
 
 def _numbered_images(folder: Path) -> dict[int, ImageRef]:
-    """A number that two images share, as in a folder of several recordings, names neither."""
+    """Return a folder's images by their numbers. A number that two images share is left out."""
     images = [ImageRef(path) for path in folder.glob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES]
     uses = Counter(image.number for image in images)
     return {image.number: image for image in images if image.number is not None and uses[image.number] == 1}
 
 
 def _are_neighbours(numbered: dict[int, ImageRef], labelled: dict[ImageRef, np.ndarray]) -> bool:
-    """Whether consecutive numbers are much more alike than numbers far apart: in pose if known, else in pixels."""
+    """Return whether consecutive images are much more alike than distant ones, by pose if known or else by pixels."""
     pairs = [(image, numbered[n + 1]) for n, image in sorted(numbered.items()) if n + 1 in numbered]
     posed = [(a, b) for a, b in pairs if np.isfinite(labelled.get(a, np.nan) - labelled.get(b, np.nan)).any()]
     describe: Callable[[ImageRef], np.ndarray] = labelled.__getitem__ if len(posed) >= _SAMPLES else cache(_thumbnail)
     pairs = posed if len(posed) >= _SAMPLES else pairs[:: len(pairs) // _SAMPLES + 1]
-    if len(numbered) <= 2 * CONTEXT + 1 or len(pairs) < 2:  # Nothing is far apart, to compare with.
+    if len(numbered) <= 2 * CONTEXT + 1 or len(pairs) < 2:  # There are no distant images to compare with.
         return True
-    strangers = [(a, pairs[(i + len(pairs) // 2) % len(pairs)][1]) for i, (a, _) in enumerate(pairs)]
+    distant = [(a, pairs[(i + len(pairs) // 2) % len(pairs)][1]) for i, (a, _) in enumerate(pairs)]
     near, far = (
         np.ma.median([np.ma.masked_invalid(np.abs(describe(a) - describe(b))).mean() for a, b in group])
-        for group in (pairs, strangers)
+        for group in (pairs, distant)
     )
-    return bool(near <= _NEIGHBOURLY * far)
+    return bool(near <= _NEIGHBOUR_DIFFERENCE * far)
 
 
 def _are_frames_of(video: Path, images: list[ImageRef]) -> bool:
-    """Whether a few images look like the frames of their numbers, and more so than like frames far from those."""
+    """Return whether a few images look like the video's frames of the same numbers, and less like distant frames."""
     count, own, other = index_video(video).frame_count, list[float](), list[float]()
     for image in images[:: len(images) // 3 + 1]:
         if image.number is None or image.number >= count:

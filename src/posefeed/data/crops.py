@@ -22,14 +22,21 @@ Crop = Literal["auto", "none", "boxes", "keypoints"]
 
 @dataclass(frozen=True)
 class Cropper:
-    """`"boxes"` are those of `box_dir`'s files, or else the label file's own; `rule` makes those for `"keypoints"`."""
+    """Decides which region of its image each instance is cropped to.
+
+    Attributes:
+        crop: `"keypoints"` makes a box around each instance's points, and `"boxes"` uses boxes that were given. Any
+            other value leaves the labels as they are.
+        rule: How a box is made for `"keypoints"`.
+        box_dir: A folder of `<video>_bbox.csv` files for `"boxes"`. None uses the label file's own boxes.
+    """
 
     crop: Crop
     rule: BoxRule = BoxRule()  # noqa: RUF009 (it is frozen)
     box_dir: Path | None = None
 
     def __call__(self, labels: Labels) -> Labels:
-        """The labels, with each instance's box set to the region that the model is to see. Blank ones are dropped."""
+        """Return the `labels` with each instance's box set to its region. Instances without one are dropped."""
         if self.crop == "keypoints":
             return _with_boxes(labels, self.rule.around(labels.keypoints))
         if self.crop == "boxes" and self.box_dir:
@@ -42,14 +49,20 @@ class Cropper:
         return labels
 
     def rule_for(self, cropped: Labels) -> BoxRule | None:
-        """The rule that gives boxes like those trained on, to a detector."""
+        """Return the rule that makes boxes like those of the `cropped` labels, or None if nothing is cropped.
+
+        When predicting, the rule turns a detector's points into boxes like those that the model was trained on.
+        """
         if self.crop != "boxes":
             return self.rule if self.crop == "keypoints" else None
         return BoxRule.like(cropped.boxes, cropped.keypoints)
 
 
 def crop_for(labels: Labels, crop: Crop) -> Crop:
-    """What `crop` comes to for these labels: a model finds one animal, so several in an image need a crop each."""
+    """Resolve a `crop` of `"auto"` for these `labels`, and refuse whole images that show several animals.
+
+    A model finds one animal, so several in one image each need a crop.
+    """
     crowded = [image for image, n in Counter(instance.image for instance in labels.instances).items() if n > 1]
     if crop == "auto":
         crop = "boxes" if crowded and all(instance.box for instance in labels.instances) else "none"
@@ -74,7 +87,7 @@ def _with_boxes(labels: Labels, boxes: np.ndarray) -> Labels:
 
 
 def _from_files(labels: Labels, folder: Path) -> np.ndarray:
-    """Each image's number is its row in the box file of its video."""
+    """Return each instance's box from the box file of its video. The number in an image's name is its row there."""
     read, several = cache(read_boxes), len(set(labels.individuals)) > 1
 
     def box(instance: Instance) -> np.ndarray:

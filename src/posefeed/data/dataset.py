@@ -26,13 +26,20 @@ class PoseDataset(Dataset[tuple[Any, Any]]):
     """Images as (3, H, W) uint8, with targets in that image's pixels. See docs/pytorch.md.
 
     Args:
-        size: Height and width that images are resized to.
-        target: `"keypoints"` (K, 2), `"heatmaps"` (K, H / stride, W / stride), `"boxes"` (4,) or one-hot `"classes"`.
-        transform, target_transform: Applied to the image and to the target on every access.
-        per_image: One item per image, not per instance. Targets gain a first axis of animals; see `collate_animals`.
+        labels: The labelled instances, as `read_labels` returns them.
+        size: The height and width that images are resized to.
+        target: `"keypoints"` (K, 2), `"heatmaps"` (K, H / stride, W / stride), `"boxes"` (4,) as x, y, h, w, or one-hot
+            `"classes"`.
+        transform: Applied to the image on every access.
+        target_transform: Applied to the target on every access.
+        per_image: Give one item per image, not per instance. Targets gain a first axis of animals; see
+            `collate_animals`.
         crop: Show each instance's box from the file, or a square around its keypoints, instead of the whole image.
         repeat: Go through the items this many times per epoch.
         class_names: The order of one-hot classes; by default the labels' own, sorted. Give every split the same.
+        stride: The side of a heatmap's cell, in pixels of the resized image.
+        sigma: The standard deviation of a heatmap's Gaussian, in cells.
+        cache: Where resized images are kept. None decodes them on every access.
     """
 
     def __init__(
@@ -107,7 +114,14 @@ class PoseDataset(Dataset[tuple[Any, Any]]):
 
 
 def collate_animals(items: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
-    """A `collate_fn` for `per_image` items: images (B, ...), zero-padded targets (B, A, ...) and a mask (B, A)."""
+    """Batch `per_image` items, whose numbers of animals differ. Pass it to a `DataLoader` as its `collate_fn`.
+
+    Args:
+        items: B pairs of an image and the targets of its animals.
+
+    Returns:
+        Images (B, ...), targets (B, A, ...) padded with zeros, and a mask (B, A) that is true for real animals.
+    """
     images, targets = zip(*items, strict=True)
     counts = torch.tensor([len(target) for target in targets])
     mask = torch.arange(int(counts.max())) < counts[:, None]

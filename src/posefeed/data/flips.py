@@ -19,7 +19,7 @@ _OTHER = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 def infer_flip_pairs(names: Sequence[str]) -> list[tuple[str, str]]:
-    """Pairs of names that differ only in their side. A name with a side but no partner is an error."""
+    """Return the pairs of keypoint `names` that differ only in their side. A side without a partner is an error."""
     by_lower = {name.lower(): name for name in names}
     mirrored = {name: _SIDE.sub(lambda side: _OTHER[side.group().lower()], name).lower() for name in names}
     for name in (name for name in names if mirrored[name] == name.lower()):
@@ -36,12 +36,18 @@ def infer_flip_pairs(names: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _swap_side(name: str, at: int) -> str:
-    """For names such as lwrist, FLpaw and earl, whose letter counts as a side only if the partner exists."""
+    """Swap one letter l or r. In names such as lwrist and earl, it counts as a side only if the partner exists."""
     return name[:at] + _OTHER[name[at]] + name[at + 1 :]
 
 
 def flip_pairs_for(labels: Labels, given: Sequence[tuple[str, str]] | None, *, flips: bool) -> list[tuple[str, str]]:
-    """The pairs given; or else, if the augmentation flips, the label file's own or those that the names suggest."""
+    """Return the pairs of keypoints that swap when an image is mirrored.
+
+    Args:
+        labels: Their own pairs are used if none are given, or else the pairs that their keypoints' names suggest.
+        given: The user's pairs, which are checked and returned, or None.
+        flips: Whether the augmentation mirrors images. If it does not, no pairs are looked for.
+    """
     if given is not None or not flips:
         flip_order(labels.keypoint_names, given or [])
         return list(given or [])
@@ -52,7 +58,7 @@ def flip_pairs_for(labels: Labels, given: Sequence[tuple[str, str]] | None, *, f
 
 
 def flip_order(names: Sequence[str], pairs: Sequence[tuple[str, str]]) -> list[int]:
-    """For each keypoint of a mirrored image, the keypoint of the original that lands there."""
+    """Return, for each of the keypoint `names`, the position of its partner in `pairs`, or else its own position."""
     paired = [name for pair in pairs for name in pair]
     if set(paired) - set(names) or len(set(paired)) < len(paired):
         raise InputError(

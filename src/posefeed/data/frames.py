@@ -24,11 +24,23 @@ from posefeed.video.plan import CONTEXT
 @deterministic
 @dataclass(frozen=True)
 class LoadFrames:
-    """An item's images, cut to its region and resized; or with no `size`, left at full resolution."""
+    """The transform whose results are cached: it decodes an item's images, cuts out its region and resizes that.
+
+    Attributes:
+        size: The height and width to resize to. None keeps the full resolution.
+    """
 
     size: Size | None
 
     def __call__(self, item: dict[str, Any]) -> dict[str, Any]:
+        """Load one item.
+
+        Args:
+            item: Its `images` are the fields of N `ImageRef`s. Its `region` is x, y, h, w, or None for whole images.
+
+        Returns:
+            The `frames` as (N, H, W, 3) uint8, and the `region` that they show.
+        """
         images = read_images([ImageRef(Path(path), frame, dataset) for path, frame, dataset in item["images"]])
         region = item["region"] or [0, 0, *images[len(images) // 2].shape[:2]]
         frames = [resample(image, self.size or (region[2], region[3]), item["region"]) for image in images]
@@ -36,19 +48,35 @@ class LoadFrames:
 
 
 class Sample(TypedDict):
-    frame: Tensor  # (H, W, 3) uint8
-    context: Tensor  # (4, H, W, 3), or (0, H, W, 3) for an instance without context
-    bbox: Tensor  # (4,): the source region shown
-    index: int  # The instance's row in the labels.
+    """One labelled frame, resized and not yet augmented.
+
+    Attributes:
+        frame: (H, W, 3) uint8 RGB.
+        context: (4, H, W, 3), the two frames before and the two after; (0, H, W, 3) without context.
+        bbox: (4,), the region of the source image that is shown, as x, y, h, w.
+        index: The instance's row in the labels.
+    """
+
+    frame: Tensor
+    context: Tensor
+    bbox: Tensor
+    index: int
 
 
-Key = int | tuple[int, list[int]]  # A row; with `jitter`, perhaps with the region to show instead of its box.
+Key = int | tuple[int, list[int]]  # A row of the labels, or a row and the jittered region to show.
 
 
 class LabelledFrames(Dataset[Sample]):
-    """One resized frame per instance: its whole image, or with `crop` its box.
+    """A dataset with one resized `Sample` for each labelled instance.
 
-    With `jitter`, the cache holds the box and its surroundings at full resolution, and each read cuts and resizes.
+    Args:
+        labels: The instances.
+        size: The height and width that frames are resized to.
+        crop: Show each instance's box instead of its whole image.
+        jitter: How far a box may be shifted and scaled at random, as a share of its size. The cache then holds the box
+            and its surroundings at full resolution, and each read cuts and resizes.
+        cache: Where the frames are kept. None decodes them on every read.
+        device: Where the frames will be used, for a cache that can read straight to it.
     """
 
     def __init__(
@@ -90,7 +118,7 @@ class LabelledFrames(Dataset[Sample]):
             self.cached.warm(workers, progress)
 
     def draw_keys(self, rows: list[int], random: np.random.Generator) -> Sequence[Key]:
-        """The rows, each with a jittered box if there is jitter."""
+        """Return the keys that index these `rows`. With jitter, each key also has a box that is drawn from `random`."""
         if not self.jitter:
             return rows
         return list(zip(rows, _regions(jittered(self._boxes[rows], self.jitter, random)), strict=True))

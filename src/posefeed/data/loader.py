@@ -28,23 +28,46 @@ _Step = tuple[int, int, list[int]]  # The epoch, the step in it, and the rows of
 
 
 class LabelledBatch(TypedDict):
-    frames: Tensor  # (B, 3, H, W): float32 RGB, ImageNet-normalised
-    context: Tensor  # (4, B, 3, H, W): the two frames before and the two after; (0, B, 3, H, W) without context
-    keypoints: Tensor  # (B, K, 2) in the pixels of `frames`; NaN if not labelled or out of the picture
-    hidden: Tensor  # (B, K): labelled as out of sight
-    bbox: Tensor  # (B, 4): the source region shown
-    transforms: Tensor  # (B, 2, 3): from resized to augmented pixels
-    index: Tensor  # (B,): rows of the labels
+    """B labelled frames of H by W pixels, with K keypoints each.
+
+    Attributes:
+        frames: (B, 3, H, W) float32 RGB, ImageNet-normalised.
+        context: (4, B, 3, H, W), the two frames before and the two after; (0, B, 3, H, W) without context.
+        keypoints: (B, K, 2) in the pixels of `frames`; NaN if not labelled or out of the picture.
+        hidden: (B, K), true where a point is labelled as out of sight.
+        bbox: (B, 4), the region of the source image that is shown, as x, y, h, w.
+        transforms: (B, 2, 3), the affines from resized to augmented pixels.
+        index: (B,), each frame's row in the labels.
+    """
+
+    frames: Tensor
+    context: Tensor
+    keypoints: Tensor
+    hidden: Tensor
+    bbox: Tensor
+    transforms: Tensor
+    index: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
 class LoaderSettings:
+    """The `loader` config node.
+
+    Attributes:
+        batch_size: The number of frames in each rank's batch.
+        shuffle: Draw a new order for each epoch.
+        drop_last: Leave out an epoch's last batch if it is short. A set smaller than one batch still gives that batch.
+        num_workers: The number of processes that read frames. With 0, this process reads them.
+        pin_memory: Copy frames to a GPU through page-locked memory.
+        prefetch: How many batches are made ahead of the model.
+    """
+
     batch_size: int = 4
     shuffle: bool = True
-    drop_last: bool = False  # A set smaller than one batch still gives that batch.
+    drop_last: bool = False
     num_workers: int = 0
     pin_memory: bool = False
-    prefetch: int = 2  # Batches made ahead of the model.
+    prefetch: int = 2
 
     def __post_init__(self) -> None:
         for key, least in (("batch_size", 1), ("num_workers", 0), ("prefetch", 0)):
@@ -53,10 +76,22 @@ class LoaderSettings:
 
 
 class LabelledLoader:
-    """Each `for` loop over it is the next epoch. Batches depend on the seed, epoch, step and rank, and nothing else.
+    """Yields `LabelledBatch`es, and each `for` loop over it is the next epoch.
 
-    With `views` above 1, each run of that many rows is a moment, which stays together and in order. A batch then has
-    as many whole moments as it takes to reach the batch size.
+    A batch depends on the seed, epoch, step and rank, and on nothing else.
+
+    Args:
+        frames: The resized frames and their labels.
+        settings: The batch size and how batches are read. None uses the defaults.
+        augmentation: The random changes made to each frame. None makes none.
+        flip_pairs: The names of keypoints that swap in a mirrored image. None takes them from the labels or the names.
+        views: The number of consecutive rows that show one moment. They stay together and in order, and the batch size
+            is rounded up to whole moments.
+        seed: Decides the order of the frames and their augmentation.
+        device: Where the batches are put.
+        pipeline: What augments and normalises the frames, or the name of a built-in pipeline.
+        rank: This process's number among those that train together.
+        world_size: The number of those processes. Each gets its own share of every epoch.
     """
 
     def __init__(
@@ -93,17 +128,17 @@ class LabelledLoader:
         return self._read(self._plan(epoch)[step:])
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
-        """Make the next loop begin at this batch of this epoch."""
+        """Make the next loop begin at batch number `step` of this `epoch`. Both count from 0."""
         self._position = (epoch, step)
 
     def share(self, rank: int, world_size: int) -> Self:
-        """A loader of one rank's share of the same frames."""
+        """Return a loader of the same frames that yields only the share of `rank`, out of `world_size` processes."""
         other = copy(self)
         other._rank, other._world_size = rank, world_size
         return other
 
     def endless(self, first_step: int = 0) -> Generator[LabelledBatch, None, None]:
-        """Epoch after epoch, as if `first_step` batches had already been taken."""
+        """Yield the batches of epoch after epoch, as if `first_step` batches had already been taken."""
         first_epoch, skipped = divmod(first_step, len(self))
         return self._read(islice((step for epoch in count(first_epoch) for step in self._plan(epoch)), skipped, None))
 
@@ -135,7 +170,7 @@ class LabelledLoader:
             batch_sampler=keys,
             num_workers=self.settings.num_workers,
             worker_init_fn=leave_signals_to_parent,
-            generator=torch.Generator(),  # Leaves the global one, which dropout draws from, to the model.
+            generator=torch.Generator(),  # Drawing from the global generator would change the model's dropout.
         )
         # Workers are started here, so that they are not forked from the prefetching thread.
         samples = timed("storage", iter(reader))

@@ -23,47 +23,91 @@ Files = Path | list[Path] | None  # Relative to the dataset's root.
 
 @dataclass(frozen=True)
 class Project:
+    """Everything that a dataset holds.
+
+    Attributes:
+        labels: The labels to train and validate on.
+        test_labels: Labels that are only used to measure the finished model.
+        videos: Videos for the losses that need no labels, and for the frames around labelled ones.
+        calibrations: Anipose TOML files, each named after its session or `calibration.toml`.
+        problems: What was found wrong while reading.
+        box_dir: A folder with a `<video>_bbox.csv` for each video.
+    """
+
     labels: Labels
-    test_labels: Labels | None = None  # Only ever measured on.
+    test_labels: Labels | None = None
     videos: list[Path] = field(default_factory=list)
     calibrations: list[Path] = field(default_factory=list)
-    problems: Problems = field(default_factory=Problems)  # What was found wrong while reading.
-    box_dir: Path | None = None  # Holds a `<video>_bbox.csv` for each video.
+    problems: Problems = field(default_factory=Problems)
+    box_dir: Path | None = None
 
     @property
     def views(self) -> list[str]:
+        """The names of the cameras, in the order of the labels. It is empty for a project with one view."""
         return list(dict.fromkeys(instance.view for instance in self.labels.instances if instance.view))
 
     @property
     def rig(self) -> Rig:
+        """The views together with their calibrations."""
         return Rig(self.views, self.calibrations)
 
 
 def project(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
-    """A DeepLabCut or Lightning Pose folder."""
+    """Read a DeepLabCut or Lightning Pose project.
+
+    Args:
+        root: The project's folder.
+        labels: Label files, relative to `root`. None finds the project's `CollectedData*` files.
+        test_labels: Label files that are measured on and never trained on.
+    """
     return _load(root, labels, test_labels, lambda files, problems: read_project_labels(root, problems, files))
 
 
 def demo(
     root: Path, views: int = 1, occluders: NonNegativeInt = 0, arena: Annotated[int, Field(ge=1, le=8)] = 1
 ) -> Project:
-    """The generated example project, which is written to `root` if it is not there yet."""
+    """Read the generated example project, and write it first if it is not there yet.
+
+    Args:
+        root: The project's folder.
+        views: The number of cameras.
+        occluders: The number of leaves that cover parts of each frame.
+        arena: Multiplies the size of the floor and the frames, so that the animal is small in them.
+    """
     ensure_demo_project(root, views=views, occluders=occluders, arena=arena)
     return project(root, test_labels=sorted(path.absolute() for path in root.glob("heldout*.csv")))
 
 
 def sleap(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
-    """A `.slp` or `.pkg.slp` file, or a folder with one."""
+    """Read a SLEAP project.
+
+    Args:
+        root: A `.slp` or `.pkg.slp` file, or a folder with one.
+        labels: The files to read, relative to the folder. None takes its only one.
+        test_labels: Files that are measured on and never trained on.
+    """
     return _load_files(root, labels, test_labels, "*.slp")
 
 
 def coco(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
-    """A COCO keypoint file, or a folder with one."""
+    """Read a COCO keypoint dataset.
+
+    Args:
+        root: A COCO `.json` file, or a folder with one.
+        labels: The files to read, relative to the folder. None takes its only one.
+        test_labels: Files that are measured on and never trained on.
+    """
     return _load_files(root, labels, test_labels, "*.json")
 
 
 def yolo(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
-    """A YOLO pose folder or its YAML file. `labels` and `test_labels` name folders such as `labels/val`."""
+    """Read a YOLO pose dataset.
+
+    Args:
+        root: The dataset's folder, or its YAML file.
+        labels: Folders to read, such as `labels/train`. None takes all.
+        test_labels: Folders that are measured on and never trained on.
+    """
     return _load_files(root, labels, test_labels, None)
 
 
@@ -110,6 +154,6 @@ def _load(root: Path, labels: Files, test_labels: Files, read: Callable[[list[Pa
 
 
 def _paths(root: Path, files: Files) -> list[Path]:
-    """Each file below the root; or from the working folder, if it is only there."""
+    """Return the path of each file below `root`. A file that exists only below the working folder is taken there."""
     paths = [files] if isinstance(files, Path) else files or []
     return [path if path.exists() and not (root / path).exists() else root / path for path in paths]

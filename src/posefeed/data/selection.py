@@ -12,13 +12,20 @@ from posefeed.formats.labels import Labels
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """None keeps all."""
+    """The part of the labels that is trained on. An attribute that is None keeps everything of its kind.
+
+    Attributes:
+        individuals: The names of the animals to keep.
+        classes: The names of the classes to keep.
+        keypoints: The names of the keypoints to keep, in the order that the model will have them.
+    """
 
     individuals: list[str] | None = None
     classes: list[str] | None = None
     keypoints: list[str] | None = None
 
     def check_names(self, labels: Labels) -> None:
+        """Raise `InputError` if a list is empty, repeats a name, or has a name that the `labels` lack."""
         for key, wanted, known in (
             ("individuals", self.individuals, labels.individuals),
             ("classes", self.classes, labels.classes),
@@ -29,7 +36,7 @@ class Selection:
                 raise InputError(f"dataset.{key} is {wanted}, but must name, once each, some of: {choices}.")
 
     def apply(self, labels: Labels) -> Labels:
-        """The chosen instances and keypoints. Instances with nothing left to learn from, in any view, are dropped."""
+        """Return the chosen part of the `labels`, without the instances that have no label left in any view."""
         labels = labels.with_keypoints(self.keypoints) if self.keypoints else labels
         informative = (np.isfinite(labels.keypoints[..., 0]) | labels.hidden).any(axis=1)
         moments = [(moment_of(instance), instance.individual) for instance in labels.instances]

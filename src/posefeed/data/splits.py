@@ -19,17 +19,25 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Splits:
+    """The labels, divided by what they are used for.
+
+    Attributes:
+        train: What the model learns from. An instance is there as many times as it is repeated.
+        val: What chooses the best checkpoint.
+        test: What the finished model is measured on.
+    """
+
     train: Labels
     val: Labels
     test: Labels
 
     def record(self) -> dict[str, object]:
-        """Which images went where, for the run folder."""
+        """Return the images of each part, as the run folder's `split.json` lists them."""
         images = {name: sorted({str(i.image) for i in labels.instances}) for name, labels in vars(self).items()}
         return {"format_version": FORMAT_VERSION, **images}
 
     def digest(self) -> str:
-        """Changes with the labels that are trained and validated on, and not with the folder that they lie in."""
+        """Return a hash of the training and validation labels, which does not depend on the folder that they lie in."""
         parts = [
             ([i.image.path.name for i in part.instances], part.keypoints.tolist()) for part in (self.train, self.val)
         ]
@@ -38,14 +46,24 @@ class Splits:
 
 @dataclass(frozen=True, kw_only=True)
 class Splitter:
-    """The views and animals of one moment always stay together. So does a whole session, with `split="session"`."""
+    """Divides labels into training and validation. The views and animals of one moment always stay together.
+
+    Attributes:
+        split: Whether single frames or whole sessions are set aside for validation.
+        val_fraction: The share of the frames or sessions that is set aside.
+        fold: Validate on this one of `folds` parts instead, counted from 0.
+        folds: The number of parts for cross-validation.
+        split_seed: Decides the split.
+        fraction: The share of the training frames that is used. A smaller share's frames are among a larger one's.
+        repeat: How many times each training frame appears in an epoch.
+    """
 
     split: Literal["frame", "session"] = "frame"
     val_fraction: float = 0.1
-    fold: int | None = None  # Validate on this one of `folds` equal parts instead.
+    fold: int | None = None
     folds: int = 5
     split_seed: int = 0
-    fraction: float = 1.0  # Of the training frames. A smaller fraction's frames are among a larger one's.
+    fraction: float = 1.0
     repeat: int = 1
 
     def __post_init__(self) -> None:
@@ -61,6 +79,7 @@ class Splitter:
                 raise InputError(f"dataset.{key} is {getattr(self, key)}, but must be {rule}.")
 
     def __call__(self, labels: Labels, test: Labels | None = None) -> Splits:
+        """Split the `labels`, after leaving out every moment that the `test` labels show."""
         test = labels.take([]) if test is None else test
         labels = _without_test_images(labels, test)
         if not np.isfinite(labels.keypoints).any():
@@ -92,7 +111,7 @@ class Splitter:
 
 
 def _without_test_images(labels: Labels, test: Labels) -> Labels:
-    """The other views of a test image go too."""
+    """Return the labels without the test images, and without the other views of those images' moments."""
     if not len(test):
         return labels
     real = {path: path.resolve() for path in {*labels.image_paths, *test.image_paths}}

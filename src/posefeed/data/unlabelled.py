@@ -25,11 +25,18 @@ from posefeed.video.container import videos_in
 
 @dataclass(frozen=True, kw_only=True)
 class UnlabelledSettings:
-    """The `unlabelled` config node."""
+    """The `unlabelled` config node.
 
-    input: Path | list[Path] | None = None  # Videos or folders; None is the project's own.
+    Attributes:
+        input: Videos, or folders of videos. None takes the project's own.
+        sessions: A CSV that lists each session's video for each view, where the videos' names do not say so.
+        frames: The number of frames that are predicted in each window and view.
+        augment: The random changes made to each window.
+    """
+
+    input: Path | list[Path] | None = None
     sessions: Path | None = None
-    frames: Annotated[int, Field(ge=2)] = 4  # Predicted in each window and view.
+    frames: Annotated[int, Field(ge=2)] = 4
     augment: Augmentation = field(default_factory=Augmentation)
 
     def __post_init__(self) -> None:
@@ -37,7 +44,7 @@ class UnlabelledSettings:
             raise InputError("unlabelled.augment.flip must be 0: a mirrored window's keypoints would trade places.")
 
     def find_sessions(self, project: Project) -> Sessions:
-        """Of the project's own videos, those that only the test labels come from are left out."""
+        """Return the videos to train on. Of the `project`'s own, those that have only test labels are left out."""
         problems = Problems()
         if self.input is None:
             tested, trained = (
@@ -63,13 +70,33 @@ class UnlabelledSettings:
 
 
 class VideoSample(NamedTuple):
+    """One window of unlabelled video.
+
+    Attributes:
+        window: The augmented frames.
+        session: The name of the session that they come from.
+        plain: The same frames without augmentation, if a loss needs them.
+    """
+
     window: VideoBatch
     session: str = ""
-    plain: VideoBatch | None = None  # The same frames without augmentation.
+    plain: VideoBatch | None = None
 
 
 class UnlabelledVideo:
-    """An endless run of training windows; `with_plain`, each also without augmentation."""
+    """The source of training windows from unlabelled video.
+
+    Args:
+        project: Gives the videos, views and box files.
+        settings: Which videos are used, the length of a window, and its augmentation.
+        size: The height and width that frames are resized to.
+        margin: The number of frames that the model sees on each side of one that it predicts.
+        cropped: Crop each frame to its box in the project's box files.
+        seed: Decides the windows and their augmentation.
+        device: Where the windows are put.
+        pipeline: What augments and normalises the frames, or the name of a built-in pipeline.
+        with_plain: Also give each window without augmentation.
+    """
 
     def __init__(
         self,
@@ -105,10 +132,10 @@ class UnlabelledVideo:
             pipeline=pipeline,
         )
         self.prepared = prepare(imgaug=settings.augment)
-        self._plain = prepare(imgaug=None) if with_plain else None  # One seed gives both the same plan.
+        self._plain = prepare(imgaug=None) if with_plain else None  # The same seed gives the same windows.
 
     def endless(self, first_step: int = 0) -> Generator[VideoSample, None, None]:
-        """Epoch after epoch, as if `first_step` windows had already been taken."""
+        """Yield the windows of epoch after epoch, as if `first_step` windows had already been taken."""
         with (
             closing(_endless(self.prepared, first_step)) as windows,
             closing(_endless(self._plain, first_step)) as plain,

@@ -20,18 +20,19 @@ log = logging.getLogger(__name__)
 
 
 def moment_of(instance: Instance) -> tuple[str, str]:
-    """The session and the frame in it. All views and animals of one moment share both."""
+    """Return the session of an `instance` and its frame's name there. All views and animals of a moment share both."""
     image = instance.image
     session = (instance.view and session_of(image.session, instance.view)) or image.session
     return session, image.path.name if image.frame is None else str(image.frame)
 
 
 def session_name(instance: Instance) -> str:
+    """Return the name of an `instance`'s session without its folders, which is what a calibration is named after."""
     return Path(moment_of(instance)[0]).name
 
 
 def moment_rows(labels: Labels, views: Sequence[str]) -> np.ndarray:
-    """(moments, views) rows of the labels, for each animal at each moment that has a row in every view."""
+    """Return (moments, V) row numbers of the `labels`, for each animal and moment that has all of the V `views`."""
     found: dict[object, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
     for row, instance in enumerate(labels.instances):
         found[moment_of(instance), instance.individual][instance.view].append(row)
@@ -41,7 +42,7 @@ def moment_rows(labels: Labels, views: Sequence[str]) -> np.ndarray:
 
 
 def by_moment(labels: Labels, views: Sequence[str]) -> Labels:
-    """The labels with each moment's views in consecutive rows."""
+    """Return the `labels` with each moment's `views` in consecutive rows. Incomplete moments are left out."""
     rows = moment_rows(labels, views).ravel().tolist()
     if lonely := [labels.instances[row].origin for row in sorted(set(range(len(labels))) - set(rows))]:
         if not rows:
@@ -52,18 +53,29 @@ def by_moment(labels: Labels, views: Sequence[str]) -> Labels:
 
 @dataclass(frozen=True)
 class Agreement:
-    """How well 2D points agree with the calibrations."""
+    """How well 2D points agree with the calibrations.
 
-    errors: np.ndarray  # Reprojection errors in pixels, one for each view of each point that two views have.
-    culprits: dict[Path, str]  # By calibration, the camera that disagrees with the others.
+    Attributes:
+        errors: Reprojection errors in pixels, one for each view of each point that two views or more have.
+        culprits: For each calibration file that has one, the name of the camera that disagrees with the others.
+    """
+
+    errors: np.ndarray
+    culprits: dict[Path, str]
 
     @property
     def median(self) -> float | None:
+        """The median reprojection error in pixels, or None if no point could be triangulated."""
         return median_error(self.errors)
 
 
 class Rig:
-    """A project's views, and the cameras of those sessions that have a calibration."""
+    """A project's views, and the cameras of those sessions that have a calibration.
+
+    Args:
+        views: The names of the cameras.
+        calibrations: Anipose TOML files, each named after its session or `calibration.toml`.
+    """
 
     def __init__(self, views: Sequence[str] = (), calibrations: Sequence[Path] = ()) -> None:
         self.views = list(views)
@@ -71,11 +83,17 @@ class Rig:
         self._read = cache(lambda path: cameras_for(path, views))
 
     def cameras(self, session: str) -> list[Camera] | None:
+        """Return the cameras of the `session` with this name in the order of the views, or None if it has none."""
         path = calibration_of(session, self.calibrations)
         return self._read(path) if path else None
 
     def agreement(self, labels: Labels, points: np.ndarray) -> Agreement:
-        """For (N, K, 2) points that belong to the labels' rows: the labels' own, or predictions."""
+        """Triangulate points and measure their reprojection errors.
+
+        Args:
+            labels: Say which moment and view each of the N rows belongs to.
+            points: (N, K, 2) in source pixels: the labels' own points, or predictions for them.
+        """
         moments = defaultdict(list)
         for rows in moment_rows(labels, self.views) if self.calibrations else ():
             moments[calibration_of(session_name(labels.instances[rows[0]]), self.calibrations)].append(rows)
@@ -86,6 +104,7 @@ class Rig:
 
 
 def bad_camera_message(calibration: Path, camera: str) -> str:
+    """Return the warning that the `camera` with this name disagrees with the others in the `calibration` file."""
     return (
         f"{calibration}: the camera {camera!r} disagrees with the others. Calibrate it again, or check that its "
         "frames are in step with theirs."

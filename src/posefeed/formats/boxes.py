@@ -19,6 +19,7 @@ _ALIASES = {"height": "h", "width": "w"}
 
 
 def read_boxes(path: StrPath) -> np.ndarray:
+    """Return the (N, 4) boxes in the CSV at `path`. Its columns are found by their names."""
     table = Table(Path(path), "box file", lambda cells: {"x", "y"} <= set(cells), "expected the columns x, y, h and w")
     rows = table.rows(keep_empty=True)
     _, header = next(rows)
@@ -38,12 +39,13 @@ def read_boxes(path: StrPath) -> np.ndarray:
 
 
 def write_boxes(path: Path, boxes: np.ndarray) -> None:
+    """Write (N, 4) `boxes` to a CSV at `path`, rounded to whole pixels."""
     with atomic_path(path) as partial:
         pd.DataFrame(whole_pixels(boxes), columns=list(COLUMNS)).astype("Int64").to_csv(partial)
 
 
 def boxes_from_dataframe(frame: pd.DataFrame, name: str) -> np.ndarray:
-    """The boxes of a table, by position and whatever its index. `name` is for errors."""
+    """Return the (N, 4) boxes in the rows of a `frame`, whatever its index. `name` is what errors call the table."""
     cells = frame.iloc[:, _find_columns([str(column) for column in frame.columns], name)]
     boxes = cells.apply(pd.to_numeric, errors="coerce").to_numpy(dtype=float, na_value=np.nan, copy=True)
     for row, column in np.argwhere(~np.isfinite(boxes) & cells.notna().to_numpy())[:1]:

@@ -15,7 +15,7 @@ from posefeed.geometry.cameras import Camera
 
 
 def read_calibration(path: Path) -> dict[str, Camera]:
-    """The cameras by name."""
+    """Return the cameras of the calibration file at `path`, by name."""
     try:
         tables = tomllib.loads(read_text(path, "calibration"))
     except tomllib.TOMLDecodeError as error:
@@ -30,6 +30,7 @@ def read_calibration(path: Path) -> dict[str, Camera]:
 
 
 def cameras_for(path: Path, views: Sequence[str]) -> list[Camera]:
+    """Return the cameras of the calibration file at `path` that have the names in `views`, in that order."""
     cameras = read_calibration(path)
     if lacking := [view for view in views if view not in cameras]:
         raise InputError(f"{path}: no camera is called {some_of(map(repr, lacking))}; it has {', '.join(cameras)}.")
@@ -37,17 +38,18 @@ def cameras_for(path: Path, views: Sequence[str]) -> list[Camera]:
 
 
 def calibrations_in(folder: Path) -> list[Path]:
-    """A project's `calibrations/<session>.toml` and `calibration.toml`."""
+    """Return the `calibrations/<session>.toml` and `calibration.toml` files of a project's `folder`."""
     return sorted([*folder.glob("calibrations/[!.]*.toml"), *folder.glob("calibration.toml")])
 
 
 def calibration_of(session: str, paths: Sequence[Path]) -> Path | None:
-    """The file named after the session, or else the one for every session."""
+    """Return which of the `paths` is named after the `session`, or else `calibration.toml`, or else None."""
     by_stem = {path.stem: path for path in paths}
     return by_stem.get(session) or by_stem.get("calibration")
 
 
 def write_calibration(path: Path, cameras: Iterable[Camera]) -> None:
+    """Write the `cameras` to `path` in Anipose's TOML."""
     lines = []
     for number, camera in enumerate(cameras):
         values = {key: np.asarray(value).tolist() for key, value in vars(camera).items()}

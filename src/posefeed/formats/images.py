@@ -25,7 +25,13 @@ _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 
 
 class ImageRef(NamedTuple):
-    """An image file; or a frame of a video; or a frame of the video that a SLEAP package keeps under `dataset`."""
+    """Where an image is: in a file of its own, in a video, or in an HDF5 file such as a SLEAP package.
+
+    Attributes:
+        path: The file.
+        frame: The frame's number, counted from 0. It is None for an image file.
+        dataset: The name of the dataset that holds the frames, in an HDF5 file.
+    """
 
     path: Path
     frame: int | None = None
@@ -54,12 +60,12 @@ class ImageRef(NamedTuple):
 
 
 def read_image(image: ImageRef) -> np.ndarray:
-    """Pixels as stored: alpha is dropped, 16 bits keep their upper 8, and an EXIF orientation is not applied."""
+    """Return an `image` as (H, W, 3) uint8 RGB. Alpha is dropped, and an EXIF orientation is not applied."""
     return read_images([image])[0]
 
 
 def read_images(images: Sequence[ImageRef]) -> list[np.ndarray]:
-    """Frames of one video share a reader, so neighbours given in order cost one seek."""
+    """Return each of the `images` as `read_image` does. Neighbouring frames of a video, in order, cost one seek."""
 
     @cache
     def reader(path: Path) -> VideoReader:
@@ -80,7 +86,7 @@ def read_images(images: Sequence[ImageRef]) -> list[np.ndarray]:
 
 
 def image_size(image: ImageRef) -> Size:
-    """Height and width, without decoding the image where that is possible."""
+    """Return the height and width of an `image`, without decoding it where that is possible."""
     if image.frame is None:
         with _opened(image.path) as picture:
             return picture.height, picture.width

@@ -8,10 +8,11 @@ from posefeed.errors import InputError
 MAX_FILE_BYTES = 2**30
 MAX_IMAGE_PIXELS = 80_000_000
 MAX_KEYPOINTS = 1000
-MAX_REACH = 8  # Of a point or a box, in multiples of its picture's longer side.
+MAX_REACH = 8  # The largest coordinate of a point or a box, in multiples of its picture's longer side.
 
 
 def file_within_limit(path: StrPath, what: str) -> Path:
+    """Return `path` if it is a file that is neither empty nor too large. `what` names its kind in the error."""
     path = existing_file(path, what)
     size = path.stat().st_size
     if size == 0:
@@ -22,5 +23,6 @@ def file_within_limit(path: StrPath, what: str) -> Path:
 
 
 def check_keypoint_count(count: int, where: object) -> None:
+    """Raise `InputError` if `count` is too many keypoints. `where` is the file that the error names."""
     if count > MAX_KEYPOINTS:
         raise InputError(f"{where} has {count:,} keypoints; the limit is {MAX_KEYPOINTS:,}.")

@@ -15,7 +15,11 @@ Keys = list[tuple[str, ...]]
 
 
 def read_pandas_h5(path: Path) -> tuple[Keys, Keys, np.ndarray]:
-    """The row keys, column keys and values of the file's first table. A key has one entry per level."""
+    """Read the first table of the HDF5 file at `path`.
+
+    Returns:
+        The N row keys, the C column keys and the (N, C) values. A key has one entry for each level of its index.
+    """
     file_within_limit(path, "label file")
     try:
         with h5py.File(path, "r", locking=False) as file:

@@ -12,22 +12,33 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Problems:
-    """Each entry is a sentence that begins with the file and row."""
+    """What is wrong with the user's files. Each entry is a sentence that begins with the file and row.
+
+    Attributes:
+        errors: Problems that stop the work.
+        unpaired: Images without labels and labels without their image. The caller decides whether these are errors.
+        warnings: Problems that the work can go on with.
+    """
 
     errors: list[str] = field(default_factory=list)
-    unpaired: list[str] = field(default_factory=list)  # An image without labels, or labels without their image.
+    unpaired: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @contextmanager
     def caught(self, where: str | None = None) -> Iterator[None]:
-        """Note an error in the block and carry on after it."""
+        """Add an error of the block to `errors`, and carry on after the block. `where` is put before its message."""
         try:
             yield
         except PosefeedError as error:
             self.errors.append(f"{where}: {error}" if where else str(error))
 
     def report_and_raise(self, *, limit: int | None = 10, advice: str = "") -> None:
-        """Log the warnings, then raise if there are errors. Only the first `limit` of each are spelled out."""
+        """Log the warnings, and then raise `InputError` if there are errors.
+
+        Args:
+            limit: How many problems of each kind are spelled out. None spells out all.
+            advice: A last line for the error's message.
+        """
         for line in _first(self.unpaired, limit) + _first(self.warnings, limit):
             log.warning("%s", line)
         if self.errors:

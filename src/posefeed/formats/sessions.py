@@ -14,17 +14,23 @@ Sessions = dict[str, list[Path]]  # Each session's files, in the order of the vi
 
 
 def session_of(name: str, view: str) -> str | None:
-    """The session in `<session>_<view>` or `<session>-<view>`; None if the name is not of this view."""
+    """Return the session in a `name` such as `<session>_<view>` or `<session>-<view>`, or None for another `view`."""
     return name[: -len(view) - 1] if name.endswith((f"_{view}", f"-{view}")) else None
 
 
 def view_of(name: str, views: Iterable[str]) -> str | None:
-    """Of `top` and `left_top`, the longer wins."""
+    """Return which of the `views` a `name` belongs to, or None. If both `top` and `left_top` fit, the longer wins."""
     return max((view for view in views if session_of(name, view)), key=len, default=None)
 
 
 def group_by_name(paths: Iterable[Path], views: Sequence[str], problems: Problems) -> Sessions:
-    """The complete sessions. An incomplete one is an error, and a file of no view a warning."""
+    """Group files into sessions by their names, and return the sessions that have every view.
+
+    Args:
+        paths: Videos or prediction files.
+        views: The names of the cameras.
+        problems: Gets an error for each incomplete session, and a warning for files of no view.
+    """
     found: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     strays = []
     for path in paths:
@@ -42,7 +48,13 @@ def group_by_name(paths: Iterable[Path], views: Sequence[str], problems: Problem
 
 
 def read_sessions(path: Path, views: Sequence[str], problems: Problems) -> Sessions:
-    """A CSV with a `session` column and a column of files, relative to the table, for each view."""
+    """Read a table of sessions, and return those that have every view.
+
+    Args:
+        path: A CSV with a `session` column and a column of files for each view. Files are relative to the table.
+        views: The names of the cameras.
+        problems: Gets an error for each incomplete session.
+    """
     table = Table(
         path, "table of sessions", lambda cells: "session" in cells, "expected `session` and each view's name"
     )

@@ -18,20 +18,44 @@ _HEADER_ROWS = ("scorer", "individuals", "bodyparts", "coords")
 
 @dataclass(frozen=True)
 class Sheet:
-    columns: list[tuple[str | None, str, str]]  # individual, keypoint, coordinate
-    keys: list[str]  # Each row's image, or its frame number.
+    """A table of N rows and C columns of numbers, as its file has them.
+
+    Attributes:
+        columns: Each column's individual, keypoint and coordinate. The individual is None if the file names none.
+        keys: Each row's image path, or its frame number.
+        origins: Each row's file and line, for messages.
+        values: (N, C), NaN where a cell is empty.
+    """
+
+    columns: list[tuple[str | None, str, str]]
+    keys: list[str]
     origins: list[str]
-    values: np.ndarray  # rows, columns
+    values: np.ndarray
 
 
 def read_sheet(path: Path, what: str, problems: Problems) -> Sheet:
+    """Read a whole table.
+
+    Args:
+        path: A CSV or H5 file.
+        what: The kind of file, for errors, such as "label file".
+        problems: Gets an error for each row that cannot be read. Such a row is left out.
+    """
     return _read_h5(path) if path.suffix.lower() in (".h5", ".hdf5") else _read_csv(path, what, problems)
 
 
 def arrange(
     sheet: Sheet, individuals: list[str | None], names: list[str], coords: Sequence[str], path: Path
 ) -> np.ndarray:
-    """The sheet's values as (rows, individuals, keypoints, coords), NaN where it has no such column."""
+    """Return a sheet's values as (rows, individuals, keypoints, coords), with NaN where it has no such column.
+
+    Args:
+        sheet: The table.
+        individuals: All of the sheet's individuals, in the order wanted.
+        names: All of its keypoints, in the order wanted.
+        coords: The coordinates wanted, such as x, y and likelihood.
+        path: The sheet's file, for errors.
+    """
     values = np.full((len(sheet.keys), len(individuals), len(names), len(coords)), np.nan)
     seen = set()
     for column, (individual, name, coord) in enumerate(sheet.columns):
@@ -91,7 +115,7 @@ def _first_word(cells: list[str]) -> str:
 
 
 def _spread(cells: list[str], columns: Sequence[int], path: Path) -> list[str]:
-    """A header row's name for each column. An empty cell continues the name before it, as merged cells are saved."""
+    """Return a header row's name for each column. An empty cell repeats the name before it, as merged cells do."""
     if len(cells) <= columns[-1] or not cells[columns[0]]:
         raise InputError(f"The {_first_word(cells)} row of {path} does not name every column of the coords row.")
     names: list[str] = []

@@ -17,21 +17,29 @@ _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "-"})
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 _NUMERIC = re.compile(r"[+-]?[\d.,]*[.,][\d.,]*([eE][+-]?\d+)?")
-_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand.
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand.
 _GROUPED = {".": re.compile(r"[+-]?\d{1,3}(,\d{3})+(\.\d*)?"), ",": re.compile(r"[+-]?\d{1,3}(\.\d{3})+(,\d*)?")}
 
 
 def as_text_cell(name: str) -> str:
-    """`name`, guarded with an apostrophe if a spreadsheet would run it as a formula."""
+    """Return `name` as a cell, with an apostrophe before it if a spreadsheet would run it as a formula."""
     return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
 
 
 def from_text_cell(cell: str) -> str:
+    """Return the name in a `cell`, without the apostrophe that `as_text_cell` may have added."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 class Table:
-    """The rows of a CSV file, from its header on. `is_header` gets a row's cells in lower case."""
+    """The rows of a CSV file, from its header on.
+
+    Args:
+        path: The file.
+        what: The kind of file, for errors, such as "box file".
+        is_header: Says whether a row is a header row, given its cells in lower case.
+        expected: Describes the header, for the error if there is none.
+    """
 
     def __init__(self, path: Path, what: str, is_header: Callable[[list[str]], bool], expected: str) -> None:
         self.path = path
@@ -47,7 +55,7 @@ class Table:
         raise InputError(f"The {what} {path} has no header: {expected}.")
 
     def rows(self, *, keep_empty: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Line numbers and stripped cells. A row of nothing but delimiters is left out unless `keep_empty`."""
+        """Yield each row's line number and stripped cells. Rows of empty cells are left out unless `keep_empty`."""
         last_line, width = 0 if self._text.endswith("\n") else self._text.count("\n") + 1, 0
         for line, cells in self._parse(self._delimiter):
             if line >= self._header_line and (any(cells) or (keep_empty and len(cells) > 1)):
@@ -59,7 +67,13 @@ class Table:
                 yield line, cells
 
     def numbers(self, cells: list[str], columns: Sequence[int], names: Sequence[str]) -> list[float]:
-        """The row's numbers in the given columns, NaN where empty. `names` has a name for each header cell."""
+        """Return some of a row's cells as numbers, with NaN for an empty one.
+
+        Args:
+            cells: The row.
+            columns: The positions of the cells that hold numbers.
+            names: A name for each cell of the header, for errors.
+        """
         if any(cells[len(names) :]):
             raise InputError(
                 f"the row has {len(cells)} cells and the header {len(names)}. "
@@ -80,7 +94,7 @@ class Table:
             return math.nan
         text = "".join(cell.split()).replace("\N{MINUS SIGN}", "-").replace("'", "")
         mark, grouping = self._decimal_mark or ".", "." if self._decimal_mark == "," else ","
-        if _EITHER.fullmatch(text) and (self._decimal_mark is None or (grouping in text and self._delimiter != ",")):
+        if _AMBIGUOUS.fullmatch(text) and (self._decimal_mark is None or (grouping in text and self._delimiter != ",")):
             raise InputError(f"{name} is {cell!r}, which has two readings here. Write every number like 1234.5.")
         if "_" not in text and (grouping not in text or _GROUPED[mark].fullmatch(text)):
             with suppress(ValueError):
@@ -98,7 +112,7 @@ class Table:
             raise InputError(f"{self.path}, line {reader.line_num}: {error}. Is a quote left open?") from None
 
     def _find_decimal_mark(self, columns: Sequence[int]) -> str | None:
-        """The mark of the first number that can be read in only one way; None if all have two readings."""
+        """Return the decimal mark of the first number that has only one reading, or None if all have two."""
         if "," not in self._text or (self._delimiter == "," and '"' not in self._text):
             return "."
         doubtful = set()
@@ -107,7 +121,7 @@ class Table:
             values = (cells[column] for cells in body for column in columns if column < len(cells))
             for cell in filter(_NUMERIC.fullmatch, values):
                 mark = max(".,", key=cell.rfind)
-                if cell.count(mark) == 1 and not _EITHER.fullmatch(cell):
+                if cell.count(mark) == 1 and not _AMBIGUOUS.fullmatch(cell):
                     return mark
                 doubtful.add(mark)
         if "," not in doubtful:

@@ -14,7 +14,10 @@ _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.B
 
 
 def read_text(path: Path, what: str) -> str:
-    """The file's text, with Unix line ends. What is not UTF-8 or UTF-16 is taken for Windows-1252."""
+    """Return the text of the file at `path`, with Unix line ends. `what` names its kind in errors.
+
+    A file that is not UTF-8 or UTF-16 is taken for Windows-1252.
+    """
     data = file_within_limit(path, what).read_bytes()
     encodings = [name for mark, name in _MARKS.items() if data.startswith(mark)][:1]
     if not encodings and 0 in data[:2]:
@@ -31,6 +34,7 @@ def read_text(path: Path, what: str) -> str:
 
 
 def read_json(path: Path, what: str) -> Any:
+    """Return the value in the JSON file at `path`. `what` names its kind in errors."""
     try:
         return json.loads(read_text(path, what))
     except (json.JSONDecodeError, RecursionError) as error:
@@ -38,7 +42,10 @@ def read_json(path: Path, what: str) -> Any:
 
 
 def read_yaml(path: Path, what: str) -> dict[str, Any]:
-    """A mapping whose values are all text, lists or mappings, so that a keypoint may be called `no` or `007`."""
+    """Return the mapping in the YAML file at `path`. `what` names its kind in errors.
+
+    Every scalar is read as text, so that a keypoint may be called `no` or `007`.
+    """
     try:
         content = yaml.load(read_text(path, what), Loader=yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:

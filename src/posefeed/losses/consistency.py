@@ -18,7 +18,12 @@ from posefeed.models.protocols import NotApplicable, Prediction, Track
 
 
 class SelfTrainingLoss:
-    """The model's confident points in plain frames are its labels for the same frames augmented."""
+    """Trains on augmented video frames, with the model's own points in the unaugmented frames as labels.
+
+    Args:
+        min_confidence: A point with less confidence than this is not used as a label.
+        sigma: The standard deviation of a target's Gaussian, in cells of the heatmap.
+    """
 
     needs_lesson = True
 
@@ -26,6 +31,7 @@ class SelfTrainingLoss:
         self._min_confidence, self._sigma = min_confidence, sigma
 
     def on_video(self, track: Track) -> Tensor:
+        """Return the heatmaps' cross-entropy against the `track`'s lesson, averaged over all of its points."""
         assert track.lesson is not None
         unsure = track.lesson.confidence < self._min_confidence
         targets = track.lesson.targets.masked_fill(unsure[..., None], torch.nan)
@@ -34,19 +40,25 @@ class SelfTrainingLoss:
 
 
 class TemporalLoss:
-    """Jumps between consecutive frames, where the point is confident in both."""
+    """Penalises a point that jumps between consecutive frames.
+
+    Args:
+        priors: Their `max_jump` is the distance that is not penalised.
+        min_confidence: A jump counts only if the point has this confidence in both frames.
+    """
 
     def __init__(self, priors: Priors, min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.1) -> None:
         self._priors, self._min_confidence = priors, min_confidence
 
     def on_video(self, track: Track) -> Tensor:
+        """Return the mean penalty of the jumps in the `track`."""
         confident = track.confidence >= self._min_confidence
         jumps = self._priors.jumps(track).masked_fill(~(confident[1:] & confident[:-1]), torch.nan)
         return _mean_excess(jumps, self._priors.max_jump)
 
 
 class PosePcaLoss:
-    """Distance from the subspace of the labelled poses."""
+    """Penalises a pose for its distance from the subspace of labelled poses that the `priors` hold."""
 
     def __init__(self, priors: Priors) -> None:
         if not priors.poses:
@@ -54,11 +66,16 @@ class PosePcaLoss:
         self._priors = priors
 
     def on_video(self, track: Track) -> Tensor:
+        """Return the mean penalty of the `track`'s points, weighted by their confidence."""
         return _mean_excess(self._priors.pose_distances(track), self._priors.pose_tolerances(track), track.confidence)
 
 
 class MultiviewPcaLoss:
-    """Distance of a keypoint's places in all views from the three dimensions that one point in space can have."""
+    """Penalises a keypoint whose places in the views or mirrors cannot be those of one point in space.
+
+    Args:
+        priors: They hold the three-dimensional subspace that the labelled keypoints' places lie in.
+    """
 
     def __init__(self, priors: Priors) -> None:
         if priors.across_views is None:
@@ -66,14 +83,21 @@ class MultiviewPcaLoss:
         self._priors, self._tolerance = priors, priors.across_views.tolerance
 
     def on_video(self, track: Track) -> Tensor:
+        """Return the mean penalty of the `track`'s points, weighted by their confidence."""
         return _mean_excess(self._priors.view_distances(track), self._tolerance, track.confidence)
 
 
 class ReprojectionLoss:
-    """Distance of each point from the reprojection of its triangulation, on labelled moments and on video.
+    """Penalises each point's distance from the reprojection of its triangulation, on labelled moments and on video.
 
-    At a least-squares triangulation, the error's gradient is the same whether or not the 3D point is held still. So it
-    is, and the cameras need not be differentiable. The default `tolerance` is what the labels themselves keep to.
+    The 3D point is treated as a constant, so the cameras need not be differentiable. At a least-squares triangulation
+    that does not change the gradient.
+
+    Args:
+        labels: The training labels.
+        rig: The views and their calibrations.
+        tolerance: The distance in source pixels that is not penalised. None is the distance that 95% of the labels stay
+            within, and at least 2.
     """
 
     needs_views = True
@@ -86,6 +110,7 @@ class ReprojectionLoss:
         self._rig, self._sessions = rig, [session_name(instance) for instance in labels.instances]
 
     def __call__(self, prediction: Prediction, batch: LabelledBatch) -> Tensor:
+        """Return the mean penalty of the `prediction` for a `batch` of whole moments."""
         track = to_track(prediction, labelled_affines(batch), self._rig.views)
         # A point that augmentation moved out of the picture has no right answer.
         shown = track.points.masked_fill(batch["keypoints"].isnan().view_as(track.points), torch.nan)
@@ -95,6 +120,7 @@ class ReprojectionLoss:
         return _mean_excess(torch.cat(distances), self._tolerance)
 
     def on_video(self, track: Track) -> Tensor:
+        """Return the mean penalty of the `track`'s points. It is 0 for a session without a calibration."""
         return _mean_excess(self._distances(track.points, track.confidence, track.session), self._tolerance)
 
     def _distances(self, points: Tensor, confidence: Tensor, session: str) -> Tensor:
@@ -108,7 +134,7 @@ class ReprojectionLoss:
 
 
 def _mean_excess(distances: Tensor, tolerance: float | Tensor, weights: float | Tensor = 1) -> Tensor:
-    """Far beyond the tolerance it grows as a logarithm, so that one wild point cannot upset training.
+    """Return the mean of log(distance / tolerance), or 0 within the tolerance. One wild point then counts little.
 
     Weighting by confidence spares a keypoint that is out of the picture, which no place would suit.
     """

@@ -11,9 +11,12 @@ from posefeed.models.protocols import Prediction
 
 
 class HeatmapLoss(nn.Module):
-    """Cross-entropy of each heatmap's softmax against a Gaussian of `sigma` cells around the label.
+    """The cross-entropy of each heatmap's softmax against a Gaussian around the label.
 
     A hidden point's target is flat, which trains a low confidence. An unlabelled point adds nothing.
+
+    Args:
+        sigma: The Gaussian's standard deviation, in cells of the heatmap.
     """
 
     def __init__(self, sigma: PositiveFloat = 0.75) -> None:
@@ -21,12 +24,20 @@ class HeatmapLoss(nn.Module):
         self.sigma = sigma
 
     def forward(self, prediction: Prediction, batch: LabelledBatch) -> Tensor:
+        """Return the mean loss of the `prediction` over the `batch`'s labelled and hidden points."""
         total, count = heatmap_entropy(prediction, batch["keypoints"], batch["hidden"], self.sigma)
         return total / count.clamp(min=1)
 
 
 def heatmap_entropy(prediction: Prediction, points: Tensor, hidden: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
-    """The cross-entropy summed over the points that are known or hidden, and their number."""
+    """Return the cross-entropy summed over the points that are known or hidden, and the number of those points.
+
+    Args:
+        prediction: The heatmaps of B frames. With several heads, their mean loss counts.
+        points: (B, K, 2) targets in the pixels of the frames, NaN if unknown.
+        hidden: (B, K), true where the target is flat.
+        sigma: The standard deviation of a target's Gaussian, in cells of the heatmap.
+    """
     if prediction.heatmaps is None:
         raise InputError("This loss needs a model that returns heatmaps. Use losses=coordinates.")
     height, width = prediction.heatmaps.shape[-2:]
@@ -40,6 +51,7 @@ class CoordinateLoss(nn.Module):
     """The mean absolute error of the labelled points' coordinates, in model pixels."""
 
     def forward(self, prediction: Prediction, batch: LabelledBatch) -> Tensor:
+        """Return the mean error of the `prediction` over the `batch`'s labelled points."""
         labelled = batch["keypoints"].isfinite()
         errors = (prediction.keypoints - batch["keypoints"].nan_to_num()).abs()
         return (errors * labelled).sum() / labelled.sum().clamp(min=1)

@@ -23,10 +23,21 @@ _CUT_ONLY_BY_GETTER = (EfficientNetFeatures, MobileNetV3Features)
 
 
 class Backbone(nn.Module):
-    """Channels-first feature maps, finest first, at strides from 4 up to `max_stride`.
+    """A timm network that returns its feature maps.
 
-    The frames are padded below and to the right, to a size that the network takes. Pretrained weights that lead to a
-    map of `frozen_stride` or less are not trained, which saves their backward pass; their batch statistics still adapt.
+    Frames are padded below and to the right, to a size that the network takes.
+
+    Args:
+        name: The network's name in timm.
+        image_size: The height and width of the frames.
+        pretrained: Whether to start from timm's weights, or a file of weights to start from.
+        max_stride: The stride of the coarsest map, in pixels of the frames. The finest has a stride of 4 or more.
+        frozen_stride: Pretrained weights that lead to a map of this stride or less are not trained, which saves their
+            backward pass. Their batch statistics still adapt.
+
+    Attributes:
+        channels: The number of channels in each map, finest first.
+        padded_size: The height and width of the frames after padding.
     """
 
     def __init__(
@@ -60,13 +71,14 @@ class Backbone(nn.Module):
             self._freeze_up_to(frozen - 1)
 
     def forward(self, frames: Tensor) -> list[Tensor]:
+        """Return (B, C, h, w) maps, finest first, for (B, 3, H, W) ImageNet-normalised `frames`."""
         height, width = self.padded_size
         frames = pad(frames * self.gain + self.offset, (0, width - frames.shape[-1], 0, height - frames.shape[-2]))
         maps = self.network(frames.contiguous(memory_format=self._memory_format))
         return [features.permute(0, 3, 1, 2) for features in maps] if self._gives_nhwc else list(maps)
 
     def _freeze_up_to(self, level: int) -> None:
-        """A backward pass finds the weights that a map depends on, however the network lays out its layers."""
+        """Freeze the weights that one map depends on. A backward pass finds them, whatever the network's layout."""
         self.eval()(torch.zeros(1, 3, *self.padded_size))[level].sum().backward()
         for weights in self.parameters():
             if weights.grad is not None:
@@ -75,7 +87,7 @@ class Backbone(nn.Module):
 
 
 def _fastest_memory_format(network: nn.Module) -> torch.memory_format:
-    """Channels-last where safe: with it, a strided 1x1 convolution with few inputs crashes torch on a CPU."""
+    """Return channels-last unless the network has a strided 1x1 convolution with few inputs, which crashes on a CPU."""
     convolutions = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
     risky = any(c.kernel_size == (1, 1) != c.stride and c.weight.shape[1] % 8 for c in convolutions)
     return torch.contiguous_format if risky else torch.channels_last
@@ -110,7 +122,10 @@ def _create(name: str, pretrained: bool | Path, **options: Any) -> Any:
 
 
 def _fetched_weights(name: str) -> str | None:
-    """The hub's client would first ask the server for a newer file, and on an offline node wait long for an answer."""
+    """Return the file of weights that were downloaded earlier, if there is one.
+
+    The hub's client would first ask the server for a newer file, and on an offline node wait long for an answer.
+    """
     repository = timm.get_pretrained_cfg(name).hf_hub_id
     found = repository and try_to_load_from_cache(repository, "model.safetensors")
     return found if isinstance(found, str) else None

@@ -16,6 +16,8 @@ from posefeed.pipelines.wrapper import VideoBatch
 
 
 class _OneStage:
+    """Gives a model that sees one frame at a time the methods of a `StagedModel`."""
+
     margin, num_views = 0, 1
 
     def __init__(self, model: PoseModel) -> None:
@@ -31,11 +33,15 @@ class _OneStage:
 
 
 def staged(model: nn.Module) -> StagedModel:
+    """Return the `model` as a `StagedModel`, wrapping it if it sees only one frame at a time."""
     return model if isinstance(model, StagedModel) else _OneStage(model)
 
 
 def predict_labelled(model: StagedModel, batch: LabelledBatch) -> Prediction:
-    """The gradient passes through the labelled frames alone, which halves the cost of training with context."""
+    """Run the `model` on a labelled `batch`.
+
+    The gradient passes through the labelled frames and not their neighbours, which halves the cost of context.
+    """
     features = model.encode(batch["frames"])[None]
     if model.margin:
         with torch.no_grad():
@@ -46,7 +52,11 @@ def predict_labelled(model: StagedModel, batch: LabelledBatch) -> Prediction:
 
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
-    """A window's frames are nearly alike. Their batch statistics would distort them, and spoil the running ones."""
+    """Put the `model` in evaluation mode for the block, and then give each layer its mode back.
+
+    Video windows need this. Their frames are nearly alike, so their batch statistics would distort the output and spoil
+    the running statistics.
+    """
     modes = {layer: layer.training for layer in model.modules()}
     model.eval()
     try:
@@ -57,7 +67,16 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
 
 
 def predict_window(model: StagedModel, sample: VideoSample, views: Sequence[str]) -> Track:
-    """The track of a training window's valid rows."""
+    """Predict a window of unlabelled video, for the losses.
+
+    Args:
+        model: The model in training.
+        sample: The window. If it also has the frames without augmentation, the track gets a `lesson`.
+        views: The names of the window's cameras.
+
+    Returns:
+        The track of the frames that are not only context. Points are NaN in frames that are padding.
+    """
     prediction, affines = _predict_rows(model, sample.window)
     track = to_track(prediction, affines, views)
     invalid = ~sample.window["valid"][model.margin :][: len(track.points), None, None, None]
@@ -74,7 +93,7 @@ def predict_window(model: StagedModel, sample: VideoSample, views: Sequence[str]
 
 
 def _predict_rows(model: StagedModel, window: VideoBatch) -> tuple[Prediction, Tensor]:
-    """The prediction for all but the rows of context, and its affines to source pixels."""
+    """Return the prediction for the frames that are not only context, and their affines to source pixels."""
     frames, regions = by_view(window)
     regions = regions[model.margin : len(regions) - model.margin]
     affines = _source_affines(regions, window["transforms"], frames).flatten(0, 1)
@@ -82,7 +101,15 @@ def _predict_rows(model: StagedModel, window: VideoBatch) -> tuple[Prediction, T
 
 
 def to_track(prediction: Prediction, to_source: Tensor, views: Sequence[str]) -> Track:
-    """Points are the means of whole heatmaps. A gradient through the decoded point could never reach a second peak."""
+    """Map a prediction to source pixels, for the losses.
+
+    Each point is the mean of its whole heatmap, because a gradient through the peak could never reach a second peak.
+
+    Args:
+        prediction: For T * V frames, with the views of each moment in consecutive rows.
+        to_source: (T * V, 2, 3) affines from each frame's pixels to source pixels; NaN for a blank box.
+        views: The V names of the cameras.
+    """
     points = prediction.keypoints.float()
     with torch.autocast(points.device.type, enabled=False):
         if prediction.heatmaps is not None:
@@ -94,16 +121,18 @@ def to_track(prediction: Prediction, to_source: Tensor, views: Sequence[str]) ->
 
 
 def encode_window(model: StagedModel, frames: Tensor) -> Tensor:
+    """Return the `model`'s (L, N, ...) features of (L, N, 3, H, W) `frames`."""
     return model.encode(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
 
 
 def by_view(window: VideoBatch) -> tuple[Tensor, Tensor]:
-    """A window's frames (L, V, 3, H, W) and regions (L, V, 4), for one view as for several."""
+    """Return a `window`'s frames (L, V, 3, H, W) and regions (L, V, 4), with an axis of views even for one view."""
     frames = window["frames"] if window["is_multiview"] else window["frames"][:, None]
     return frames, window["bbox"].unflatten(1, (-1, 4))
 
 
 def labelled_affines(batch: LabelledBatch) -> Tensor:
+    """Return the (B, 2, 3) affines from the pixels of a `batch`'s frames to source pixels."""
     return _source_affines(batch["bbox"], batch["transforms"], batch["frames"])
 
 

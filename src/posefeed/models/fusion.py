@@ -12,15 +12,22 @@ from posefeed.geometry.spaces import apply_affine, invert_2x2
 
 _TERMS = 6  # 1, x, y, x², xy and y²
 _RIDGE = 1e-3
-_FEWEST_POINTS = 3  # For each coefficient.
+_FEWEST_POINTS = 3  # The labelled points needed for each coefficient of a regression.
 
 
 class ViewFusion(nn.Module):
-    """For each pair of views, a regression from a keypoint's place in one to its place in the other.
+    """Lets each view's heatmaps raise the other views' heatmaps where it expects the same keypoint.
 
-    It is fitted to the labels in source pixels, so it needs no calibration and holds under any crop or augmentation.
-    What it leaves unexplained is mostly depth, so its covariance lies along the epipolar line. A vote raises the
-    logits inside that ellipse by up to `strength`, and less the less confident the voter; it never lowers any.
+    For each pair of views, a regression maps a keypoint's place in one to its place in the other. It is fitted to the
+    labels in source pixels, so it needs no calibration and holds under any crop or augmentation. What it leaves
+    unexplained is mostly depth, so its covariance is an ellipse along the epipolar line. A vote raises the logits
+    inside that ellipse, and never lowers any.
+
+    Args:
+        num_views: V, the number of cameras.
+        num_keypoints: K, the number of keypoints.
+        stride: The side of a heatmap's cell, in pixels of the frames.
+        strength: The most that one vote adds to a logit. A less confident view adds less.
     """
 
     def __init__(self, num_views: int, num_keypoints: int, stride: int, strength: float) -> None:
@@ -35,7 +42,10 @@ class ViewFusion(nn.Module):
         self.fitted = nn.Buffer(torch.zeros(pairs))
 
     def fit(self, labelled: np.ndarray) -> None:
-        """From (moments, V, K, 2) labels. Two views that share too few points do not vote on each other."""
+        """Fit the regressions to the (moments, V, K, 2) `labelled` points, in source pixels.
+
+        Two views that share too few points do not vote on each other.
+        """
         points = torch.tensor(labelled, dtype=torch.float32)
         views, keypoints = points.shape[1:3]
         self.centres[:] = points.nanmean(dim=(0, 2)).nan_to_num()[:, None]
@@ -53,7 +63,12 @@ class ViewFusion(nn.Module):
                 self.fitted[voter, view] = 1
 
     def forward(self, logits: Tensor, to_source: Tensor) -> Tensor:
-        """(B * V, K, h, w) logits, with the votes added. `to_source` is (B * V, 2, 3), and NaN for a blank box."""
+        """Return the logits with the other views' votes added.
+
+        Args:
+            logits: (B * V, K, h, w), with the views of each moment in consecutive rows.
+            to_source: (B * V, 2, 3) affines from each frame's pixels to source pixels; NaN for a blank box.
+        """
         with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
             votes = self._votes(
                 logits.unflatten(0, (-1, len(self.fitted))), to_source.unflatten(0, (-1, len(self.fitted)))
@@ -86,7 +101,7 @@ class ViewFusion(nn.Module):
         return votes
 
     def _terms(self, points: Tensor) -> Tensor:
-        """Far from where the labels were, the quadratic terms stop growing."""
+        """Return the regression's inputs. The quadratic ones are clamped far from where the labels were."""
         standard = (points - self.centres) / self.spreads
         x, y = standard.clamp(-4, 4).unbind(-1)
         return torch.stack([torch.ones_like(x), *standard.unbind(-1), x * x, x * y, y * y], dim=-1)

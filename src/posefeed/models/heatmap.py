@@ -20,7 +20,21 @@ STRIDE = 4
 
 
 class HeatmapModel(nn.Module):
-    """`recurrent_channels` adds a head that sees five frames, and `view_votes` lets views vote on each other."""
+    """Predicts one heatmap for each keypoint, and takes the keypoint from its peak.
+
+    Args:
+        num_keypoints: K, the number of keypoints.
+        image_size: H and W, the height and width of the frames.
+        num_views: The number of cameras in the project.
+        backbone: The name of a network in timm.
+        pretrained: Whether the backbone starts from timm's weights, or a file of weights to start from.
+        max_stride: The stride of the coarsest backbone map that is used, in pixels of the frames.
+        frozen_stride: Pretrained layers up to this stride are not trained.
+        channels: The width of the decoder.
+        dilated_channels: The width of the dilated layers on the coarsest map. With 0 there are none.
+        recurrent_channels: The width of a second head that sees two frames to each side. With 0 there is none.
+        view_votes: The most that one view adds to a logit of another. With 0 the views are predicted apart.
+    """
 
     def __init__(
         self,
@@ -57,15 +71,22 @@ class HeatmapModel(nn.Module):
         self._heatmap_size = heatmap_size(image_size, STRIDE)
 
     def forward(self, frames: Tensor) -> Prediction:
-        """Each frame by itself."""
+        """Predict each of the (B, 3, H, W) ImageNet-normalised `frames` by itself, without neighbours or views."""
         features = self.encode(frames)
         return self.decode(features.expand(2 * self.margin + 1, *features.shape), None)
 
     def encode(self, frames: Tensor) -> Tensor:
+        """Return (N, channels, h, w) features of (N, 3, H, W) `frames`, with one cell for each 4 by 4 pixels."""
         *fine, coarsest = self.backbone(frames)
         return self.decoder([*fine, self.dilated(coarsest)])
 
     def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
+        """Return T * N predictions, ordered by time and then by image.
+
+        Args:
+            features: (T + 2 * margin, N, channels, h, w), from `encode`.
+            to_source: (T * N, 2, 3) affines from each frame's pixels to source pixels. With None, views do not vote.
+        """
         height, width = self._heatmap_size
         outputs = [self.head(features[self.margin : features.shape[0] - self.margin].flatten(0, 1))]
         outputs += [self.recurrent(features)] if self.recurrent else []
@@ -76,32 +97,45 @@ class HeatmapModel(nn.Module):
         return Prediction(*decode_heatmaps(logits, stride=STRIDE), heatmaps=logits, stride=STRIDE, heads=heads)
 
     def learn_rig(self, points: np.ndarray) -> None:
+        """Fit the views' votes to the labelled (moments, V, K, 2) `points` in source pixels, if the model has votes."""
         if self.fusion:
             self.fusion.fit(points)
 
 
 def _more_confident(first: Tensor, second: Tensor) -> Tensor:
-    """For each keypoint, the heatmap that has more of its probability at its peak."""
+    """Return, for each keypoint, the heatmap that has more of its probability at its peak."""
     a, b = (decode_heatmaps(logits.detach(), stride=STRIDE)[1] for logits in (first, second))
     return first.where((a > b)[..., None, None], second)
 
 
 def dilated_layers(in_channels: int, channels: int) -> nn.Module:
-    """Dilated layers on the coarsest map: a cheap look at the whole animal, which tells one paw from another."""
+    """Return dilated layers that turn a map of `in_channels` into one of `channels`.
+
+    On the coarsest map they are a cheap way to see the whole animal, which tells one paw from another.
+    """
     return nn.Sequential(_conv(in_channels, channels, 1), *(DilatedBlock(channels, dilation) for dilation in (2, 4)))
 
 
 class DilatedBlock(nn.Module):
+    """A residual 3x3 convolution over `channels` channels, whose taps are `dilation` cells apart."""
+
     def __init__(self, channels: int, dilation: int) -> None:
         super().__init__()
         self.conv = _conv(channels, channels, 3, dilation)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Return the (B, C, h, w) `features` with the convolution's output added."""
         return features + self.conv(features).relu()
 
 
 class TopDownDecoder(nn.Module):
-    """Carries what the coarse maps know down to the fine ones, and ends at `size`."""
+    """Merges feature maps from the coarsest to the finest, into one map.
+
+    Args:
+        in_channels: The number of channels in each map, finest first.
+        channels: The number of channels in the result.
+        size: The height and width of the result, in cells.
+    """
 
     def __init__(self, in_channels: list[int], channels: int, size: Size) -> None:
         super().__init__()
@@ -112,6 +146,7 @@ class TopDownDecoder(nn.Module):
         self._size = size
 
     def forward(self, maps: list[Tensor]) -> Tensor:
+        """Return one (B, channels, *size) map from the backbone's `maps`, which come finest first."""
         merged = None
         for features, lateral, mixer in zip(reversed(maps), self.laterals, self.mixers, strict=True):
             features = lateral(features)

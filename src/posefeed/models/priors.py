@@ -30,23 +30,46 @@ _MIRROR_WORDS = ("top", "bot", "bottom", "side", "front", "back", "mirror")
 
 @dataclass(frozen=True, kw_only=True)
 class PriorSettings:
-    """The `priors` config node."""
+    """The `priors` config node.
 
-    max_jump: PositiveFloat | None = None  # Pixels from one frame to the next; None is 7% of the animal's extent.
+    Attributes:
+        max_jump: How many source pixels a point may move from one frame to the next. None is 7% of the animal's extent.
+        pose_variance: The share of the labelled poses' variance that the subspace of likely poses keeps.
+        mirrored_views: The endings of keypoint names that say which mirror shows them. None guesses them.
+    """
+
+    max_jump: PositiveFloat | None = None
     pose_variance: Annotated[float, Field(gt=0, le=1)] = 0.99
-    mirrored_views: list[str] | None = None  # The endings of keypoint names that say which mirror shows them.
+    mirrored_views: list[str] | None = None
 
 
 @dataclass(frozen=True)
 class Priors:
+    """What the training labels say about likely poses and movements.
+
+    Attributes:
+        max_jump: How many source pixels a point may move from one frame to the next.
+        poses: The subspace of likely poses for each view. The only view of a project is called "".
+        across_views: The subspace of one keypoint's places in all the views or mirrors, if there are several.
+        views: The names of the cameras.
+        mirrored: In a project with one camera and mirrors, each body part's keypoint number in each mirror.
+    """
+
     max_jump: float
-    poses: dict[str, Subspace]  # By view, which is "" if there is only one.
-    across_views: Subspace | None  # Of one keypoint's places in all the views or mirrors.
+    poses: dict[str, Subspace]
+    across_views: Subspace | None
     views: list[str]
-    mirrored: list[list[int]]  # Without `views`: for each body part, its keypoint in each mirror.
+    mirrored: list[list[int]]
 
     @classmethod
     def fit(cls, labels: Labels, views: Sequence[str], settings: PriorSettings) -> Self:
+        """Learn the priors.
+
+        Args:
+            labels: The training labels.
+            views: The names of the cameras, or nothing if there is only one.
+            settings: What the user chose.
+        """
         poses = {}
         for view in views or [""]:
             examples = labels.keypoints[[(instance.view or "") == view for instance in labels.instances]]
@@ -69,12 +92,12 @@ class Priors:
         )
 
     def jumps(self, track: Track) -> Tensor:
-        """(T - 1, V, K): how far each point moved from the frame before."""
+        """Return (T - 1, V, K) distances: how far each point of the `track` moved from the frame before."""
         known = track.points.isfinite().all(dim=-1)
         return track.points.nan_to_num().diff(dim=0).norm(dim=-1).masked_fill(~(known[1:] & known[:-1]), torch.nan)
 
     def pose_distances(self, track: Track) -> Tensor:
-        """(T, V, K): how far each point is from its place in the nearest likely pose. NaN where that is unknown."""
+        """Return (T, V, K) distances from each point of the `track` to the nearest likely pose, or NaN if unknown."""
         distances = torch.full_like(track.confidence, torch.nan)
         for v, view in enumerate(track.views):
             if view in self.poses:
@@ -82,7 +105,7 @@ class Priors:
         return distances
 
     def view_distances(self, track: Track) -> Tensor:
-        """(T, V, K): how far each point is from agreeing with its other views. NaN where it has none."""
+        """Return (T, V, K) distances of the `track`'s points from agreeing with their other views, or NaN for none."""
         distances = torch.full_like(track.confidence, torch.nan)
         if self.across_views and self.mirrored:
             columns = torch.tensor(self.mirrored, device=distances.device)
@@ -94,19 +117,19 @@ class Priors:
         return distances
 
     def pose_tolerances(self, track: Track) -> Tensor:
-        """(V, 1), to compare `pose_distances` with."""
+        """Return, as (V, 1), the largest of `pose_distances` that is normal in each view of the `track`."""
         return track.points.new_tensor(
             [[self.poses[view].tolerance if view in self.poses else 1] for view in track.views]
         )
 
 
 def _distinct(examples: np.ndarray) -> np.ndarray:
-    """A repeated example would lie on both sides of the cross-validation that finds the tolerance."""
+    """Drop repeated examples, which would lie on both sides of the cross-validation that finds the tolerance."""
     return examples[np.sort(np.unique(np.nan_to_num(examples), axis=0, return_index=True)[1])]
 
 
 def _mirrored_keypoints(names: Sequence[str], mirrors: Sequence[str] | None) -> list[list[int]]:
-    """Keypoints named `<part>_<mirror>` for every mirror. Mirrors are guessed only if they cover half of the names."""
+    """Group the keypoints that are named `<part>_<mirror>`. Guessed mirrors must cover half of the names."""
     parts: dict[str, dict[str, int]] = defaultdict(dict)
     for column, name in enumerate(names):
         part, _, ending = name.rpartition("_")

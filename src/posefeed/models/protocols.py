@@ -11,74 +11,112 @@ from posefeed.data.loader import LabelledBatch
 
 @dataclass(frozen=True)
 class Prediction:
-    keypoints: Tensor  # (B, K, 2) in the pixels of the frames given
-    confidence: Tensor  # (B, K) from 0 to 1
-    heatmaps: Tensor | None = None  # (B, K, H / stride, W / stride) logits, for the losses that need them
+    """What a model returns for B frames of H by W pixels.
+
+    Attributes:
+        keypoints: (B, K, 2) x and y in the pixels of the frames given.
+        confidence: (B, K), from 0 to 1.
+        heatmaps: (B, K, H / stride, W / stride) logits, for the losses that need them.
+        stride: The side of a heatmap's cell, in pixels of the frames.
+        heads: The logits of each head, if `heatmaps` is made from several. These are then trained in its place.
+    """
+
+    keypoints: Tensor
+    confidence: Tensor
+    heatmaps: Tensor | None = None
     stride: int = 1
-    heads: tuple[Tensor, ...] = ()  # Where `heatmaps` is made from several, these are trained in its place.
+    heads: tuple[Tensor, ...] = ()
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """A prediction for augmented frames, and what the model made of the same frames without augmentation."""
+    """A prediction for augmented frames, with targets that the model predicted from the same frames unaugmented.
+
+    Attributes:
+        student: The prediction for the B augmented frames.
+        targets: (B, K, 2) in the pixels of the augmented frames; NaN if out of the picture.
+        confidence: (B, K), the model's confidence in the targets.
+    """
 
     student: Prediction
-    targets: Tensor  # (B, K, 2) in the pixels of the augmented frames; NaN if out of the picture
-    confidence: Tensor  # (B, K), of the targets
+    targets: Tensor
+    confidence: Tensor
 
 
 @dataclass(frozen=True)
 class Track:
-    """Predictions for T moments in V views, with the crop, the resize and the augmentation undone."""
+    """Predictions for T moments in V views, with the crop, the resize and the augmentation undone.
 
-    points: Tensor  # (T, V, K, 2) in source pixels; NaN for a blank box
-    confidence: Tensor  # (T, V, K)
+    Attributes:
+        points: (T, V, K, 2) in source pixels; NaN for a blank box.
+        confidence: (T, V, K), from 0 to 1.
+        views: The V names of the cameras. The only view of a project is called "".
+        session: The name of the session that the frames come from.
+        lesson: Targets for self-training. They are there if some loss has a true `needs_lesson`.
+    """
+
+    points: Tensor
+    confidence: Tensor
     views: tuple[str, ...] = ("",)
     session: str = ""
-    lesson: Lesson | None = None  # In training, if some loss has `needs_lesson`.
+    lesson: Lesson | None = None
 
 
 class PoseModel(Protocol):
     """A `torch.nn.Module`. Its constructor is given `num_keypoints`, `image_size` and `num_views` if it takes them."""
 
     def __call__(self, frames: Tensor) -> Prediction:
-        """`frames` is (B, 3, H, W) float RGB, ImageNet-normalised."""
+        """Predict the keypoints in (B, 3, H, W) `frames` of ImageNet-normalised float RGB."""
 
 
 @runtime_checkable
 class StagedModel(Protocol):
-    """A model that looks beyond one frame. It encodes each frame once, and decodes from several."""
+    """A model that looks beyond one frame. It encodes each frame once, and decodes from several.
 
-    margin: int  # Frames seen on each side of the one predicted: 0 or 2.
-    num_views: int  # Above 1, each run of this many images is one moment.
+    Attributes:
+        margin: The number of frames that it sees on each side of the one predicted: 0 or 2.
+        num_views: The number of consecutive images that show one moment.
+    """
+
+    margin: int
+    num_views: int
 
     def encode(self, frames: Tensor) -> Tensor:
-        """(N, ...) features of (N, 3, H, W) frames."""
+        """Return (N, ...) features of (N, 3, H, W) `frames`."""
 
     def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
-        """From (T + 2 margin, N, ...) features, T * N predictions, by time and then by image.
+        """Return T * N predictions, ordered by time and then by image.
 
-        `to_source` is (T * N, 2, 3), from each frame's pixels to source pixels; None if the images are unrelated.
+        Args:
+            features: (T + 2 * margin, N, ...), from `encode`.
+            to_source: (T * N, 2, 3) affines from each frame's pixels to source pixels; None for unrelated images.
         """
 
 
 @runtime_checkable
 class LearnsRig(Protocol):
+    """A model that learns from the labels how the cameras' views relate to each other."""
+
     def learn_rig(self, points: np.ndarray) -> None:
-        """Called before training with the (moments, V, K, 2) training labels."""
+        """Learn from the (moments, V, K, 2) `points` of the training labels, in source pixels, before training."""
 
 
 class Loss(Protocol):
-    """Its constructor is given the training `labels`, `image_size`, `priors` and `rig` if it takes them."""
+    """A loss on labelled frames.
+
+    Its constructor is given the training `labels`, `image_size`, `priors` and `rig` if it takes them.
+    """
 
     def __call__(self, prediction: Prediction, batch: LabelledBatch) -> Tensor:
-        """A scalar that is finite even when the batch has no labelled point."""
+        """Return a scalar for the `prediction` of a `batch`. It must be finite even if no point is labelled."""
 
 
 @runtime_checkable
 class VideoLoss(Protocol):
+    """A loss on unlabelled video. Its constructor is given the same arguments as that of a `Loss`."""
+
     def on_video(self, track: Track) -> Tensor:
-        """A finite scalar for a window of unlabelled video."""
+        """Return a finite scalar for the `track` that the model predicted in one window of video."""
 
 
 class NotApplicable(Exception):

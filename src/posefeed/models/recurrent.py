@@ -5,11 +5,17 @@ from torch import Tensor, nn
 
 from posefeed.video.plan import CONTEXT
 
-_BLINDED = 0.3  # How often, in training, the head is not shown the frame that it predicts.
+_DROP_RATE = 0.3  # How often, in training, the head is not shown the frame that it predicts.
 
 
 class RecurrentHead(nn.Module):
-    """A gated convolutional recurrence runs towards each frame from the past, and another from the future."""
+    """Predicts heatmaps with two gated convolutional recurrences, one from the past and one from the future.
+
+    Args:
+        in_channels: C, the number of channels in the features.
+        channels: The number of channels in each recurrence's state.
+        num_keypoints: K, the number of heatmaps.
+    """
 
     def __init__(self, in_channels: int, channels: int, num_keypoints: int) -> None:
         super().__init__()
@@ -23,12 +29,12 @@ class RecurrentHead(nn.Module):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        """(T * N, K, h, w) logits from (T + 4, N, C, h, w) features."""
+        """Return (T * N, K, h, w) logits for the middle T frames of (T + 4, N, C, h, w) `features`."""
         count, images = features.shape[0] - 2 * CONTEXT, features.shape[1]
         inputs = self.inputs(features.flatten(0, 1).contiguous(memory_format=torch.channels_last))
         drives = [inputs.narrow(0, offset * images, count * images) for offset in range(2 * CONTEXT + 1)]
-        if self.training:  # The network soon knows its few labelled frames by heart, and would never need neighbours.
-            drives[CONTEXT] = drives[CONTEXT] * (torch.rand(count * images, 1, 1, 1, device=inputs.device) > _BLINDED)
+        if self.training:  # Hide some middle frames, or the head would learn them by heart and ignore the neighbours.
+            drives[CONTEXT] = drives[CONTEXT] * (torch.rand(count * images, 1, 1, 1, device=inputs.device) > _DROP_RATE)
         past, future = drives[: CONTEXT + 1], drives[CONTEXT:][::-1]
         return self.output(torch.cat([_run(self.steps[0], past), _run(self.steps[1], future)], dim=1))
 

@@ -16,9 +16,10 @@ __all__ = ["Instance", "Labels", "read_labels"]
 
 
 def read_labels(path: StrPath, *, root: StrPath | None = None, problems: Problems | None = None) -> Labels:
-    """Read a label file (`.csv`, `.h5`, `.slp`, COCO `.json`, YOLO `.yaml`) or a project folder.
+    """Read labelled frames, in whichever format they are.
 
     Args:
+        path: A label file (`.csv`, `.h5`, `.slp`, COCO `.json` or YOLO `.yaml`), or a project folder.
         root: The folder that the file's image paths are relative to, if it cannot be told from where the file lies.
         problems: Collects bad rows, which are then left out. Without it they raise `InputError`.
     """

@@ -49,7 +49,13 @@ class _File(_Record):
 
 
 def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
-    """Images are looked for under `root` and in the usual places around the file."""
+    """Read a COCO keypoint file.
+
+    Args:
+        path: The JSON file.
+        root: A folder to look for the images in, before the usual places around the file.
+        problems: Gets the bad annotations, and the images and annotations that have no partner.
+    """
     try:
         file = _File.model_validate(read_json(path, "COCO file"))
     except ValidationError as error:
@@ -108,7 +114,7 @@ def _box(annotation: _Annotation) -> tuple[float, ...] | None:
 
 
 def _skeleton(category: _Category) -> Pairs:
-    """COCO counts keypoints from 1, but some files count from 0."""
+    """Return a category's edges by name. COCO counts keypoints from 1, but some files count from 0."""
     first = 0 if any(0 in edge for edge in category.skeleton) else 1
     names = dict(enumerate(category.keypoints, first))
     return [(names[a], names[b]) for a, b in category.skeleton if a in names and b in names]

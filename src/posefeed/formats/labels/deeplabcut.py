@@ -19,7 +19,13 @@ _NOT_LABELLED, _HIDDEN, _VISIBLE = 0, 1, 2
 
 
 def read_deeplabcut(path: Path, root: Path | None, problems: Problems) -> Labels:
-    """Image paths are relative to `root`; by default, to the folder that holds the file or its `labeled-data`."""
+    """Read one label table.
+
+    Args:
+        path: A CSV or H5 file.
+        root: The folder that image paths are relative to. None is the folder that holds the file or its `labeled-data`.
+        problems: Gets an error for each bad row or point, which is then left out.
+    """
     sheet = read_sheet(path, "label file", problems)
     individuals = list(dict.fromkeys(individual for individual, _, _ in sheet.columns))
     names = list(dict.fromkeys(name for _, name, _ in sheet.columns))
@@ -54,7 +60,7 @@ def read_deeplabcut(path: Path, root: Path | None, problems: Problems) -> Labels
 
 
 def _locator(path: Path, root: Path | None) -> Callable[[str], Path]:
-    """From the text of an image's path, as any system wrote it, to where the image is now."""
+    """Return a function from an image's path, as any system wrote it in the table, to where the image is now."""
     here = path.absolute().parent
     inside = next((folder for folder in (here.parent, here) if folder.name == "labeled-data"), None)
     base = root.absolute() if root else inside.parent if inside else here

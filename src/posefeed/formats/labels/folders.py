@@ -18,7 +18,13 @@ _PREFIX = "CollectedData"
 
 
 def read_project_labels(root: Path, problems: Problems, files: Sequence[Path] = ()) -> Labels:
-    """The labels in `files`, or else in the project's own label files, with the skeleton of its `config.yaml`."""
+    """Read a project's label files as one, with the skeleton and the order of keypoints in its `config.yaml`.
+
+    Args:
+        root: The project's folder.
+        problems: Gets what is wrong with the files.
+        files: The label files to read. If there are none, the project's own are found.
+    """
     if not files and root.absolute().parent.name == "labeled-data" and (files := _tables(root)):
         root = root.absolute().parents[1]
     at_root = [] if files else _tables(root)

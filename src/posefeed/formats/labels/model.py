@@ -19,26 +19,46 @@ Pairs = list[tuple[str, str]]
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """What is known of one animal in one image, apart from its keypoints."""
+    """What is known of one animal in one image, apart from its keypoints.
+
+    Attributes:
+        image: Where the image is.
+        origin: The label file and row, for messages.
+        individual: The animal's name.
+        category: Its class, such as its species.
+        box: Its box as x, y, h, w in source pixels, if it has one.
+        view: The camera's name, in a project with several.
+        context: For a context model, the two images before this one and the two after.
+        stated_size: The image's height and width, if the label file gives them.
+    """
 
     image: ImageRef
-    origin: str = ""  # The file and row, for messages.
+    origin: str = ""
     individual: str = SOLE_INDIVIDUAL
     category: str = SOLE_CLASS
-    box: tuple[float, ...] | None = None  # x, y, h, w
+    box: tuple[float, ...] | None = None
     view: str | None = None
-    context: tuple[ImageRef, ...] = ()  # For a context model: the two images before this one, and the two after.
-    stated_size: tuple[int, int] | None = None  # The image's height and width, if the label file gives them.
+    context: tuple[ImageRef, ...] = ()
+    stated_size: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """N instances with K keypoints each, in source pixels."""
+    """N labelled instances with K keypoints each. An instance is one animal in one image.
+
+    Attributes:
+        keypoint_names: The K names.
+        instances: The N instances.
+        keypoints: (N, K, 2) x and y in source pixels, NaN if missing.
+        hidden: (N, K), true where a point is missing because it is labelled as out of sight.
+        skeleton: Pairs of keypoint names that are joined by a line.
+        flip_pairs: Pairs of keypoint names that swap in a mirrored image.
+    """
 
     keypoint_names: list[str]
     instances: list[Instance]
-    keypoints: np.ndarray  # (N, K, 2), NaN if missing
-    hidden: np.ndarray  # (N, K): missing, and labelled as out of sight
+    keypoints: np.ndarray
+    hidden: np.ndarray
     skeleton: Pairs = field(default_factory=list)
     flip_pairs: Pairs = field(default_factory=list)
 
@@ -46,7 +66,13 @@ class Labels:
     def from_arrays(
         cls, keypoint_names: Sequence[str], image_paths: Sequence[Path | str], keypoints: np.ndarray
     ) -> Self:
-        """Labels with one animal in each image file."""
+        """Make labels that have one animal in each image file.
+
+        Args:
+            keypoint_names: The K names.
+            image_paths: The N image files.
+            keypoints: (N, K, 2) x and y in the images' pixels, NaN if missing.
+        """
         keypoints = np.array(keypoints, dtype=float)
         if keypoints.shape != (shape := (len(image_paths), len(keypoint_names), 2)):
             raise InputError(f"keypoints has the shape {keypoints.shape}, but the images and names call for {shape}.")
@@ -64,24 +90,27 @@ class Labels:
 
     @property
     def individuals(self) -> list[str]:
+        """The name of each instance's animal."""
         return [instance.individual for instance in self.instances]
 
     @property
     def classes(self) -> list[str]:
+        """The name of each instance's class."""
         return [instance.category for instance in self.instances]
 
     @property
     def boxes(self) -> np.ndarray:
-        """(N, 4) as x, y, h, w; NaN where the file gives none."""
+        """(N, 4) boxes as x, y, h, w in source pixels; NaN where the file gives none."""
         return np.array([instance.box or [np.nan] * 4 for instance in self.instances], dtype=float).reshape(-1, 4)
 
     def take(self, rows: Iterable[int]) -> Self:
+        """Return the instances at these `rows`, in this order. A row may be taken more than once."""
         rows = list(rows)
         instances = [self.instances[row] for row in rows]
         return replace(self, instances=instances, keypoints=self.keypoints[rows], hidden=self.hidden[rows])
 
     def with_keypoints(self, names: Sequence[str]) -> Self:
-        """These keypoints, in this order. One that is new is missing everywhere."""
+        """Return the labels with the keypoints in `names`, in that order. A new keypoint is missing everywhere."""
         known = {name: column for column, name in enumerate(self.keypoint_names)}
         columns = [known.get(name, -1) for name in names]
         return replace(
@@ -95,7 +124,7 @@ class Labels:
 
 
 def concatenate(parts: Sequence[Labels]) -> Labels:
-    """All the instances, with keypoints matched by name and in the order first met."""
+    """Return the instances of all the `parts`, with keypoints matched by name and in the order first met."""
     names = list(dict.fromkeys(name for part in parts for name in part.keypoint_names))
     parts = [part.with_keypoints(names) for part in parts]
     return Labels(
@@ -109,7 +138,13 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
 
 
 def compare_names(names_by_file: dict[str, list[str]], problems: Problems) -> None:
-    """A file that merely lacks keypoints may predate them. One that also has others has probably misspelt them."""
+    """Report label files whose keypoints differ from those of the file that has most.
+
+    Args:
+        names_by_file: Each file's keypoint names.
+        problems: Gets a warning for a file that only lacks keypoints, since it may be older than they are. It gets an
+            error for a file that also has others, since those are probably misspelt.
+    """
     reference, expected = max(names_by_file.items(), key=lambda item: len(item[1]))
     for file, names in names_by_file.items():
         lacking, extra = [n for n in expected if n not in names], [n for n in names if n not in expected]
@@ -123,6 +158,12 @@ def compare_names(names_by_file: dict[str, list[str]], problems: Problems) -> No
 
 
 def visible_only(names: Sequence[str], instances: list[Instance], points: Sequence[np.ndarray]) -> Labels:
-    """Labels from one (K, 2) array per instance, for formats that cannot mark a point as hidden."""
+    """Make labels for a format that cannot mark a point as hidden.
+
+    Args:
+        names: The K keypoint names.
+        instances: The N instances.
+        points: A (K, 2) array in source pixels for each instance.
+    """
     keypoints = np.array(points, dtype=float).reshape(len(instances), len(names), 2)
     return Labels(list(names), instances, keypoints, np.zeros(keypoints.shape[:2], bool))

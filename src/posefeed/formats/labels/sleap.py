@@ -22,7 +22,13 @@ _THIS_FILE = "."
 
 
 def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
-    """The instances that people placed; predicted ones are left out. Videos that have moved are looked for nearby."""
+    """Read the instances that people placed in a SLEAP file. Predicted instances are left out.
+
+    Args:
+        path: The `.slp` or `.pkg.slp` file.
+        root: A folder to look for videos that have moved, before the folders around the file.
+        problems: Gets what is wrong with the file.
+    """
     path = existing_file(path, "SLEAP file").absolute()
     try:
         slp = import_module("sleap_io.io.slp")
@@ -62,7 +68,7 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
 
 
 def _read_frames(slp: Any, path: Path) -> list[tuple[dict[str, Any], int, list[Any]]]:
-    """Each labelled frame's video, number and user instances.
+    """Return each labelled frame's video, number and user instances.
 
     This goes part by part because `load_slp` also builds the videos that a package was made from, and fails on those
     that were lists of images.
@@ -98,7 +104,7 @@ def _labels(found: list[tuple[Instance, Any]], path: Path) -> Labels:
 
 
 def _find(stored: str, bases: list[Path]) -> Path:
-    """Where a file is now: where it was, or else at the longest tail of that path below a base or its `videos/`."""
+    """Return where a file is now: where it was, or else at the longest tail of its path below one of the bases."""
     if Path(stored).is_absolute() and Path(stored).is_file():
         return Path(stored)
     parts = [part for part in PurePosixPath(stored.replace("\\", "/")).parts if part != "/"]

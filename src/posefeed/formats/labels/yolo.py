@@ -33,7 +33,7 @@ class _Layout:
 
 
 def find_description(folder: Path) -> Path | None:
-    """The YAML file with a `kpt_shape` in this folder, or above it if it is one such as `labels/train`."""
+    """Return the YAML file with a `kpt_shape` in `folder`, or above a folder such as `labels/train`, or else None."""
     folder = folder.absolute()
     is_part = {"images", "labels"} & set(folder.parts[-2:]) or (folder / "labels").is_dir()
     folders = [folder, *folder.parents[:2]] if is_part else [folder]
@@ -45,7 +45,12 @@ def find_description(folder: Path) -> Path | None:
 
 
 def read_yolo(path: Path, problems: Problems) -> Labels:
-    """`path` is the YAML file or its folder, for all images; or a folder below it such as `labels/train`."""
+    """Read a YOLO pose dataset.
+
+    Args:
+        path: The YAML file or its folder, for all images; or a folder below that, such as `labels/train`.
+        problems: Gets the bad lines, and the images and label files that have no partner.
+    """
     path = path.absolute()
     folder = path if path.is_dir() else path.parent
     description = find_description(path) if path.is_dir() else path
@@ -95,7 +100,7 @@ def _read_layout(path: Path) -> _Layout:
 def _files_by_name(
     root: Path, kind: str, suffixes: frozenset[str], part: tuple[str, ...], problems: Problems
 ) -> dict[tuple[str, ...], Path]:
-    """Files in `kind/split/` or `split/kind/`, by their path without `kind` and without the suffix."""
+    """Return the files in `kind/split/` or `split/kind/`, by their path without `kind` and without the suffix."""
     files: dict[tuple[str, ...], Path] = {}
     for folder in [root / kind, *sorted(root.glob(f"*/{kind}"))]:
         for path in sorted(folder.rglob("[!.]*")):
@@ -124,7 +129,7 @@ def _read_instances(
 
 
 def _parse(line: str, layout: _Layout) -> tuple[str, np.ndarray, np.ndarray]:
-    """The class, the box (centre, width, height) and the (K, 2) points, all as fractions of the image."""
+    """Return a line's class, box (centre, width, height) and (K, 2) points. Numbers are fractions of the image."""
     expected = 5 + len(layout.keypoint_names) * layout.dimensions
     try:
         numbers = np.array(line.split(), dtype=float)
