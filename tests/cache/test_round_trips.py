@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 import tempfile
 from collections import OrderedDict
 from fractions import Fraction
@@ -16,7 +17,7 @@ from PIL import Image
 
 from posefeed.cache import GDSDataset, PersistentDataset, RamDataset, deterministic, verify
 from posefeed.cache.arrays import to_device
-from tests.cache import helpers
+from tests.cache import helpers, version_1_transforms
 from tests.cache.helpers import Counted, Point, Side, assert_same, entries, one_warning
 
 DTYPES = sorted(
@@ -186,7 +187,17 @@ def version_1_sample():
     }
 
 
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="default keys change with Python's minor version")
+@pytest.mark.cpu_only
 def test_an_entry_stored_by_version_1_still_opens(cache):
+    shutil.copytree(Path(__file__).parent / "version-1", cache)
+    stored, scale = entries(cache), version_1_transforms.Scale(2)
+    dataset = PersistentDataset(version_1_transforms.ITEMS, [version_1_transforms.load, scale], cache)
+    assert_same(dataset[0], {"image": torch.tensor([24, 26, 28])})
+    assert (version_1_transforms.calls, scale.calls, entries(cache)) == ([], 0, stored)
+
+
+def test_each_type_in_an_entry_stored_by_version_1_comes_back(cache):
     shutil.copytree(Path(__file__).parent / "version-1", cache)
     transform = Counted()
     assert_same(PersistentDataset([{"id": 1}], transform, cache, hash_transform=None)[0], version_1_sample())
