@@ -287,7 +287,7 @@ def test_editing_a_large_setting_stores_nothing_under_the_old_key(make, cache, m
 
 
 def test_editing_a_large_setting_is_noticed_without_a_miss(cache, monkeypatch):
-    monkeypatch.setattr(change_detector, "_SLOW_PERIOD", 0)
+    monkeypatch.setattr(change_detector, "_SLOW_WAIT_FACTOR", 0)
     step = Lookup(np.zeros(5000))
     dataset = PersistentDataset([0], step, cache)
     assert dataset[0] == 0

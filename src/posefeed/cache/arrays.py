@@ -9,8 +9,8 @@ import torch
 
 Raw = np.ndarray | torch.Tensor  # Flat uint8: an array on the host, or a slice of a buffer that KvikIO filled.
 
-# Not every dtype can be copied, but each can be viewed as one of these.
-_CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+# Tensors are copied as the dtype here of the same width, because torch cannot copy every dtype.
+_DTYPE_OF_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 _IN_NUMPY = {
     getattr(torch, name): np.dtype(name)
     for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
@@ -18,20 +18,21 @@ _IN_NUMPY = {
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
+    """Return whether `tensor` holds ordinary elements, unlike a sparse, quantised, nested or meta tensor."""
     return tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta)
 
 
 def tensor_bytes(tensor: torch.Tensor) -> np.ndarray:
-    """A copy of a dense tensor's elements, in row-major order."""
+    """Return a copy of a dense `tensor`'s elements as flat uint8 on the host, in row-major order."""
     plain = tensor.as_subclass(torch.Tensor).detach().resolve_conj().resolve_neg()
-    carrier = _CARRIERS[plain.element_size()]
+    dtype = _DTYPE_OF_WIDTH[plain.element_size()]
     raw = np.empty(plain.numel() * plain.element_size(), np.uint8)
-    as_tensor(raw, carrier, plain.shape).copy_(plain.view(carrier))
+    as_tensor(raw, dtype, plain.shape).copy_(plain.view(dtype))
     return raw
 
 
 def as_tensor(raw: Raw, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
-    """A tensor over the same memory."""
+    """Return a tensor of this `dtype` and `shape` that shares its memory with the flat uint8 buffer `raw`."""
     if isinstance(raw, torch.Tensor):
         # A view would share its version counter, so editing one tensor would upset autograd about the others.
         tensor = torch.empty(0, dtype=dtype, device=raw.device)
@@ -44,7 +45,10 @@ def as_tensor(raw: Raw, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tenso
 
 
 def to_device(value: Any, device: torch.device) -> Any:
-    """Move the tensors in nested dicts, lists and tuples. A MetaTensor's metadata stays where MONAI keeps it."""
+    """Return `value` with the tensors in its nested dicts, lists and tuples on `device`.
+
+    `value` is not modified. A MetaTensor's metadata stays where MONAI keeps it.
+    """
     if isinstance(value, torch.Tensor):
         return value if value.device == device else value.to(device)
     if not isinstance(value, dict | list | tuple):

@@ -1,4 +1,4 @@
-"""Finding the counters and logs that code adds to and never reads. They cannot affect a result, so no key holds them.
+"""Finding the counters and logs that code adds to and never reads. They cannot affect a result, so keys omit them.
 
 Only a few plain statements are recognised. Any other use of a name is a read, which at worst costs a cache miss.
 """
@@ -10,9 +10,9 @@ import re
 from collections import Counter, defaultdict, deque
 from types import CodeType, FunctionType
 
-TALLY_TYPES = frozenset({int, list, set, deque, dict, defaultdict, Counter})  # Adding to these runs nobody's code.
+COUNTER_TYPES = frozenset({int, list, set, deque, dict, defaultdict, Counter})  # Adding to these runs no user code.
 
-# These match `_listing`. In turn: `x.append(...)`, `x[key] += 1`, `x += 1`, and `.x += 1`.
+# These patterns match the output of `_bytecode_text` for `x.append(...)`, `x[key] += 1`, `x += 1`, and `.x += 1`.
 _APPEND = r"ATTR:(?:append|add|extend) "
 _KEY = r"(?:CONST:|LOAD_FAST:\S+) (?:CONST: BINARY_SUBSCR: )*"
 _ADD_ONE = r"CONST: BINARY_OP:\+= "
@@ -36,13 +36,14 @@ _REFLECTION = frozenset(
 
 
 def is_read(name: str, reads: frozenset[str] | set[str]) -> bool:
+    """Return whether code that reads the names in `reads` may read `name`, directly or through reflection."""
     return name in reads or not _REFLECTION.isdisjoint(reads)
 
 
 @functools.lru_cache(maxsize=1024)
 def names_read(code: CodeType) -> frozenset[str]:
-    """The variables and attributes that the code, or code nested in it, does more with than add to."""
-    rest = re.sub(_ATTRIBUTE, "", _VARIABLE.sub("", _listing(code)))
+    """Return the variables and attributes that `code`, or code nested in it, uses other than by adding to them."""
+    rest = re.sub(_ATTRIBUTE, "", _VARIABLE.sub("", _bytecode_text(code)))
     in_templates = [name for text in code.co_consts if type(text) is str for name in _FIELD.findall(text)]
     inner = [names_read(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return frozenset(re.findall(r"(?<!\S)(?:VARIABLE:|ATTR:|(?=MATCH_CLASS))([^\s:]+)", rest)).union(
@@ -51,8 +52,11 @@ def names_read(code: CodeType) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=1024)
-def tallied_attributes(owner: FunctionType | type) -> frozenset[str]:
-    """The attributes of a function, or of a class and its instances, that every call adds to before any branch."""
+def counter_attributes(owner: FunctionType | type) -> frozenset[str]:
+    """Return the attributes of `owner`, a function or a class, that every call adds to before any branch.
+
+    For a class, these include the attributes of its instances.
+    """
     methods: list[object] = [owner]
     mentioned: set[str] = set()
     if isinstance(owner, type):
@@ -68,7 +72,7 @@ def tallied_attributes(owner: FunctionType | type) -> frozenset[str]:
             if isinstance(owner, type) and code.co_argcount:
                 me = f"(?:LOAD_FAST|VARIABLE):{code.co_varnames[0]} "
                 holders += f"|{me}(?:ATTR:__class__ )?|VARIABLE:type {me}(?:PRECALL:1 )?CALL:1 "
-            opening = re.split("JUMP|FOR_ITER|RETURN", _listing(code))[0]
+            opening = re.split("JUMP|FOR_ITER|RETURN", _bytecode_text(code))[0]
             found.update(re.findall(f"(?:{holders}){_ATTRIBUTE}", opening))
     return frozenset(found - mentioned)
 
@@ -78,8 +82,8 @@ def _names_in(member: object) -> tuple[str, ...]:
     return function.__code__.co_names if isinstance(function, FunctionType) else ()
 
 
-def _listing(code: CodeType) -> str:
-    """The bytecode as words, such as `VARIABLE:calls ATTR:append `, that are alike in Python 3.11 and 3.12."""
+def _bytecode_text(code: CodeType) -> str:
+    """Return the bytecode as words, such as `VARIABLE:calls ATTR:append `, that are alike in Python 3.11 and 3.12."""
     words = []
     for step in dis.get_instructions(code):
         argument = "" if step.arg is None or step.opname in ("LOAD_CONST", "RETURN_CONST", "KW_NAMES") else step.argval

@@ -1,4 +1,4 @@
-"""Noticing, in microseconds, that something which took milliseconds to hash may have been edited."""
+"""Detecting edits to an object without hashing it again, which would take milliseconds instead of microseconds."""
 
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -8,30 +8,42 @@ from time import perf_counter
 _MAX_QUICK_PROBES = 2000
 _MAX_QUICK_COST = 256  # Costs are counted in elements of a container.
 _SLOW_BUDGET = 200_000
-_SLOW_PERIOD = 20  # Times as long as a look takes, so that slow probes take a twentieth of the time at most.
+_SLOW_WAIT_FACTOR = 20  # The wait between runs of the slow probes, as a multiple of the time that they take.
 
 
 class Probes:
-    """Functions that look at mutable places, and what they saw last."""
+    """Functions that read the mutable parts of an object, together with their last results.
+
+    Attributes:
+        objects: Probes that yield objects, which are compared by identity.
+        values: Probes that return a value, which is compared by equality.
+    """
 
     def __init__(self) -> None:
         self.objects: list[Callable[[], Iterable[object]]] = []
         self.values: list[Callable[[], object]] = []
-        self.report_and_raise()
+        self.remember()
 
-    def report_and_raise(self) -> None:
-        self._objects, self._values = self._look()
+    def remember(self) -> None:
+        """Run the probes, and keep their results for `changed` to compare with."""
+        self._objects, self._values = self._read()
 
     def changed(self) -> bool:
-        objects, values = self._look()
+        """Return whether any probe's result differs from the remembered one."""
+        objects, values = self._read()
         return values != self._values or len(objects) != len(self._objects) or any(map(is_not, objects, self._objects))
 
-    def _look(self) -> tuple[list[object], list[object]]:
+    def _read(self) -> tuple[list[object], list[object]]:
         return list(chain.from_iterable(map(call, self.objects))), list(map(call, self.values))
 
 
 class ChangeDetector:
-    """Probes for the places inside an object: quick ones for every read, and slow ones up to a budget."""
+    """Collects probes for the mutable parts of an object, and sorts them by their cost.
+
+    Attributes:
+        quick: The probes that are cheap enough to run on every read.
+        slow: The others, up to a total cost. Probes beyond that are dropped.
+    """
 
     def __init__(self) -> None:
         self.quick, self.slow = Probes(), Probes()
@@ -39,20 +51,21 @@ class ChangeDetector:
         self._slow_due = 0.0
 
     def objects(self, probe: Callable[[], Iterable[object]], cost: int = 1) -> None:
-        """Expect `probe` to go on yielding the very same objects."""
+        """Add a `probe` that should go on yielding the same objects. `cost` is about how many it yields."""
         if probes := self._probes_for(cost):
             probes.objects.append(probe)
 
     def value(self, probe: Callable[[], object], cost: int = 1) -> None:
-        """Expect `probe` to go on returning an equal value."""
+        """Add a `probe` that should go on returning an equal value. `cost` is counted in elements of a container."""
         if probes := self._probes_for(cost):
             probes.values.append(probe)
 
     def slow_changed_if_due(self) -> bool:
+        """Return whether the slow probes find a change. They are skipped if they have run recently."""
         if not self._slow_cost or (start := perf_counter()) < self._slow_due:
             return False
         changed = self.slow.changed()
-        self._slow_due = start + _SLOW_PERIOD * (perf_counter() - start)
+        self._slow_due = start + _SLOW_WAIT_FACTOR * (perf_counter() - start)
         return changed
 
     def _probes_for(self, cost: int) -> Probes | None:

@@ -2,7 +2,7 @@
 
 The user's own code is followed: its bytecode and whatever that refers to. An installed library is known by its
 version and the source of the module in question. Line numbers, comments and file paths play no part. Names are given
-as bytes, because a string among the settings may be taken for a folder.
+as bytes, because any string that a transform holds may be taken for a folder.
 """
 
 import dis
@@ -19,57 +19,77 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from posefeed.cache.call_counters import TALLY_TYPES, is_read, names_read
+from posefeed.cache.call_counters import COUNTER_TYPES, is_read, names_read
 from posefeed.cache.change_detector import ChangeDetector
 from posefeed.cache.optional import module_name
 
-# Given a function or class and its attributes, those that count.
-Sift = Callable[[FunctionType | type, Mapping[str, Any]], Mapping[str, Any]]
+# Takes a function or class and its attributes, and returns the attributes that belong in the key.
+AttributeFilter = Callable[[FunctionType | type, Mapping[str, Any]], Mapping[str, Any]]
 
-_LIBRARIES = frozenset({"monai", "numpy", "torch", "torchvision"})  # Even when installed from a checkout.
+_LIBRARIES = frozenset({"monai", "numpy", "torch", "torchvision"})  # Never the user's code, even in a checkout.
 _CODE_AND_DEFAULTS = operator.attrgetter("__code__", "__defaults__")
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
-def describe_function(function: FunctionType, watch: ChangeDetector, sift: Sift) -> tuple[object, ...]:
+def describe_function(
+    function: FunctionType, detector: ChangeDetector, without_counters: AttributeFilter
+) -> tuple[object, ...]:
+    """Return the values that decide what a function does: its bytecode, defaults and the variables that it uses.
+
+    Args:
+        function: The function to describe.
+        detector: Receives a probe for each part that could be replaced later.
+        without_counters: Removes call counters from the function's attributes.
+    """
     code, namespace, cells = _read_code(function.__code__), function.__globals__, function.__closure__ or ()
     free_names = function.__code__.co_freevars
-    watch.objects(functools.partial(_CODE_AND_DEFAULTS, function))
+    detector.objects(functools.partial(_CODE_AND_DEFAULTS, function))
     if cells:
-        watch.objects(functools.partial(map, _contents, cells))
-    held = [_unless_tally(name, _contents(cell), function) for name, cell in zip(free_names, cells, strict=True)]
-    captured = tuple(_narrow(value, code.names, watch) for value in held)
-    if release := _release(namespace.get("__name__") or ""):
-        made_to_order = "<locals>" in function.__code__.co_qualname
-        return release, code.digest, (function.__defaults__, captured) if made_to_order else None
-    watch.objects(functools.partial(map, namespace.get, code.globals))
-    used = [_unless_tally(name, namespace.get(name), function) for name in code.globals]
-    references = tuple(_narrow(value, code.names, watch) for value in (*used, *_own_imports(code, namespace)))
-    attributes = sift(function, vars(function))
+        detector.objects(functools.partial(map, _contents, cells))
+    held = [_unless_counter(name, _contents(cell), function) for name, cell in zip(free_names, cells, strict=True)]
+    captured = tuple(_reachable_members(value, code.names, detector) for value in held)
+    if version := _library_version(namespace.get("__name__") or ""):
+        is_nested = "<locals>" in function.__code__.co_qualname
+        return version, code.digest, (function.__defaults__, captured) if is_nested else None
+    detector.objects(functools.partial(map, namespace.get, code.globals))
+    used = [_unless_counter(name, namespace.get(name), function) for name in code.globals]
+    references = tuple(
+        _reachable_members(value, code.names, detector) for value in (*used, *_own_imports(code, namespace))
+    )
+    attributes = without_counters(function, vars(function))
     return code.digest, function.__defaults__, function.__kwdefaults__, attributes, captured, references
 
 
-def describe_class(kind: type, watch: ChangeDetector, sift: Sift) -> tuple[object, ...]:
+def describe_class(kind: type, detector: ChangeDetector, without_counters: AttributeFilter) -> tuple[object, ...]:
+    """Return the values that decide what a class does: its name and, for the user's own, its bases and members.
+
+    Args:
+        kind: The class to describe.
+        detector: Receives a probe for each part that could be replaced later.
+        without_counters: Removes call counters from the class's attributes.
+    """
     name = describe_name(kind.__module__, kind.__qualname__)
-    if _release(kind.__module__):
+    if _library_version(kind.__module__):
         return (name,)
-    watch.objects(vars(kind).values)
-    attributes = sorted(sift(kind, vars(kind)).items())
-    members = tuple((key.encode(), _code_of(value)) for key, value in attributes if _counts(key, value))
+    detector.objects(vars(kind).values)
+    attributes = sorted(without_counters(kind, vars(kind)).items())
+    members = tuple((key.encode(), _code_of(value)) for key, value in attributes if _affects_results(key, value))
     return name, kind.__bases__, members, tuple(kind) if issubclass(kind, Enum) else None
 
 
 def is_own(code: FunctionType | type) -> bool:
-    """Whether this is the user's code, which is followed, and not an installed library's."""
-    return not _release((code.__module__ if isinstance(code, type) else code.__globals__.get("__name__")) or "")
+    """Return whether `code`, a function or class, is the user's own and not an installed library's."""
+    return not _library_version((code.__module__ if isinstance(code, type) else code.__globals__.get("__name__")) or "")
 
 
 def describe_module(module: ModuleType) -> bytes:
-    return describe_name(module.__name__, "") + (b"" if _release(module.__name__) else _source_digest(module))
+    """Return the name of `module` with a hash of its source, and its version if it is part of a library."""
+    return describe_name(module.__name__, "") + (b"" if _library_version(module.__name__) else _source_digest(module))
 
 
 def describe_name(module: str | None, name: str) -> bytes:
-    return f"{module_name(module or '')}.{name}".encode() + _release(module or "")
+    """Return the dotted name of `name` in `module`, followed by a library's version and a hash of its source."""
+    return f"{module_name(module or '')}.{name}".encode() + _library_version(module or "")
 
 
 class _Code(NamedTuple):
@@ -116,35 +136,37 @@ def _contents(cell: CellType) -> object:
         return None
 
 
-def _unless_tally(name: str, value: object, function: FunctionType) -> object:
-    """None for a variable that this function only adds to. Any function that reads it describes it for itself."""
-    return None if type(value) in TALLY_TYPES and not is_read(name, names_read(function.__code__)) else value
+def _unless_counter(name: str, value: object, function: FunctionType) -> object:
+    """Return None for a variable that this function only adds to. A function that reads it will describe it."""
+    return None if type(value) in COUNTER_TYPES and not is_read(name, names_read(function.__code__)) else value
 
 
-def _narrow(
-    value: object, names: tuple[str, ...], watch: ChangeDetector, within: tuple[ModuleType, ...] = ()
+def _reachable_members(
+    value: object, names: tuple[str, ...], detector: ChangeDetector, within: tuple[ModuleType, ...] = ()
 ) -> object:
-    """For one of the user's modules, the members that code with these names can reach. Anything else as it is."""
-    if not isinstance(value, ModuleType) or _release(value.__name__):
+    """Replace a module of the user's by those of its members that are in `names`. Return any other value as it is."""
+    if not isinstance(value, ModuleType) or _library_version(value.__name__):
         return value
     if value in within:
         return None
     members = vars(value)
     reached = [name for name in names if name in members]
-    watch.objects(functools.partial(map, members.get, reached))
-    return tuple((name.encode(), _narrow(members[name], names, watch, (*within, value))) for name in reached)
+    detector.objects(functools.partial(map, members.get, reached))
+    return tuple(
+        (name.encode(), _reachable_members(members[name], names, detector, (*within, value))) for name in reached
+    )
 
 
 def _own_imports(code: _Code, namespace: dict[str, Any]) -> Iterator[ModuleType]:
-    """The user's modules that are imported in the function's body. Libraries are left unloaded."""
+    """Yield the user's modules that the function's body imports. Libraries are left unloaded."""
     for name, members, level in code.imports:
         if level or not _is_installed(name.partition(".")[0]):
             with suppress(ImportError):
                 yield __import__(name, namespace, None, members or (), level)
 
 
-def _counts(name: str, member: object) -> bool:
-    """Whether a class attribute is behaviour or a setting, and not the interpreter's bookkeeping."""
+def _affects_results(name: str, member: object) -> bool:
+    """Return whether a class attribute is a method or a setting, and not the interpreter's bookkeeping."""
     if name in ("__repr__", "_abc_impl") or isinstance(member, MemberDescriptorType | GetSetDescriptorType):
         return False
     return not (name.startswith("_") and name.endswith("_")) or (callable(member) and not isinstance(member, type))
@@ -159,8 +181,8 @@ def _code_of(member: object) -> object:
 
 
 @functools.cache
-def _release(module: str) -> bytes:
-    """What identifies an installed module's code. Empty for the user's own."""
+def _library_version(module: str) -> bytes:
+    """Return what identifies the code of an installed module, or empty bytes for the user's own."""
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names or module.startswith("posefeed.cache."):
         return b"@fixed"
@@ -175,7 +197,7 @@ def _is_installed(package: str) -> bool:
         return True
     try:
         spec = None if module_name(package) == "__main__" else importlib.util.find_spec(package)
-    except (ImportError, ValueError):  # The module was made by hand, and has no spec.
+    except (ImportError, ValueError):  # The module was created at run time, and has no spec.
         return False
     places = [spec.origin or "", *(spec.submodule_search_locations or ())] if spec else []
     return any(_SITE_FOLDERS.intersection(Path(place).parts) for place in places)

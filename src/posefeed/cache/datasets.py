@@ -18,7 +18,7 @@ from posefeed.cache.warn_once import WarnOnce
 from posefeed.core.files import StrPath
 from posefeed.errors import InputError, UnavailableError, check_choice
 
-# These tune MONAI's use of pickle and what it loses by it. Here nothing is pickled and metadata is always kept.
+# These arguments of MONAI's are accepted and ignored, because nothing is pickled here and metadata is always kept.
 _MONAI_ARGUMENTS = frozenset({"pickle_module", "pickle_protocol", "track_meta", "weights_only"})
 
 
@@ -26,11 +26,11 @@ class PersistentDataset(CachedDataset):
     """Keeps the results of the leading deterministic transforms in `cache_dir`, and runs the rest on every access.
 
     Args:
-        data: The items. Files and folders that they name are watched for edits.
+        data: The items. An edit to a file or folder that one names makes it be computed again.
         transform: A callable, a sequence of them, or a Compose of ours, MONAI's or torchvision's.
         cache_dir: Created if missing, and safe to share between processes. None turns caching off.
-        hash_func: Stands for an item in the key.
-        hash_transform: Stands for the list of cached transforms in the key. None leaves them out.
+        hash_func: Returns the bytes that stand for an item in the key.
+        hash_transform: Returns the bytes that stand for the list of cached transforms. None leaves them out.
         reset_ops_id: Clear the transform ids in MetaTensors, so that other instances can invert them.
         *args: MONAI's other positional arguments, if its `pickle_module` and `pickle_protocol` follow `hash_func`.
         max_bytes: Evict the least recently used entries to keep the folder within this size.
@@ -59,18 +59,20 @@ class PersistentDataset(CachedDataset):
             raise InputError(f"hash_func is {hash_func!r}, but must be a function such as pickle_hashing.")
         if not (hash_transform is None or callable(hash_transform)):
             raise InputError(f"hash_transform is {hash_transform!r}, but must be None or a function.")
-        notices = WarnOnce()
-        store = None if cache_dir is None else DiskStore(cache_dir, max_bytes, notices)
-        super().__init__(data, transform, store, notices, hash_func, hash_transform, reset_ops_id)
+        warn_once = WarnOnce()
+        store = None if cache_dir is None else DiskStore(cache_dir, max_bytes, warn_once)
+        super().__init__(data, transform, store, warn_once, hash_func, hash_transform, reset_ops_id)
         self.cache_dir = store.folder if store else None
 
 
 class GDSDataset(PersistentDataset):
-    """A `PersistentDataset` whose tensors land on `device`, straight from storage where that is possible.
+    """A `PersistentDataset` that puts tensors on `device`, straight from storage where that is possible.
+
+    The other arguments are those of `PersistentDataset`.
 
     Args:
         device: A GPU's index, or "cpu". Tensors are there before the uncached transforms run, and after.
-        reader: "auto" takes the best path that passes its trial, "kvikio" fails unless KvikIO does, and "host" reads
+        reader: "auto" takes the best path that passes its check, "kvikio" fails unless KvikIO does, and "host" reads
             into host memory and copies. `read_path` says which is in use, and why.
     """
 
@@ -101,6 +103,7 @@ class GDSDataset(PersistentDataset):
 
     @property
     def device(self) -> torch.device:
+        """The device that tensors are put on. A GPU has its index."""
         return torch.device(self._device)
 
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
@@ -116,15 +119,19 @@ class RamDataset(CachedDataset):
     """Keeps the results of the leading deterministic transforms in this process's memory.
 
     Call `warm` before starting DataLoader workers, or each will fill a cache of its own.
+
+    Args:
+        data: The items. An edit to a file or folder that one names makes it be computed again.
+        transform: A callable, a sequence of them, or a Compose of ours, MONAI's or torchvision's.
     """
 
     def __init__(self, data: Sequence[Any], transform: Transforms) -> None:
-        notices = WarnOnce()
-        super().__init__(data, transform, RamStore(notices), notices, pickle_hashing, pickle_hashing, True)
+        warn_once = WarnOnce()
+        super().__init__(data, transform, RamStore(warn_once), warn_once, pickle_hashing, pickle_hashing, True)
 
 
 class _Process:
-    """The process that made or unpickled this object."""
+    """Remembers the process that made or unpickled it, so as to tell a forked worker from a spawned one."""
 
     def __init__(self) -> None:
         self._pid = os.getpid()

@@ -22,7 +22,7 @@ ALIGNMENT = 4096
 ENTRY_NAME = re.compile(r"posefeed-v(?P<version>\d+)-(?P<key>[0-9a-f]{32})\.safetensors")
 PARTIAL_NAME = re.compile(rf"\.posefeed-v\d+-[0-9a-f]{{32}}\..*{re.escape(PARTIAL_SUFFIX)}")
 
-# The header opens with fields of fixed width. Its checksum covers all that follows, so damage is never parsed.
+# The header opens with fields of fixed width. The first is a checksum of the rest, which is tested before parsing.
 _OPENING = re.compile(
     rb'\{"__metadata__":\{"header_xxh3":"(.{16})","data_xxh3":"(.{16})",'
     rb'"format":"posefeed-cache","version":"%d","key":"(.{32})",' % VERSION
@@ -49,12 +49,13 @@ class DamagedError(Exception):
 
 
 def file_name(key: str) -> str:
+    """Return the name of the file that holds the entry for `key`, which is 32 hexadecimal digits."""
     return f"posefeed-v{VERSION}-{key}.safetensors"
 
 
 def serialise(key: str, packed: Packed) -> list[Any]:
-    """The file's contents, as buffers to be written one after the other."""
-    # Safetensors allows no gaps. With the widest elements first, every block is aligned without any.
+    """Return the file for the `packed` sample under `key`, as buffers to be written one after the other."""
+    # The widest elements go first. That aligns every block without padding, which safetensors does not allow.
     names = sorted(packed.blocks, key=lambda name: -_alignment(packed.layouts[name]))
     blocks = [packed.blocks[name] for name in names]
     metadata = {
@@ -84,16 +85,18 @@ def serialise(key: str, packed: Packed) -> list[Any]:
 
 
 def write(path: Path, contents: Iterable[Any]) -> None:
-    # Not flushed to the disk: after a power cut the checksum tells, and the entry is rebuilt.
+    """Write the buffers in `contents` to `path`. The file appears whole or not at all."""
+    # The file is not flushed to the disk, because the checksum shows what a power cut damaged, and that is rebuilt.
     with atomic_path(path, durable=False) as partial:
         with partial.open("wb") as file:
             file.writelines(contents)
-        # The kernel's file times move in ticks. One from the precise clock differs from that of any later edit.
+        # Take the time from the precise clock. The kernel's is coarse, so a quick edit could get the same one.
         with suppress(OSError):
             os.utime(partial, ns=(time.time_ns(),) * 2)
 
 
 def checksum(buffers: Iterable[Any]) -> str:
+    """Return the XXH3-64 hash of the `buffers` joined together, as 16 hexadecimal digits."""
     state = xxhash.xxh3_64()
     for buffer in buffers:
         state.update(buffer)
@@ -106,7 +109,7 @@ def _alignment(layout: Layout) -> int:
 
 @functools.lru_cache(maxsize=16)
 def _parse(description: bytes) -> tuple[Any, dict[str, list[int]], int]:
-    """The tree, the blocks' spans and the data's size. Samples of one shape often share a description."""
+    """Return the tree, the blocks' spans and the data's size. Samples of one shape often share a description."""
     table = json.loads('{"__metadata__":{' + description.decode())
     tree = json.loads(table.pop("__metadata__")["sample"])
     spans = {name: block["data_offsets"] for name, block in table.items()}
@@ -114,7 +117,22 @@ def _parse(description: bytes) -> tuple[Any, dict[str, list[int]], int]:
 
 
 class Entry:
-    """An open entry whose header has been read and found sound. The data has not been looked at."""
+    """An open entry whose header has been read and checked. Its data is read on request.
+
+    Args:
+        path: The entry's file.
+        key: The key that the file must have been written for.
+
+    Attributes:
+        status: The file's `os.stat_result` when it was opened.
+        tree: The sample's structure, as in `Packed`.
+        spans: Where each named block starts and ends, in bytes from `data_start`.
+        data_start: The offset of the data in the file, in bytes.
+        data_size: The length of the data in bytes.
+
+    Raises:
+        DamagedError: The header or the file's length is wrong.
+    """
 
     def __init__(self, path: str, key: str) -> None:
         self.path = path
@@ -133,6 +151,7 @@ class Entry:
         self.close()
 
     def close(self) -> None:
+        """Close the file. Blocks that have been read stay valid."""
         os.close(self._file)
 
     def _read_header(self, key: str) -> None:
@@ -155,7 +174,10 @@ class Entry:
             raise DamagedError(f"it has {self.status.st_size} bytes and should have {self.data_start + self.data_size}")
 
     def read_blocks(self, verify: bool) -> dict[str, Raw]:
-        """One read, scattered so that each block owns its memory and a small one does not keep a large one alive."""
+        """Return each block as flat uint8, and with `verify` compare the data with its checksum.
+
+        Each block has memory of its own, so that keeping a small one does not keep a large one alive.
+        """
         blocks: dict[str, Raw] = {}
         for name, (start, end) in self.spans.items():
             blocks[name] = np.empty(end - start, _BYTE)
@@ -165,16 +187,18 @@ class Entry:
         return blocks
 
     def read_span(self, start: int, end: int) -> np.ndarray:
+        """Return the file's bytes from offset `start` up to `end`, as flat uint8."""
         raw = np.empty(end - start, _BYTE)
         self._read_into([raw], start, end - start)
         return raw
 
     def check(self, data: Iterable[Raw]) -> None:
+        """Raise `DamagedError` unless the host buffers in `data`, joined together, match the data's checksum."""
         if checksum(data).encode() != self._checksum:
             raise DamagedError("its data does not match its checksum")
 
     def set_last_use(self, time_ns: int) -> None:
-        """The access time orders entries for eviction. It is set by hand because most mounts hardly keep it."""
+        """Set the file's access time to `time_ns`. Eviction goes by that time, and most mounts seldom update it."""
         with suppress(OSError):
             os.utime(self.path, ns=(time_ns, self.status.st_mtime_ns))
 

@@ -20,30 +20,59 @@ _CHUNK_BYTES = 1 << 22
 
 @dataclass(frozen=True)
 class Summary:
+    """The size of a cache folder.
+
+    Attributes:
+        entries: The number of entries.
+        bytes: Their total size.
+    """
+
     entries: int
     bytes: int
 
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of `verify`.
+
+    Attributes:
+        entries: The number of entries, damaged or not.
+        damaged: The files of the damaged ones, sorted by name.
+    """
+
     entries: int
     damaged: list[Path]
 
 
 @dataclass(frozen=True)
 class Pruning:
+    """The result of `prune`.
+
+    Attributes:
+        removed: The number of files removed.
+        freed_bytes: Their total size.
+    """
+
     removed: int
     freed_bytes: int
 
 
 class File(NamedTuple):
+    """One of the cache's files.
+
+    Attributes:
+        used_ns: When it was last read or written, in nanoseconds since 1970.
+        size: Its size in bytes.
+        path: Where it is.
+    """
+
     used_ns: int
     size: int
     path: str
 
 
 def summarise(cache_dir: StrPath) -> Summary:
-    """Count the entries and their bytes. A folder that does not exist is an empty cache."""
+    """Count the entries in `cache_dir` and their bytes. A folder that does not exist is an empty cache."""
     entries = size = 0
     for file in list_entries(cache_dir):
         entries, size = entries + 1, size + file.size
@@ -51,7 +80,7 @@ def summarise(cache_dir: StrPath) -> Summary:
 
 
 def verify(cache_dir: StrPath) -> Verification:
-    """Read every entry and compare it with its checksums. Nothing is removed, and nothing counts as used."""
+    """Compare every entry in `cache_dir` with its checksums. Nothing is removed, and nothing counts as used."""
     entries, damaged = 0, []
     for file in list_entries(cache_dir):
         entries += 1
@@ -61,7 +90,13 @@ def verify(cache_dir: StrPath) -> Verification:
 
 
 def prune(cache_dir: StrPath, *, max_bytes: int | None = None, older_than_days: float | None = None) -> Pruning:
-    """Remove damaged entries, what dead writers left, entries unused for so many days, then the least recently used."""
+    """Remove damaged entries, abandoned partial files, and entries beyond the limits.
+
+    Args:
+        cache_dir: The cache's folder.
+        max_bytes: Remove the least recently used entries until the rest fit in this size.
+        older_than_days: Remove the entries that have not been used for this long.
+    """
     for name, limit in (("max_bytes", max_bytes), ("older_than_days", older_than_days)):
         if limit is not None and not limit >= 0:
             raise InputError(f"{name} is {limit!r}, but must be zero or more.")
@@ -76,7 +111,13 @@ def prune(cache_dir: StrPath, *, max_bytes: int | None = None, older_than_days: 
 
 
 def evict(cache_dir: StrPath, excess: int, spare: int = 0) -> list[int]:
-    """Free `excess` bytes, least recently used first, and up to `spare` more. Returns the sizes of what went."""
+    """Remove the least recently used entries, and return their sizes in bytes.
+
+    Args:
+        cache_dir: The cache's folder.
+        excess: The number of bytes that must be freed.
+        spare: How many more bytes may be freed, so that the next eviction is not needed at once.
+    """
     if excess <= 0:
         return []
     oldest: list[tuple[int, File]] = []  # A heap with the newest on top, holding no more than could be removed.
@@ -92,11 +133,13 @@ def evict(cache_dir: StrPath, excess: int, spare: int = 0) -> list[int]:
 
 
 def remove_abandoned(cache_dir: StrPath) -> list[int]:
+    """Remove the partial files in `cache_dir` that are over an hour old, and return their sizes in bytes."""
     limit = time.time_ns() - _ABANDONED_AFTER_NS
     return [file.size for file in _list(cache_dir, partial=True) if file.used_ns < limit and _remove(file)]
 
 
 def list_entries(cache_dir: StrPath) -> Iterator[File]:
+    """Yield the entries in `cache_dir`, of any format version, in no particular order."""
     return _list(cache_dir, partial=False)
 
 
@@ -116,7 +159,7 @@ def _list(cache_dir: StrPath, *, partial: bool) -> Iterator[File]:
 
 
 def _is_damaged(file: File) -> bool:
-    """False for an entry of another format version, or one that is not ours to read: neither can be judged."""
+    """Return whether the file is damaged. One of another format version, or that we may not read, counts as sound."""
     name = ENTRY_NAME.fullmatch(Path(file.path).name)
     if name is None or name["version"] != str(VERSION):
         return False

@@ -21,7 +21,7 @@ import xxhash
 
 from posefeed.cache import code_hashing
 from posefeed.cache.arrays import is_dense, tensor_bytes
-from posefeed.cache.call_counters import TALLY_TYPES, is_read, names_read, tallied_attributes
+from posefeed.cache.call_counters import COUNTER_TYPES, counter_attributes, is_read, names_read
 from posefeed.cache.change_detector import ChangeDetector
 from posefeed.cache.optional import is_a
 from posefeed.errors import InputError
@@ -29,8 +29,8 @@ from posefeed.errors import InputError
 _LITERALS = frozenset({type(None), bool, float, complex, type(...), torch.dtype, torch.device})
 _BYTES_PER_COST = 64  # Comparing so much of an array takes about as long as one element of a list.
 _THREAD_TOOLS = (type(threading.Lock()), type(threading.RLock()), threading.local)
-# What MONAI's objects hold that has no bearing on their results: module, class, attribute.
-_SCRATCH = (("monai.transforms", "Compose", "R"), ("monai.data", "ImageReader", "filenames"))
+# These attributes of MONAI's objects do not affect their results. Each is given as module, class and attribute.
+_IGNORED_ATTRIBUTES = (("monai.transforms", "Compose", "R"), ("monai.data", "ImageReader", "filenames"))
 
 
 class UnhashableError(InputError):
@@ -49,27 +49,38 @@ def json_hashing(item: object) -> bytes:
 
 
 class Digest:
-    """A walk over a value that writes it out in one canonical way, and notes the strings and paths that it meets.
+    """Writes a value out in one canonical way for hashing, and collects the strings and paths in it.
 
-    `ordered` makes the order of a dict count. `texts_only` skips the work that is needed only for the hash.
+    Args:
+        value: Anything that can be pickled, or a lambda or closure.
+        ordered: Whether the order of a dict counts.
+        texts_only: Skip the work that only the hash needs, and collect just the strings.
+        detector: Receives a probe for each mutable part. It is given for transforms, whose call counters are left out.
+
+    Attributes:
+        texts: The strings and paths in the value, except for the keys of dicts.
+
+    Raises:
+        UnhashableError: Part of the value cannot be pickled.
     """
 
     def __init__(
-        self, value: object, *, ordered: bool = True, texts_only: bool = False, watch: ChangeDetector | None = None
+        self, value: object, *, ordered: bool = True, texts_only: bool = False, detector: ChangeDetector | None = None
     ) -> None:
         self.texts: list[str] = []
-        self._ordered, self._texts_only, self._watch = ordered, texts_only, watch
+        self._ordered, self._texts_only, self._detector = ordered, texts_only, detector
         self._words: list[str] = []
         self._open: dict[int, int] = {}  # The depth of each container that the walk is inside, by id.
         self._described: dict[int, tuple[int, object]] = {}  # Functions and classes are written out only once.
-        self._tallies: list[tuple[str, object]] = []  # Attributes that count only if some code turns out to read them.
+        self._counters: list[tuple[str, object]] = []  # These are hashed only if some code turns out to read them.
         self._reads: set[str] = set()
         self._add(value)
-        while read := [tally for tally in self._tallies if is_read(tally[0], self._reads)]:
-            self._tallies = [tally for tally in self._tallies if not is_read(tally[0], self._reads)]
+        while read := [counter for counter in self._counters if is_read(counter[0], self._reads)]:
+            self._counters = [counter for counter in self._counters if not is_read(counter[0], self._reads)]
             self._add_all("read", read)
 
     def hex(self) -> str:
+        """Return the hash as 32 hexadecimal digits."""
         return xxhash.xxh3_128_hexdigest(" ".join(self._words).encode())
 
     def _add(self, value: Any) -> None:
@@ -103,11 +114,11 @@ class Digest:
         elif kind is tuple:
             self._add_all("tuple", value)
         elif kind is list:
-            self._watch_container(value)
+            self._probe_container(value)
             self._add_all("list", value)
         elif isinstance(value, set | frozenset):
-            self._watch_container(value)
-            self._add_all("set", [kind, *sorted(value, key=self._rank)])
+            self._probe_container(value)
+            self._add_all("set", [kind, *sorted(value, key=self._sort_key)])
         elif isinstance(value, os.PathLike) and kind.__module__.startswith("pathlib"):
             self._add_all(kind.__name__, [str(value)])
         elif isinstance(value, np.ndarray) and kind in (np.ndarray, np.memmap):
@@ -128,9 +139,9 @@ class Digest:
             self._add_object(value, kind)
 
     def _add_dict(self, value: dict[Any, Any]) -> None:
-        self._watch_container(value.values())
+        self._probe_container(value.values())
         self._words.append("dict")
-        for key in list(value) if self._ordered else sorted(value, key=self._rank):
+        for key in list(value) if self._ordered else sorted(value, key=self._sort_key):
             if type(key) is str:  # A key such as "image" names a field, even if there is a folder of that name.
                 self._words.append(ascii(key))
             else:
@@ -143,8 +154,8 @@ class Digest:
             self._add_all("of", array.ravel().tolist())
         elif not self._texts_only:
             self._words.append(xxhash.xxh3_128_hexdigest(array.tobytes()))
-        if self._watch and array.dtype.kind != "T":
-            self._watch.value(array.tobytes, cost=array.nbytes // _BYTES_PER_COST)
+        if self._detector and array.dtype.kind != "T":
+            self._detector.value(array.tobytes, cost=array.nbytes // _BYTES_PER_COST)
 
     def _add_tensor(self, tensor: torch.Tensor) -> None:
         self._add_all(f"tensor:{tensor.layout}:{tensor.requires_grad}", [type(tensor), vars(tensor)])
@@ -155,33 +166,33 @@ class Digest:
             raise UnhashableError(f"a {tensor.layout} tensor on {tensor.device} cannot be hashed")
         self._words.append(f"{tensor.dtype}:{tuple(tensor.shape)}:{tensor.device.type}")
         self._words.append(xxhash.xxh3_128_hexdigest(tensor_bytes(dense).data))
-        if self._watch and not tensor.is_inference():
-            self._watch.value(lambda: tensor._version)
+        if self._detector and not tensor.is_inference():
+            self._detector.value(lambda: tensor._version)
 
     def _add_code(self, value: FunctionType | type) -> None:
         if id(value) in self._described:
             self._words.append(f"again:{self._described[id(value)][0]}")
             return
         self._described[id(value)] = len(self._described), value
-        watch = self._watch or ChangeDetector()
+        detector = self._detector or ChangeDetector()
         if isinstance(value, type):
-            self._add_all("class", code_hashing.describe_class(value, watch, self._sift))
+            self._add_all("class", code_hashing.describe_class(value, detector, self._without_counters))
         else:
-            if self._watch and code_hashing.is_own(value):
+            if self._detector and code_hashing.is_own(value):
                 self._reads |= names_read(value.__code__)
-            self._add_all("function", code_hashing.describe_function(value, watch, self._sift))
+            self._add_all("function", code_hashing.describe_function(value, detector, self._without_counters))
 
-    def _sift(self, owner: FunctionType | type, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Set a transform's tallies aside. An item keeps its own, since the code that may read them is not in view."""
-        if not (self._watch and code_hashing.is_own(owner) and (names := tallied_attributes(owner))):
+    def _without_counters(self, owner: FunctionType | type, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Leave out a transform's call counters. An item keeps its own, since code that we do not see may read them."""
+        if not (self._detector and code_hashing.is_own(owner) and (names := counter_attributes(owner))):
             return attributes
-        self._watch_container(attributes.values())
-        aside = {name: held for name, held in attributes.items() if name in names and type(held) in TALLY_TYPES}
-        self._tallies += aside.items()
+        self._probe_container(attributes.values())
+        aside = {name: held for name, held in attributes.items() if name in names and type(held) in COUNTER_TYPES}
+        self._counters += aside.items()
         return {name: held for name, held in attributes.items() if name not in aside}
 
     def _add_object(self, value: Any, kind: type) -> None:
-        """Any other object is what pickle would rebuild it from, so `__getstate__` chooses what counts."""
+        """Write out what pickle would rebuild the object from, so that its `__getstate__` chooses what counts."""
         try:
             reducer = copyreg.dispatch_table.get(kind)
             recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
@@ -195,30 +206,30 @@ class Digest:
             return
         if isinstance(value, str):
             self.texts.append(str(value))
-        self._watch_object(value)
+        self._probe_object(value)
         maker, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
-        for module, owner, attribute in _SCRATCH:
+        for module, owner, attribute in _IGNORED_ATTRIBUTES:
             if isinstance(state, dict) and is_a(value, module, owner):
                 state = {name: held for name, held in state.items() if name != attribute}
         if type(state) is dict:
-            state = self._sift(kind, state)
+            state = self._without_counters(kind, state)
         self._add_all("object", [maker, arguments, state or None, tuple(items or ()), tuple(pairs or ())])
 
-    def _rank(self, value: object) -> str:
-        """Text to sort by, which does not depend on what was ranked before."""
+    def _sort_key(self, value: object) -> str:
+        """Return text to sort the value by, which does not depend on the values that were looked at before."""
         aside = copy.copy(self)
-        aside.texts, aside._words, aside._described, aside._watch = [], [], dict(self._described), None
+        aside.texts, aside._words, aside._described, aside._detector = [], [], dict(self._described), None
         aside._add(value)
         return " ".join(aside._words)
 
-    def _watch_container(self, container: Any) -> None:
-        if self._watch:
-            self._watch.objects(container.__iter__, cost=len(container))
+    def _probe_container(self, container: Any) -> None:
+        if self._detector:
+            self._detector.objects(container.__iter__, cost=len(container))
 
-    def _watch_object(self, value: object) -> None:
-        if self._watch:
-            self._watch_container(getattr(value, "__dict__", {}).values())
+    def _probe_object(self, value: object) -> None:
+        if self._detector:
+            self._probe_container(getattr(value, "__dict__", {}).values())
             if isinstance(value, dict | list):
-                self._watch_container(value.values() if isinstance(value, dict) else value)
+                self._probe_container(value.values() if isinstance(value, dict) else value)
             if slots := [name for name in getattr(type(value), "__slots__", ()) if not name.startswith("__")]:
-                self._watch.objects(lambda: [getattr(value, name, None) for name in slots])
+                self._detector.objects(lambda: [getattr(value, name, None) for name in slots])

@@ -15,7 +15,7 @@ import xxhash
 
 from posefeed.cache.change_detector import ChangeDetector
 from posefeed.cache.entry import VERSION
-from posefeed.cache.file_stats import FileStats, Stamp, may_be_path
+from posefeed.cache.file_stats import FileStat, FileStats, may_be_path
 from posefeed.cache.hashing import Digest, UnhashableError, pickle_hashing
 from posefeed.cache.optional import loaded
 from posefeed.cache.warn_once import log
@@ -24,31 +24,47 @@ HashFunction = Callable[..., bytes]
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _MAX_ROOT_CANDIDATES = 1000
-# For transforms that have changed their own state by running: the digest before, by the latest digest after.
+# When transforms change their own state by running, this maps their latest digest to the one that they began with.
 _ORIGINS: dict[str, str] = {}
 
 
 @dataclass(slots=True)
 class Key:
+    """What identifies an entry.
+
+    Attributes:
+        name: The hash that names the entry, as 32 hexadecimal digits.
+        file_stats: The sizes and times of the item's files that went into the hash.
+    """
+
     name: str
-    stamps: list[Stamp]
+    file_stats: list[FileStat]
 
 
 class TransformHash:
-    """The hash of the cached transforms. It follows the user's edits, but not what transforms do to themselves."""
+    """The hash of the cached transforms. It follows the user's edits, but not what transforms do to themselves.
 
-    __slots__ = ("_chain", "_hash", "_hash_transform", "_latest", "_origin", "_running", "_watch", "roots")
+    Args:
+        chain: A Compose of the cached transforms.
+        hash_transform: Returns the bytes that stand for the list of transforms. With None, the hash is None.
+        origins: For a spawned worker, maps the transforms' present digest to the one that they began with.
+
+    Attributes:
+        roots: The folders that the transforms name. An item's file names may be relative to them.
+    """
+
+    __slots__ = ("_chain", "_detector", "_hash", "_hash_transform", "_latest", "_origin", "_running", "roots")
 
     def __init__(self, chain: Any, hash_transform: HashFunction | None, origins: dict[str, str] | None = None) -> None:
         _ORIGINS.update(origins or {})
         self._chain, self._hash_transform = chain, hash_transform
         self._running: set[int] = set()
-        self._watch = ChangeDetector()
+        self._detector = ChangeDetector()
         self._latest = self._origin = ""
         self._hash: object = None
-        self.roots: list[str] = []  # Folders named in the settings, which an item's file names may be relative to.
+        self.roots: list[str] = []
         if hash_transform is not None:
-            self._follow_edit()
+            self._rehash()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned worker hashes for itself, since the code that it imports may have been edited meanwhile.
@@ -58,46 +74,54 @@ class TransformHash:
         return str(self._hash)
 
     def hash(self) -> Any:
-        watch = self._watch
-        # Another thread may start running, and change something, during the look.
-        if not self._running and (watch.quick.changed() or watch.slow_changed_if_due()) and not self._running:
-            self._follow_edit()
+        """Return the hash, which is computed again if the transforms were edited. Raises `UnhashableError`."""
+        detector = self._detector
+        # `_running` is tested twice, because another thread may start the transforms while the probes run.
+        if not self._running and (detector.quick.changed() or detector.slow_changed_if_due()) and not self._running:
+            self._rehash()
         if isinstance(self._hash, UnhashableError):
             raise UnhashableError(*self._hash.args)
         return self._hash
 
     @contextmanager
     def running(self, *, storing: bool) -> Iterator[None]:
-        """Whatever changes during this block is the transforms' own doing: a counter, a buffer, a lazy handle.
+        """Keep the hash through a block that runs the transforms, even if they change a counter or buffer of theirs.
 
-        A result that will be stored is worth the slow probes, since under the wrong key it would outlive the dataset.
+        Args:
+            storing: Whether the result will be stored. If so, the slow probes first look for edits too, because an
+                entry under the wrong key would outlive the dataset.
         """
-        watch = self._watch
-        if not self._running and (watch.quick.changed() or (storing and watch.slow.changed())) and not self._running:
-            self._follow_edit()
+        detector = self._detector
+        if (
+            not self._running
+            and (detector.quick.changed() or (storing and detector.slow.changed()))
+            and not self._running
+        ):
+            self._rehash()
         self._running.add(threading.get_ident())
         try:
             yield
         finally:
-            if self._watch.quick.changed():
-                if storing or not self._watch.slow.changed():  # Or an edit from before the block would be excused.
-                    self._excuse_change()
+            if self._detector.quick.changed():
+                # Without `storing`, the slow probes did not run above, so what they find may be the user's edit.
+                if storing or not self._detector.slow.changed():
+                    self._keep_hash_after_change()
             elif storing:
-                self._watch.slow.report_and_raise()
+                self._detector.slow.remember()
             self._running.discard(threading.get_ident())
 
-    def _measure(self) -> Digest:
-        watch = ChangeDetector()
+    def _digest_with_new_probes(self) -> Digest:
+        detector = ChangeDetector()
         try:
-            return Digest(self._chain, watch=watch)
+            return Digest(self._chain, detector=detector)
         finally:
-            watch.quick.report_and_raise()
-            watch.slow.report_and_raise()
-            self._watch = watch
+            detector.quick.remember()
+            detector.slow.remember()
+            self._detector = detector
 
-    def _follow_edit(self) -> None:
+    def _rehash(self) -> None:
         try:
-            digest = self._measure()
+            digest = self._digest_with_new_probes()
         except UnhashableError as error:
             self._latest = self._origin = ""
             self._hash = self._custom_hash() or error
@@ -112,9 +136,9 @@ class TransformHash:
             candidates = islice(filter(may_be_path, dict.fromkeys(digest.texts)), _MAX_ROOT_CANDIDATES)
             self.roots = list(filter(os.path.isdir, map(os.path.expanduser, candidates)))
 
-    def _excuse_change(self) -> None:
+    def _keep_hash_after_change(self) -> None:
         try:
-            latest = self._measure().hex()
+            latest = self._digest_with_new_probes().hex()
         except UnhashableError:
             return
         if self._origin:
@@ -133,19 +157,28 @@ class TransformHash:
 
 
 def make_key(
-    item: object, hash_func: HashFunction, settings: TransformHash, stamper: FileStats, reset_ops_id: bool
+    item: object, hash_func: HashFunction, transform_hash: TransformHash, file_stats: FileStats, reset_ops_id: bool
 ) -> Key:
+    """Return the key of an item's entry, or raise `UnhashableError`.
+
+    Args:
+        item: One of the dataset's items.
+        hash_func: Returns the bytes that stand for the item.
+        transform_hash: The hash of the cached transforms.
+        file_stats: Finds the sizes and times of the files that the item names.
+        reset_ops_id: The dataset's argument of this name, which changes what is stored.
+    """
     identity, texts = _identify(item, hash_func)
-    settings_hash = settings.hash()
-    stamps = stamper.stamps(texts, settings.roots)
+    transforms = transform_hash.hash()
+    stats = file_stats.collect(texts, transform_hash.roots)
     tracks_meta = loaded("monai.data.meta_obj", "get_track_meta")
     switches = _switches(reset_ops_id, torch.get_default_dtype(), tracks_meta is None or tracks_meta())
     # Version 2 of marshal's format is fixed, and unlike later ones does not depend on which objects are shared.
-    return Key(xxhash.xxh3_128_hexdigest(marshal.dumps((identity, stamps, settings_hash, switches), 2)), stamps)
+    return Key(xxhash.xxh3_128_hexdigest(marshal.dumps((identity, stats, transforms, switches), 2)), stats)
 
 
 def _identify(item: Any, hash_func: HashFunction) -> tuple[Any, list[str]]:
-    """What stands for the item, and the strings in it. Unlike `pickle_hashing`, the default minds a dict's order."""
+    """Return what stands for the item, and its strings. A dict's order counts here, unlike in `pickle_hashing`."""
     if hash_func is not pickle_hashing:
         return hash_func(item), Digest(item, texts_only=True).texts
     if type(item) is dict and _PLAIN.issuperset(map(type, (*item, *item.values()))):

@@ -38,11 +38,17 @@ _IMPORTABLE = ("monai.", "torchvision.")
 
 
 class MissingClassError(LookupError):
-    """An entry names a class that this process has not loaded. A file is never a reason to import one."""
+    """An entry names a class that this process has not loaded, and a file must not make us import it."""
 
 
 class Layout(NamedTuple):
-    """How other readers of safetensors should see a block."""
+    """How other readers of safetensors should see a block.
+
+    Attributes:
+        dtype: The name of the elements' type in torch or NumPy, or empty if their byte order is not native.
+        shape: The shape of the tensor or array.
+        itemsize: The size of an element in bytes.
+    """
 
     dtype: str
     shape: tuple[int, ...]
@@ -51,21 +57,35 @@ class Layout(NamedTuple):
 
 @dataclass(slots=True)
 class Packed:
+    """A sample that has been taken apart for storing.
+
+    Attributes:
+        tree: The sample's structure and small values, as JSON data that refers to blocks by name.
+        blocks: The elements of each tensor and array, as flat uint8.
+        layouts: Each block's dtype and shape. Only writing needs them.
+        leftovers: The values that only pickle could store. A sample that has any is not written to disk.
+    """
+
     tree: Any = None
     blocks: dict[str, Raw] = field(default_factory=dict)
     layouts: dict[str, Layout] = field(default_factory=dict)
-    leftovers: list[Any] = field(default_factory=list)  # Values that only pickle could store.
+    leftovers: list[Any] = field(default_factory=list)
 
 
 def pack(sample: object) -> Packed:
-    """The blocks are copies, so they share no memory with the sample or with each other."""
+    """Take `sample` apart. The blocks are copies, so they share no memory with the sample or with each other."""
     packed = Packed()
     packed.tree = _Packer(packed, "tensor.").node(sample)
     return packed
 
 
 def unpack(packed: Packed, device: str | None = None) -> Any:
-    """The sample takes over the blocks' memory. Its tensors go to `device`, or else to where they came from."""
+    """Rebuild the sample from `packed`, whose blocks it takes over without copying.
+
+    Args:
+        packed: The result of `pack`, or an entry's contents.
+        device: Where the tensors go. None puts each on the device that it came from.
+    """
     return _build(packed.tree, packed, device)
 
 
@@ -158,7 +178,7 @@ class _Packer:
 
 
 def _name_of(kind: type) -> str | None:
-    """The name by which another process can find a class. One that was made inside a function has none."""
+    """Return the name by which another process can find a class. One that was made inside a function has none."""
     name = f"{module_name(kind.__module__)}:{kind.__qualname__}"
     try:
         return name if _find_class(name, object) is kind else None

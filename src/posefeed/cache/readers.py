@@ -32,18 +32,36 @@ _kvikio_was_forked = False
 
 @dataclass(frozen=True)
 class HostReader:
+    """Reads entries into host memory with plain system calls.
+
+    Attributes:
+        path: The read path's name, and why it was chosen.
+    """
+
     path: Choice
 
     def here(self) -> "HostReader":
+        """Return the reader to use in this process, which is always this one."""
         return self
 
 
 @dataclass(frozen=True)
 class KvikioReader:
+    """Reads entries through KvikIO, into one buffer for each.
+
+    Attributes:
+        path: The read path's name, "gpudirect" or "kvikio-compat", and why it was chosen.
+        device: Where the buffers are allocated.
+    """
+
     path: Choice
     device: torch.device
 
     def start(self, entry: Entry, cleanup: ExitStack) -> Finish:
+        """Begin reading an open `entry`, and return a function that waits for its blocks.
+
+        `cleanup` receives what must be closed afterwards, and must stay open until that function has returned.
+        """
         direct = self.path.name == "gpudirect"
         buffer, wait = _start_read(entry.path, entry.data_start, entry.data_size, self.device, direct, cleanup)
         if not os.path.samestat(Path(entry.path).stat(), entry.status):
@@ -64,7 +82,7 @@ class KvikioReader:
         return finish
 
     def here(self) -> "Reader":
-        """The reader to use in this process."""
+        """Return the reader to use in this process: this one, or a `HostReader` after a fork."""
         if _kvikio_was_forked:
             return HostReader(Choice("host", "KvikIO's threads do not survive into a forked process"))
         return self
@@ -74,6 +92,13 @@ Reader = HostReader | KvikioReader
 
 
 def choose_reader(name: ReaderName, device: torch.device, folder: Path) -> Reader:
+    """Return the fastest reader that works here.
+
+    Args:
+        name: "host" avoids KvikIO, "kvikio" insists on it, and "auto" uses it for a GPU if it passes its check.
+        device: Where tensors are wanted.
+        folder: The cache's folder, on whose file system KvikIO is checked.
+    """
     if name == "host":
         return HostReader(Choice("host", 'reader="host" was asked for'))
     if name == "auto" and device.type == "cpu":
@@ -103,8 +128,8 @@ def _start_read(
         kvikio.defaults.set("num_threads", _KVIKIO_THREADS)  # With one, a batch's reads would merely queue.
     with kvikio.defaults.set("compat_mode", kvikio.CompatMode.OFF if direct else kvikio.CompatMode.ON):
         file = cleanup.enter_context(kvikio.CuFile(path, "r"))
-    # The future and its buffer, until the read has ended: the file and the memory must outlive it, even on an error.
-    running = [(file.pread(_lend(buffer), size, offset), buffer)]
+    # Hold the buffer until the read has ended, even after an error, because KvikIO's threads are still writing to it.
+    running = [(file.pread(_as_kvikio_buffer(buffer), size, offset), buffer)]
 
     def wait() -> int:
         future, _buffer = running.pop()
@@ -119,8 +144,8 @@ def _start_read(
     return buffer, wait
 
 
-def _lend(buffer: torch.Tensor) -> Any:
-    """The same memory in a form that KvikIO takes."""
+def _as_kvikio_buffer(buffer: torch.Tensor) -> Any:
+    """Return the same memory as a NumPy or CuPy array, which KvikIO takes."""
     if not buffer.is_cuda:
         return buffer.numpy()
     import cupy
@@ -132,7 +157,11 @@ def _lend(buffer: torch.Tensor) -> Any:
 
 
 def try_kvikio(device: torch.device, folder: Path) -> list[str | None]:
-    """Why GPUDirect fails and why compatibility mode does, or None for each that works."""
+    """Check KvikIO's reads from the file system of `folder` into `device`, once in each process.
+
+    Returns:
+        Why GPUDirect fails and why compatibility mode does, with None for each that works.
+    """
     if find_spec("kvikio") is None:
         return [
             'KvikIO is not installed (in the posefeed folder: make install EXTRAS=gpu, or pip install ".[gpu]")'
@@ -147,7 +176,7 @@ def try_kvikio(device: torch.device, folder: Path) -> list[str | None]:
 
 @contextmanager
 def _trial_file(folder: Path) -> Iterator[str]:
-    """A file on the cache's file system. If none can be made or found, there will be nothing to read anyway."""
+    """Yield a file on the cache's file system. If none can be made or found, there will be nothing to read anyway."""
     path = folder / f".{file_name(os.urandom(16).hex())}{PARTIAL_SUFFIX}"
     try:
         path.write_bytes(os.urandom(_TRIAL_BYTES))
@@ -162,7 +191,13 @@ def _trial_file(folder: Path) -> Iterator[str]:
 
 
 def trial(path: str, device: str, direct: bool) -> None:
-    """Runs in a child process, because cuFile can abort the one that calls it."""
+    """Raise unless KvikIO reads what a plain read does. Run it in a child process, because cuFile can abort its caller.
+
+    Args:
+        path: The file to read.
+        device: The name of the device to read into.
+        direct: Whether to use GPUDirect Storage, and not KvikIO's compatibility mode.
+    """
     os.environ["CUFILE_ALLOW_COMPAT_MODE"] = "false"  # Or cuFile would pass by quietly copying through the host.
     import kvikio.defaults
 

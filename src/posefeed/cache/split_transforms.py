@@ -12,7 +12,7 @@ from posefeed.cache.transforms import Compose, Transform, is_marked
 
 Transforms = Iterable[Transform] | Transform | None
 
-# torchvision has no trait for randomness and its names do not tell: GaussianBlur, JPEG and ColorJitter all draw.
+# These are listed by name because torchvision does not mark its random transforms, such as GaussianBlur and JPEG.
 _TORCHVISION_DETERMINISTIC = frozenset(
     {
         *("CenterCrop", "FiveCrop", "TenCrop", "Pad", "Resize", "UniformTemporalSubsample", "Identity"),
@@ -26,9 +26,18 @@ _TORCHVISION_DETERMINISTIC = frozenset(
 
 
 class SplitTransforms:
-    """`cached` and then `rest` do what `transform` does. Both are chains of the same kind, MONAI's or ours."""
+    """A transform, split before its first step that is not known to be deterministic.
 
-    # MONAI's DataLoader seeds whatever it can reach through a __dict__, and would seed `rest` a second time.
+    Args:
+        transform: A callable, a sequence of them, or a Compose of ours, MONAI's or torchvision's.
+
+    Attributes:
+        transform: The whole transform as a Compose, MONAI's or ours.
+        cached: A Compose of the same kind with the leading deterministic steps.
+        rest: A Compose of the same kind with the other steps.
+    """
+
+    # Slots hide `rest` from MONAI's DataLoader, which would find it in a __dict__ and seed it a second time.
     __slots__ = ("_layout", "cached", "rest", "transform")
 
     def __init__(self, transform: Transforms) -> None:
@@ -41,10 +50,12 @@ class SplitTransforms:
         self.rest = _with_steps(chain, steps[count:])
 
     def describes(self, transform: object) -> bool:
+        """Return whether `transform` is the one that was split, and still has the same steps and options."""
         return transform is self.transform and _layout(transform) == self._layout
 
 
 def is_deterministic(step: Any) -> bool:
+    """Return whether the transform `step` is marked, or otherwise known, to be free of randomness."""
     if is_marked(step):
         return True
     if (parts := _parts(step)) is not None:
@@ -57,7 +68,7 @@ def is_deterministic(step: Any) -> bool:
 
 
 def _parts(step: Any) -> Iterable[Transform] | None:
-    """The callables of a container that adds no randomness of its own."""
+    """Return the callables in a container that adds no randomness of its own, or None for any other step."""
     if _runs_in_turn(step) or _from_torchvision(step, "Compose"):
         return step.transforms
     if _from_torchvision(step, "Lambda"):
@@ -75,7 +86,7 @@ def _members(step: object) -> Iterator[object]:
 
 
 def _is_known_random(member: object) -> bool:
-    """Finds augmentation inside a MONAI wrapper that calls itself deterministic, such as TorchVision or Lambda."""
+    """Find augmentation inside a MONAI wrapper that calls itself deterministic, such as TorchVision or Lambda."""
     known = _from_monai(member) or _from_torchvision(member) or type(member).__name__.startswith("Rand")
     return known and not is_deterministic(member)
 
@@ -90,7 +101,7 @@ def _from_torchvision(step: object, name: str | None = None) -> bool:
 
 
 def _runs_in_turn(step: object) -> bool:
-    """True of a plain Compose, but not of a subclass that chooses among its transforms, such as OneOf."""
+    """Return True for a plain Compose, but not for a subclass that chooses among its transforms, such as OneOf."""
     chains = (Compose, loaded("monai.transforms", "Compose"))
     return any(chain and isinstance(step, chain) and type(step).__call__ is chain.__call__ for chain in chains)
 
@@ -110,7 +121,7 @@ def _as_compose(transform: Any) -> Any:
 
 
 def _flatten(chain: Any) -> Iterator[Transform]:
-    """The steps, with nested chains opened where that changes nothing. MONAI's own `flatten` would reseed them."""
+    """Yield the steps, with nested chains opened where that changes nothing. MONAI's `flatten` would reseed them."""
     eager = getattr(chain, "lazy", False) is False
     for step in chain.transforms:
         if eager and type(step) is type(chain) and _options(step) == _options(chain):

@@ -1,4 +1,4 @@
-"""Where packed samples are kept: in a folder, or in memory. Trouble in a store is a miss and a warning, never more."""
+"""Keeping packed samples in a folder or in memory. Any trouble in a store causes only a miss and a warning."""
 
 import copy
 import os
@@ -27,15 +27,27 @@ _READ_ERRORS = (DamagedError, OSError, RuntimeError)  # KvikIO raises the last.
 
 
 class DiskStore:
-    """Takes no locks: writers race to rename equal files into place, and a reader keeps the file that it opened."""
+    """Keeps each sample in a file of its own.
 
-    def __init__(self, cache_dir: StrPath, max_bytes: int | None, notices: WarnOnce) -> None:
+    It needs no locks, because writers rename equal files into place, and a reader keeps the file that it opened.
+
+    Args:
+        cache_dir: The folder, which is created if it is missing.
+        max_bytes: The size beyond which the least recently used entries are removed. None has no limit.
+        warn_once: Gives the warnings about entries that cannot be read or written.
+
+    Attributes:
+        folder: `cache_dir` as an absolute path.
+        reader: How entries are read. `GDSDataset` replaces it.
+    """
+
+    def __init__(self, cache_dir: StrPath, max_bytes: int | None, warn_once: WarnOnce) -> None:
         if max_bytes is not None and not max_bytes > 0:
             raise InputError(f"max_bytes is {max_bytes!r}, but must be a positive number, or None for no limit.")
         self.folder = Path(cache_dir).expanduser().resolve()
         self.reader: Reader = HostReader(Choice("host", "PersistentDataset reads into host memory"))
         self._prefix = f"{self.folder}{os.sep}"
-        self._max_bytes, self._notices = max_bytes, notices
+        self._max_bytes, self._warn_once = max_bytes, warn_once
         self._verified = _Verified()
         self._allowance = 0  # How much may be written before the folder is measured again.
         try:
@@ -47,9 +59,11 @@ class DiskStore:
 
     @property
     def read_path(self) -> Choice:
+        """The name of the way in which this process reads entries, and the reason for it."""
         return self.reader.here().path
 
     def holds(self, key: str) -> bool:
+        """Return whether there is an entry for `key` whose header is sound. Its data is not read."""
         try:
             with Entry(self._prefix + file_name(key), key):
                 return True
@@ -58,7 +72,10 @@ class DiskStore:
             return False
 
     def load(self, keys: Sequence[Key | None]) -> list[Packed | None]:
-        """Through KvikIO, every read of a group is under way before the first is waited for."""
+        """Return the sample for each of the `keys`, or None where the key is None or its entry is missing or damaged.
+
+        Through KvikIO, every read of a group is under way before the first is waited for.
+        """
         reader = self.reader.here()
         if isinstance(reader, HostReader):
             return list(map(self._read, keys))
@@ -71,9 +88,10 @@ class DiskStore:
         return found
 
     def save(self, key: str, packed: Packed) -> None:
+        """Store the `packed` sample under `key`, or warn if that is not possible."""
         if packed.leftovers:
             kind = type(packed.leftovers[0])
-            self._notices.warn(
+            self._warn_once.warn(
                 "unstorable",
                 f"A sample holds a {kind.__module__}.{kind.__qualname__} that cannot be stored without pickle, so it "
                 "is computed on every access. Have the cached transforms return plain tensors, arrays and containers.",
@@ -92,11 +110,12 @@ class DiskStore:
             self._warn_unwritable(error)
 
     def discard(self, key: str) -> None:
+        """Remove the entry for `key`, if there is one."""
         with suppress(OSError):
             (self.folder / file_name(key)).unlink()
 
     def trim(self) -> None:
-        """Enforce the cap. Listing the folder is slow, so this frees up to a tenth more and lets that fill again."""
+        """Enforce `max_bytes`. This frees up to a tenth more than it must, because listing the folder is slow."""
         if self._max_bytes is not None:
             margin = int(self._max_bytes // 10)
             folder.remove_abandoned(self.folder)
@@ -143,16 +162,16 @@ class DiskStore:
 
     def _warn_unreadable(self, key: str, error: Exception) -> None:
         path = self.folder / file_name(key)
-        # A miss, an entry evicted under KvikIO, or something that is no file and will stop the write as well.
+        # Say nothing about a file that is missing or was just evicted. A folder in its place is reported by the write.
         if not isinstance(error, FileNotFoundError | IsADirectoryError) and os.path.lexists(path):
-            self._notices.warn(
+            self._warn_once.warn(
                 "damaged",
                 f"The cache entry {path} is being rebuilt, because it cannot be used: {error}. Any others will be "
                 "rebuilt without a warning.",
             )
 
     def _warn_unwritable(self, error: OSError) -> None:
-        self._notices.warn(
+        self._warn_once.warn(
             "unwritable",
             f"Samples cannot be stored in {self.folder}: {error.strerror or error}. Those that are not there already "
             "are computed on every access.",
@@ -160,7 +179,7 @@ class DiskStore:
 
 
 class _Verified:
-    """The files whose checksums have been verified, in fixed memory. One that is crowded out is verified again."""
+    """Remembers in fixed memory which files have been verified. One that is crowded out is verified again."""
 
     def __init__(self) -> None:
         self._tokens = np.zeros(_VERIFIED_SLOTS, np.int64).data
@@ -178,32 +197,40 @@ class _Verified:
 
 
 class RamStore:
-    """Copies on the way in and on the way out, so that no edit to a sample can reach what is kept."""
+    """Keeps samples in memory. They are copied on the way in and out, so that editing one cannot change what is kept.
+
+    Args:
+        warn_once: Gives the warning about a sample that cannot be copied.
+    """
 
     folder = None
     read_path = Choice("ram", "RamDataset keeps its samples in memory")
 
-    def __init__(self, notices: WarnOnce) -> None:
-        self._notices = notices
+    def __init__(self, warn_once: WarnOnce) -> None:
+        self._warn_once = warn_once
         self._entries: dict[str, Packed] = {}
 
     def holds(self, key: str) -> bool:
+        """Return whether a sample is kept under `key`."""
         return key in self._entries
 
     def load(self, keys: Sequence[Key | None]) -> list[Packed | None]:
+        """Return a copy of the sample for each of the `keys`, or None where there is none."""
         return [_copy(self._entries[key.name]) if key and key.name in self._entries else None for key in keys]
 
     def save(self, key: str, packed: Packed) -> None:
+        """Keep a copy of the `packed` sample under `key`, or warn if it cannot be copied."""
         try:
             self._entries[key] = _copy(packed)
         except (TypeError, RuntimeError) as error:
-            self._notices.warn("unstorable", f"A sample cannot be copied, so it is computed on every access: {error}")
+            self._warn_once.warn("unstorable", f"A sample cannot be copied, so it is computed on every access: {error}")
 
     def discard(self, key: str) -> None:
+        """Forget the sample under `key`, if there is one."""
         self._entries.pop(key, None)
 
     def trim(self) -> None:
-        """There is no cap to enforce."""
+        """Do nothing, since this store has no limit on its size."""
 
 
 def _copy(packed: Packed) -> Packed:

@@ -16,7 +16,12 @@ _MARK = "__posefeed_deterministic__"
 
 
 class Compose:
-    """Applies transforms in turn. With `map_items`, a list is several samples, and each is transformed alone."""
+    """Applies transforms in turn.
+
+    Args:
+        transforms: A callable, a sequence of them, or None for no transform.
+        map_items: Take a list for several samples, and transform each alone.
+    """
 
     def __init__(self, transforms: Iterable[Transform] | Transform | None = None, *, map_items: bool = True) -> None:
         if callable(transforms) or not isinstance(transforms, Iterable):
@@ -55,6 +60,7 @@ def deterministic(transform: T) -> T:
 
 
 def is_marked(transform: Transform) -> bool:
+    """Return whether `deterministic` was applied to `transform`, to its class or to its `__call__` method."""
     kind = transform if isinstance(transform, type) else type(transform)
     if kind is _Marked or _MARK in vars(kind) or (_is_monai_step(transform) and _MARK in vars(transform)):
         return True
@@ -62,7 +68,7 @@ def is_marked(transform: Transform) -> bool:
 
 
 def _is_monai_step(transform: object) -> bool:
-    """False for a Compose, which is taken apart and would lose a mark of its own."""
+    """Return True for a MONAI transform, except for a Compose, which is taken apart and would lose its mark."""
     return is_a(transform, "monai.transforms", "Transform") and not is_a(transform, "monai.transforms", "Compose")
 
 
@@ -72,7 +78,7 @@ def _check_callable(transform: object) -> None:
 
 
 class _Marked:
-    """Attributes are those of the transform inside, so that a setting assigned here reaches it, and the key."""
+    """Wraps a deterministic callable. Attributes are passed through, so that setting one reaches it and the key."""
 
     __wrapped__: Transform
 

@@ -17,6 +17,7 @@ class WarnOnce:
         self._kinds: dict[str, object] = {}
 
     def warn(self, kind: str, message: str) -> None:
+        """Give `message` as a `CacheWarning` if it is the first of its `kind`, and otherwise log it at debug level."""
         claim = object()
         if self._kinds.setdefault(kind, claim) is claim:  # Atomic, so one of several threads wins.
             warnings.warn(message, CacheWarning, stacklevel=2)

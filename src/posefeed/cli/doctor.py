@@ -35,13 +35,23 @@ _RIGHT_CUDA = "Install for the driver's CUDA version: `make install CUDA=12` or 
 
 
 class Finding(NamedTuple):
+    """One line of the report.
+
+    Attributes:
+        name: The library or path that was checked.
+        status: "ok", "absent" if the machine does not have it, "off" if a slower path is taken, or "FAILED".
+        detail: What was found.
+        remedy: What to do about it. It is printed unless the status is "ok".
+    """
+
     name: str
-    status: str  # "ok", "absent" where there is nothing to mend, "off" for a slower path, or "FAILED"
+    status: str
     detail: str
     remedy: str = ""
 
 
 def doctor(config: DoctorConfig) -> None:
+    """Print a line for each fast path on the device that `config` names, and raise if any of them failed."""
     video, failed = config.video and existing_file(config.video, "video"), []
     print(f"posefeed {__version__}, Python {platform.python_version()}, {available_cpus()} CPUs")
     for finding in _findings(config.device, DiskCache(dir=config.cache_dir).folder, video):
@@ -110,7 +120,7 @@ def _findings(wanted: str | int, cache: Path, video: Path | None) -> Iterator[Fi
 
 
 def _readers(device: torch.device, video: Path | None) -> Iterator[Finding]:
-    """On a CPU, DALI's reader has no H.264."""
+    """Check DALI's video reader. The generated video is VP9 on a CPU, where that reader has no H.264."""
     on_gpu = device.type == "cuda"
     with tempfile.TemporaryDirectory(prefix="posefeed-") as folder:
         path = video or Path(folder, "trial.mp4")
@@ -129,6 +139,7 @@ def _readers(device: torch.device, video: Path | None) -> Iterator[Finding]:
 
 
 def try_model(device: str) -> None:
+    """Raise unless a small model on the named `device`, in its default precision, agrees with float32 on the CPU."""
     model = HeatmapModel(3, (64, 64), backbone="test_resnet", pretrained=False).eval()
     frames = sample_frames(None, (64, 64))
     with torch.no_grad():
@@ -140,6 +151,7 @@ def try_model(device: str) -> None:
 
 
 def try_openvino() -> None:
+    """Raise unless a small model that OpenVINO has compiled gives the same points as in torch."""
     model = HeatmapModel(3, (64, 64), backbone="test_resnet", pretrained=False).eval()
     frames = sample_frames(None, (64, 64))
     compiled = CompiledModel(convert(model, frames, int8=False))

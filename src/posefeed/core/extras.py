@@ -10,16 +10,25 @@ NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1", 
 
 
 def install_command(extra: str) -> str:
+    """Return a sentence that tells the user how to install the package's `extra`, such as "jax"."""
     return f'In the posefeed folder, run `make install EXTRAS={extra}`, or `pip install ".[{extra}]"`.'
 
 
 def import_quietly(module: str) -> Any:
+    """Import the `module` of this name with its telemetry turned off, unless the user's environment turns it on."""
     for name, value in NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
     return import_module(module)
 
 
 def import_extra(module: str, extra: str, wanted_by: str) -> Any:
+    """Import an optional library, or raise an `UnavailableError` that says how to install it.
+
+    Args:
+        module: The name to import.
+        extra: The package's extra that installs it.
+        wanted_by: The setting or feature that needs it, which begins the message.
+    """
     try:
         return import_quietly(module)
     except ImportError as error:

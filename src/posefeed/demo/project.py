@@ -27,9 +27,13 @@ _SESSIONS = {"walk0": ("CollectedData", 600, 8), "walk1": ("CollectedData", 600,
 
 
 def ensure_demo_project(root: Path, *, views: int = 1, occluders: int = 0, arena: int = 1) -> None:
-    """Write the project unless it is there. It appears whole or not at all.
+    """Write the example project unless it is already there. It appears whole or not at all.
 
-    `occluders` leaves cover parts of each frame; what they hide is still labelled. `arena` multiplies the floor's size.
+    Args:
+        root: The project's folder, which must be new, empty, or this same project.
+        views: The number of cameras, from 1 to 3.
+        occluders: The number of leaves painted over each frame. The keypoints that they hide are still labelled.
+        arena: Multiplies the width and height of the floor and of the frames.
     """
     check_choice("The demo's number of views", views, range(1, len(VIEWS) + 1))
     description = {

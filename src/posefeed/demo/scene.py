@@ -28,7 +28,12 @@ VIEWS = list(_POSITIONS)
 
 
 def camera_for(view: str, arena: int = 1) -> Camera:
-    """A camera that looks at the middle of the floor. Over a larger arena it has more pixels, of the same fineness."""
+    """Return a camera that looks at the middle of the floor.
+
+    Args:
+        view: One of `VIEWS`.
+        arena: Multiplies the camera's distance and its image's size, so that the animal keeps its size in pixels.
+    """
     position, width, height = arena * np.array(_POSITIONS[view]), arena * _SIZE[0], arena * _SIZE[1]
     forward = -position / np.linalg.norm(position)
     right = np.cross(forward, [0, 0, 1])
@@ -46,7 +51,7 @@ def camera_for(view: str, arena: int = 1) -> Camera:
 
 
 def render_floor(camera: Camera) -> np.ndarray:
-    """The empty floor: tiles, with a blotchy texture."""
+    """Return the empty, tiled floor as `camera` sees it, as (H, W, 3) uint8 RGB."""
     width, height = camera.size
     pixels = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).reshape(-1, 1, 2).astype(float)
     rotation = cv2.Rodrigues(camera.rotation)[0]
@@ -58,7 +63,13 @@ def render_floor(camera: Camera) -> np.ndarray:
 
 
 def render_animal(floor: np.ndarray, camera: Camera, pose: np.ndarray) -> np.ndarray:
-    """The floor with the animal on it, painted from the farthest ball to the nearest."""
+    """Return a copy of the floor with the animal on it, painted from the farthest ball to the nearest.
+
+    Args:
+        floor: (H, W, 3) uint8 RGB, from `render_floor`.
+        camera: The camera that the floor was rendered for.
+        pose: (keypoints, 3) world points, in the order of `KEYPOINTS`.
+    """
     balls, colours = [], []
     for first, last, first_radius, last_radius, colour in _PARTS:
         ends = [*pose[KEYPOINTS.index(first)], first_radius], [*pose[KEYPOINTS.index(last)], last_radius]
@@ -85,7 +96,13 @@ def render_animal(floor: np.ndarray, camera: Camera, pose: np.ndarray) -> np.nda
 
 
 def add_occluders(image: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Paint leaves over the image, each about as large as the animal's head. They blow past, and last one frame."""
+    """Paint leaves, each about as large as the animal's head, over an image in place, and return the image.
+
+    Args:
+        image: (H, W, 3) uint8 RGB.
+        count: The number of leaves.
+        random: Draws their places, sizes and colours.
+    """
     for _ in range(count):
         centre, axes = random.integers(image.shape[1::-1]).tolist(), random.integers((18, 12), (34, 22)).tolist()
         colour = (np.array(_LEAF) + random.uniform(-25, 25, 3)).tolist()

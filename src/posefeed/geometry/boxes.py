@@ -11,16 +11,23 @@ import pandas as pd
 
 @dataclass(frozen=True, kw_only=True)
 class BoxRule:
-    """How a box is made around an animal's points."""
+    """How a box is made around an animal's points.
 
-    size: tuple[float, float] | None = None  # A fixed height and width; or else ...
-    ratio: float = 1.5  # ... this many times the points' extent, ...
-    square: bool = True  # ... the longer way or each way, ...
-    minimum: float = 32  # ... and at least this large.
+    Attributes:
+        size: A fixed height and width in source pixels. If it is given, the other attributes are not used.
+        ratio: The box's size as a multiple of the points' extent.
+        square: Use the longer extent for both sides.
+        minimum: The least length of a side, in source pixels.
+    """
+
+    size: tuple[float, float] | None = None
+    ratio: float = 1.5
+    square: bool = True
+    minimum: float = 32
 
     @classmethod
     def like(cls, boxes: np.ndarray, points: np.ndarray) -> Self:
-        """The rule that comes closest to these (N, 4) boxes around their (N, K, 2) points."""
+        """Return the rule that comes closest to making these (N, 4) `boxes` around their (N, K, 2) `points`."""
         sizes = boxes[:, 2:]
         if np.ptp(sizes, axis=0).max() <= 1:
             return cls(size=(float(sizes[0, 0]), float(sizes[0, 1])))
@@ -29,7 +36,7 @@ class BoxRule:
         return cls(ratio=float(np.nanmedian(sizes / extents)), square=square, minimum=float(sizes.min()))
 
     def around(self, points: np.ndarray) -> np.ndarray:
-        """Boxes for (..., K, 2) points, of which missing ones are passed over."""
+        """Return (..., 4) boxes around (..., K, 2) `points` in source pixels. Missing points are ignored."""
         low, high = np.fmin.reduce(points, axis=-2), np.fmax.reduce(points, axis=-2)
         extents = (high - low)[..., ::-1]
         sizes = extents.max(axis=-1, keepdims=True).repeat(2, axis=-1) if self.square else extents
@@ -37,14 +44,18 @@ class BoxRule:
         return np.concatenate([(low + high - sizes[..., ::-1] + 1) / 2, sizes], axis=-1)
 
     def follow(self, points: np.ndarray, smoothing: int) -> np.ndarray:
-        """Steady boxes for the (frames, K, 2) points of a video, smoothed over `smoothing` frames to each side.
+        """Return steady (frames, 4) boxes for a video.
 
         A running median drops stray points. Frames with no point get boxes between those before and after.
+
+        Args:
+            points: (frames, K, 2) in source pixels, with NaN for missing points.
+            smoothing: The number of frames on each side over which points and boxes are smoothed.
         """
         return self.follow_blocks([points], smoothing)
 
     def follow_blocks(self, blocks: Iterable[np.ndarray], smoothing: int) -> np.ndarray:
-        """Likewise, for points that come some frames at a time."""
+        """Do what `follow` does with this `smoothing`, for points that arrive in `blocks` of (frames, K, 2)."""
 
         def rolling(table: pd.DataFrame) -> "pd.api.typing.Rolling":
             return table.rolling(2 * smoothing + 1, center=True, min_periods=1)
@@ -60,24 +71,30 @@ class BoxRule:
 
 
 def whole_pixels(boxes: np.ndarray) -> np.ndarray:
-    """The regions that are cut for these boxes: each number rounded, and at least one pixel each way."""
+    """Return the regions that are cut for (..., 4) `boxes`: each number rounded, and at least one pixel each way."""
     regions = np.floor(boxes + 0.5)
     regions[..., 2:] = np.maximum(regions[..., 2:], 1)
     return regions
 
 
 def boxes_around(points: np.ndarray, *, margin: float = 0.25, minimum: float = 0) -> np.ndarray:
-    """Squares around (..., K, 2) points, larger than their extent by `margin`. Missing points are passed over."""
+    """Return (..., 4) squares around points.
+
+    Args:
+        points: (..., K, 2) in source pixels. Missing points are ignored.
+        margin: How much larger than the points' extent a square is, as a fraction of that extent.
+        minimum: The least length of a side, in source pixels.
+    """
     return BoxRule(ratio=1 + margin, minimum=minimum).around(points)
 
 
 def resized(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Boxes with the same centres and these (..., 2) heights and widths."""
+    """Return (..., 4) boxes with the centres of `boxes`, and the (..., 2) heights and widths in `sizes`."""
     return np.concatenate([boxes[..., :2] + (boxes[..., 2:] - sizes)[..., ::-1] / 2, sizes], axis=-1)
 
 
 def jittered(boxes: np.ndarray, amount: float, random: np.random.Generator) -> np.ndarray:
-    """(N, 4) boxes, each scaled and shifted by up to `amount` of its size."""
+    """Return the (N, 4) `boxes`, each scaled and shifted by up to `amount` of its size, as drawn from `random`."""
     scales, shifts = np.hsplit(random.uniform(-amount, amount, (len(boxes), 3)), [1])
     moved = resized(boxes, boxes[:, 2:] * (1 + scales))
     moved[:, :2] += shifts * boxes[:, [3, 2]]
@@ -85,5 +102,5 @@ def jittered(boxes: np.ndarray, amount: float, random: np.random.Generator) -> n
 
 
 def jitter_reach(boxes: np.ndarray, amount: float) -> np.ndarray:
-    """Boxes that hold whatever `jittered` makes of these, however both are rounded."""
+    """Return boxes that hold whatever `jittered` makes of these (..., 4) `boxes` with this `amount`, after rounding."""
     return resized(boxes, boxes[:, 2:] * (1 + 3 * amount) + 6)

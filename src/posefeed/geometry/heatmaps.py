@@ -7,11 +7,19 @@ from posefeed.geometry.spaces import Size
 
 
 def heatmap_size(image_size: Size, stride: int) -> Size:
+    """Return the height and width in cells of a heatmap that covers `image_size`, with `stride` pixels to a cell."""
     return -(-image_size[0] // stride), -(-image_size[1] // stride)
 
 
 def gaussian_heatmaps(points: Tensor, size: Size, *, stride: int, sigma: float) -> Tensor:
-    """(..., K, h, w) maps that sum to 1 around (..., K, 2) points, and are 0 for missing ones. `sigma` is in cells."""
+    """Return (..., K, h, w) heatmaps that each sum to 1, or are all 0 for a missing point.
+
+    Args:
+        points: (..., K, 2) as x, y in the image's pixels, with NaN for missing points.
+        size: The heatmaps' height and width in cells.
+        stride: The width of a cell in pixels.
+        sigma: The Gaussian's standard deviation in cells.
+    """
     cells = (points + 0.5) / stride - 0.5
 
     def profile(centres: Tensor, length: int) -> Tensor:
@@ -22,10 +30,15 @@ def gaussian_heatmaps(points: Tensor, size: Size, *, stride: int, sigma: float) 
 
 
 def decode_heatmaps(logits: Tensor, *, stride: int, radius: int = 2) -> tuple[Tensor, Tensor]:
-    """Sub-pixel points (..., K, 2) and confidences (..., K) from (..., K, h, w) logits.
+    """Return sub-pixel points (..., K, 2) in the image's pixels, and their confidences (..., K) from 0 to 1.
 
-    The point is the centre of mass of the softmax within `radius` cells of its peak, so a second peak elsewhere
-    cannot pull it away. The confidence is the probability inside that window.
+    A point is the centre of mass of the softmax in a window around its peak, so a second peak elsewhere cannot pull it
+    away. The confidence is the probability inside that window.
+
+    Args:
+        logits: (..., K, h, w) heatmaps before the softmax.
+        stride: The width of a cell in pixels.
+        radius: How many cells the window reaches to each side of the peak.
     """
     height, width = logits.shape[-2:]
     probabilities = logits.float().flatten(-2).softmax(-1)
@@ -41,12 +54,17 @@ def decode_heatmaps(logits: Tensor, *, stride: int, radius: int = 2) -> tuple[Te
 
 
 def cell_centres(length: int, stride: int, device: torch.device) -> Tensor:
-    """The pixel coordinates of a heatmap's rows or columns."""
+    """Return the pixel coordinates of `length` rows or columns that are `stride` pixels wide, on `device`."""
     return (torch.arange(length, device=device) + 0.5) * stride - 0.5
 
 
 def mean_positions(logits: Tensor, *, stride: int) -> Tensor:
-    """(..., K, 2): the centre of mass of each whole heatmap."""
+    """Return the centre of mass of each whole heatmap, as (..., K, 2) in the image's pixels.
+
+    Args:
+        logits: (..., K, h, w) heatmaps before the softmax.
+        stride: The width of a cell in pixels.
+    """
     probabilities = logits.float().flatten(-2).softmax(-1).view(logits.shape)
     x, y = (
         (probabilities.sum(across) * cell_centres(logits.shape[along], stride, logits.device)).sum(-1)

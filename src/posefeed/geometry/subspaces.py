@@ -14,23 +14,34 @@ _LEAST_WEIGHT = 0.01
 
 @dataclass(frozen=True)
 class Subspace:
-    """Plain lists, so that it can be stored as JSON."""
+    """A fitted subspace. It holds plain lists, so that it can be stored as JSON.
 
-    columns: list[int]  # The Q points that were labelled often enough to be part of it.
-    mean: list[float]  # 2Q
-    basis: list[list[float]]  # components, 2Q
-    tolerance: float  # Pixels. 95% of the points of examples that were left out of the fit lay within it.
+    Attributes:
+        columns: The indices of the Q points that were labelled often enough to be part of it.
+        mean: (2Q,), the mean of their x and y in pixels.
+        basis: (components, 2Q), its axes.
+        tolerance: The distance in pixels within which 95% of the points lay, in examples left out of the fit.
+    """
+
+    columns: list[int]
+    mean: list[float]
+    basis: list[list[float]]
+    tolerance: float
 
     @classmethod
     def fit(cls, examples: np.ndarray, *, most: int, variance: float = 1, movable: bool = False) -> "Subspace | None":
-        """From (N, P, 2) examples; None if there are too few.
+        """Fit a subspace, or return None if there are too few examples.
 
-        It has as many components as explain `variance`, and at `most` that many. `movable` adds every translation.
+        Args:
+            examples: (N, P, 2) in pixels, with NaN for missing points.
+            most: The largest number of principal components to keep.
+            variance: Keep no more components than are needed to explain this fraction of the variance.
+            movable: Add two axes for translation, so that a pose fits equally well anywhere in the image.
         """
         known = np.isfinite(examples).all(axis=-1)
         columns = np.flatnonzero(known.sum(axis=0) >= _FOLDS).tolist()
         examples = examples[known[:, columns].sum(axis=1) >= max(2, len(columns) / 2)]
-        if movable:  # With translation, half of the dimensions at most: more could fit any one wrong point.
+        if movable:  # Use at most half of the dimensions, translation included. More could fit any one wrong point.
             most = min(most, len(columns) - 2)
         examples = examples[:: max(1, -(-len(examples) // _MOST_EXAMPLES))]
         if len(examples) < 2 * _FOLDS or most < 1:
@@ -45,10 +56,13 @@ class Subspace:
         return fitted(examples, max(1.0, float(np.nanquantile(torch.cat(held_out).numpy(), 0.95))))
 
     def distances(self, points: Tensor, confidence: Tensor | None = None) -> Tensor:
-        """How far each of (..., P, 2) points lies from its place in the nearest member of the subspace.
+        """Return how far each point lies from its place in the nearest member of the subspace, as (..., P) in pixels.
 
-        Confident points count for more in finding that member. A point that is missing, or is not part of the
-        subspace, counts for nothing and gives NaN.
+        A point that is missing, or is not part of the subspace, is ignored and gives NaN.
+
+        Args:
+            points: (..., P, 2) in pixels.
+            confidence: (..., P) from 0 to 1. Confident points count for more in finding the nearest member.
         """
         distances = torch.full_like(points[..., 0], torch.nan)
         weights = torch.ones_like(distances) if confidence is None else confidence.nan_to_num().clamp(min=_LEAST_WEIGHT)
@@ -67,7 +81,7 @@ class Subspace:
 
 
 def _principal_axes(examples: np.ndarray, most: int, variance: float, movable: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Gaps start at the mean, and are filled again and again from the fit."""
+    """Return the mean and the axes. Gaps are first filled with the mean, and then repeatedly from the fit."""
     count, size, _ = examples.shape
     moves = np.tile(np.eye(2), size) / np.sqrt(size) if movable else np.empty((0, 2 * size))
     given = (examples - np.nanmean(examples, axis=1, keepdims=True) if movable else examples).reshape(count, -1)
@@ -78,7 +92,7 @@ def _principal_axes(examples: np.ndarray, most: int, variance: float, movable: b
         _, spreads, axes = np.linalg.svd((filled - mean) - (filled - mean) @ moves.T @ moves, full_matrices=False)
         energy = np.cumsum(spreads**2)
         kept = min(most, int(np.searchsorted(energy, variance * energy[-1])) + 1)
-        # With all its components from the start, the fit would pass through whatever the gaps were first filled with.
+        # Add one component in each round. With all from the start, the fit would keep the gaps' first values.
         early = np.concatenate([moves, axes[: min(kept, turn + 1)]])
         filled = np.where(gaps, mean + (filled - mean) @ early.T @ early, given)
     return mean, np.concatenate([moves, axes[:kept]])

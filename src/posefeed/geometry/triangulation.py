@@ -8,28 +8,40 @@ import numpy as np
 from posefeed.geometry.cameras import Camera
 
 _MOMENTS_AT_ONCE = 2000
-_GOOD_RIG = 0.005  # Of the images' longer side.
+_GOOD_RIG = 0.005  # A good rig's reprojection error, as a fraction of the images' longer side.
 
 
 @dataclass(frozen=True)
 class Triangulation:
-    world: np.ndarray  # (N, K, 3); NaN where fewer than two views saw the point
-    reprojected: np.ndarray  # (N, V, K, 2)
-    view_errors: np.ndarray  # (N, V, K) in pixels; NaN for a view that was not used
+    """Points in the world, and how well they agree with each view.
+
+    Attributes:
+        world: (N, K, 3) in the calibration's units, with NaN where fewer than two views saw the point.
+        reprojected: (N, V, K, 2), the world points in each view's source pixels.
+        view_errors: (N, V, K) distances in pixels from the given points, with NaN for a view that was not used.
+    """
+
+    world: np.ndarray
+    reprojected: np.ndarray
+    view_errors: np.ndarray
 
     @property
     def errors(self) -> np.ndarray:
-        """(N, K): the mean over the views used, which is Anipose's reprojection error."""
+        """The (N, K) mean error in pixels over the views used, which is Anipose's reprojection error."""
         return np.ma.masked_invalid(self.view_errors).mean(axis=1).filled(np.nan)
 
 
 def triangulate(
     cameras: Sequence[Camera], points: np.ndarray, weights: np.ndarray | None = None, *, max_error: float = np.inf
 ) -> Triangulation:
-    """Weighted linear triangulation of (N, V, K, 2) source pixels. A missing point or a weight of 0 is not used.
+    """Find points in the world by weighted linear triangulation.
 
-    While a point is further than `max_error` pixels from its reprojection and has three views or more, the view
-    without which the others agree best is dropped.
+    Args:
+        cameras: The V cameras, in the order of the views.
+        points: (N, V, K, 2) in source pixels. A missing point is NaN, and is not used.
+        weights: (N, V, K) from 0 to 1, such as confidences. A point with weight 0 is not used.
+        max_error: A distance in pixels. While a point is further than this from a reprojection and has three views or
+            more, the view without which the others agree best is dropped.
     """
     count, views, keypoints, _ = points.shape
     seen = np.isfinite(points).all(axis=-1) * (1.0 if weights is None else np.nan_to_num(weights))
@@ -46,17 +58,28 @@ def triangulate(
 
 
 def median_error(errors: np.ndarray) -> float | None:
+    """Return the median of the finite `errors`, which may have any shape, or None if there are none."""
     known = errors[np.isfinite(errors)]
     return float(np.median(known)) if len(known) else None
 
 
 def overall_error(cameras: Sequence[Camera], points: np.ndarray) -> float | None:
-    """The median over every view of every point, with no view dropped, in a sample of the moments."""
+    """Return the median reprojection error in pixels, with no view dropped, or None if no point has two views.
+
+    Args:
+        cameras: The V cameras, in the order of the views.
+        points: (N, V, K, 2) in source pixels. At most 2,000 evenly spaced moments are used.
+    """
     return median_error(triangulate(cameras, _sample(points)).view_errors)
 
 
 def disagreeing_camera(cameras: Sequence[Camera], points: np.ndarray) -> str | None:
-    """The camera, out of three or more, without which the rest agree far better than without any other."""
+    """Return the name of the camera without which the rest agree far better than without any other, or None.
+
+    Args:
+        cameras: The V cameras, in the order of the views. With fewer than three, none can be singled out.
+        points: (N, V, K, 2) in source pixels.
+    """
     sample, together = _sample(points), overall_error(cameras, points)
     if len(cameras) < 3 or together is None or together < good_error(cameras):
         return None
@@ -69,7 +92,7 @@ def disagreeing_camera(cameras: Sequence[Camera], points: np.ndarray) -> str | N
 
 
 def good_error(cameras: Sequence[Camera]) -> float:
-    """The median reprojection error that a well calibrated rig stays under."""
+    """Return the median reprojection error in pixels that these `cameras` stay under if they are well calibrated."""
     return max(2, _GOOD_RIG * max(max(camera.size) for camera in cameras))
 
 
@@ -99,7 +122,7 @@ def _without_outliers(
 def _solve(
     cameras: Sequence[Camera], points: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """World points (P, 3), reprojections (P, V, 2) and errors (P, V), from (P, V, 2) points and (P, V) weights."""
+    """Return world points (P, 3), reprojections (P, V, 2) and errors (P, V), for (P, V, 2) points, (P, V) weights."""
     used = weights > 0
     rays = np.stack([camera.rays(np.nan_to_num(points[:, v])) for v, camera in enumerate(cameras)], axis=1)
     poses = np.stack([camera.extrinsics for camera in cameras])

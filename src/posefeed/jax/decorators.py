@@ -30,10 +30,15 @@ def data_iterator(
     devices: Sequence[Device] | None = None,
     pmap_compatible: bool | None = None,
 ) -> Callable[..., Any]:
-    """Calling the decorated function, with its own arguments and a `Pipeline`'s, gives a `DALIGenericIterator`.
+    """Turn a DALI pipeline function into a function that returns a `DALIGenericIterator`.
 
-    With `sharding` or `devices`, `batch_size` is the global one, and the function must take `shard_id` and
-    `num_shards`. `checkpoints=` restores a position.
+    The new function takes the arguments of the old one and those of a `Pipeline`, and `checkpoints=` to restore a
+    position. With `sharding` or `devices`, its `batch_size` is the global one. The arguments that are not listed here
+    are passed to `DALIGenericIterator`, which describes them.
+
+    Args:
+        pipeline_fn: Defines the pipeline. To be sharded, it must take `shard_id` and `num_shards`. With None, a
+            decorator is returned.
     """
     return _decorator(DALIGenericIterator, **locals())
 
@@ -51,7 +56,7 @@ def peekable_data_iterator(
     devices: Sequence[Device] | None = None,
     pmap_compatible: bool | None = None,
 ) -> Callable[..., Any]:
-    """`data_iterator`, for a `DALIGenericPeekableIterator`."""
+    """Do what `data_iterator` does, with the same arguments, for a `DALIGenericPeekableIterator`."""
     return _decorator(DALIGenericPeekableIterator, **locals())
 
 
@@ -82,7 +87,7 @@ def _decorator(
 
 
 def _pipeline_arguments(placement: Placement, given: dict[str, Any]) -> list[dict[str, Any]]:
-    """The keyword arguments of each of this process's pipelines."""
+    """Return the keyword arguments of each of this process's pipelines."""
     if not placement.local:
         return [{"device_id": _gpu_number(jax.local_devices()[0])} | given]
     if "batch_size" not in given:

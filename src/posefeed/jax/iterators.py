@@ -1,4 +1,4 @@
-"""Iterators over DALI pipelines. DALI's base class counts the epochs; these place, trim and protect the batches."""
+"""Iterators over DALI pipelines. DALI's base class counts the epochs, and these put the batches on devices."""
 
 import logging
 from collections.abc import Sequence
@@ -19,7 +19,21 @@ log = logging.getLogger(__name__)
 
 
 class DALIGenericIterator(_DaliBaseIterator):
-    """Dicts of JAX arrays from one pipeline per shard. docs/jax.md describes the arguments."""
+    """Yields dicts of JAX arrays from DALI pipelines. Each `for` loop over it is the next epoch.
+
+    Args:
+        pipelines: One pipeline for each of this process's shards.
+        output_map: A name for each of a pipeline's outputs.
+        size: Without `reader_name`, the samples in an epoch over all shards. -1 runs until the source ends.
+        reader_name: The reader that is asked for the shard's size, the number of shards and its padding.
+        auto_reset: Whether `next` goes on into the next epoch after its `StopIteration`, without `reset()`.
+        last_batch_padded: Without `reader_name`, whether the source pads its last batch.
+        last_batch_policy: `FILL` keeps the last batch whole, `DROP` leaves it out, and `PARTIAL` shortens it.
+        prepare_first_batch: Make the first batch at once.
+        sharding: Join the shards into one global array of shape (batch, ...) with this sharding.
+        pmap_compatible: Whether to add a leading device axis even for one pipeline. None adds it with `devices`.
+        devices: Stack the shards over these devices, as (devices, batch / devices, ...) for `pmap`.
+    """
 
     def __init__(
         self,
@@ -84,12 +98,13 @@ class DALIGenericIterator(_DaliBaseIterator):
         return self._fetch()
 
     def reset(self) -> None:
+        """Begin the next epoch. DALI ignores this, with a warning, before the present one has ended."""
         self._ended_at_once = False
         super().reset()
 
     @property
     def is_nonpadding(self) -> jax.Array:
-        """For the batch last taken, which samples come before the end of their shard."""
+        """A mask laid out like the batch last taken, which is true for the samples that are not padding."""
         return self._mask(self._counts)
 
     def _mask(self, counts: list[int]) -> jax.Array:
@@ -98,7 +113,7 @@ class DALIGenericIterator(_DaliBaseIterator):
             return self._placement.join([np.arange(length) < count for count in counts])
 
     def _extract_from_reader_and_validate(self) -> None:
-        """A padded reader pads to the largest shard. DALI drops only up to the smallest, and leaves padding unread."""
+        """Make DROP count up to the largest shard, as a padded reader does. DALI would leave the padding unread."""
         try:
             super()._extract_from_reader_and_validate()
         except RuntimeError:
@@ -150,7 +165,7 @@ class DALIGenericIterator(_DaliBaseIterator):
         return self._placement.join(shards)
 
     def _real_samples(self) -> list[int]:
-        """For each pipeline's part of the latest batch."""
+        """Return how many samples are not padding in each pipeline's part of the latest batch."""
         if self._reader_name:
             beyond = self._counter - self._shard_sizes_per_gpu_initial[self._shards_id]
         elif self._size > 0:
@@ -161,7 +176,7 @@ class DALIGenericIterator(_DaliBaseIterator):
 
 
 class DALIGenericPeekableIterator(Peeking, DALIGenericIterator):
-    """Also has `peek`, `peek_async` and `element_spec`."""
+    """A `DALIGenericIterator`, with the same arguments, that also has `peek`, `peek_async` and `element_spec`."""
 
     @wraps(DALIGenericIterator.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -170,7 +185,7 @@ class DALIGenericPeekableIterator(Peeking, DALIGenericIterator):
         self._counts_taken = self._counts
 
     def __iter__(self) -> Self:
-        if (peeked := self._settle()) and not peeked.is_end:
+        if (peeked := self._wait_for_peek()) and not peeked.is_end:
             return self
         self._peeked = None
         # With `auto_reset`, meeting the end has already begun the next epoch.
@@ -183,9 +198,11 @@ class DALIGenericPeekableIterator(Peeking, DALIGenericIterator):
 
     @property
     def is_nonpadding(self) -> jax.Array:
+        """A mask that is true for the samples of the batch last taken that are not padding. Peeking leaves it alone."""
         return self._mask(self._counts_taken)
 
     def reset(self) -> None:
+        """Begin the next epoch, unless a batch of the present one has been peeked and not taken."""
         with self._lock:
             if self._peeked and not self._peeked.is_end:
                 log.warning("reset() is ignored: the epoch still has a batch, which has been peeked.")
@@ -194,8 +211,8 @@ class DALIGenericPeekableIterator(Peeking, DALIGenericIterator):
                 super().reset()
 
     def checkpoints(self) -> list[Any]:
-        """The position for `checkpoints=`. A batch that was only peeked is still to come."""
-        peeked = self._settle()
+        """Return each pipeline's position, for `checkpoints=`. A batch that was only peeked is still to come."""
+        peeked = self._wait_for_peek()
         return (peeked and peeked.checkpoints) or super().checkpoints()
 
     def _position(self) -> list[Any] | None:

@@ -19,9 +19,16 @@ if TYPE_CHECKING:  # A JAX program that only decorates DALI pipelines should not
 
 
 class LoaderIterator(Peeking):
-    """The loader's batches, with every entry's first axis the rows. Each `for` loop over it is the next epoch.
+    """Yields a loader's batches as dicts of JAX arrays. Each `for` loop over it is the next epoch.
 
-    Every batch has one shape, so a jitted step compiles once: a short one repeats its last row, and `valid` says so.
+    Every array's first axis is the batch's rows, and every batch has the same shape, so that a jitted step compiles
+    once. A short batch repeats its last row, and its `valid` is false there.
+
+    Args:
+        loader: A loader of labelled frames or of video windows. The iterator sets its epochs.
+        sharding: Give global arrays of shape (rows, ...) with this sharding.
+        devices: Give arrays of shape (devices, rows / devices, ...) over these devices, for `pmap`.
+        checkpoints: The epoch and step to start from, as `checkpoints()` returned them.
     """
 
     def __init__(
@@ -42,8 +49,8 @@ class LoaderIterator(Peeking):
         return len(self._loader)
 
     def __iter__(self) -> Self:
-        """After an epoch's last batch, a loop begins the next epoch, whether or not the end has been met."""
-        peeked = self._settle()
+        """Begin the next epoch if the last batch has been taken, even if `StopIteration` has not been raised yet."""
+        peeked = self._wait_for_peek()
         if peeked and peeked.is_end:
             self._peeked = None
         elif not peeked and self._step >= len(self):
@@ -51,8 +58,8 @@ class LoaderIterator(Peeking):
         return self
 
     def checkpoints(self) -> list[int]:
-        """The epoch and step, for `checkpoints=`. A batch that was only peeked is still to come."""
-        peeked = self._settle()
+        """Return the epoch and step, for `checkpoints=`. A batch that was only peeked is still to come."""
+        peeked = self._wait_for_peek()
         return (peeked and peeked.checkpoints) or self._position()
 
     def _position(self) -> list[int]:
@@ -85,6 +92,7 @@ class LoaderIterator(Peeking):
 
 
 def _by_row(batch: Mapping[str, Any], size: int) -> dict[str, Tensor]:
+    """Give every tensor in the batch the rows as its first axis, and pad a short batch to `size` rows."""
     rows = {name: value for name, value in batch.items() if name != "is_multiview" and len(value)}
     count = len(rows["frames"])
     if "frame_index" in rows:  # A window has one affine for all its rows.

@@ -14,10 +14,18 @@ Device = Any  # `jax.Device`, which is not a type to mypy.
 
 
 class Placement:
-    """With `sharding`, shards are joined along the batch axis. With `devices`, they are stacked on a new one.
+    """Says which device holds which shard of a batch. With neither `sharding` nor `devices`, shards stay put.
 
-    Shards are numbered by their place in the batch, whatever the devices' own numbers. Devices over which `sharding`
-    replicates the batch axis share a shard. With neither argument, shards stay where they are.
+    Shards are numbered by their place in the batch, whatever the devices' own numbers.
+
+    Args:
+        sharding: Join the shards along the batch axis. Devices over which it replicates that axis share a shard.
+        devices: Stack the shards along a new first axis, with one on each of these devices.
+        pmap_compatible: Whether even a single shard gets that new axis. None means that it does with `devices`.
+
+    Attributes:
+        num_shards: The number of shards over all processes.
+        local: The numbers of this process's shards in order, each with a device that holds it.
     """
 
     def __init__(
@@ -34,10 +42,10 @@ class Placement:
         self._shard_of = _shards(sharding) if sharding is not None else {d: n for n, d in enumerate(devices or ())}
         self.num_shards = max(self._shard_of.values(), default=0) + 1
         here = [device for device in self._shard_of if device.process_index == jax.process_index()]
-        # This process's shards in order, each with a device that holds it.
         self.local: dict[int, Device] = dict(sorted({self._shard_of[device]: device for device in here}.items()))
 
     def shard_size(self, batch_size: int, what: str = "batch size") -> int:
+        """Return each shard's share of `batch_size`. If it does not divide, the error calls the number `what`."""
         if batch_size % self.num_shards:
             raise InputError(
                 f"The {what} {batch_size} does not divide among {self.num_shards} shards, one for each device. "
@@ -46,7 +54,7 @@ class Placement:
         return batch_size // self.num_shards
 
     def join(self, shards: Sequence[Any]) -> jax.Array:
-        """One array from this process's shards, which have the same shape."""
+        """Return one array made of this process's `shards`, which each have the shape (shard size, ...)."""
         if self._sharding is not None:
             shape = (self.num_shards * len(shards[0]), *shards[0].shape[1:])
             by_number, pieces = dict(zip(self.local, shards, strict=True)), []
