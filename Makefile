@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python tools/install.py $(if $(CUDA),--cuda $(CUDA)) $(EXTRAS)
 PYTEST := $(BIN)/python -m pytest
 DEMO := outputs/demo
 
-.PHONY: help install install-dev demo test test-all test-slow test-gpu lint format bench constraints
+.PHONY: help install install-dev demo test test-all test-slow test-gpu test-slurm lint format bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
@@ -28,17 +28,20 @@ demo: install ## Generate the example project, train on it, and predict a video
 	@echo "  $(DEMO)/learning_curve.png          and metrics.json beside it"
 
 test: lint ## Lint, check types and run the quick tests
-	$(PYTEST) --numprocesses 2 --dist loadscope -m "not slow"
+	$(PYTEST) --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
 
 test-all: test test-slow ## All of `test`, then the slow tests
 
 test-slow: install-dev
-	$(PYTEST) --numprocesses 2 -m slow
+	$(PYTEST) --numprocesses 2 -m "slow and not slurm"
 
 test-gpu: install-dev ## Run the loader, cache and training tests on the GPU. A skip is a failure
 	$(BIN)/posefeed doctor device=cuda
 	POSEFEED_TEST_ACCELERATOR=gpu POSEFEED_REQUIRE=all $(PYTEST) -m "gpu or not (slow or cpu_only)" \
 		tests/cache tests/pipelines tests/data tests/inference tests/cli/test_train.py tests/cli/test_methods.py tests/cli/test_predict.py
+
+test-slurm: install-dev ## Run sweeps, ranks and a requeued job through a one-node Slurm, started on this machine
+	$(PYTEST) -m slurm tests/slurm
 
 lint: install-dev
 	$(BIN)/ruff check .
