@@ -9,7 +9,7 @@ _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def available_cpus() -> int:
-    """The least that the affinity mask, a container's quota, SLURM and `OMP_NUM_THREADS` allow."""
+    """Return how many CPUs to use: the least that affinity, a container's quota, SLURM and `OMP_NUM_THREADS` allow."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for name in ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS"):
         with suppress(KeyError, ValueError):
@@ -21,5 +21,5 @@ def available_cpus() -> int:
 
 
 def thread_limits(cpus: int) -> dict[str, str]:
-    """Environment variables for torch, NumPy and OpenCV, which each reads when it is imported."""
+    """Return environment variables that hold torch, NumPy and OpenCV to `cpus` threads, if set before their import."""
     return dict.fromkeys(("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), str(cpus))

@@ -8,7 +8,11 @@ from posefeed.errors import InputError, UnavailableError
 
 
 def parse_device(device: str | int | torch.device) -> torch.device | None:
-    """The device named, or None for `"auto"`. No GPU is touched."""
+    """Check a device's name without touching a GPU, and return the device, or None for `"auto"`.
+
+    Args:
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or a GPU's number. `"gpu"` means the same as `"cuda"`.
+    """
     name = f"cuda:{device}" if isinstance(device, int) else str(device).replace("gpu", "cuda")
     if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
         raise InputError(f"device is {device!r}, but must be 'auto', 'cpu', 'cuda' or 'cuda:N'.")
@@ -16,18 +20,23 @@ def parse_device(device: str | int | torch.device) -> torch.device | None:
 
 
 def mixed_precision_dtype(device: torch.device) -> torch.dtype:
-    """What a model computes in by default, in training and in predicting alike."""
+    """Return the type that a model computes in on `device` by default, in training and in predicting alike."""
     if device.type != "cuda":
         return torch.float32
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
 
 
 def default_precision(device: torch.device) -> torch.autocast:
+    """Return a context in which a model on `device` computes in `mixed_precision_dtype`."""
     return torch.autocast(device.type, mixed_precision_dtype(device), enabled=device.type == "cuda")
 
 
 def resolve_device(device: str | int | torch.device) -> torch.device:
-    """`"auto"` is the current GPU if there is one; a number is that GPU. A GPU always comes back with its index."""
+    """Return the device to use, with its index if it is a GPU. Raise `UnavailableError` if there is no such device.
+
+    Args:
+        device: What `parse_device` accepts. `"auto"` is the current GPU if there is one, and otherwise the CPU.
+    """
     found = parse_device(device) or torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if found.type == "cpu":
         return found

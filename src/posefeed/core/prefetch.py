@@ -10,9 +10,13 @@ _END: Any = object()
 
 
 def prefetch(source: Generator[T, None, None], depth: int = 2) -> Generator[T, None, None]:
-    """Yield what `source` yields, computed up to `depth` items ahead. Errors are raised where they occurred.
+    """Yield what `source` yields, computed ahead in a thread. An error is raised in place of the item that caused it.
 
     Closing or dropping the result closes `source` and ends the thread.
+
+    Args:
+        source: The generator to run.
+        depth: How many items may wait for the consumer. With 0 there is no thread.
     """
     if depth == 0:
         yield from source

@@ -28,19 +28,33 @@ Draws = dict[str, np.ndarray]
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
-    """The largest change of each kind. Every draw is uniform up to it; 0 turns the operation off."""
+    """The largest change of each kind. Every draw is uniform up to it, and 0 turns the operation off.
 
-    rotation: float = 0  # degrees either way
-    scale: float = 0  # 0.1 draws a factor from 0.9 to 1.1
-    stretch: float = 0  # like `scale`, but for each axis separately
-    shift: float = 0  # of the image's size
-    flip: float = 0  # the probability of mirroring left and right
+    Attributes:
+        rotation: Degrees, either way.
+        scale: A fraction: 0.1 draws a factor from 0.9 to 1.1.
+        stretch: Like `scale`, but drawn for each axis separately.
+        shift: A fraction of the image's height and width.
+        flip: The probability of mirroring left and right.
+        brightness: A fraction, like `scale`.
+        contrast: A fraction, like `scale`.
+        blur: The sigma of a Gaussian blur in pixels, for half of the frames.
+        patches: How many rectangles may be blanked. Each is, with a probability of a half.
+        noise: The standard deviation of Gaussian noise, in levels of 255.
+        shot_noise: The variance of further noise, for each level of brightness.
+    """
+
+    rotation: float = 0
+    scale: float = 0
+    stretch: float = 0
+    shift: float = 0
+    flip: float = 0
     brightness: float = 0
     contrast: float = 0
-    blur: float = 0  # sigma in pixels, for half of the frames
-    patches: int = 0  # rectangles blanked, each with a probability of a half
-    noise: float = 0  # standard deviation, in levels of 255
-    shot_noise: float = 0  # variance per level of brightness
+    blur: float = 0
+    patches: int = 0
+    noise: float = 0
+    shot_noise: float = 0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -50,7 +64,15 @@ class Augmentation:
                 raise InputError(f"The augmentation's {name} is {value}, but is a fraction and must be below 1.")
 
     def draw(self, random: np.random.Generator, size: Size, count: int, *, repeat: int = 1) -> Draws:
-        """`count` draws, tiled `repeat` times: the frames of a window share everything but their noise."""
+        """Draw the augmentation of `count * repeat` frames, for a graph to apply.
+
+        Args:
+            random: Where the random numbers come from.
+            size: The frames' height and width in pixels.
+            count: How many independent draws to make.
+            repeat: How often the whole series of draws is repeated, as for the frames of a window. Noise is not
+                repeated: every frame gets its own.
+        """
 
         def within(limit: float, *shape: int) -> np.ndarray:
             return random.uniform(-limit, limit, (count, *shape))
@@ -79,7 +101,7 @@ class Augmentation:
 
 
 def affines_of(draws: Draws, count: int) -> np.ndarray:
-    """The affines of the first `count` frames; the identity where geometry is left alone."""
+    """Return the (count, 2, 3) affines of the first `count` frames of `draws`, or identities if it has none."""
     return (
         draws["affine"][:count].copy() if "affine" in draws else np.tile(np.eye(2, 3, dtype=np.float32), (count, 1, 1))
     )

@@ -11,25 +11,48 @@ from posefeed.pipelines.augment import BLUR_WINDOW, CONTRAST_CENTRE, MEAN, NOISE
 
 
 def new_pipeline(batch_size: int, device: torch.device, threads: int) -> Any:
-    """A pipeline that does one batch per `run`. Its outputs are never reused, so torch can own them without a copy."""
+    """Return an empty DALI pipeline that makes one batch for each `run`.
+
+    It never reuses an output's memory, so torch can own the outputs without a copy.
+
+    Args:
+        batch_size: The most samples in a batch.
+        device: Where its GPU operators run, or the CPU if it has none.
+        threads: Threads for its CPU operators.
+    """
     device_id = device.index if device.type == "cuda" else None
     return Pipeline(batch_size, threads, device_id, prefetch_queue_depth=1, exec_dynamic=True)
 
 
 def run_on(device: torch.device, pipeline: Any, **inputs: Any) -> Any:
-    """One batch. DALI orders its work after the thread's current GPU, which in a new thread is always the first."""
+    """Run a DALI pipeline once, and return its outputs.
+
+    Args:
+        device: The pipeline's device. It is made current, because DALI orders its work after the current GPU's.
+        pipeline: The pipeline.
+        inputs: A batch for each of its external sources, by name.
+    """
     with torch.cuda.device(device if device.type == "cuda" else -1):
         return pipeline.run(**inputs)
 
 
 def backend_of(device: torch.device) -> str:
+    """Return DALI's name for the kind of `device`: `"gpu"` or `"cpu"`."""
     return "gpu" if device.type == "cuda" else "cpu"
 
 
 def define_graph(
     inputs: Collection[str], backend: str, add_operators: Callable[[Any], Any] = lambda frames: frames
 ) -> Any:
-    """The output node for uint8 frames and the named `Draws`. Call it inside a pipeline."""
+    """Define the graph inside the current pipeline, and return its node of normalised (3, H, W) float32 frames.
+
+    The graph is fed (H, W, 3) uint8 frames as `frames`, and each of the `Draws` under its own name.
+
+    Args:
+        inputs: The names of the `Draws` that will be fed. Operations whose inputs are absent are left out.
+        backend: `"gpu"` or `"cpu"`.
+        add_operators: Takes and returns a node of (H, W, 3) frames, after augmentation and before normalising.
+    """
 
     def drawn(name: str, device: str = "cpu") -> Any:
         return fn.external_source(name=name, device=device)
@@ -52,7 +75,13 @@ def define_graph(
 
 
 class DaliGraph:
-    """Runs `define_graph`, which it builds on first use and again if a batch is larger or has other operations."""
+    """A `Graph` that runs `define_graph`. It is built on first use, and again for a larger batch or other operations.
+
+    Args:
+        device: Where it runs, and where its output is.
+        threads: Threads for its CPU operators.
+        add_operators: Further operators, as for `define_graph`.
+    """
 
     def __init__(
         self, device: torch.device, threads: int, add_operators: Callable[[Any], Any] = lambda frames: frames
@@ -62,6 +91,7 @@ class DaliGraph:
         self._inputs: set[str] = set()
 
     def __call__(self, frames: torch.Tensor, draws: Draws) -> torch.Tensor:
+        """Turn (N, H, W, 3) uint8 `frames` into normalised (N, 3, H, W) float32 ones, augmented as `draws` says."""
         if self._pipeline is None or self._inputs != set(draws) or len(frames) > self._pipeline.max_batch_size:
             self._inputs = set(draws)
             self._pipeline = new_pipeline(len(frames), self._device, self._threads)

@@ -1,4 +1,4 @@
-"""Choosing a decoder for each file: DALI's reader where it has proved itself on that file, PyAV otherwise."""
+"""Choosing a decoder for each file: DALI's reader where it passes a self-check on that file, PyAV otherwise."""
 
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -30,7 +30,14 @@ _NATIVE_CODECS = {"cpu": {"vp8", "vp9", "mjpeg"}, "cuda": {"vp8", "vp9", "mjpeg"
 def choose_decoders(
     videos: Sequence[VideoIndex], decoder: DecoderName, graph: Choice, device: torch.device
 ) -> dict[Path, Choice]:
-    """`"auto"` falls back to PyAV file by file and says why; `"native"` fails instead."""
+    """Return the decoder for each video and the reason for it, by the video's path.
+
+    Args:
+        videos: The videos to be read.
+        decoder: `"auto"` falls back to PyAV for each file that DALI's reader gets wrong, and `"native"` fails instead.
+        graph: The pipeline that was chosen. Only `"dali"` may use DALI's reader.
+        device: Where DALI's reader would decode.
+    """
     if decoder == "pyav":
         return {video.path: Choice("pyav", "asked for") for video in videos}
     obstacles = {video.path: _known_obstacle(video, graph, device) for video in videos}
@@ -45,7 +52,15 @@ def choose_decoders(
 def read_clips(
     clips: Sequence[Clip], size: Size, decoders: Mapping[Path, Choice], device: torch.device, threads: int
 ) -> Generator[torch.Tensor, None, None]:
-    """One tensor on `device` per clip, each from its file's decoder. Decoders run ahead in threads of their own."""
+    """Yield a (frames, H, W, 3) uint8 tensor for each clip. Each decoder runs ahead in a thread of its own.
+
+    Args:
+        clips: What to read, in order.
+        size: The height H and width W to which each frame's region is resized.
+        decoders: What `choose_decoders` chose for the clips' videos.
+        device: Where the tensors are put.
+        threads: Threads for the CPU operators of DALI's reader.
+    """
 
     def start(name: str) -> Generator[torch.Tensor, None, None]:
         share = [clip for clip, its_decoder in zip(clips, names, strict=True) if its_decoder == name]
@@ -82,7 +97,7 @@ def _try_files(paths: Sequence[Path], device: torch.device) -> dict[Path, str | 
 
 
 def try_native_reader(path: str, device: str) -> None:
-    """Raise unless DALI's reader counts the file's frames as the index does, and shows what PyAV shows."""
+    """Raise unless DALI's reader on `device` finds the frames of the video at `path`, and shows them as PyAV does."""
     from posefeed.pipelines.native import count_with_dali, read_with_dali
 
     source = Source(index_video(path))

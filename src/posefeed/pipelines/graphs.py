@@ -116,7 +116,7 @@ def describe_own_pipeline(pipeline: Pipeline) -> dict[str, Any] | None:
 
 
 def dali_setup(device: torch.device) -> list[str]:
-    """What a trial of DALI holds for: its version, the hardware and the driver."""
+    """Return what the verdict of a self-check of DALI on `device` depends on: its version, the GPU and the driver."""
     version, driver = import_module("nvidia.dali").__version__, Path("/proc/driver/nvidia/version")
     if device.type == "cpu":
         return [version]

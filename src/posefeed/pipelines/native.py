@@ -20,7 +20,16 @@ _FRAMES_PER_RUN = 8  # Bounds how many frames are held at full resolution.
 
 
 def define_reader(file_list: Path, size: Size, backend: str) -> tuple[Any, Any, Any]:
-    """Nodes for the cut and resized frames, their lines in `file_list` and their numbers. Call it inside a pipeline."""
+    """Define DALI's reader inside the current pipeline. It is fed each frame's region as `corners` and `sizes`.
+
+    Args:
+        file_list: A text file whose lines each give a video, a label, a first frame and the frame to stop before.
+        size: The height H and width W to which each region is resized.
+        backend: `"gpu"` or `"cpu"`.
+
+    Returns:
+        Nodes for the (H, W, 3) uint8 frames, the labels of their lines, and their frame numbers.
+    """
     # Frames are samples, not sequences, because DALI takes one region per sample.
     outputs: Any = fn.experimental.readers.video(
         name="reader",
@@ -41,6 +50,14 @@ def define_reader(file_list: Path, size: Size, backend: str) -> tuple[Any, Any, 
 def read_with_dali(
     clips: Sequence[Clip], size: Size, device: torch.device, threads: int
 ) -> Generator[torch.Tensor, None, None]:
+    """Yield a (frames, H, W, 3) uint8 tensor for each clip, from DALI's own reader.
+
+    Args:
+        clips: What to read, in order.
+        size: The height H and width W to which each frame's region is resized.
+        device: Where the frames are decoded, and where the tensors are.
+        threads: Threads for DALI's CPU operators.
+    """
     with _scratch_folder() as folder:
         runs = [run for clip in clips for run in _consecutive(clip)]
         file_list = _write_file_list(Path(folder), runs)
@@ -51,7 +68,7 @@ def read_with_dali(
 
 
 def count_with_dali(path: Path, device: torch.device) -> int:
-    """How many frames DALI's reader finds in a file."""
+    """Return how many frames DALI's reader on `device` finds in the video at `path`."""
     with _scratch_folder() as folder:
         file_list = Path(folder, "files.txt")
         file_list.write_text(f"{_link(Path(folder), 0, path)} 0\n")

@@ -10,10 +10,13 @@ from posefeed.pipelines.augment import BLUR_WINDOW, CONTRAST_CENTRE, MEAN, NOISE
 
 
 class PortableGraph:
+    """A `Graph` in plain torch, which runs on `device` and leaves its output there."""
+
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
     def __call__(self, frames: Tensor, draws: Draws) -> Tensor:
+        """Turn (N, H, W, 3) uint8 `frames` into normalised (N, 3, H, W) float32 ones, augmented as `draws` says."""
         drawn = {name: torch.from_numpy(values).to(self._device) for name, values in draws.items()}
 
         def factor(name: str) -> Tensor:
@@ -36,12 +39,12 @@ class PortableGraph:
 
 
 def normalise(images: Tensor) -> Tensor:
-    """ImageNet-normalise (..., 3, H, W) floats from 0 to 255, in place."""
+    """Apply ImageNet's normalisation in place to `images`, which are (..., 3, H, W) floats from 0 to 255."""
     return images.sub_(images.new_tensor(MEAN)[:, None, None]).div_(images.new_tensor(STD)[:, None, None])
 
 
 def to_images(frames: Tensor) -> np.ndarray:
-    """Normalised (..., 3, H, W) frames as (..., H, W, 3) uint8 again."""
+    """Turn normalised (..., 3, H, W) `frames` back into (..., H, W, 3) uint8 images on the host."""
     pixels = frames.movedim(-3, -1).float().cpu().numpy() * STD + MEAN
     return np.ascontiguousarray(pixels.round().clip(0, 255).astype(np.uint8))
 

@@ -35,17 +35,23 @@ _SETTINGS = {
 class PrepareDALI:
     """Video loaders for training and predicting, for base and context models. See docs/video.md.
 
-    The constructor checks every argument and file and touches no GPU. Calling the instance returns the loader.
+    The constructor checks every argument and file, and touches no GPU. Calling the instance returns the loader.
 
     Args:
+        train_stage: `"train"` gives shuffled, augmented windows, and `"predict"` gives every frame in order.
+        model_type: `"base"`, or `"context"` for a model that sees two frames on each side of the one that it predicts.
         filenames: A flat list of videos, or `filenames[view][session]`.
-        resize_dims: Height and width of the frames in a batch.
-        dali_config: Window lengths and the seed; any mapping, which may be partial.
-        imgaug: Augmentation of training windows: a preset's name or an `Augmentation`.
+        resize_dims: The height and width of the frames in a batch, in pixels.
+        dali_config: Window lengths and the seed, as any nested mapping. Keys that it lacks keep their defaults.
+        imgaug: The augmentation of training windows, as a preset's name or an `Augmentation`.
         num_threads: Threads for DALI's CPU operators.
-        bbox_df: A table of x, y, h, w per frame, or a box file, for each video; nested as `filenames` is.
-        device: Where batches land. `"auto"` is the current GPU if there is one.
-        rank, world_size: This process's share of the training windows; by default torch.distributed's.
+        bbox_df: For each video, a box file or a table with x, y, h and w in source pixels for every frame. It is
+            nested as `filenames` is.
+        device: Where the batches are put. `"auto"` is the current GPU if there is one.
+        pipeline: What augments and normalises the frames: `"auto"`, `"dali"`, `"portable"` or a `Pipeline`.
+        decoder: `"native"` is DALI's reader and `"pyav"` is PyAV. `"auto"` chooses for each file.
+        rank: This process's number among those that share the training windows. The default is torch.distributed's.
+        world_size: How many processes share them, with the same default.
         frames: Which frames of each video are predicted, as in `slice(100, 500, 2)`.
     """
 
@@ -99,10 +105,11 @@ class PrepareDALI:
 
     @property
     def num_iters(self) -> int:
-        """Batches per epoch, on this rank, for the constructor's stage and model type."""
+        """The number of batches in an epoch on this rank, for the constructor's stage and model type."""
         return self._job(self.train_stage, self.model_type).num_iters
 
     def __call__(self, train_stage: Stage | None = None, model_type: ModelType | None = None) -> LitDaliWrapper:
+        """Return a loader. A `train_stage` or `model_type` given here takes the place of the constructor's."""
         job = self._job(train_stage or self.train_stage, model_type or self.model_type)
         self._route = self._route or self._choose_route()
         return LitDaliWrapper(job, self._route)

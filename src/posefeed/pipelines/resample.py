@@ -10,7 +10,13 @@ from posefeed.geometry.spaces import Size
 
 
 def resample(image: np.ndarray, size: Size, region: Sequence[int] | None = None) -> np.ndarray:
-    """A region (x, y, h, w) of an (H, W, 3) uint8 image, resized with antialiasing. Beyond the image it is black."""
+    """Cut a region from an image and resize it with antialiasing. Return (height, width, 3) uint8.
+
+    Args:
+        image: (H, W, 3) uint8.
+        size: The result's height and width.
+        region: x, y, h, w in whole pixels of the image. What lies beyond the image is black. None is the whole image.
+    """
     pixels = np.ascontiguousarray(image) if region is None else _crop(image, *region)
     # Torch resizes channels-last uint8 in fixed point, several times faster than OpenCV's or DALI's antialiasing.
     planes = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)

@@ -23,6 +23,12 @@ NestedBoxes = Boxes | Sequence[Boxes] | Sequence[Sequence[Boxes]]
 
 
 def gather_sources(filenames: Filenames, bbox_df: NestedBoxes) -> list[list[Source]]:
+    """Index and check the videos, and return them with their boxes as `[view][session]`.
+
+    Args:
+        filenames: Paths or indexes of videos, as a flat list or as `filenames[view][session]`.
+        bbox_df: A table, a box file or None for each video, nested in the same way.
+    """
     entries: list[Any] = [filenames] if _is_single(filenames) else list(filenames)
     by_view = any(not _is_single(entry) for entry in entries)
     if by_view and any(map(_is_single, entries)):

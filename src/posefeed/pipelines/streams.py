@@ -10,15 +10,19 @@ T = TypeVar("T")
 
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A plain copy to a GPU would first wait for all the work that is queued there."""
+    """Return `tensor` on `device`. Unlike a plain copy to a GPU, this does not wait for the work queued there."""
     on_gpu = device.type == "cuda"
     return (tensor.pin_memory() if tensor.is_cpu and on_gpu else tensor).to(device, non_blocking=on_gpu)
 
 
 def on_own_stream(source: Generator[T, None, None], device: torch.device) -> Generator[T, None, None]:
-    """Tensors, or dicts with some, made on a CUDA stream of their own and ready for the caller's.
+    """Run a generator on a CUDA stream of its own, and yield its items ready for use on the caller's stream.
 
-    DALI and KvikIO wait for the stream that they are called on. It must not be the one with the model's queue.
+    DALI and KvikIO wait for the stream that they are called on, so that must not be the stream of the model.
+
+    Args:
+        source: Yields tensors, or dicts that hold tensors.
+        device: Where it makes them. Unless that is a CUDA device, `source` is returned as it is.
     """
     return _handed_over(source, torch.cuda.current_stream(device)) if device.type == "cuda" else source
 
@@ -34,5 +38,5 @@ def _handed_over(source: Generator[T, None, None], consumer: Any) -> Generator[T
             own.synchronize()
             for value in item.values() if isinstance(item, dict) else [item]:
                 if isinstance(value, torch.Tensor) and value.is_cuda:
-                    value.record_stream(consumer)  # Or its memory could be reused while the consumer reads it.
+                    value.record_stream(consumer)  # Keeps its memory from being reused while the consumer reads it.
             yield item

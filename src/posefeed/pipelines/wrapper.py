@@ -27,23 +27,47 @@ Stage = Literal["train", "predict"]
 
 
 class VideoBatch(TypedDict):
-    """L is the window's length and V the number of views. Shapes are for one view, then for several."""
+    """One window of L frames. Where two shapes are given, the first is for one view and the second for V views.
 
-    frames: Tensor  # (L, 3, H, W) or (L, V, 3, H, W): float32 RGB, ImageNet-normalised
-    bbox: Tensor  # (L, 4) or (L, 4V): the source region shown, as x, y, h, w; NaN for a blank box
-    transforms: Tensor  # (2, 3) or (V, 2, 3): from resized to augmented pixels
-    frame_index: Tensor  # (L,)
-    video_index: Tensor  # (L,): the session, for several views
-    valid: Tensor  # (L,): false for padding and for rows that are only context
+    Attributes:
+        frames: (L, 3, H, W) or (L, V, 3, H, W) float32 RGB, ImageNet-normalised.
+        bbox: (L, 4) or (L, 4V), the region shown as x, y, h, w in source pixels. It is NaN for a frame without a box.
+        transforms: (2, 3) or (V, 2, 3), the affine from resized to augmented pixels.
+        frame_index: (L,) the frame that each row shows.
+        video_index: (L,) the video that it comes from, or the session if there are several views.
+        valid: (L,) false for padding, and for rows that are only context.
+        is_multiview: Whether there are several views.
+    """
+
+    frames: Tensor
+    bbox: Tensor
+    transforms: Tensor
+    frame_index: Tensor
+    video_index: Tensor
+    valid: Tensor
     is_multiview: bool
 
 
 @dataclass(frozen=True)
 class Job:
-    """Everything that decides the batches of one stage and model type."""
+    """Everything that decides what the batches of one stage and model type hold.
+
+    Attributes:
+        stage: `"train"` or `"predict"`.
+        sources: The videos and their boxes, as `[view][session]`.
+        multiview: Whether batches have an axis for the views.
+        size: The height and width of the frames in a batch.
+        margin: Rows at each end of a window that are only context.
+        length: Rows in a window, margins included.
+        augmentation: What is drawn for each window and view.
+        seed: The seed of the windows' order and of their augmentation.
+        rank: This process's number, from 0.
+        world_size: How many processes share the training windows.
+        frames: Which frames of each video are predicted.
+    """
 
     stage: Stage
-    sources: Sequence[Sequence[Source]]  # [view][session]
+    sources: Sequence[Sequence[Source]]
     multiview: bool
     size: Size
     margin: int
@@ -52,10 +76,10 @@ class Job:
     seed: int
     rank: int
     world_size: int
-    frames: slice  # Of each video, when predicting.
+    frames: slice
 
     def plan(self, epoch: int) -> list[Window]:
-        """An epoch's windows for this rank."""
+        """Return this rank's windows for the numbered `epoch`, in the order in which they are read."""
         counts = [source.video.frame_count for source in self.sources[0]]
         if self.stage == "predict":
             return predict_plan(counts, self.length, self.margin, self.frames)
@@ -64,17 +88,26 @@ class Job:
         )
 
     def regions(self, window: Window) -> np.ndarray:
-        """(L, V, 4): what each row shows."""
+        """Return the (L, V, 4) regions that the rows of `window` show in each view, as x, y, h, w in source pixels."""
         return np.stack([view[window.video].shown(window.frames) for view in self.sources], axis=1)
 
     @cached_property
     def num_iters(self) -> int:
+        """The number of windows in every epoch."""
         return len(self.plan(0))
 
 
 @dataclass(frozen=True)
 class Route:
-    """Everything that decides how they are made."""
+    """Everything that decides how batches are made.
+
+    Attributes:
+        device: Where they are put.
+        graph: The path that `pipeline` chose, and why.
+        decoders: The decoder of each video and the reason for it, by the video's absolute path.
+        threads: Threads for DALI's CPU operators.
+        pipeline: What builds the graph.
+    """
 
     device: torch.device
     graph: Choice
@@ -84,7 +117,12 @@ class Route:
 
 
 class LitDaliWrapper:
-    """Batches of video windows, made by `PrepareDALI`. Each `for` loop over it is the next epoch."""
+    """A loader of `VideoBatch`es, made by `PrepareDALI`. Each `for` loop over it is the next epoch.
+
+    Args:
+        job: What the batches hold.
+        route: How they are made.
+    """
 
     def __init__(self, job: Job, route: Route) -> None:
         self.route = route
@@ -114,12 +152,12 @@ class LitDaliWrapper:
             raise
 
     def planned(self) -> Iterator[tuple[Window, np.ndarray]]:
-        """The next pass's windows and their (L, V, 4) regions: what its batches say, without asking the device."""
+        """Yield the next pass's windows and their (L, V, 4) regions. Taking these from a batch would wait for a GPU."""
         epoch, step = self._position
         return ((window, self._job.regions(window)) for window in self._job.plan(epoch)[step:])
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
-        """Make the next pass begin at this batch of this epoch. Skipped batches are not decoded."""
+        """Make the next pass begin at batch `step` of `epoch`, both counted from 0. Skipped batches are not decoded."""
         self.reset()
         self._position[:] = epoch, step
 
@@ -139,7 +177,7 @@ class LitDaliWrapper:
 
 
 def _next_epoch(job: Job, route: Route, position: list[int]) -> Generator[VideoBatch, None, None]:
-    """The position moves at the first batch, so an iterator that is made and never read uses up no epoch."""
+    """Yield the epoch at `position`, and move that on. An iterator that is never read therefore uses up no epoch."""
     epoch, step = position
     position[:] = epoch + 1, 0
     yield from prefetch(on_own_stream(_batches(job, route, epoch, step), route.device), depth=1)

@@ -1,6 +1,6 @@
 """Turning pixels of more than 8 bits into uint8, by one rule for labelled images and for stacks of frames.
 
-A camera of 10, 12 or 14 bits saves its values in 16-bit files, which do not say so. Their upper 8 bits are nearly black.
+A camera of 10, 12 or 14 bits saves 16-bit files that do not say so, and whose upper 8 bits are nearly black.
 The rule is that a recording's bit depth is the least of `BIT_DEPTHS` that holds its brightest pixel, and that every
 frame keeps the upper 8 bits of that depth.
 

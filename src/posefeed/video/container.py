@@ -22,13 +22,13 @@ _NOT_VIDEO = frozenset({"tty", "bin", "xbin", "concat", "hls", "dash"})
 
 
 def videos_in(folder: Path) -> list[Path]:
-    """The videos directly inside `folder`, by name, without hidden files such as macOS's `._` companions."""
+    """Return the videos directly inside `folder`, sorted by name, without hidden files such as macOS's `._` files."""
     found = (path for path in folder.iterdir() if path.suffix.lower() in VIDEO_SUFFIXES)
     return sorted(path for path in found if not path.name.startswith(".") and not path.is_dir())
 
 
 def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
-    """The file's container, which the caller closes, and its first video stream."""
+    """Open `path` with FFmpeg. Return its container, which the caller closes, and its first video stream."""
     try:
         container = av.open(f"file:{path.absolute()}", options={"protocol_whitelist": "file"}, metadata_errors="ignore")
     except av.FFmpegError as error:
@@ -50,14 +50,19 @@ def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
 
 
 def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
-    """The stream's packets from where the container stands, without the empty ones that mark gaps and the end."""
+    """Yield the packets of `stream` from where `container` stands, without the empty ones for gaps and the end."""
     return (packet for packet in timed("storage", container.demux(stream)) if packet.size)
 
 
 def decode_packets(
     stream: VideoStream, packets: Iterable[tuple[int, av.Packet]]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Decode numbered packets. Frames come in the order shown, each with the number of its packet."""
+    """Yield the decoded frames in the order in which they are shown, each after the number of its packet.
+
+    Args:
+        stream: The stream whose decoder is used.
+        packets: Its packets in stored order, each after its number. Their timestamps are overwritten.
+    """
     for number, packet in chain(packets, [(0, None)]):
         if packet is not None:
             packet.pts, packet.dts = number, None  # The decoder hands a packet's `pts` on to its frame.

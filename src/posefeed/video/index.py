@@ -27,27 +27,43 @@ KEYFRAME = np.dtype([("packet", "i8"), ("frame", "i8"), ("position", "i8"), ("si
 
 @dataclass(frozen=True, eq=False)
 class VideoIndex:
-    """Frame N is the Nth frame that a player shows. Packets are numbered as they are stored."""
+    """What a video holds. Frame N is the Nth frame that a player shows, and packets are numbered as they are stored.
+
+    Attributes:
+        path: The file's absolute path.
+        frame_count: How many frames it shows.
+        height: The height of a frame in pixels, after the rotation tag is applied.
+        width: Its width, likewise.
+        frames_per_second: The average rate, or 30 if the file gives none.
+        codec: FFmpeg's name for the codec, such as `"h264"`.
+        repeats_times: Whether some frames share a timestamp.
+        transposed: Whether the rotation tag swaps rows and columns.
+        flipped_x: Whether it then mirrors left and right.
+        flipped_y: Whether it then mirrors top and bottom.
+        frame_of_packet: (packets,) the frame that each packet shows, or -1. It is empty if frames are reordered and
+            the timestamps do not say how, as in AVI. A reader then counts frames as they come out of the decoder, and
+            `keyframes["frame"]` is only a lower bound.
+        unshown_at_start: If `frame_of_packet` is empty, how many of the first packets give no frame.
+        keyframes: `KEYFRAME` records of where decoding can begin, other than at the start of the file.
+    """
 
     path: Path
     frame_count: int
-    height: int  # As shown, after the rotation tag.
+    height: int
     width: int
     frames_per_second: float
     codec: str
-    repeats_times: bool  # Some frames share a timestamp.
-    transposed: bool  # The rotation tag, as a transposition followed by flips.
+    repeats_times: bool
+    transposed: bool
     flipped_x: bool
     flipped_y: bool
-    # The frame that each packet shows, or -1. Empty where frames are reordered and timestamps do not say how, as in
-    # AVI; a reader then counts frames as they come out, and `keyframes["frame"]` is only a lower bound.
     frame_of_packet: np.ndarray
     unshown_at_start: int
-    keyframes: np.ndarray  # Where decoding can begin, other than at the start of the file.
+    keyframes: np.ndarray
 
 
 def index_video(path: StrPath) -> VideoIndex:
-    """The index of a video, from the user's cache unless the file has changed."""
+    """Return the index of the video at `path`, from the user's cache unless the file has changed."""
     path = existing_file(path, "video").absolute()
     key = xxhash.xxh3_128_hexdigest(fingerprint(path).encode(errors="surrogateescape"))
     stored = user_cache_dir() / "video-index" / f"{key}.v{FORMAT_VERSION}.npz"
@@ -66,12 +82,17 @@ def index_video(path: StrPath) -> VideoIndex:
 
 
 def index_intact_part(path: Path, broken: BrokenVideoError) -> VideoIndex:
-    """The index of the frames before the damage that `index_video` found. Raises `broken` if there are none."""
+    """Return an index of only those frames of a broken video that come before its damage.
+
+    Args:
+        path: The video.
+        broken: What `index_video` raised for it. It is raised again if no frame is intact.
+    """
     try:
         index = _build(path.absolute(), broken.intact_bytes)
     except (av.FFmpegError, InputError):
         raise broken from None
-    # A lost packet may have held a frame that comes before the last ones found.
+    # Leave out the last few frames if frames are reordered, because a lost packet may have held one before them.
     order = index.frame_of_packet[index.frame_of_packet >= 0]
     doubtful = int(np.abs(order - np.arange(len(order))).max()) if len(order) else MAX_REORDER
     if index.frame_count <= doubtful:
@@ -130,7 +151,7 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
 
 
 def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each packet its time and whether it is meant to be shown; and the keyframes, their frames still unknown."""
+    """Read every packet without decoding it. Return their times, which of them are shown, and the keyframes."""
     times, shown, keyframes = array("q"), array("b"), array("q")
     container, stream = open_video(path)
     with container:
@@ -157,13 +178,13 @@ def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray,
     if len(times) < listed:
         raise damaged(path, f"its index lists {listed:,} frames and it holds {len(times):,}")
     starts = np.array(keyframes, dtype=np.int64).view(KEYFRAME)
-    # An edit list may play a part of the file twice, and a keyframe's place then does not say which time it is.
+    # Keep no keyframes if an edit list plays a part of the file twice: a position then stands for two frames.
     seekable = (np.diff(starts["position"]) > 0).all()
     return np.array(times), np.array(shown, dtype=bool), starts if seekable else starts[:0]
 
 
 def _times_give_order(times: np.ndarray, opening: np.ndarray) -> bool:
-    """Whether the timestamps show frames being reordered, and do so as the decoder did with the opening packets."""
+    """Whether `times` says that frames are reordered, and agrees with the decoder on the `opening` frames' order."""
     order = np.argsort(times)
     moved = np.abs(order - np.arange(len(times))).max()
     distinct = times[order[0]] != NO_TIME and np.diff(times[order]).all()
@@ -173,10 +194,10 @@ def _times_give_order(times: np.ndarray, opening: np.ndarray) -> bool:
 def _number_frames(
     times: np.ndarray | None, shown: np.ndarray, opening: list[int], *, reordered: bool
 ) -> tuple[np.ndarray, int]:
-    """`frame_of_packet` and `unshown_at_start`.
+    """Work out the index's `frame_of_packet` and `unshown_at_start`.
 
-    `opening` holds the packets of the first frames decoded. It reveals the packets at the start that give no frame,
-    because what they refer to was cut off.
+    `opening` holds the packets of the first frames decoded. Packets at the start that are missing from it give no
+    frame, because the frames that they refer to were cut off.
     """
     if times is None and reordered:
         settled = len(opening) - 1 if len(opening) <= 2 * MAX_REORDER + 1 else MAX_REORDER

@@ -17,7 +17,12 @@ _SALVAGE = "Copy it again, or keep what is there with `ffmpeg -i IN -c copy OUT`
 
 
 class BrokenVideoError(InputError):
-    """A file of which the first `intact_bytes` can be trusted."""
+    """A video is damaged or cut short.
+
+    Args:
+        message: What is wrong, and the remedy.
+        intact_bytes: How much of the start of the file can be trusted.
+    """
 
     def __init__(self, message: str, intact_bytes: int = 0) -> None:
         super().__init__(message)
@@ -25,7 +30,7 @@ class BrokenVideoError(InputError):
 
 
 def check_structure(path: Path) -> None:
-    """Refuse an MP4, AVI or Matroska file that is shorter than its own structure says."""
+    """Raise `BrokenVideoError` if the MP4, AVI or Matroska file at `path` is shorter than its own structure says."""
     size = path.stat().st_size
     with path.open("rb") as file:
         is_matroska = file.read(4).hex() == _EBML
@@ -35,17 +40,25 @@ def check_structure(path: Path) -> None:
 
 
 def unfinished(path: Path, evidence: str) -> InputError:
+    """Return the error for a video at `path` that ends too soon. `evidence` is a clause that says how we know."""
     return BrokenVideoError(f"{path} is unfinished: {evidence}. {_SALVAGE}", path.stat().st_size)
 
 
 def damaged(path: Path, evidence: str, intact_bytes: int = 0) -> InputError:
+    """Return the error for a video that has lost data in its middle.
+
+    Args:
+        path: The video.
+        evidence: A clause that says how we know.
+        intact_bytes: How much of the start of the file can be trusted.
+    """
     return BrokenVideoError(
         f"{path} is damaged: {evidence}, so later frames would get the wrong numbers. {_SALVAGE}", intact_bytes
     )
 
 
 def _walk_boxes(file: BinaryIO, size: int) -> int:
-    """Where the outermost elements of an MP4 or AVI file end; 0 if it does not say."""
+    """Return the byte at which the outermost elements of an MP4 or AVI file end, or 0 if the file does not say."""
     end = 0
     while end < size:
         file.seek(end)
@@ -64,7 +77,7 @@ def _walk_boxes(file: BinaryIO, size: int) -> int:
 
 
 def _walk_matroska(path: Path, file: BinaryIO, size: int) -> int:
-    """Where the file's blocks end. After one that makes no sense, FFmpeg would skip to the next cluster."""
+    """Return the byte at which the file's elements end. Refuse an unknown one, which FFmpeg would skip silently."""
     at, end = 0, size
     while at < end <= size:
         file.seek(at)

@@ -11,7 +11,7 @@ ALL = slice(None)
 
 
 class Purpose(IntEnum):
-    """Keeps the random streams apart that share a seed."""
+    """What a random number is drawn for. Each purpose gets different numbers from the same seed."""
 
     WINDOW_OFFSETS = 1
     WINDOW_ORDER = 2
@@ -24,42 +24,66 @@ class Purpose(IntEnum):
 
 
 def random_for(purpose: Purpose, seed: int, *position: int) -> np.random.Generator:
-    """A generator that depends on nothing but its arguments, so that reading ahead cannot change a draw."""
+    """Return a generator that depends on nothing but its arguments, so that reading ahead cannot change a draw.
+
+    Args:
+        purpose: What the numbers are for.
+        seed: The run's seed.
+        position: Whole numbers that say where in the run they are drawn, such as the epoch and the step.
+    """
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *position)))
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """`length` rows of one video from `start` on. Rows beyond either end of the video repeat its edge frame."""
+    """The frames of one batch, one in each row. Rows beyond either end of the video repeat its first or last frame.
+
+    Attributes:
+        video: Which video, as an index into the loader's list.
+        start: The frame of the first row. It is negative if the window begins with context before frame 0.
+        length: The number of rows.
+        frame_count: How many of the video's frames may be read.
+        margin: How many rows at each end are only context.
+        stride: Frames from one row to the next. It is always 1 if there is a margin.
+        stop: Frames from this one on are only context. None is the end of the video.
+    """
 
     video: int
     start: int
     length: int
     frame_count: int
-    margin: int  # Rows at each end that are only context.
-    stride: int = 1  # Frames from one row to the next. Only a window without a margin has another.
-    stop: int | None = None  # Frames from here on are only context.
+    margin: int
+    stride: int = 1
+    stop: int | None = None
 
     @property
     def frames(self) -> np.ndarray:
+        """(length,) the frame that each row shows."""
         return (self.start + self.stride * np.arange(self.length)).clip(0, self.span[-1])
 
     @property
     def valid(self) -> np.ndarray:
+        """(length,) false for the rows that are padding or only context."""
         rows = np.arange(self.length)
         wanted = self.start + self.stride * rows < (self.stop or self.frame_count)
         return (rows >= self.margin) & (rows < self.length - self.margin) & wanted
 
     @property
     def span(self) -> range:
-        """The distinct frames shown."""
+        """The frames that the window shows, each once."""
         return range(max(self.start, 0), min(self.start + self.stride * self.length, self.frame_count), self.stride)
 
 
 def predict_plan(frame_counts: Sequence[int], length: int, margin: int, frames: slice = ALL) -> list[Window]:
-    """Windows in order, in which each of the chosen `frames` of every video is valid exactly once.
+    """Return windows in order, in which each chosen frame of every video is valid exactly once.
 
-    Context is always a frame's true neighbours, so with a stride each frame needs a window of its own.
+    Context is always a frame's true neighbours, so with a margin and a stride each frame has a window of its own.
+
+    Args:
+        frame_counts: The number of frames of each video.
+        length: Rows in a window, margins included.
+        margin: Rows at each end of a window that are only context.
+        frames: Which frames of each video are chosen.
     """
     windows = []
     for video, count in enumerate(frame_counts):
@@ -76,7 +100,17 @@ def predict_plan(frame_counts: Sequence[int], length: int, margin: int, frames: 
 def train_plan(
     frame_counts: Sequence[int], length: int, margin: int, *, seed: int, epoch: int, rank: int = 0, world_size: int = 1
 ) -> list[Window]:
-    """One rank's share of an epoch's shuffled windows. No two windows overlap, and their number never varies."""
+    """Return one rank's share of an epoch's shuffled windows. No two overlap, and every epoch has equally many.
+
+    Args:
+        frame_counts: The number of frames of each video.
+        length: Rows in a window, margins included.
+        margin: Rows at each end of a window that are only context.
+        seed: The run's seed.
+        epoch: The epoch, from 0. It decides where the windows begin, and their order.
+        rank: This process's number, from 0.
+        world_size: How many processes share the windows.
+    """
     windows = []
     for video, count in enumerate(frame_counts):
         if count < length:
@@ -92,7 +126,7 @@ def train_plan(
 
 
 def unread_spans(windows: Sequence[Window]) -> list[range]:
-    """For each window, the frames to decode: its span, less what the window before it has just shown."""
+    """Return the frames to decode for each of the `windows`: its span, less what the one before it has just shown."""
     spans = [window.span for window in windows]
     for i in range(1, len(windows)):
         before, span = windows[i - 1].span, spans[i]
@@ -112,7 +146,20 @@ def sample_plan(
     rank: int = 0,
     world_size: int = 1,
 ) -> list[list[int]]:
-    """One rank's batches of labelled samples for an epoch. Ranks get equally many, repeating samples if they must."""
+    """Return one rank's batches of labelled samples for an epoch, as lists of indices.
+
+    Every rank gets equally many samples, so a few are repeated if they do not divide evenly.
+
+    Args:
+        count: The number of samples.
+        batch_size: Samples in a batch.
+        shuffle: Whether their order is drawn afresh for each epoch.
+        drop_last: Whether a short last batch is left out, unless it is the only one.
+        seed: The run's seed.
+        epoch: The epoch, from 0.
+        rank: This process's number, from 0.
+        world_size: How many processes share the samples.
+    """
     order = random_for(Purpose.SAMPLE_ORDER, seed, epoch).permutation(count) if shuffle else np.arange(count)
     share = np.resize(order, -(-count // world_size) * world_size)[rank::world_size].tolist()
     batches = [share[start : start + batch_size] for start in range(0, len(share), batch_size)]

@@ -20,13 +20,24 @@ _START = -1  # In place of a keyframe's number: the start of the file.
 
 
 class DamagedFrameError(InputError):
+    """A frame cannot be read, although those before it may be.
+
+    Args:
+        message: What is wrong, and the remedy.
+        frame: The frame's number.
+    """
+
     def __init__(self, message: str, frame: int = 0) -> None:
         super().__init__(message)
         self.frame = frame
 
 
 class VideoReader:
-    """`reader[n]` is frame n as (height, width, 3) uint8 RGB, upright. Reading in order never seeks."""
+    """Reads any frame: `reader[n]` is frame n as (height, width, 3) uint8 RGB, upright. Reading in order never seeks.
+
+    Args:
+        video: The video's path, or its index.
+    """
 
     def __init__(self, video: VideoIndex | StrPath) -> None:
         self.index = video if isinstance(video, VideoIndex) else index_video(video)
@@ -44,6 +55,7 @@ class VideoReader:
         self.close()
 
     def close(self) -> None:
+        """Close the file. Leaving a `with` block does the same."""
         self._frames: Iterator[tuple[int, av.VideoFrame]] = iter(())
         self._next: int | None = None  # The frame that `_frames` gives next, if decoding is under way.
         self._closed = True
@@ -81,7 +93,10 @@ class VideoReader:
         return frame if found == number else None
 
     def _restart(self, nearest: int, number: int) -> None:
-        """Begin at the last keyframe that reaches `number`. The nearest may not: an open GOP's opening needs more."""
+        """Start decoding at the last keyframe from which frame `number` can be reached.
+
+        That may be an earlier one than `nearest`, because the first frames of an open GOP refer to the GOP before it.
+        """
         for key in range(nearest, _START - 1, -1):
             frames = self._frames_from(key)
             first = list(islice(frames, 1))

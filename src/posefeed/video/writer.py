@@ -18,7 +18,14 @@ def write_video(
     frames_per_second: float,
     codec: Literal["libx264", "libvpx-vp9"] = "libx264",
 ) -> None:
-    """Encode (height, width, 3) uint8 RGB frames as MP4. An odd height or width gains one black line."""
+    """Encode frames as an MP4 file, which appears only once it is whole.
+
+    Args:
+        path: The file to write.
+        frames: (height, width, 3) uint8 RGB images of one size. An odd height or width gains one black line.
+        frames_per_second: The rate at which they are played.
+        codec: FFmpeg's name for the encoder.
+    """
     with atomic_path(path) as partial, partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
         rate = Fraction(frames_per_second).limit_denominator(1001)
         stream = container.add_stream(codec, rate, options={"crf": "20", "preset": "veryfast"})
