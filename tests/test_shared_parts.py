@@ -46,7 +46,7 @@ def test_closing_a_prefetch_closes_its_source_and_its_thread():
     assert set(threading.enumerate()) <= threads
 
 
-def test_a_trial_that_raises_crashes_or_hangs_fails_alone(tmp_path, monkeypatch):
+def test_a_self_check_that_raises_crashes_or_hangs_fails_alone(tmp_path, monkeypatch):
     (tmp_path / "risky.py").write_text("import os, time\ndef attempt(code):\n    exec(code)\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
@@ -54,7 +54,7 @@ def test_a_trial_that_raises_crashes_or_hangs_fails_alone(tmp_path, monkeypatch)
 
     codes = ["print('noise', end='')", "raise ValueError('wrong pixels')", "os.kill(os.getpid(), 9)", "pass"]
     verdicts = check_in_subprocess(attempt, [{"code": code} for code in codes])
-    assert verdicts == [None, "wrong pixels", "its trial died with status -9.", None]
+    assert verdicts == [None, "wrong pixels", "its self-check died with status -9.", None]
     assert check_in_subprocess(attempt, [{"code": "time.sleep(600)"}], seconds_per_case=1) == [
-        "its trial did not end within 1 s"
+        "its self-check did not end within 1 s"
     ]
