@@ -28,6 +28,18 @@ def test_prefetching_keeps_the_order_and_raises_where_the_source_did(depth):
         next(items)
 
 
+def test_a_prefetch_is_set_up_first_in_its_own_thread():
+    local = threading.local()
+
+    def select():
+        local.device = 1
+
+    assert list(prefetch((local.device for _ in range(2)), set_up=select)) == [1, 1]
+    assert not hasattr(local, "device")
+    with pytest.raises(ZeroDivisionError):
+        next(prefetch((number for number in range(2)), set_up=lambda: 1 / 0))
+
+
 def test_closing_a_prefetch_closes_its_source_and_its_thread():
     events, threads = [], set(threading.enumerate())
 

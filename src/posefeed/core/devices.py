@@ -31,6 +31,12 @@ def default_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, mixed_precision_dtype(device), enabled=device.type == "cuda")
 
 
+def select_device(device: torch.device) -> None:
+    """Make `device` this thread's current GPU, if it is one. Otherwise a new thread would open a context on GPU 0."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+
+
 def resolve_device(device: str | int | torch.device) -> torch.device:
     """Return the device to use, with its index if it is a GPU. Raise `UnavailableError` if there is no such device.
 
