@@ -39,9 +39,9 @@ def write_marked(path, count, *, first=0, size=(HEIGHT, WIDTH), **encoding):
     return write_frames(path, [marked_frame(first + n, size=size) for n in range(count)], **(encoding or H264))
 
 
-def write_frames(path, frames, *, codec, options, pix_fmt="yuv420p", times=None, muxing=None, prepare=None):
+def write_frames(path, frames, *, codec, options, pix_fmt="yuv420p", rate=30, times=None, muxing=None, prepare=None):
     with av.open(str(path), "w", options=muxing) as container:
-        stream = container.add_stream(codec, 30, options=options)
+        stream = container.add_stream(codec, rate, options=options)
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt = pix_fmt
         if prepare:

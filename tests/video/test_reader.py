@@ -5,10 +5,10 @@ import av
 import numpy as np
 import pytest
 
+from posefeed.video import decoding
 from posefeed.video import index as index_module
-from posefeed.video import reader as reader_module
-from posefeed.video.index import index_video
-from posefeed.video.reader import VideoReader
+from posefeed.video.index import frame_times, index_video
+from posefeed.video.reader import DamagedFrameError, VideoReader
 from tests.marked_videos import (
     H264,
     MJPEG,
@@ -149,7 +149,7 @@ def test_neither_indexing_nor_a_late_frame_decodes_the_whole_video(tmp_path, mon
             yield item
 
     monkeypatch.setattr(index_module, "decode_packets", counting)
-    monkeypatch.setattr(reader_module, "decode_packets", counting)
+    monkeypatch.setattr(decoding, "decode_packets", counting)
     with VideoReader(path) as reader:
         assert read_number(reader[170]) == 170
     assert 0 < len(decoded) < 80
@@ -206,6 +206,48 @@ def test_a_frame_beyond_the_end(tmp_path):
         pytest.raises(IndexError, match="frames 0 to 2, not 3"),
     ):
         reader[3]
+
+
+@pytest.mark.parametrize(("suffix", "encoding"), [("h264", H264), ("hevc", HEVC), ("mjpeg", MJPEG)])
+def test_a_change_of_size_is_named_and_not_stretched(tmp_path, suffix, encoding):
+    parts = [write_marked(tmp_path / f"{size}.{suffix}", 12, size=size, **encoding) for size in ((96, 128), (64, 80))]
+    (joined := tmp_path / f"joined.{suffix}").write_bytes(b"".join(part.read_bytes() for part in parts))
+    with VideoReader(joined) as reader:
+        assert [read_number(reader[number]) for number in range(12)] == list(range(12))
+        with pytest.raises(DamagedFrameError, match="frame 12 is 80x64, but the first is 128x96") as raised:
+            reader[12]
+    assert raised.value.frame == 12
+
+
+class TestTimes:
+    SLOTS = tuple(slot for slot in range(30) if slot not in (10, 11, 20))
+
+    @pytest.mark.parametrize("name", [name for name in KINDS if "times" not in KINDS[name] and "raw" not in name])
+    def test_evenly_spaced_frames_get_no_warning(self, tmp_path, caplog, name):
+        times = frame_times(index_video(write_marked(tmp_path / name, COUNT, **KINDS[name])))
+        np.testing.assert_allclose(times, np.arange(COUNT) / 30, atol=0.001)
+        assert not caplog.text
+
+    @pytest.mark.parametrize(("name", "encoding"), [("a.h264", H264), ("a.hevc", HEVC), ("a.mjpeg", MJPEG)])
+    def test_a_raw_stream_has_none(self, tmp_path, name, encoding):
+        assert frame_times(index_video(write_marked(tmp_path / name, 5, **encoding))) is None
+
+    @pytest.mark.parametrize(
+        ("name", "encoding"),
+        [("a.avi", MJPEG), ("a.webm", VP9), *((f"a.{kind}", H264) for kind in ("mp4", "mov", "mkv", "ts", "flv"))],
+    )
+    def test_dropped_frames_keep_their_times_and_are_named_once(self, tmp_path, caplog, name, encoding):
+        path = write_marked(tmp_path / name, 27, times=self.SLOTS, **encoding)
+        for _ in ("built", "cached"):
+            np.testing.assert_allclose(frame_times(index_video(path)), np.array(self.SLOTS) / 30, atol=0.001)
+        (warning,) = caplog.messages
+        assert f"{name} has gaps" in warning
+        assert "3 missing (2 after frame 9, 1 after frame 17)" in warning
+
+    def test_times_rounded_to_milliseconds_are_no_gaps(self, tmp_path, caplog):
+        path = write_marked(tmp_path / "a.webm", 40, rate=800, **VP9)
+        assert set(np.diff(frame_times(index_video(path))).round(4)) == {0.001, 0.002}
+        assert not caplog.text
 
 
 class TestIndexCache:

@@ -12,6 +12,7 @@ from av.video.stream import VideoStream
 
 from posefeed.core.timing import timed
 from posefeed.errors import InputError
+from posefeed.video.stacks import stack_type
 
 VIDEO_SUFFIXES = frozenset(
     {".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mj2", ".mjpeg", ".mkv", ".mov", ".mp4"}
@@ -21,10 +22,20 @@ VIDEO_SUFFIXES = frozenset(
 _NOT_VIDEO = frozenset({"tty", "bin", "xbin", "concat", "hls", "dash"})
 
 
+def is_video(path: Path) -> bool:
+    """Return whether the file at `path` is meant as a video.
+
+    The suffix decides, except that a TIFF must have several pages and an HDF5 file must hold pictures.
+    """
+    if stack := stack_type(path):
+        return path.is_file() and stack.holds_video(path)
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
 def videos_in(folder: Path) -> list[Path]:
     """Return the videos directly inside `folder`, sorted by name, without hidden files such as macOS's `._` files."""
-    found = (path for path in folder.iterdir() if path.suffix.lower() in VIDEO_SUFFIXES)
-    return sorted(path for path in found if not path.name.startswith(".") and not path.is_dir())
+    files = (path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir())
+    return sorted(filter(is_video, files))
 
 
 def open_video(path: Path) -> tuple[InputContainer, VideoStream]:

@@ -4,7 +4,9 @@ import json
 import logging
 import zipfile
 from array import array
+from contextlib import closing
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -14,15 +16,21 @@ import xxhash
 
 from posefeed.core.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
 from posefeed.errors import InputError
+from posefeed.video.bit_depth import find_bit_depth, frames_to_sample
 from posefeed.video.container import decode_packets, open_video, packets_of
+from posefeed.video.gaps import describe_gaps
 from posefeed.video.integrity import BrokenVideoError, check_structure, damaged, unfinished
+from posefeed.video.stacks import Stack, stack_type
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_REORDER = 16  # No codec shows a frame further than this from where it is stored.
 NO_TIME = np.iinfo(np.int64).min
 KEYFRAME = np.dtype([("packet", "i8"), ("frame", "i8"), ("position", "i8"), ("size", "i8"), ("time", "i8")])
+
+_USUAL_RATE = 30.0
+_NO_TIMES = av.format.Flags.no_timestamps.value  # The flag of raw streams, whose times FFmpeg makes up.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +53,12 @@ class VideoIndex:
             `keyframes["frame"]` is only a lower bound.
         unshown_at_start: If `frame_of_packet` is empty, how many of the first packets give no frame.
         keyframes: `KEYFRAME` records of where decoding can begin, other than at the start of the file.
+        times: (frames,) when each frame is shown, in seconds after the first. It is None if the file does not say.
+        container: FFmpeg's name for the file's format. It is empty for a stack, whose packets are its pages.
+        pixel_format: FFmpeg's name for the layout of the stored pixels, such as `"yuv420p"`.
+        colour_matrix: The number of the matrix from YCbCr to RGB in ITU-T H.273: 1 is BT.709, and 2 is untagged.
+        colour_range: 1 for limited range, 2 for full range, and 0 if untagged.
+        bit_depth: How many bits of each value are in use, if `bit_depth.to_uint8` converts the frames.
     """
 
     path: Path
@@ -60,25 +74,44 @@ class VideoIndex:
     frame_of_packet: np.ndarray
     unshown_at_start: int
     keyframes: np.ndarray
+    times: np.ndarray | None = None
+    container: str = ""
+    pixel_format: str = ""
+    colour_matrix: int = 2
+    colour_range: int = 0
+    bit_depth: int | None = None
 
 
 def index_video(path: StrPath) -> VideoIndex:
-    """Return the index of the video at `path`, from the user's cache unless the file has changed."""
+    """Return the index of the video at `path`, from the user's cache unless the file has changed.
+
+    A video that has dropped frames gets a warning, once in each process.
+    """
     path = existing_file(path, "video").absolute()
     key = xxhash.xxh3_128_hexdigest(fingerprint(path).encode(errors="surrogateescape"))
     stored = user_cache_dir() / "video-index" / f"{key}.v{FORMAT_VERSION}.npz"
-    try:
-        with np.load(stored, allow_pickle=False) as arrays:
-            facts = json.loads(arrays["facts"].item())
-            return VideoIndex(path, frame_of_packet=arrays["frame_of_packet"], keyframes=arrays["keyframes"], **facts)
-    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
-        pass
-    try:
-        index = _build(path)
-    except av.FFmpegError as error:
-        raise InputError(f"{path} is damaged, or is not a video ({error.strerror}).") from error
-    _store(index, stored)
+    index = _load(path, stored)
+    if index is None:
+        try:
+            index = _index_stack(path, stack) if (stack := stack_type(path)) else _build(path)
+        except av.FFmpegError as error:
+            raise InputError(f"{path} is damaged, or is not a video ({error.strerror}).") from error
+        _store(index, stored)
+    if index.times is not None and (gaps := describe_gaps(index.times, index.container)):
+        _warn_once(
+            f"{path} has gaps between its frames, as when a camera drops some: {gaps}. Its {index.frame_count:,} "
+            "frames are numbered without the gaps, so later numbers differ from those of tools that count by time. "
+            "To fill the gaps, run `ffmpeg -i IN -fps_mode cfr OUT`."
+        )
     return index
+
+
+def frame_times(index: VideoIndex) -> np.ndarray | None:
+    """Return when each frame of the video with this `index` is shown, as (frames,) seconds after its first frame.
+
+    The result is None if the file holds no times, as raw H.264 and most stacks do not.
+    """
+    return None if index.times is None else index.times[: index.frame_count]
 
 
 def index_intact_part(path: Path, broken: BrokenVideoError) -> VideoIndex:
@@ -100,9 +133,23 @@ def index_intact_part(path: Path, broken: BrokenVideoError) -> VideoIndex:
     return replace(index, frame_count=index.frame_count - doubtful)
 
 
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def _load(path: Path, stored: Path) -> VideoIndex | None:
+    try:
+        with np.load(stored, allow_pickle=False) as file:
+            arrays = dict(file)
+        return VideoIndex(path, **json.loads(arrays.pop("facts").item()), **arrays)
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        return None
+
+
 def _store(index: VideoIndex, stored: Path) -> None:
     values = {field.name: getattr(index, field.name) for field in fields(index) if field.name != "path"}
-    arrays = {name: values.pop(name) for name in ("frame_of_packet", "keyframes")}
+    arrays = {name: values.pop(name) for name in list(values) if isinstance(values[name], np.ndarray)}
     try:
         with atomic_path(stored, durable=False) as partial, partial.open("wb") as file:
             np.savez(file, facts=json.dumps(values), **arrays)
@@ -110,8 +157,37 @@ def _store(index: VideoIndex, stored: Path) -> None:
         log.debug("The index of %s is not cached: %s", index.path, error)
 
 
+def _index_stack(path: Path, kind: type[Stack]) -> VideoIndex:
+    with closing(kind(path)) as stack:
+        is_frame, interval, (transposed, flipped_x, flipped_y) = stack.contents()
+        pages = np.flatnonzero(is_frame).tolist()
+        if not pages:
+            raise InputError(f"{path} holds no frame. Copy or record it again.")
+        first = stack.read(pages[0])
+        sample = (stack.read(pages[number]) for number in frames_to_sample(len(pages)))
+        bit_depth = 8 if first.dtype == np.uint8 else find_bit_depth(sample, path)
+    height, width = first.shape[1::-1] if transposed else first.shape[:2]
+    return VideoIndex(
+        path=path,
+        frame_count=len(pages),
+        height=height,
+        width=width,
+        frames_per_second=1 / interval if interval else _USUAL_RATE,
+        codec=stack.codec,
+        repeats_times=False,
+        transposed=transposed,
+        flipped_x=flipped_x,
+        flipped_y=flipped_y,
+        frame_of_packet=np.where(is_frame, np.cumsum(is_frame) - 1, -1).astype(np.int32),
+        unshown_at_start=0,
+        keyframes=np.empty(0, KEYFRAME),
+        times=interval * np.arange(len(pages)) if interval else None,
+        bit_depth=bit_depth,
+    )
+
+
 def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
-    times, shown, keyframes = _scan(path, intact_bytes)
+    times, slots, shown, keyframes = _scan(path, intact_bytes)
     container, stream = open_video(path)
     with container:
         frames = decode_packets(stream, islice(enumerate(packets_of(container, stream)), len(times)))
@@ -122,7 +198,8 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
         opening = [first_packet, *(packet for packet, _ in islice(frames, 2 * MAX_REORDER + 1 if reordered else 0))]
         # AVI stores no times of showing. FFmpeg makes some up, and they are wrong.
         timed = container.format.name != "avi" and _times_give_order(times[shown], times[opening])
-        codec, rate = stream.codec_context.codec.canonical_name, stream.average_rate or stream.guessed_rate or 30
+        codec, rate = stream.codec_context.codec.canonical_name, stream.average_rate or stream.guessed_rate
+        kind, tick = container.format.name, 0.0 if container.format.flags & _NO_TIMES else float(stream.time_base or 0)
 
     frame_of_packet, unshown = _number_frames(times if timed else None, shown, opening, reordered=reordered)
     if len(frame_of_packet):
@@ -138,7 +215,7 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
         frame_count=frame_count,
         height=height,
         width=width,
-        frames_per_second=float(rate),
+        frames_per_second=float(rate or _USUAL_RATE),
         codec=codec,
         repeats_times=not np.diff(np.sort(times[shown & (times != NO_TIME)])).all(),
         transposed=transposed,
@@ -147,12 +224,28 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
         frame_of_packet=frame_of_packet,
         unshown_at_start=unshown,
         keyframes=keyframes[keyframes["frame"] > 0],
+        times=_seconds((slots if kind == "avi" else times)[shown], frame_count, tick),
+        container=kind,
+        pixel_format=first.format.name,
+        colour_matrix=int(first.colorspace),
+        colour_range=int(first.color_range),
     )
 
 
-def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Read every packet without decoding it. Return their times, which of them are shown, and the keyframes."""
-    times, shown, keyframes = array("q"), array("b"), array("q")
+def _seconds(stamps: np.ndarray, frame_count: int, tick: float) -> np.ndarray | None:
+    """Turn the packets' timestamps, in units of `tick` seconds, into the time of each frame after the first."""
+    if not tick or len(stamps) < frame_count or (stamps == NO_TIME).any():
+        return None
+    ordered = np.sort(stamps)[-frame_count:]  # The packets that give no frame are the earliest.
+    return (ordered - ordered[0]) * tick
+
+
+def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Read every packet without decoding it.
+
+    Return their times of showing, their times of decoding, which of them are shown, and the keyframes.
+    """
+    times, slots, shown, keyframes = array("q"), array("q"), array("b"), array("q")
     container, stream = open_video(path)
     with container:
         packets = packets_of(container, stream)
@@ -168,6 +261,7 @@ def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray,
                 raise damaged(path, f"data is missing near frame {number:,}", packet.pos or 0)
             ends_early = packet.is_corrupt
             times.append(NO_TIME if packet.pts is None else packet.pts)
+            slots.append(NO_TIME if packet.dts is None else packet.dts)
             # VP8 stores reference frames that are never shown as packets of their own.
             shown.append(not packet.is_discard and (not is_vp8 or bool(memoryview(packet)[0] & 0x10)))
             if packet.is_keyframe and packet.pos is not None:
@@ -180,7 +274,7 @@ def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray,
     starts = np.array(keyframes, dtype=np.int64).view(KEYFRAME)
     # Keep no keyframes if an edit list plays a part of the file twice: a position then stands for two frames.
     seekable = (np.diff(starts["position"]) > 0).all()
-    return np.array(times), np.array(shown, dtype=bool), starts if seekable else starts[:0]
+    return np.array(times), np.array(slots), np.array(shown, dtype=bool), starts if seekable else starts[:0]
 
 
 def _times_give_order(times: np.ndarray, opening: np.ndarray) -> bool:

@@ -1,0 +1,117 @@
+"""Finding and decoding any frame of a video with PyAV, with the same pixels as decoding it in order."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+
+import av
+import numpy as np
+
+from posefeed.core.cpus import available_cpus
+from posefeed.errors import InputError
+from posefeed.video.container import decode_packets, open_video, packets_of
+from posefeed.video.index import MAX_REORDER, NO_TIME, VideoIndex
+
+_MOST_THREADS = 16  # FFmpeg's own limit when it chooses.
+_START = -1  # In place of a keyframe's number: the start of the file.
+
+
+class Decoder:
+    """FFmpeg's decoder for the video with this `index`. It seeks only if that reaches a frame sooner."""
+
+    def __init__(self, index: VideoIndex) -> None:
+        self._index = index
+        self._starts = index.keyframes["frame"]
+        self._open()
+
+    def read(self, number: int) -> av.VideoFrame:
+        """Return frame `number` as it is stored, or raise `InputError` if it is damaged."""
+        try:
+            frame, cause = self._decode(number), "the decoder gave no picture for it"
+        except av.FFmpegError as error:
+            frame, cause = None, str(error.strerror)
+        if frame is None:
+            self._next = None
+            raise InputError(f"{self._index.path} is damaged at frame {number}: {cause}. Copy or re-encode it.")
+        return frame
+
+    def close(self) -> None:
+        """Close the file."""
+        self._frames: Iterator[tuple[int, av.VideoFrame]] = iter(())
+        self._next: int | None = None  # The frame that `_frames` gives next, if decoding is under way.
+        self._container.close()
+
+    def _open(self) -> None:
+        self._container, self._stream = open_video(self._index.path)
+        self._stream.thread_type, self._stream.thread_count = "AUTO", min(available_cpus(), _MOST_THREADS)
+        self._untouched = True
+        self._next = None
+
+    def _decode(self, number: int) -> av.VideoFrame | None:
+        starts = self._starts
+        key = int(np.searchsorted(starts, number, side="right")) - 1
+        if self._next is None or number < self._next or (key != _START and starts[key] > self._next):
+            self._restart(key, number)
+        self._next = number + 1
+        found, frame = next(((n, frame) for n, frame in self._frames if n >= number), (None, None))
+        return frame if found == number else None
+
+    def _restart(self, nearest: int, number: int) -> None:
+        """Start decoding at the last keyframe from which frame `number` can be reached.
+
+        That may be an earlier one than `nearest`, because the first frames of an open GOP refer to the GOP before it.
+        """
+        for key in range(nearest, _START - 1, -1):
+            frames = self._frames_from(key)
+            first = list(islice(frames, 1))
+            self._frames = chain(first, frames)
+            if first and key != _START and not first[0][1].key_frame:
+                # With intra refresh, "keyframes" rebuild the picture only roughly. Such a file is read from its start.
+                self._starts = self._starts[:0]
+                self._frames = self._frames_from(_START)
+                return
+            if first and first[0][0] <= number:
+                return
+
+    def _frames_from(self, key: int) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Numbered frames from a keyframe on, without those before it, which would lack their references."""
+        index = self._index
+        if len(index.frame_of_packet):
+            first = 0 if key == _START else index.keyframes["frame"][key]
+            numbered = ((int(index.frame_of_packet[packet]), frame) for packet, frame in self._decoded_from(key))
+            return ((number, frame) for number, frame in numbered if number >= first)
+        if key == _START:
+            return enumerate(frame for _, frame in self._decoded_from(key))
+        # Frames stored just after a keyframe may be shown before it. A short look ahead finds how many.
+        key_packet = int(index.keyframes["packet"][key])
+        packets = [packet for packet, _ in islice(self._decoded_from(key), MAX_REORDER + 2)]
+        if len(packets) < 2 or packets[0] != key_packet:
+            return iter(())
+        first = min(packets[1:]) - 1 - index.unshown_at_start
+        return enumerate((frame for _, frame in self._decoded_from(key)), first)
+
+    def _decoded_from(self, key: int) -> Iterator[tuple[int, av.VideoFrame]]:
+        packets = self._packets_from(key)
+        return decode_packets(self._stream, packets)
+
+    def _packets_from(self, key: int) -> Iterator[tuple[int, av.Packet]]:
+        """Numbered packets from a keyframe on. Seeks are inexact, so the keyframe is known by its place in the file."""
+        untouched, self._untouched = self._untouched, False
+        number = 0
+        if key != _START:
+            number, _, position, size, _ = self._index.keyframes[key].tolist()
+            for time in self._index.keyframes["time"][max(key - 2, 0) : key + 1][::-1].tolist():
+                if time == NO_TIME:
+                    continue
+                untouched = False
+                with suppress(av.FFmpegError):
+                    self._container.seek(time, stream=self._stream)
+                    packets = packets_of(self._container, self._stream)
+                    packet = next((packet for packet in packets if (packet.pos or 0) >= position), None)
+                    if packet is not None and (packet.pos, packet.size) == (position, size):
+                        return enumerate(chain([packet], packets), number)
+        if not untouched:
+            self.close()
+            self._open()
+            self._untouched = False
+        return islice(enumerate(packets_of(self._container, self._stream)), number, None)

@@ -1,0 +1,60 @@
+"""Stacks of frames, such as multi-page TIFFs and HDF5 datasets, which are read as videos but not by FFmpeg."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+_TIFF = "posefeed.video.tiff_stack", "TiffStack"
+_HDF5 = "posefeed.video.hdf5_stack", "Hdf5Stack"
+# The module and class that read each suffix. They are imported on first use, because their libraries load slowly.
+_STACK_TYPES = {".tif": _TIFF, ".tiff": _TIFF, ".btf": _TIFF, ".h5": _HDF5, ".hdf5": _HDF5, ".hdf": _HDF5}
+
+
+class Contents(NamedTuple):
+    """What a stack holds.
+
+    Attributes:
+        is_frame: (pages,) whether each stored picture is a frame. A thumbnail is not.
+        interval: Seconds from one frame to the next, if the file says.
+        orientation: Whether a viewer transposes each picture, and then flips it along x and along y.
+    """
+
+    is_frame: np.ndarray
+    interval: float | None = None
+    orientation: tuple[bool, bool, bool] = (False, False, False)
+
+
+class Stack(Protocol):
+    """An open file of pictures. Its methods raise `InputError` for a file that they cannot read.
+
+    Attributes:
+        codec: A name for the format, as `VideoIndex.codec` gives it.
+    """
+
+    codec: str
+
+    def __init__(self, path: Path) -> None:
+        """Open the file at `path`."""
+
+    @staticmethod
+    def holds_video(path: Path) -> bool:
+        """Return whether the file at `path` is meant as a video, and is not one image or a table."""
+
+    def contents(self) -> Contents:
+        """Check the whole file without decoding it, and say what it holds."""
+
+    def read(self, page: int) -> np.ndarray:
+        """Return the numbered `page` as (height, width, 1) grey or (height, width, 3) RGB, with all its bits."""
+
+    def close(self) -> None:
+        """Close the file."""
+
+
+def stack_type(path: Path) -> type[Stack] | None:
+    """Return the class that reads files with the suffix of `path`, or None if FFmpeg reads them."""
+    if path.suffix.lower() not in _STACK_TYPES:
+        return None
+    module, name = _STACK_TYPES[path.suffix.lower()]
+    return getattr(import_module(module), name)
