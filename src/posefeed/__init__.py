@@ -3,7 +3,11 @@
 from importlib import import_module
 from typing import Any
 
+from posefeed.core.extras import turn_off_telemetry
+
 __version__ = "0.1.0"
+
+turn_off_telemetry()  # This comes first, because libraries read their variables when they are imported.
 
 _HOMES = {
     "GDSDataset": "posefeed.cache",

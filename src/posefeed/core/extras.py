@@ -6,7 +6,12 @@ from typing import Any
 
 from posefeed.errors import UnavailableError
 
-NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1", "WANDB_ERROR_REPORTING": "false"}
+NO_TELEMETRY = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "WANDB_ERROR_REPORTING": "false",
+}
 
 
 def install_command(extra: str) -> str:
@@ -14,10 +19,15 @@ def install_command(extra: str) -> str:
     return f'In the posefeed folder, run `make install EXTRAS={extra}`, or `pip install ".[{extra}]"`.'
 
 
-def import_quietly(module: str) -> Any:
-    """Import the `module` of this name with its telemetry turned off, unless the user's environment turns it on."""
+def turn_off_telemetry() -> None:
+    """Set the variables that stop libraries from reporting their use. One that the user has set is left as it is."""
     for name, value in NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
+
+
+def import_quietly(module: str) -> Any:
+    """Import the `module` of this name with its telemetry turned off, unless the user's environment turns it on."""
+    turn_off_telemetry()
     return import_module(module)
 
 
