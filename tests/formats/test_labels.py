@@ -160,7 +160,7 @@ class TestBadFiles:
 
 
 class TestRealFiles:
-    @pytest.mark.parametrize(("name", "count"), [("dlc", 4), ("madlc", 5), ("maudlc", 7)])
+    @pytest.mark.parametrize(("name", "count"), [("dlc", 4), ("madlc", 5), ("maudlc", 5)])
     def test_one_and_three_path_columns(self, real_data, name, count):
         one, three = (
             read_labels(real_data / f"labels/dlc/labeled-data/video/{name}_testdata{v}.csv") for v in ("", "_v2")

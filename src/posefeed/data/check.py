@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from posefeed.data.project import Project
+from posefeed.data.sources import cropped_frames, turned_images
 from posefeed.data.views import bad_camera_message, moment_of
 from posefeed.errors import MissingFileError, PosefeedError, some_of
 from posefeed.formats.calibration import cameras_for, read_calibration
@@ -15,7 +17,7 @@ from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.model import compare_names
 from posefeed.formats.limits import MAX_REACH
 from posefeed.formats.problems import Problems
-from posefeed.formats.sessions import session_of
+from posefeed.formats.sessions import files_by_session
 from posefeed.geometry.spaces import Size, inside
 from posefeed.video.index import index_video
 
@@ -35,7 +37,10 @@ def check_project(project: Project, *, thorough: bool = False) -> tuple[Project,
         The project without its unusable rows, and the height and width of each image.
     """
     problems, test = project.problems, project.test_labels
-    sizes = _check_images([*project.labels.instances, *(test.instances if test else [])], problems, thorough=thorough)
+    instances = [*project.labels.instances, *(test.instances if test else [])]
+    sizes = _check_images(instances, problems, thorough=thorough)
+    problems.warnings += turned_images([instance for instance in instances if instance.image in sizes])
+    problems.warnings += cropped_frames(project, sizes)
     labels = _check_rows(project.labels, sizes, problems)
     if test is not None:
         compare_names({"the training labels": labels.keypoint_names, "the test labels": test.keypoint_names}, problems)
@@ -115,7 +120,7 @@ def _check_fit(instance: Instance, points: np.ndarray, names: list[str], size: S
     if instance.stated_size and instance.stated_size != size:
         problems.warnings.append(
             f"{instance.origin}: made for {instance.stated_size[1]}x{instance.stated_size[0]} pixels, not for {image}. "
-            "Has it been resized, or has it an EXIF rotation?"
+            "Has it been resized or turned?"
         )
     # Labelling tools put the far edge at the width and height themselves, which is half a pixel out.
     outside = np.flatnonzero(~np.isnan(points[:, 0]) & ~inside(points, (height + 1, width + 1)))
@@ -170,15 +175,14 @@ def _check_calibrations(project: Project, sizes: dict[ImageRef, Size], problems:
 
 
 def _check_videos(project: Project, problems: Problems) -> None:
-    counts: dict[str, dict[str, int]] = defaultdict(dict)
-    views = project.views
+    counts: dict[Path, int] = {}
     for path in project.videos:
         with problems.caught():
-            count = index_video(path).frame_count
-            for view in views:
-                if session := session_of(path.stem, view):
-                    counts[str(path.with_name(session))][view] = count
-    for session, by_view in counts.items():
+            counts[path] = index_video(path).frame_count
+    views = project.views
+    for session, files in files_by_session(counts, views).items():
+        by_view = {view: counts[paths[0]] for view, paths in files.items()}
         if len(by_view) < len(views) or len(set(by_view.values())) > 1:
             frames = ", ".join(f"{view} has {by_view.get(view, 'no video')}" for view in views)
-            problems.errors.append(f"{session}_<view>: the views' videos do not match in frames: {frames}.")
+            place = next(iter(files.values()))[0].parent / session
+            problems.errors.append(f"{place}_<view>: the views' videos do not match in frames: {frames}.")

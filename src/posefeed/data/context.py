@@ -89,7 +89,7 @@ class ContextFinder:
         labelled = self._recordings[session]
         first, lookups = next(iter(labelled)), dict[str, _Lookup]()
         if first.frame is None and self._source in ("auto", "images"):
-            numbered = _numbered_images(first.path.parent)
+            numbered = _numbered_images(first)
             if self._source == "images" or _are_neighbours(numbered, labelled):
                 lookups["images"] = numbered.get
             else:
@@ -138,9 +138,10 @@ def _frame_of(video: Path, count: int, number: int) -> ImageRef | None:
     return ImageRef(video, number) if 0 <= number < count else None
 
 
-def _numbered_images(folder: Path) -> dict[int, ImageRef]:
-    """Return a folder's images by their numbers. A number that two images share is left out."""
-    images = [ImageRef(path) for path in folder.glob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES]
+def _numbered_images(first: ImageRef) -> dict[int, ImageRef]:
+    """Return the images in an image's folder by their numbers. A number that two images share is left out."""
+    paths = first.path.parent.glob("[!.]*")
+    images = [first._replace(path=path) for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
     uses = Counter(image.number for image in images)
     return {image.number: image for image in images if image.number is not None and uses[image.number] == 1}
 

@@ -1,6 +1,7 @@
 """Labelled frames, decoded and resized once, and then read from a cache."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -13,6 +14,8 @@ from torch.utils.data import Dataset
 from posefeed.cache import deterministic
 from posefeed.core.choice import Choice
 from posefeed.data.caches import Cache, NoCache
+from posefeed.errors import PosefeedError
+from posefeed.formats.image_files import shared_bit_depth
 from posefeed.formats.images import ImageRef, read_images
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import jitter_reach, jittered, whole_pixels
@@ -37,11 +40,12 @@ class LoadFrames:
 
         Args:
             item: Its `images` are the fields of N `ImageRef`s. Its `region` is x, y, h, w, or None for whole images.
+                Its `bit_depth` only keys the cache, because other files of the images' folder can change it.
 
         Returns:
             The `frames` as (N, H, W, 3) uint8, and the `region` that they show.
         """
-        images = read_images([ImageRef(Path(path), frame, dataset) for path, frame, dataset in item["images"]])
+        images = read_images([ImageRef(Path(path), *rest) for path, *rest in item["images"]])
         region = item["region"] or [0, 0, *images[len(images) // 2].shape[:2]]
         frames = [resample(image, self.size or (region[2], region[3]), item["region"]) for image in images]
         return {"frames": torch.from_numpy(np.stack(frames)), "region": region}
@@ -93,10 +97,12 @@ class LabelledFrames(Dataset[Sample]):
         self._boxes = labels.boxes
         cut = jitter_reach(self._boxes, jitter) if jitter else self._boxes
         regions = _regions(cut) if crop else [None] * len(labels)
+        depths = _shared_bit_depths(labels)
         items = [
             {
                 "images": [[str(path), *rest] for path, *rest in (*i.context[:CONTEXT], i.image, *i.context[CONTEXT:])],
                 "region": region,
+                "bit_depth": depths[i.image.path.parent, i.image.path.suffix],
             }
             for i, region in zip(labels.instances, regions, strict=True)
         ]
@@ -147,3 +153,14 @@ class LabelledFrames(Dataset[Sample]):
 
 def _regions(boxes: np.ndarray) -> Any:
     return whole_pixels(boxes).astype(int).tolist()
+
+
+def _shared_bit_depths(labels: Labels) -> dict[tuple[Path, str], int | None]:
+    """Return the bit depth that the images of each folder and suffix share, or None where they share none."""
+    depths: dict[tuple[Path, str], int | None] = {}
+    for image in (instance.image for instance in labels.instances):
+        if (kind := (image.path.parent, image.path.suffix)) not in depths:
+            depths[kind] = None
+            with suppress(PosefeedError):  # The image is a video's frame, or it is reported when it is read.
+                depths[kind] = shared_bit_depth(image.path)
+    return depths

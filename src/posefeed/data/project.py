@@ -1,7 +1,7 @@
 """The datasets that come with posefeed. A dataset is any function that returns a `Project`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +12,11 @@ from posefeed.demo.project import ensure_demo_project
 from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.labels import Labels, read_labels
+from posefeed.formats.labels.deeplabcut_config import read_project_config
 from posefeed.formats.labels.folders import read_project_labels
 from posefeed.formats.labels.model import compare_names, concatenate
 from posefeed.formats.labels.yolo import read_yolo
+from posefeed.formats.listing import visible
 from posefeed.formats.problems import Problems
 from posefeed.video.container import videos_in
 
@@ -32,6 +34,9 @@ class Project:
         calibrations: Anipose TOML files, each named after its session or `calibration.toml`.
         problems: What was found wrong while reading.
         box_dir: A folder with a `<video>_bbox.csv` for each video.
+        crops: For each video's name without its suffix, the x, y, h, w of the region that its labelled frames may have
+            been cut from.
+        root: The dataset's folder. Its name does not count in the split, so that a copy is split in the same way.
     """
 
     labels: Labels
@@ -40,6 +45,8 @@ class Project:
     calibrations: list[Path] = field(default_factory=list)
     problems: Problems = field(default_factory=Problems)
     box_dir: Path | None = None
+    crops: dict[str, tuple[int, int, int, int]] = field(default_factory=dict)
+    root: Path | None = None
 
     @property
     def views(self) -> list[str]:
@@ -52,15 +59,22 @@ class Project:
         return Rig(self.views, self.calibrations)
 
 
-def project(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
+def project(root: Path, labels: Files = None, test_labels: Files = None, unique_parts: bool = False) -> Project:
     """Read a DeepLabCut or Lightning Pose project.
 
     Args:
         root: The project's folder.
         labels: Label files, relative to `root`. None finds the project's `CollectedData*` files.
         test_labels: Label files that are measured on and never trained on.
+        unique_parts: Keep the body parts that belong to no animal, as an individual called `single`.
     """
-    return _load(root, labels, test_labels, lambda files, problems: read_project_labels(root, problems, files))
+
+    def read(files: list[Path], problems: Problems) -> Labels:
+        return read_project_labels(
+            root, problems, files, test_files=_paths(root, test_labels), unique_parts=unique_parts
+        )
+
+    return replace(_load(root, labels, test_labels, read), crops=read_project_config(root, Problems()).crops)
 
 
 def demo(
@@ -118,8 +132,8 @@ def _load_files(root: Path, labels: Files, test_labels: Files, pattern: str | No
         if pattern is None or root.is_file():
             return root
         held_out = {path.resolve() for path in _paths(folder, test_labels)}
-        found = sorted(root.glob(pattern)) or sorted(root.glob(f"*/{pattern}"))
-        found = [path for path in found if path.resolve() not in held_out and not path.name.startswith(".")]
+        found = visible(root, pattern) or visible(root, f"*/{pattern}")
+        found = [path for path in found if path.resolve() not in held_out]
         if len(found) != 1:
             names = some_of(path.relative_to(root) for path in found) or "none"
             raise InputError(
@@ -150,6 +164,7 @@ def _load(root: Path, labels: Files, test_labels: Files, read: Callable[[list[Pa
         calibrations=calibrations_in(root),
         problems=problems,
         box_dir=root / "bboxes" if (root / "bboxes").is_dir() else None,
+        root=root.absolute(),
     )
 
 

@@ -1,6 +1,7 @@
 """The labels of a project with several cameras, as moments that each camera saw."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +23,10 @@ log = logging.getLogger(__name__)
 def moment_of(instance: Instance) -> tuple[str, str]:
     """Return the session of an `instance` and its frame's name there. All views and animals of a moment share both."""
     image = instance.image
-    session = (instance.view and session_of(image.session, instance.view)) or image.session
+    session = image.session
+    if instance.view:
+        folders, slash, name = session.rpartition(os.sep)
+        session = folders + slash + (session_of(name, instance.view) or name)
     return session, image.path.name if image.frame is None else str(image.frame)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from posefeed.core.files import StrPath, atomic_path
 from posefeed.errors import InputError, some_of
+from posefeed.formats.limits import file_within_limit
 from posefeed.formats.table import Table
 from posefeed.geometry.boxes import whole_pixels
 
@@ -20,7 +21,8 @@ _ALIASES = {"height": "h", "width": "w"}
 
 def read_boxes(path: StrPath) -> np.ndarray:
     """Return the (N, 4) boxes in the CSV at `path`. Its columns are found by their names."""
-    table = Table(Path(path), "box file", lambda cells: {"x", "y"} <= set(cells), "expected the columns x, y, h and w")
+    path = file_within_limit(path, "box file")
+    table = Table(path, "box file", lambda cells: {"x", "y"} <= set(cells), "expected the columns x, y, h and w")
     rows = table.rows(keep_empty=True)
     _, header = next(rows)
     columns = _find_columns(header, str(path))
@@ -40,8 +42,17 @@ def read_boxes(path: StrPath) -> np.ndarray:
 
 def write_boxes(path: Path, boxes: np.ndarray) -> None:
     """Write (N, 4) `boxes` to a CSV at `path`, rounded to whole pixels."""
-    with atomic_path(path) as partial:
-        pd.DataFrame(whole_pixels(boxes), columns=list(COLUMNS)).astype("Int64").to_csv(partial)
+    write_box_blocks(path, [boxes])
+
+
+def write_box_blocks(path: Path, blocks: Iterable[np.ndarray]) -> None:
+    """Write consecutive `blocks` of (N, 4) boxes to one CSV at `path`, rounded to whole pixels."""
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        count = 0
+        for boxes in blocks:
+            table = pd.DataFrame(whole_pixels(boxes), index=range(count, count + len(boxes)), columns=list(COLUMNS))
+            table.astype("Int64").to_csv(file, header=not file.tell())
+            count += len(boxes)
 
 
 def boxes_from_dataframe(frame: pd.DataFrame, name: str) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import io
 import pickle
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,20 @@ import h5py
 import numpy as np
 
 from posefeed.errors import InputError
-from posefeed.formats.limits import MAX_FILE_BYTES, file_within_limit
+from posefeed.formats.limits import MAX_FILE_BYTES, file_with_content, file_within_limit
 
 Keys = list[tuple[str, ...]]
+_Part = tuple[Keys, np.ndarray]  # pandas keeps the columns of each data type together: their keys and their values.
+
+H5_SUFFIXES = (".h5", ".hdf5")
+_MOST_COMPRESSION = 2000  # Twice what deflate can reach. A file that claims more rows than that does not hold them.
+
+
+def is_pandas_h5(path: Path) -> bool:
+    """Return whether the file at `path` holds a table of pandas, and not other HDF5 data such as a video."""
+    with suppress(OSError, KeyError), h5py.File(path, "r", locking=False) as file:
+        return any("pandas_type" in group.attrs for group in file.values() if group is not None)
+    return False
 
 
 def read_pandas_h5(path: Path) -> tuple[Keys, Keys, np.ndarray]:
@@ -19,16 +32,39 @@ def read_pandas_h5(path: Path) -> tuple[Keys, Keys, np.ndarray]:
 
     Returns:
         The N row keys, the C column keys and the (N, C) values. A key has one entry for each level of its index.
+        Columns that do not hold numbers are left out.
     """
-    file_within_limit(path, "label file")
+    index, columns, values, _ = next(pandas_h5_blocks(file_within_limit(path, "label file"), "label file"))
+    return index, columns, values
+
+
+def pandas_h5_blocks(path: Path, what: str, rows: int | None = None) -> Iterator[tuple[Keys, Keys, np.ndarray, Keys]]:
+    """Read the first table of an HDF5 file in blocks of rows. Even a table without rows gives one block.
+
+    Args:
+        path: The file.
+        what: The kind of file, for errors.
+        rows: The number of rows in a block. None reads the whole table as one.
+
+    Yields:
+        What `read_pandas_h5` returns, and the keys of the columns that were left out.
+    """
+    limit = max(MAX_FILE_BYTES, _MOST_COMPRESSION * file_with_content(path, what).stat().st_size if rows else 0)
     try:
         with h5py.File(path, "r", locking=False) as file:
             group = next(group for group in file.values() if "pandas_type" in group.attrs)
-            if any(part.nbytes > MAX_FILE_BYTES for part in group.values() if isinstance(part, h5py.Dataset)):
-                raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES:,} bytes")
-            index, columns, blocks = _read_table(group) if "table" in group else _read_fixed(group)
-        by_key = {key: values[:, i] for keys, values in blocks for i, key in enumerate(keys)}
-        return index, columns, np.stack([by_key[key] for key in columns], axis=1)
+            if any(part.nbytes > limit for part in group.values() if isinstance(part, h5py.Dataset)):
+                raise ValueError(f"it unpacks to more than {limit:,} bytes")
+            count = max(1, len(next(group[name] for name in ("table", "axis1", "axis1_label0") if name in group)))
+            for start in range(0, count, rows or count):
+                read = _read_table if "table" in group else _read_fixed
+                index, columns, parts = read(group, slice(start, start + (rows or count)))
+                by_key = {key: values[:, i] for keys, values in parts for i, key in enumerate(keys)}
+                numeric = [key for key in columns if key in by_key]
+                values = np.stack([by_key[key] for key in numeric], axis=1).astype(float)
+                if len(values) != len(index):
+                    raise ValueError("its index and its values differ in length")
+                yield index, numeric, values, [key for key in columns if key not in by_key]
     except Exception as error:  # Whatever h5py and pickle make of a damaged file.
         raise InputError(
             f"{path} cannot be read as a table of numbers that pandas wrote ({str(error) or 'it holds none'}). "
@@ -36,34 +72,41 @@ def read_pandas_h5(path: Path) -> tuple[Keys, Keys, np.ndarray]:
         ) from None
 
 
-def _read_table(group: h5py.Group) -> tuple[Keys, Keys, list[tuple[Keys, np.ndarray]]]:
-    table = group["table"]
+def _read_table(group: h5py.Group, rows: slice) -> tuple[Keys, Keys, list[_Part]]:
+    table, records = group["table"], group["table"][rows]
     ((_, columns),) = _plain_data(group.attrs["non_index_axes"])
-    blocks = [
-        (_keys(_plain_data(table.attrs[f"{name}_kind"])), table[name].astype(float))
+    parts = [
+        (_keys(_plain_data(table.attrs[f"{name}_kind"])), records[name])
         for name in table.dtype.names
-        if name != "index"
+        if name != "index" and _holds_numbers(records[name])
     ]
-    return _keys(table["index"]), _keys(columns), blocks
+    return _keys(records["index"]), _keys(columns), parts
 
 
-def _read_fixed(group: h5py.Group) -> tuple[Keys, Keys, list[tuple[Keys, np.ndarray]]]:
-    def values(name: str) -> np.ndarray:
+def _read_fixed(group: h5py.Group, rows: slice) -> tuple[Keys, Keys, list[_Part]]:
+    def values(name: str, part: slice = slice(None)) -> np.ndarray:
         node = group[name]
         if node.dtype.kind != "O":
-            return node[()]
+            return node[part]
         raise ValueError(f"its {name} holds Python objects")
 
-    def axis(name: str) -> Keys:
+    def axis(name: str, part: slice = slice(None)) -> Keys:
         if group.attrs[f"{name}_variety"] != b"multi":
-            return _keys(values(name))
+            return _keys(values(name, part))
         levels = range(group.attrs[f"{name}_nlevels"])
-        return _keys(zip(*(values(f"{name}_level{i}")[values(f"{name}_label{i}")] for i in levels), strict=True))
+        entries = (values(f"{name}_level{i}")[values(f"{name}_label{i}", part)] for i in levels)
+        return _keys(zip(*entries, strict=True))
 
-    blocks = [
-        (axis(f"block{i}_items"), values(f"block{i}_values").astype(float)) for i in range(group.attrs["nblocks"])
+    parts = [
+        (axis(f"block{i}_items"), values(f"block{i}_values", rows))
+        for i in range(group.attrs["nblocks"])
+        if _holds_numbers(group[f"block{i}_values"])
     ]
-    return axis("axis1"), axis("axis0"), blocks
+    return axis("axis1", rows), axis("axis0"), parts
+
+
+def _holds_numbers(array: np.ndarray | h5py.Dataset) -> bool:
+    return array.dtype.kind in "biuf"
 
 
 def _keys(entries: Any) -> Keys:

@@ -3,43 +3,78 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from posefeed.core.files import expand_home
 from posefeed.errors import InputError, some_of
+from posefeed.formats.anipose import camera_pattern
 from posefeed.formats.problems import Problems
 from posefeed.formats.table import Table
 
 Sessions = dict[str, list[Path]]  # Each session's files, in the order of the views.
+_Files = dict[str, dict[str, list[Path]]]
+
+_MODEL_NAME = re.compile(r"(DLC|DeepCut)_.+shuffle.*")  # DeepLabCut adds it to the name of a prediction file.
 
 
 def session_of(name: str, view: str) -> str | None:
-    """Return the session in a `name` such as `<session>_<view>` or `<session>-<view>`, or None for another `view`."""
-    return name[: -len(view) - 1] if name.endswith((f"_{view}", f"-{view}")) else None
+    """Return a `name` without the `view` in it, or None if it belongs to another view.
+
+    The view is set off by `_` or `-`, and may come last, first or in the middle: `day1_top`, `top_day1`, `day1_top_b`.
+    """
+    if _ends_in(name, view):
+        return name[: -len(view) - 1]
+    for start in (at for at in reversed(range(len(name))) if name.startswith((f"{view}_", f"{view}-"), at)):
+        if start == 0 or name[start - 1] in "_-":
+            return name[: start - 1] + name[start + len(view) :] if start else name[len(view) + 1 :]
+    return None
 
 
 def view_of(name: str, views: Iterable[str]) -> str | None:
-    """Return which of the `views` a `name` belongs to, or None. If both `top` and `left_top` fit, the longer wins."""
-    return max((view for view in views if session_of(name, view)), key=len, default=None)
+    """Return which of the `views` a `name` belongs to, or None.
+
+    A view at the name's end wins over one before it. If both `top` and `left_top` fit, the longer wins.
+    """
+    fitting = (view for view in views if session_of(name, view))
+    return max(fitting, key=lambda view: (_ends_in(name, view), len(view)), default=None)
+
+
+def files_by_session(paths: Iterable[Path], views: Sequence[str]) -> _Files:
+    """Return those of the `paths` whose names hold one of the `views`, by session and then by view."""
+    stems = {path: _MODEL_NAME.sub("", path.stem) for path in paths}
+    pattern_in = cache(camera_pattern)
+    found: _Files = defaultdict(lambda: defaultdict(list))
+    inner: _Files = defaultdict(lambda: defaultdict(list))
+    of_views = {stem for stem in stems.values() if view_of(stem, views)}
+    for path, stem in stems.items():
+        view = view_of(stem, views)
+        if view and _ends_in(stem, view):
+            found[stem[: -len(view) - 1]][view].append(path)
+        elif (pattern := pattern_in(path.parent)) and (match := pattern.search(stem)) and match[1] in views:
+            found[pattern.sub("", stem) or path.absolute().parent.parent.name][match[1]].append(path)
+        elif view and not any(stem[:at] in of_views for at, letter in enumerate(stem) if letter == "_"):
+            # A name that extends another file's, such as `day1_top_overlay`, was made from that file.
+            inner[session_of(stem, view) or stem][view].append(path)
+    # Beside files that are named in the usual way, a view's name inside a lone file's name is taken for chance.
+    for name in [name for name, files in inner.items() if not found or name in found or len(files) == len(views)]:
+        for view, files in inner[name].items():
+            found[name][view] += files
+    return found
 
 
 def group_by_name(paths: Iterable[Path], views: Sequence[str], problems: Problems) -> Sessions:
     """Group files into sessions by their names, and return the sessions that have every view.
 
     Args:
-        paths: Videos or prediction files.
+        paths: Videos or prediction files. In an Anipose project, its `cam_regex` also finds the view in their names.
         views: The names of the cameras.
         problems: Gets an error for each incomplete session, and a warning for files of no view.
     """
-    found: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    strays = []
-    for path in paths:
-        stem = re.sub(r"DLC_\w+shuffle.*", "", path.stem)  # DeepLabCut adds its model's name to a prediction file's.
-        if view := view_of(stem, views):
-            found[stem[: -len(view) - 1]][view].append(path)
-        else:
-            strays.append(path)
-    if strays:
+    paths = list(paths)
+    found = files_by_session(paths, views)
+    used = {path for files in found.values() for of_view in files.values() for path in of_view}
+    if strays := [path for path in paths if path not in used]:
         (problems.warnings if found else problems.errors).append(
             f"{some_of(strays)}: not used, since the name does not end in _<view> for one of {', '.join(views)}. "
             "Rename, or list the files in a table of sessions."
@@ -61,7 +96,7 @@ def read_sessions(path: Path, views: Sequence[str], problems: Problems) -> Sessi
     (_, header), *rows = table.rows()
     if lacking := [view for view in views if view not in header]:
         raise InputError(f"{path} has no column for the view {some_of(lacking)}. It has {some_of(header, 20)}.")
-    found: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    found: _Files = defaultdict(lambda: defaultdict(list))
     for line, cells in rows:
         row = dict(zip(header, cells, strict=False))
         name = next((cell for column, cell in row.items() if column.lower() == "session"), "")
@@ -75,7 +110,7 @@ def read_sessions(path: Path, views: Sequence[str], problems: Problems) -> Sessi
     return _complete(found, views, problems)
 
 
-def _complete(found: dict[str, dict[str, list[Path]]], views: Sequence[str], problems: Problems) -> Sessions:
+def _complete(found: _Files, views: Sequence[str], problems: Problems) -> Sessions:
     sessions = {}
     for name, files in found.items():
         if lacking := [view for view in views if view not in files]:
@@ -88,3 +123,7 @@ def _complete(found: dict[str, dict[str, list[Path]]], views: Sequence[str], pro
         else:
             sessions[name] = [files[view][0] for view in views]
     return sessions
+
+
+def _ends_in(name: str, view: str) -> bool:
+    return name.endswith((f"_{view}", f"-{view}"))

@@ -1,19 +1,22 @@
 """DeepLabCut's table of keypoints, as CSV or H5. Labels and predictions share it."""
 
 from array import array
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from posefeed.errors import InputError
-from posefeed.formats.limits import check_keypoint_count
-from posefeed.formats.pandas_h5 import read_pandas_h5
+from posefeed.errors import InputError, some_of
+from posefeed.formats.limits import MAX_POINTS_IN_ROW, check_keypoint_count, file_within_limit
+from posefeed.formats.pandas_h5 import H5_SUFFIXES, pandas_h5_blocks
 from posefeed.formats.problems import Problems
-from posefeed.formats.table import Table, from_text_cell
+from posefeed.formats.sheet_header import COORDS, Column, SheetHeader, has_words, open_sheet
+from posefeed.formats.table import Table
 
-_HEADER_ROWS = ("scorer", "individuals", "bodyparts", "coords")
+UNIQUE = "single"  # DeepLabCut puts unique body parts, such as a feeder, under an individual of this name.
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,34 @@ class Sheet:
         values: (N, C), NaN where a cell is empty.
     """
 
-    columns: list[tuple[str | None, str, str]]
+    columns: list[Column]
     keys: list[str]
     origins: list[str]
     values: np.ndarray
+
+    @property
+    def individuals(self) -> list[str | None]:
+        """The individuals, in the order of the columns."""
+        return list(dict.fromkeys(individual for individual, _, _ in self.columns))
+
+    @property
+    def keypoint_names(self) -> list[str]:
+        """The keypoints, in the order of the columns."""
+        return list(dict.fromkeys(name for _, name, _ in self.columns))
+
+    @property
+    def unique_parts(self) -> list[str]:
+        """The keypoints that belong to no animal. An individual `single` with the others' keypoints is an animal."""
+        unique = [name for individual, name, _ in self.columns if individual == UNIQUE]
+        others = {name for individual, name, _ in self.columns if individual != UNIQUE}
+        return list(dict.fromkeys(unique)) if others and others.isdisjoint(unique) else []
+
+    def animals_only(self) -> Self:
+        """Return the table without the columns of its `unique_parts`."""
+        if not self.unique_parts:
+            return self
+        kept = [at for at, (individual, _, _) in enumerate(self.columns) if individual != UNIQUE]
+        return replace(self, columns=[self.columns[at] for at in kept], values=self.values[:, kept])
 
 
 def read_sheet(path: Path, what: str, problems: Problems) -> Sheet:
@@ -41,7 +68,20 @@ def read_sheet(path: Path, what: str, problems: Problems) -> Sheet:
         what: The kind of file, for errors, such as "label file".
         problems: Gets an error for each row that cannot be read. Such a row is left out.
     """
-    return _read_h5(path) if path.suffix.lower() in (".h5", ".hdf5") else _read_csv(path, what, problems)
+    return next(sheet_blocks(file_within_limit(path, what), what, problems, rows=None))
+
+
+def sheet_blocks(path: Path, what: str, problems: Problems, *, rows: int | None) -> Iterator[Sheet]:
+    """Read a table of any size in blocks. Even a table without rows gives one block.
+
+    Args:
+        path: A CSV or H5 file.
+        what: The kind of file, for errors.
+        problems: Gets an error for each row that cannot be read, and a warning of columns that are left out.
+        rows: The number of rows in a block. None reads the whole table as one.
+    """
+    read = _h5_blocks if path.suffix.lower() in H5_SUFFIXES else _csv_blocks
+    return read(path, what, problems, rows)
 
 
 def arrange(
@@ -56,6 +96,12 @@ def arrange(
         coords: The coordinates wanted, such as x, y and likelihood.
         path: The sheet's file, for errors.
     """
+    check_keypoint_count(len(names), path)
+    if len(individuals) * len(names) > MAX_POINTS_IN_ROW:
+        raise InputError(
+            f"{path} has {len(individuals):,} individuals and {len(names):,} keypoints; the limit is "
+            f"{MAX_POINTS_IN_ROW:,} points in a row."
+        )
     values = np.full((len(sheet.keys), len(individuals), len(names), len(coords)), np.nan)
     seen = set()
     for column, (individual, name, coord) in enumerate(sheet.columns):
@@ -72,62 +118,65 @@ def arrange(
     return values
 
 
-def _read_csv(path: Path, what: str, problems: Problems) -> Sheet:
-    expected = "expected rows that begin with scorer, bodyparts and coords"
-    table = Table(path, what, lambda cells: len(cells) > 2 and _first_word(cells) in _HEADER_ROWS, expected)
-    rows = table.rows()
-    header: dict[str, list[str]] = {}
-    for _, cells in rows:
-        word = _first_word(cells).lower()
-        header[word] = cells
-        if word == "coords" or word not in _HEADER_ROWS:
-            break
-    if not {"bodyparts", "coords"} <= header.keys():
-        raise InputError(f"The header of {path} is incomplete: {expected}.")
+def _csv_blocks(path: Path, what: str, problems: Problems, size: int | None) -> Iterator[Sheet]:
+    table, header = open_sheet(path, what)
+    _warn_of_columns(path, header.remarks, problems)
+    rows = _csv_rows(table, header, problems)
+    sheet = _collect(header, islice(rows, size))
+    yield sheet
+    while (sheet := _collect(header, islice(rows, size))).keys:
+        yield sheet
 
-    coords = header["coords"]
-    start, *columns = (column for column, cell in enumerate(coords) if cell)
-    if not columns:
-        raise InputError(f"{path} has no keypoint columns.")
-    names = _spread(header["bodyparts"], columns, path)
-    animals = _spread(header["individuals"], columns, path) if "individuals" in header else [None] * len(columns)
-    check_keypoint_count(len(set(names)), path)
-    name_of = dict(zip(columns, names, strict=True))
-    titles = [f"{name_of.get(column)} {cell}" for column, cell in enumerate(coords)]
 
-    images, origins, values = [], [], array("d")
-    for line, cells in rows:
-        origin = f"{path}, line {line}"
+def _csv_rows(table: Table, header: SheetHeader, problems: Problems) -> Iterator[tuple[str, str, list[float]]]:
+    """Yield the key, the origin and the numbers of each row that can be read."""
+    positions, has_warned = header.positions, False
+    for line, cells in islice(table.rows(width=positions[-1] + 1), header.row_count, None):
+        origin, beyond = f"{table.path}, line {line}", cells[len(header.titles) :]
+        if any(beyond) and all(map(has_words, filter(None, beyond))):
+            if not has_warned:
+                problems.warnings.append(f"{origin}: the text after the last column, here and below, is left out.")
+            cells, has_warned = cells[: len(header.titles)], True
         try:
-            numbers = table.numbers(cells, columns, titles)
+            numbers = table.numbers(cells, positions, header.titles)
         except InputError as error:
             problems.errors.append(f"{origin}: {error}")
-            continue
-        images.append("/".join(filter(None, cells[start : columns[0]])))
+        else:
+            yield "/".join(cells[at] for at in header.key_positions if at < len(cells) and cells[at]), origin, numbers
+
+
+def _collect(header: SheetHeader, rows: Iterator[tuple[str, str, list[float]]]) -> Sheet:
+    keys, origins, values = [], [], array("d")
+    for key, origin, numbers in rows:
+        keys.append(key)
         origins.append(origin)
         values.extend(numbers)
-    keys = list(zip(animals, names, (coords[column].lower() for column in columns), strict=True))
-    return Sheet(keys, images, origins, np.array(values).reshape(-1, len(columns)))
+    return Sheet(header.columns, keys, origins, np.array(values).reshape(-1, len(header.columns)))
 
 
-def _first_word(cells: list[str]) -> str:
-    return next(filter(None, cells), "")
+def _h5_blocks(path: Path, what: str, problems: Problems, size: int | None) -> Iterator[Sheet]:
+    first = 0
+    for index, keys, values, textual in pandas_h5_blocks(path, what, size):
+        if {len(levels) for levels in keys + textual} not in ({3}, {4}):
+            raise InputError(f"The columns of {path} are not DeepLabCut's scorer, (individuals,) bodyparts and coords.")
+        for levels in (levels for levels in textual if levels[-1].lower() in COORDS):
+            raise InputError(f"{path}: the column {' '.join(levels[1:])} does not hold numbers. Use the CSV beside it.")
+        columns = [(levels[1] if len(levels) == 4 else None, levels[-2], levels[-1].lower()) for levels in keys]
+        kept = np.array([coord in COORDS for _, _, coord in columns])
+        if not kept.any():
+            raise InputError(f"{path} has no keypoint columns.")
+        if first == 0:
+            remarks = textual + [keys[at] for at in np.flatnonzero(~kept)]
+            _warn_of_columns(path, [repr(" ".join(filter(None, levels))) for levels in remarks], problems)
+        yield Sheet(
+            columns=[columns[at] for at in np.flatnonzero(kept)],
+            keys=["/".join(parts) for parts in index],
+            origins=[f"{path}, row {first + row}" for row in range(len(index))],
+            values=np.where(np.isinf(values), np.nan, values)[:, kept],
+        )
+        first += len(index)
 
 
-def _spread(cells: list[str], columns: Sequence[int], path: Path) -> list[str]:
-    """Return a header row's name for each column. An empty cell repeats the name before it, as merged cells do."""
-    if len(cells) <= columns[-1] or not cells[columns[0]]:
-        raise InputError(f"The {_first_word(cells)} row of {path} does not name every column of the coords row.")
-    names: list[str] = []
-    for column in columns:
-        names.append(from_text_cell(cells[column]) or names[-1])
-    return names
-
-
-def _read_h5(path: Path) -> Sheet:
-    index, columns, values = read_pandas_h5(path)
-    if not columns or len(columns[0]) not in (3, 4):
-        raise InputError(f"The columns of {path} are not DeepLabCut's scorer, (individuals,) bodyparts and coords.")
-    keys = [(levels[1] if len(levels) == 4 else None, levels[-2], levels[-1].lower()) for levels in columns]
-    origins = [f"{path}, row {row}" for row in range(len(index))]
-    return Sheet(keys, ["/".join(parts) for parts in index], origins, np.where(np.isinf(values), np.nan, values))
+def _warn_of_columns(path: Path, headings: list[str], problems: Problems) -> None:
+    if headings:
+        problems.warnings.append(f"{path}: columns that hold no coordinates are left out: {some_of(headings)}.")

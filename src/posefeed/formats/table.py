@@ -9,14 +9,14 @@ from itertools import islice
 from pathlib import Path
 
 from posefeed.errors import InputError
-from posefeed.formats.text import read_text
+from posefeed.formats.text import encoding_of, read_lines
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "-"})
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
-_NUMERIC = re.compile(r"[+-]?[\d.,]*[.,][\d.,]*([eE][+-]?\d+)?")
+_NUMERIC = re.compile(r"[+-]?\d*[.,][\d.,]*([eE][+-]?\d+)?")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand.
 _GROUPED = {".": re.compile(r"[+-]?\d{1,3}(,\d{3})+(\.\d*)?"), ",": re.compile(r"[+-]?\d{1,3}(\.\d{3})+(,\d*)?")}
 
@@ -32,7 +32,7 @@ def from_text_cell(cell: str) -> str:
 
 
 class Table:
-    """The rows of a CSV file, from its header on.
+    """The rows of a CSV file, from its header on. The file is never held in memory whole.
 
     Args:
         path: The file.
@@ -43,24 +43,28 @@ class Table:
 
     def __init__(self, path: Path, what: str, is_header: Callable[[list[str]], bool], expected: str) -> None:
         self.path = path
-        self._text = read_text(path, what)
+        self._encoding = encoding_of(path, what)
         self._decimal_mark: str | None = ""  # Found when the columns of numbers are known.
         for delimiter in _DELIMITERS:
             with suppress(InputError):
-                for line, cells in islice(self._parse(delimiter), _MAX_TITLE_LINES):
+                for line, cells, _ in islice(self._parse(delimiter), _MAX_TITLE_LINES):
                     if is_header([cell.lower() for cell in cells]):
                         self._delimiter, self._header_line = delimiter, line
                         self._is_header = is_header
                         return
         raise InputError(f"The {what} {path} has no header: {expected}.")
 
-    def rows(self, *, keep_empty: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Yield each row's line number and stripped cells. Rows of empty cells are left out unless `keep_empty`."""
-        last_line, width = 0 if self._text.endswith("\n") else self._text.count("\n") + 1, 0
-        for line, cells in self._parse(self._delimiter):
+    def rows(self, *, keep_empty: bool = False, width: int = 0) -> Iterator[tuple[int, list[str]]]:
+        """Yield each row's line number and stripped cells.
+
+        Args:
+            keep_empty: Also yield rows whose cells are all empty.
+            width: A last row without a line end is cut short if it has fewer cells. With 0, the header decides.
+        """
+        for line, cells, is_ended in self._parse(self._delimiter):
             if line >= self._header_line and (any(cells) or (keep_empty and len(cells) > 1)):
                 width = width or max((number for number, cell in enumerate(cells, 1) if cell), default=0)
-                if line == last_line and len(cells) < width:
+                if not is_ended and len(cells) < width:
                     raise InputError(
                         f"{self.path} is cut short: it ends in line {line}, after {len(cells)} of {width} cells."
                     )
@@ -102,19 +106,19 @@ class Table:
                     return value
         raise InputError(f"{name} is {cell!r}, which is not a number like 1234{mark}5. Leave a missing value empty.")
 
-    def _parse(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-        lines = (match.group() for match in re.finditer(r"[^\n]*\n|[^\n]+", self._text))
+    def _parse(self, delimiter: str) -> Iterator[tuple[int, list[str], bool]]:
+        """Yield each row's line number, its cells, and whether a line end follows it."""
+        last = ""
+        lines = (last := line for line in read_lines(self.path, self._encoding))
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
             for cells in reader:
-                yield reader.line_num, [cell.strip() for cell in cells]
+                yield reader.line_num, list(map(str.strip, cells)), last.endswith("\n")
         except csv.Error as error:
             raise InputError(f"{self.path}, line {reader.line_num}: {error}. Is a quote left open?") from None
 
     def _find_decimal_mark(self, columns: Sequence[int]) -> str | None:
         """Return the decimal mark of the first number that has only one reading, or None if all have two."""
-        if "," not in self._text or (self._delimiter == "," and '"' not in self._text):
-            return "."
         doubtful = set()
         with suppress(InputError):
             body = (cells for _, cells in self.rows() if not self._is_header([cell.lower() for cell in cells]))

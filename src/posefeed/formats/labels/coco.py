@@ -1,17 +1,24 @@
 """COCO keypoint files."""
 
 from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
-from posefeed.errors import InputError
+from posefeed.errors import InputError, PosefeedError
+from posefeed.formats.image_files import image_file_size, is_turned
 from posefeed.formats.images import ImageRef
-from posefeed.formats.labels.model import Instance, Labels, Pairs
+from posefeed.formats.labels.model import Instance, Labels, Pairs, individual_names
 from posefeed.formats.limits import check_keypoint_count
 from posefeed.formats.problems import Problems
 from posefeed.formats.text import read_json
+
+# Where tools put an animal's identity. CVAT's is among the annotation's attributes.
+_TRACK_KEYS = AliasChoices("track_id", AliasPath("attributes", "track_id"), AliasPath("attributes", "object_id"))
+_NO_TRACK = "-1"
 
 
 class _Record(BaseModel):
@@ -39,7 +46,7 @@ class _Annotation(_Record):
     keypoints: list[float | None] = []
     bbox: list[float] | None = None
     iscrowd: bool = False
-    track_id: str | None = None
+    track: str | None = Field(None, validation_alias=_TRACK_KEYS)
 
 
 class _File(_Record):
@@ -70,16 +77,18 @@ def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
     columns = {key: [names.index(name) for name in category.keypoints] for key, category in categories.items()}
 
     folder = _image_folder(path, root, [image.file_name.replace("\\", "/") for image in file.images[:20]])
-    images = {image.id: ImageRef(folder / image.file_name.replace("\\", "/")) for image in file.images}
     sizes = {
         image.id: (round(image.height), round(image.width)) for image in file.images if image.height and image.width
+    }
+    images = {
+        image.id: _oriented(folder / image.file_name.replace("\\", "/"), sizes.get(image.id), problems)
+        for image in file.images
     }
     repeated = [key for key, count in Counter(image.id for image in file.images).items() if count > 1]
     problems.errors += [f"{path}: more than one image has the id {key}." for key in repeated]
 
     keypoints = np.full((len(file.annotations), len(names), 2), np.nan)
-    instances, kept = [], []
-    animals: Counter[str] = Counter()
+    instances, animals, kept = [], [], []
     for row, annotation in enumerate(file.annotations):
         origin = f"{path}, annotation {annotation.id or row}"
         category = categories.get(annotation.category_id)
@@ -95,15 +104,29 @@ def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
             triples = np.array(annotation.keypoints, dtype=float).reshape(-1, 3)
             usable = (triples[:, 2] > 0) & np.isfinite(triples).all(axis=1)  # An occluded point still has a place.
             keypoints[row, columns[category.id]] = np.where(usable[:, None], triples[:, :2], np.nan)
-            individual = f"individual_{annotation.track_id or animals[annotation.image_id]}"
             image, size = images[annotation.image_id], sizes.get(annotation.image_id)
-            instances.append(Instance(image, origin, individual, category.name, _box(annotation), stated_size=size))
-            animals[annotation.image_id] += 1
+            instances.append(Instance(image, origin, category=category.name, box=_box(annotation), stated_size=size))
+            animals.append((image, None if annotation.track == _NO_TRACK else annotation.track))
             kept.append(row)
+    instances = [replace(i, individual=name) for i, name in zip(instances, individual_names(animals), strict=True)]
     annotated = {annotation.image_id for annotation in file.annotations}
     problems.unpaired += [f"{path}: image {images[key]} has no annotation." for key in images if key not in annotated]
     skeleton = list(dict.fromkeys(pair for category in categories.values() for pair in _skeleton(category)))
     return Labels(names, instances, keypoints[kept], np.zeros((len(kept), len(names)), bool), skeleton)
+
+
+def _oriented(path: Path, stated_size: tuple[int, int] | None, problems: Problems) -> ImageRef:
+    """Return an image as labelling tools show it, unless its stated size is that of its unturned pixels."""
+    with suppress(PosefeedError, OSError):  # An image that cannot be read is reported when the dataset is checked.
+        if is_turned(path):
+            stored, shown = (image_file_size(path, upright=upright) for upright in (False, True))
+            if stored != shown and stated_size in (stored, shown):
+                return ImageRef(path, upright=stated_size == shown)
+            problems.warnings.append(
+                f"{path} has an EXIF rotation, and its labels are taken to refer to the picture as viewers show it. "
+                "If `posefeed preview` shows them elsewhere, remove the tag."
+            )
+    return ImageRef(path, upright=True)
 
 
 def _box(annotation: _Annotation) -> tuple[float, ...] | None:

@@ -7,29 +7,34 @@ from pathlib import Path
 
 import numpy as np
 
+from posefeed.errors import some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.model import SOLE_INDIVIDUAL, Instance, Labels
-from posefeed.formats.limits import check_keypoint_count
 from posefeed.formats.problems import Problems
-from posefeed.formats.sheet import arrange, read_sheet
+from posefeed.formats.sheet import UNIQUE, arrange, read_sheet
 from posefeed.formats.table import from_text_cell
 
 _COORDS = ("x", "y", "visible")
 _NOT_LABELLED, _HIDDEN, _VISIBLE = 0, 1, 2
 
 
-def read_deeplabcut(path: Path, root: Path | None, problems: Problems) -> Labels:
+def read_deeplabcut(path: Path, root: Path | None, problems: Problems, *, unique_parts: bool = False) -> Labels:
     """Read one label table.
 
     Args:
         path: A CSV or H5 file.
         root: The folder that image paths are relative to. None is the folder that holds the file or its `labeled-data`.
         problems: Gets an error for each bad row or point, which is then left out.
+        unique_parts: Keep the body parts that belong to no animal, as an individual called `single`.
     """
     sheet = read_sheet(path, "label file", problems)
-    individuals = list(dict.fromkeys(individual for individual, _, _ in sheet.columns))
-    names = list(dict.fromkeys(name for _, name, _ in sheet.columns))
-    check_keypoint_count(len(names), path)
+    if sheet.unique_parts and not unique_parts:
+        problems.warnings.append(
+            f"{path}: unique body parts belong to no animal, and are left out: {some_of(sheet.unique_parts)}. "
+            f"+dataset.unique_parts=true reads them as an individual called {UNIQUE}."
+        )
+        sheet = sheet.animals_only()
+    individuals, names = sheet.individuals, sheet.keypoint_names
     values = arrange(sheet, individuals, names, _COORDS, path)
     points, visible = values[..., :2], values[..., 2]
 

@@ -1,57 +1,82 @@
 """DeepLabCut and Lightning Pose project folders: finding their label files, and reading them as one."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.errors import InputError, MissingFileError, PosefeedError, some_of
 from posefeed.formats.labels.deeplabcut import read_deeplabcut
-from posefeed.formats.labels.model import Labels, compare_names, concatenate
+from posefeed.formats.labels.deeplabcut_config import read_project_config
+from posefeed.formats.labels.model import Labels, compare_names, concatenate, rows_not_in
+from posefeed.formats.listing import visible
 from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import session_of
-from posefeed.formats.text import read_yaml
 
 log = logging.getLogger(__name__)
 
 _PREFIX = "CollectedData"
+_HELD_OUT = "_new"  # Lightning Pose's files of held-out labels end so.
+
+_Reader = Callable[[Path, Problems], Labels]
 
 
-def read_project_labels(root: Path, problems: Problems, files: Sequence[Path] = ()) -> Labels:
+def read_project_labels(
+    root: Path,
+    problems: Problems,
+    files: Sequence[Path] = (),
+    *,
+    test_files: Sequence[Path] = (),
+    unique_parts: bool = False,
+) -> Labels:
     """Read a project's label files as one, with the skeleton and the order of keypoints in its `config.yaml`.
 
     Args:
         root: The project's folder.
         problems: Gets what is wrong with the files.
-        files: The label files to read. If there are none, the project's own are found.
+        files: The label files to read. If there are none, the project's own are found, and there is a warning of each
+            file whose labels are not among those read.
+        test_files: Files whose labels are left out on purpose, and need no such warning.
+        unique_parts: Keep the body parts that belong to no animal, as an individual called `single`.
     """
-    if not files and root.absolute().parent.name == "labeled-data" and (files := _tables(root)):
+
+    def read(path: Path, problems: Problems) -> Labels:
+        return read_deeplabcut(path, root, problems, unique_parts=unique_parts)
+
+    at_root, every = [], []
+    if not files and root.absolute().parent.name == "labeled-data" and (every := _tables(root)):
         root = root.absolute().parents[1]
-    at_root = [] if files else _tables(root)
-    if plain := [path for path in at_root if path.stem == _PREFIX]:
-        if unused := [path.name for path in at_root if path not in plain]:
-            log.info("Using %s, and not %s. dataset.labels chooses others.", plain[0].name, some_of(unused))
-        at_root = plain
-    files = files or at_root or [path for folder in sorted(root.glob("labeled-data/*/")) for path in _tables(folder)]
-    if not files:
+    elif not files:
+        at_root = _tables(root)
+        every = at_root + [path for folder in visible(root, "labeled-data/*/") for path in _tables(folder)]
+    chosen = files or [path for path in at_root if path.stem == _PREFIX] or at_root or every
+    if not chosen:
         raise MissingFileError(
             f"{root} has no {_PREFIX}*.csv or .h5, at its top or in labeled-data/<video>/. Name the file with "
             "dataset.labels=FILE, or choose dataset=sleap, dataset=coco or dataset=yolo."
         )
     parts: dict[Path, Labels] = {}
-    for path in files:
+    for path in chosen:
         with problems.caught():
-            parts[path] = read_deeplabcut(path, root, problems)
+            parts[path] = read(path, problems) if files else _read_newer_copy(path, read, problems)
     if not parts:
         problems.report_and_raise()
     if len(parts) > 1 and len({path.parent for path in parts}) == 1:
         parts = _as_views(parts, must=bool(at_root))
     compare_names({str(path): part.keypoint_names for path, part in parts.items()}, problems)
-    return _with_config(concatenate(list(parts.values())), root / "config.yaml", problems)
+    labels = concatenate(list(parts.values()))
+    if unused := [path for path in every if path not in parts]:
+        log.info("Not using %s. dataset.labels chooses the files.", some_of(p.relative_to(root) for p in unused))
+        _warn_of_unused(unused, labels, test_files, read, problems)
+
+    config = read_project_config(root, problems)
+    order = [name for name in config.keypoint_names if name in labels.keypoint_names]
+    return replace(labels, skeleton=config.skeleton).with_keypoints(list(dict.fromkeys(order + labels.keypoint_names)))
 
 
 def _tables(folder: Path) -> list[Path]:
-    """A folder's label files. DeepLabCut keeps each twice; the CSV is the one that people correct."""
+    """Return a folder's label files. Where a table is there as both CSV and H5, only the CSV is listed."""
     by_stem = {
         path.stem: path
         for suffix in (".h5", ".csv")
@@ -61,8 +86,50 @@ def _tables(folder: Path) -> list[Path]:
     return sorted(by_stem.values())
 
 
+def _read_newer_copy(path: Path, read: _Reader, problems: Problems) -> Labels:
+    """Read a table that DeepLabCut may keep twice. People correct the CSV, and some tools save only the H5."""
+    labels, h5 = read(path, problems), path.with_suffix(".h5")
+    if h5 == path or not h5.is_file():
+        return labels
+    try:
+        copy = read(h5, of_copy := Problems())
+    except InputError as error:
+        problems.warnings.append(f"{h5} is not compared with {path.name}, which is used: {error}")
+        return labels
+    rows = [(a, row) for a, b in ((labels, copy), (copy, labels)) for row in rows_not_in(a, b)]
+    if not rows:
+        return labels
+    is_newer = h5.stat().st_mtime > path.stat().st_mtime
+    problems.warnings.append(
+        f"{path} and {h5.name} differ in {some_of(sorted({a.instances[row].image.path.name for a, row in rows}))}. "
+        f"The {'H5' if is_newer else 'CSV'} is not the older one, and is used. Delete the one that is out of date."
+    )
+    problems.errors += of_copy.errors if is_newer else []
+    return copy if is_newer else labels
+
+
+def _warn_of_unused(
+    unused: list[Path], labels: Labels, test_files: Sequence[Path], read: _Reader, problems: Problems
+) -> None:
+    """Warn of the `unused` files that hold labels which are neither among the `labels` nor held out."""
+    known = [labels]
+    for path in [*test_files, *(path for path in unused if path.stem.endswith(_HELD_OUT))]:
+        with suppress(PosefeedError):
+            known.append(read(path, Problems()))
+    everything = concatenate(known)
+    for path in unused:
+        try:
+            if count := len(rows_not_in(_read_newer_copy(path, read, Problems()), everything)):
+                problems.warnings.append(
+                    f"{path} is not used, but labels {count} instance(s) that are absent or differ in those used. "
+                    "Copy its rows into those, or list the files to use with 'dataset.labels=[FILE,FILE]'."
+                )
+        except InputError as error:
+            problems.warnings.append(f"{path} is not used, and cannot be compared with the files that are: {error}")
+
+
 def _as_views(parts: dict[Path, Labels], *, must: bool) -> dict[Path, Labels]:
-    """Mark each file's instances with its view, if files and their images' folders both end in `_<view>`."""
+    """Mark each file's instances with its view, if the files' names end in views that their images' folders name."""
     views = {}
     for path, part in parts.items():
         folders = {image.parent.name for image in part.image_paths}
@@ -71,26 +138,9 @@ def _as_views(parts: dict[Path, Labels], *, must: bool) -> dict[Path, Labels]:
         if view is not None:
             views[path] = replace(part, instances=[replace(instance, view=view) for instance in part.instances])
     others = [path for path in parts if path not in views]
-    if must and any(not path.stem.endswith("_new") for path in others):  # Lightning Pose's held-out files end so.
+    if must and any(not path.stem.endswith(_HELD_OUT) for path in others):
         raise InputError(
             f"{others[0].parent} has several label files ({some_of(path.name for path in parts)}), and they are not "
             "one per view. Choose with dataset.labels=FILE."
         )
-    if must and views and others:
-        log.info("Not using %s. dataset.labels chooses the files.", some_of(path.name for path in others))
     return views if views and (must or not others) else parts
-
-
-def _with_config(labels: Labels, path: Path, problems: Problems) -> Labels:
-    if not path.is_file():
-        return labels
-    try:
-        config = read_yaml(path, "project configuration")
-    except InputError as error:
-        problems.warnings.append(f"{error} Its skeleton is not used.")
-        return labels
-    listed, edges = config.get("bodyparts"), config.get("skeleton")
-    order = [name for name in listed if name in labels.keypoint_names] if isinstance(listed, list) else []
-    pairs = [edge for edge in edges if isinstance(edge, list) and len(edge) == 2] if isinstance(edges, list) else []
-    labels = replace(labels, skeleton=[(str(a), str(b)) for a, b in pairs])
-    return labels.with_keypoints(list(dict.fromkeys(order + labels.keypoint_names)))

@@ -1,7 +1,9 @@
 """The one in-memory model of labels, whatever file they came from."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +15,7 @@ from posefeed.formats.problems import Problems
 
 SOLE_INDIVIDUAL = "individual_0"
 SOLE_CLASS = "animal"
+_ROUNDING = 0.051  # Pixels. A spreadsheet may have rounded a table to one decimal.
 
 Pairs = list[tuple[str, str]]
 
@@ -137,6 +140,16 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
     )
 
 
+def rows_not_in(labels: Labels, others: Labels) -> list[int]:
+    """Return the rows of `labels` with a point that `others` lack or have elsewhere, for that image and animal."""
+    known = {(instance.image, instance.individual): row for row, instance in enumerate(others.instances)}
+    rows = [known.get((instance.image, instance.individual), -1) for instance in labels.instances]
+    points = others.with_keypoints(labels.keypoint_names).keypoints
+    points = np.pad(points, [(0, 1), (0, 0), (0, 0)], constant_values=np.nan)[rows]
+    agree = np.isnan(labels.keypoints) | np.isclose(labels.keypoints, points, rtol=0, atol=_ROUNDING)
+    return np.flatnonzero(~agree.all(axis=(1, 2))).tolist()
+
+
 def compare_names(names_by_file: dict[str, list[str]], problems: Problems) -> None:
     """Report label files whose keypoints differ from those of the file that has most.
 
@@ -155,6 +168,16 @@ def compare_names(names_by_file: dict[str, list[str]], problems: Problems) -> No
             )
         elif lacking:
             problems.warnings.append(f"{file}: lacks {', '.join(lacking)} of {reference}; they count as not labelled.")
+
+
+def individual_names(animals: Sequence[tuple[ImageRef, str | None]]) -> list[str]:
+    """Return a name for each of the `animals`, which are given by their image and their track, if they have one.
+
+    Those without a track are numbered within their image, with numbers that no track has.
+    """
+    tracks = {track for _, track in animals}
+    unused = defaultdict[ImageRef, Iterator[int]](lambda: (number for number in count() if str(number) not in tracks))
+    return [f"individual_{track or next(unused[image])}" for image, track in animals]
 
 
 def visible_only(names: Sequence[str], instances: list[Instance], points: Sequence[np.ndarray]) -> Labels:

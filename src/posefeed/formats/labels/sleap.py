@@ -46,9 +46,7 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
     for video, number, animals in frames:
         names = video.get("filenames") or video["filename"]
         is_still = isinstance(names, list)
-        image = (
-            ImageRef(find(names[number])) if is_still else ImageRef(find(names), number, video.get("dataset") or None)
-        )
+        image = ImageRef(find(names[number])) if is_still else _frame_of(video, find(names), number)
         stored_as[image.path].add(names[number] if is_still else names)
         for place, animal in enumerate(animals):
             individual = animal.track.name if animal.track else f"individual_{place}"
@@ -91,6 +89,13 @@ def _read_frames(slp: Any, path: Path) -> list[tuple[dict[str, Any], int, list[A
         (videos[video], number, [a for a in animals[first:last] if not isinstance(a, slp.PredictedInstance)])
         for _, video, number, first, last in rows
     ]
+
+
+def _frame_of(video: dict[str, Any], path: Path, number: int) -> ImageRef:
+    dataset = video.get("dataset") or None
+    return ImageRef(
+        path, number, dataset, channels_first=bool(dataset) and video.get("input_format") == "channels_first"
+    )
 
 
 def _labels(found: list[tuple[Instance, Any]], path: Path) -> Labels:

@@ -3,18 +3,21 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from posefeed.errors import InputError, MissingFileError
+from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size
-from posefeed.formats.labels.model import SOLE_CLASS, Instance, Labels, visible_only
+from posefeed.formats.labels.model import SOLE_CLASS, Instance, Labels, individual_names, visible_only
 from posefeed.formats.limits import check_keypoint_count
+from posefeed.formats.listing import visible
 from posefeed.formats.problems import Problems
 from posefeed.formats.text import read_text, read_yaml
 
 _LARGEST_FRACTION = 2  # Coordinates are fractions of the image; beyond this they must be pixels.
+_LEAST_CONFIDENCE = 0.5  # Ultralytics itself neither draws nor keeps a predicted point below this.
 
 
 class _Yaml(BaseModel):
@@ -32,12 +35,22 @@ class _Layout:
     flips: list[int]
 
 
+class _Line(NamedTuple):
+    """One animal. Its box (centre, width, height) and its (K, 2) points are fractions of the image."""
+
+    category: str
+    box: np.ndarray
+    points: np.ndarray
+    is_predicted: bool
+    track: int | None
+
+
 def find_description(folder: Path) -> Path | None:
     """Return the YAML file with a `kpt_shape` in `folder`, or above a folder such as `labels/train`, or else None."""
     folder = folder.absolute()
     is_part = {"images", "labels"} & set(folder.parts[-2:]) or (folder / "labels").is_dir()
     folders = [folder, *folder.parents[:2]] if is_part else [folder]
-    for path in (path for place in folders for path in sorted(place.glob("*.y*ml"))):
+    for path in (path for place in folders for path in sorted(place.glob("[!.]*.y*ml"))):
         with suppress(InputError):
             if "kpt_shape" in read_yaml(path, "dataset description"):
                 return path
@@ -65,13 +78,18 @@ def read_yolo(path: Path, problems: Problems) -> Labels:
 
     problems.unpaired += [f"{image}: no label file has its name." for key, image in images.items() if key not in tables]
     problems.unpaired += [f"{table}: no image has its name." for key, table in tables.items() if key not in images]
-    found: list[tuple[Instance, np.ndarray]] = []
+    found: list[tuple[Instance, _Line]] = []
     for key, table in tables.items():
         if key in images and table.stat().st_size:
             with problems.caught():
-                found += _read_instances(table, ImageRef(images[key]), layout, problems)
+                found += _read_instances(table, ImageRef(images[key], upright=True), layout, problems)
+    if predicted := [instance.origin for instance, line in found if line.is_predicted]:
+        problems.warnings.append(
+            f"{some_of(predicted, 1)}: the third value of each point is a model's confidence, as `save_txt` writes it. "
+            f"Points at 0, 0 or with a confidence below {_LEAST_CONFIDENCE} count as not labelled. Check the others."
+        )
     names = layout.keypoint_names
-    labels = visible_only(names, [instance for instance, _ in found], [points for _, points in found])
+    labels = visible_only(names, [instance for instance, _ in found], [line.points for _, line in found])
     return replace(labels, flip_pairs=[(names[a], names[b]) for a, b in enumerate(layout.flips) if a < b])
 
 
@@ -102,8 +120,8 @@ def _files_by_name(
 ) -> dict[tuple[str, ...], Path]:
     """Return the files in `kind/split/` or `split/kind/`, by their path without `kind` and without the suffix."""
     files: dict[tuple[str, ...], Path] = {}
-    for folder in [root / kind, *sorted(root.glob(f"*/{kind}"))]:
-        for path in sorted(folder.rglob("[!.]*")):
+    for folder in [root / kind, *visible(root, f"*/{kind}")]:
+        for path in visible(folder, "**/*"):
             key = (*folder.parent.relative_to(root).parts, *path.relative_to(folder).parent.parts, path.stem)
             if path.suffix.lower() in suffixes and key[: len(part)] == part and path.name != "classes.txt":
                 if key in files:
@@ -112,36 +130,45 @@ def _files_by_name(
     return files
 
 
-def _read_instances(
-    table: Path, image: ImageRef, layout: _Layout, problems: Problems
-) -> list[tuple[Instance, np.ndarray]]:
+def _read_instances(table: Path, image: ImageRef, layout: _Layout, problems: Problems) -> list[tuple[Instance, _Line]]:
+    """Return the animals of one label file, each with its line, whose points are now in pixels."""
     size = np.array(image_size(image)[::-1])
-    found: list[tuple[Instance, np.ndarray]] = []
-    for number, line in enumerate(read_text(table, "label file").split("\n"), 1):
-        if line.strip():
-            origin = f"{table}, line {number}"
-            with problems.caught(origin):
-                category, box, points = _parse(line, layout)
-                (x, y), (width, height) = (box[:2] - box[2:] / 2) * size, box[2:] * size
-                region = (x, y, height, width) if width > 0 and height > 0 else None
-                found.append((Instance(image, origin, f"individual_{len(found)}", category, region), points * size))
+    lines = {}
+    for number, text in enumerate(read_text(table, "label file").split("\n"), 1):
+        if text.strip():
+            with problems.caught(origin := f"{table}, line {number}"):
+                lines[origin] = _parse(text, layout)
+    names = individual_names([(image, None if line.track is None else str(line.track)) for line in lines.values()])
+    found = []
+    for (origin, line), name in zip(lines.items(), names, strict=True):
+        (x, y), (width, height) = (line.box[:2] - line.box[2:] / 2) * size, line.box[2:] * size
+        region = (x, y, height, width) if width > 0 and height > 0 else None
+        found.append((Instance(image, origin, name, line.category, region), line._replace(points=line.points * size)))
     return found
 
 
-def _parse(line: str, layout: _Layout) -> tuple[str, np.ndarray, np.ndarray]:
-    """Return a line's class, box (centre, width, height) and (K, 2) points. Numbers are fractions of the image."""
+def _parse(text: str, layout: _Layout) -> _Line:
     expected = 5 + len(layout.keypoint_names) * layout.dimensions
     try:
-        numbers = np.array(line.split(), dtype=float)
+        numbers = np.array(text.split(), dtype=float)
     except ValueError as error:
         raise InputError(f"{error}.") from None
-    if len(numbers) != expected:
+    # In a label, a point's third value is 0, 1 or 2. In a prediction it is a confidence, and the line may end with the
+    # box's confidence, the animal's track, or both.
+    thirds = numbers[7:expected:3] if layout.dimensions == 3 else numbers[:0]
+    is_predicted = bool(((thirds > 0) & (thirds < 1)).any() and (thirds <= 1).all())
+    if not expected <= len(numbers) <= expected + 2 * is_predicted:
         raise InputError(f"{len(numbers)} numbers, but the class, the box and kpt_shape make {expected}.")
     if numbers[0] not in layout.classes:
         raise InputError(f"class {numbers[0]:g} is not among the dataset's `names`.")
-    points = numbers[5:].reshape(-1, layout.dimensions)
-    labelled = points[:, 2] > 0 if layout.dimensions == 3 else (points >= 0).all(axis=1) & points.any(axis=1)
-    points = np.where((labelled & ~np.isnan(points).any(axis=1))[:, None], points[:, :2], np.nan)
+    points = numbers[5:expected].reshape(-1, layout.dimensions)[:, :2]
+    is_placed = np.abs(points).max(axis=1) > 0
+    if is_predicted:
+        labelled = (thirds >= _LEAST_CONFIDENCE) & is_placed
+    else:
+        labelled = thirds > 0 if layout.dimensions == 3 else is_placed & (points.min(axis=1) >= 0)
+    points = np.where((labelled & ~np.isnan(points).any(axis=1))[:, None], points, np.nan)
     if (np.abs([*numbers[1:5], *points.ravel()]) > _LARGEST_FRACTION).any():
         raise InputError("the coordinates look like pixels, but must be fractions of the image's width and height.")
-    return layout.classes[int(numbers[0])], numbers[1:5], points
+    track = int(numbers[-1]) if len(numbers) > expected and numbers[-1].is_integer() else None
+    return _Line(layout.classes[int(numbers[0])], numbers[1:5], points, is_predicted, track)
