@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 from posefeed.data.caches import Cache
 from posefeed.data.crops import Cropper
 from posefeed.data.frames import LabelledFrames
+from posefeed.data.splits import check_repeat
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import boxes_around
@@ -64,6 +65,7 @@ class PoseDataset(Dataset[tuple[Any, Any]]):
             raise InputError("per_image shows all the animals of an image together, so it cannot crop to one.")
         if repeat < 1:
             raise InputError(f"repeat is {repeat}, but must be at least 1.")
+        check_repeat("repeat", repeat, len(labels))
         self.labels = Cropper(crop)(labels)
         self.class_names = list(class_names or sorted(set(labels.classes)))
         for name in set(labels.classes):

@@ -2,19 +2,25 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import xxhash
 
+from posefeed.data.digests import digest_of_boxes, digest_of_images, digest_of_labels
 from posefeed.data.views import moment_of
-from posefeed.errors import InputError
-from posefeed.formats.labels import Labels
+from posefeed.errors import InputError, check_choice
+from posefeed.formats.images import ImageRef
+from posefeed.formats.labels import Instance, Labels
 from posefeed.video.plan import Purpose, random_for
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_MOST_IN_EPOCH = 10_000_000
+
+_Group = tuple[str, str]  # A session and the name of a frame in it. The name is empty where whole sessions are split.
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,20 @@ class Splits:
         ]
         return xxhash.xxh3_64_hexdigest(repr(parts).encode())
 
+    def contents(self) -> dict[str, str]:
+        """Return a hash of each thing that a run depends on, by a name that a message can use.
+
+        The hashes come from what the files hold, so copying or moving the project changes none. The names of those
+        that only the test error depends on begin with "test".
+        """
+        parts = {"training": self.train, "validation": self.val, "test": self.test}
+        return {
+            **{f"{name} labels": digest_of_labels(labels) for name, labels in parts.items()},
+            **{f"{name} images": digest_of_images(labels) for name, labels in parts.items()},
+            "boxes": digest_of_boxes(self.train, self.val),
+            "test boxes": digest_of_boxes(self.test),
+        }
+
 
 @dataclass(frozen=True, kw_only=True)
 class Splitter:
@@ -50,6 +70,9 @@ class Splitter:
 
     Attributes:
         split: Whether single frames or whole sessions are set aside for validation.
+        split_method: With `"name"`, a frame's side depends only on its name and the seed, so that more labels move no
+            frame into validation; the shares are then met on average. `"shuffle"` meets them exactly, and draws the
+            split anew whenever the frames change.
         val_fraction: The share of the frames or sessions that is set aside.
         fold: Validate on this one of `folds` parts instead, counted from 0.
         folds: The number of parts for cross-validation.
@@ -59,6 +82,7 @@ class Splitter:
     """
 
     split: Literal["frame", "session"] = "frame"
+    split_method: Literal["name", "shuffle"] = "name"
     val_fraction: float = 0.1
     fold: int | None = None
     folds: int = 5
@@ -67,6 +91,7 @@ class Splitter:
     repeat: int = 1
 
     def __post_init__(self) -> None:
+        check_choice("dataset.split_method", self.split_method, ("name", "shuffle"))
         for key, holds, rule in (
             ("val_fraction", 0 <= self.val_fraction < 1, "at least 0 and below 1"),
             ("folds", self.folds >= 2, "at least 2"),
@@ -78,36 +103,84 @@ class Splitter:
             if not holds:
                 raise InputError(f"dataset.{key} is {getattr(self, key)}, but must be {rule}.")
 
-    def __call__(self, labels: Labels, test: Labels | None = None) -> Splits:
-        """Split the `labels`, after leaving out every moment that the `test` labels show."""
+    def __call__(self, labels: Labels, test: Labels | None = None, *, root: Path | None = None) -> Splits:
+        """Split labels.
+
+        Args:
+            labels: The labels to train and validate on.
+            test: The labels to measure on. Every moment that they show is left out of the others.
+            root: The dataset's folder, whose own name is no part of the name of an image that lies directly in it.
+        """
         test = labels.take([]) if test is None else test
         labels = _without_test_images(labels, test)
         if not np.isfinite(labels.keypoints).any():
             raise InputError("No labelled point is left to train on. Check the label files and the dataset's options.")
         moments = [moment_of(instance) for instance in labels.instances]
         groups = moments if self.split == "frame" else [(session, "") for session, _ in moments]
-        held = set(self._validation_groups(self._shuffled(Purpose.SPLIT, groups)))
+        self._check_enough(len(set(groups)))
+        if self.split_method == "name":
+            names = {group: _name_of(i, group, root) for i, group in zip(labels.instances, groups, strict=True)}
+            held = set(self._held_by_name(names))
+        else:
+            held = set(self._held_by_rank(self._shuffled(Purpose.SPLIT, groups)))
         val = [row for row, group in enumerate(groups) if group in held]
         train = [row for row, group in enumerate(groups) if group not in held]
 
         frames = self._shuffled(Purpose.FRACTION, [moments[row] for row in train])
         kept = set(frames[: max(1, round(self.fraction * len(frames)))])
-        return Splits(labels.take([row for row in train if moments[row] in kept] * self.repeat), labels.take(val), test)
+        train = [row for row in train if moments[row] in kept]
+        check_repeat("dataset.repeat", self.repeat, len(train))
+        return Splits(labels.take(train * self.repeat), labels.take(val), test)
 
-    def _shuffled(self, purpose: Purpose, groups: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    def _check_enough(self, count: int) -> None:
+        needed = self.folds if self.fold is not None else 2 if self.val_fraction else 1
+        if count < needed:
+            other = "dataset.split=frame" if self.split == "session" else "dataset.val_fraction=0 and no fold"
+            raise InputError(f"This split needs {needed} labelled {self.split}s, and there are {count}. Use {other}.")
+
+    def _shuffled(self, purpose: Purpose, groups: list[_Group]) -> list[_Group]:
         distinct = sorted(set(groups))  # Sorted, so that the order of rows and files does not matter.
         return [distinct[i] for i in random_for(purpose, self.split_seed).permutation(len(distinct))]
 
-    def _validation_groups(self, groups: list[tuple[str, str]]) -> list[tuple[str, str]]:
-        needed = self.folds if self.fold is not None else 2 if self.val_fraction else 1
-        if len(groups) < needed:
-            other = "dataset.split=frame" if self.split == "session" else "dataset.val_fraction=0 and no fold"
-            raise InputError(
-                f"This split needs {needed} labelled {self.split}s, and there are {len(groups)}. Use {other}."
-            )
+    def _held_by_rank(self, order: list[_Group]) -> list[_Group]:
         if self.fold is not None:
-            return groups[self.fold :: self.folds]
-        return groups[: np.clip(round(self.val_fraction * len(groups)), needed - 1, len(groups) - 1)]
+            return order[self.fold :: self.folds]
+        return self._first(order, round(self.val_fraction * len(order)))
+
+    def _held_by_name(self, names: dict[_Group, str]) -> list[_Group]:
+        """Give each group a number from 0 to 1 by its name, and return those in the validation's part of that range."""
+        texts = {group: f"{self.split_seed}/{name}".encode(errors="surrogateescape") for group, name in names.items()}
+        numbers = {group: (xxhash.xxh3_64_intdigest(text) >> 11) / 2**53 for group, text in texts.items()}
+        order = sorted(numbers, key=lambda group: (numbers[group], group))
+        if self.fold is None:
+            return self._first(order, sum(number < self.val_fraction for number in numbers.values()))
+        folds = {group: int(number * self.folds) for group, number in numbers.items()}
+        if len(set(folds.values())) == self.folds:
+            return [group for group in order if folds[group] == self.fold]
+        log.warning(
+            "There are too few %ss to fill every fold by name, so they are dealt out in turn. "
+            "More labels will change the folds.",
+            self.split,
+        )
+        return self._held_by_rank(order)
+
+    def _first(self, order: list[_Group], count: int) -> list[_Group]:
+        """Return the first `count` groups, but at least one if any is wanted, and never all."""
+        return order[: np.clip(count, int(self.val_fraction > 0), len(order) - 1)]
+
+
+def check_repeat(key: str, repeat: int, count: int) -> None:
+    """Raise `InputError` if `count` instances, each `repeat` times, would not fit in memory. It names the `key`."""
+    if repeat > (most := max(1, _MOST_IN_EPOCH // max(1, count))):
+        raise InputError(f"{key} is {repeat}, but must be at most {most:,} for {count:,} instances.")
+
+
+def _name_of(instance: Instance, group: _Group, root: Path | None) -> str:
+    """Return a name for a frame or a session that stays the same when the dataset is moved."""
+    image, (session, frame) = instance.image, group
+    if image.dataset is not None:  # SLEAP saves each version of a package under a new name, and keeps its datasets'.
+        return f"{'' if image.path.suffix == '.slp' else image.path.name}/{image.dataset}/{frame}"
+    return f"{'' if Path(session) == root else Path(session).name}/{frame}"
 
 
 def _without_test_images(labels: Labels, test: Labels) -> Labels:
@@ -115,8 +188,12 @@ def _without_test_images(labels: Labels, test: Labels) -> Labels:
     if not len(test):
         return labels
     real = {path: path.resolve() for path in {*labels.image_paths, *test.image_paths}}
-    held_out = {i.image._replace(path=real[i.image.path]) for i in test.instances}
-    moments = {moment_of(i) for i in labels.instances if i.image._replace(path=real[i.image.path]) in held_out}
+
+    def place_of(instance: Instance) -> ImageRef:
+        return ImageRef(real[instance.image.path], instance.image.frame, instance.image.dataset)
+
+    held_out = set(map(place_of, test.instances))
+    moments = {moment_of(instance) for instance in labels.instances if place_of(instance) in held_out}
     rest = [row for row, instance in enumerate(labels.instances) if moment_of(instance) not in moments]
     if len(rest) < len(labels):
         log.info("%d labelled instances show test frames, and are left out of training.", len(labels) - len(rest))
