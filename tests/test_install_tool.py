@@ -1,15 +1,20 @@
 """`make install`'s choice of packages. The driver and pip are scripts that record or answer."""
 
+import re
+import sys
+
 import pytest
 
-from tools.install import install
+from tools.install import cuda_of_driver, install
 
 
 @pytest.fixture
 def venv(tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    program(tmp_path, "python", f'echo "$@" >> "{tmp_path}/calls"')
+    # The Python is not bin/python, just as it is not on Windows.
+    program(tmp_path, "python.exe", f'echo "$@" >> "{tmp_path}/calls"')
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "bin/python.exe"))
     return tmp_path
 
 
@@ -49,3 +54,29 @@ def test_a_login_nodes_choice_is_remembered_and_never_mixed(venv):
     assert "cuda120" in calls(venv)[-2]
     with pytest.raises(SystemExit, match="holds the packages for CUDA 12"):
         install(venv, 13, [])
+
+
+@pytest.mark.parametrize(
+    ("driver", "capabilities", "cuda"),
+    [
+        ("580.65.06", "echo 9.0", 13),
+        ("580.65.06", "echo 7.5; echo 12.0", 13),
+        ("580.65.06", "echo 7.0", 12),
+        ("581.15", "echo 8.6; echo 6.1", 12),
+        ("580.65.06", "echo '[N/A]'", 13),
+        ("550.54.15", "echo 9.0", 12),
+        ("470.57.02", "echo 'Field \"compute_cap\" is not a valid field to query.'; exit 2", 12),
+    ],
+)
+def test_cuda_13_needs_a_new_driver_and_no_old_gpu(venv, driver, capabilities, cuda):
+    program(venv, "nvidia-smi", f'case "$1" in *=driver_version) echo {driver};; *=compute_cap) {capabilities};; esac')
+    assert cuda_of_driver() == cuda
+
+
+@pytest.mark.parametrize(
+    ("cuda", "extras", "plugins"),
+    [(13, ["jax"], ["jax[cuda13]"]), (12, ["jax"], ["jax[cuda12]"]), (None, ["jax"], []), (13, [], [])],
+)
+def test_jax_gets_the_plugin_for_the_chosen_cuda(venv, cuda, extras, plugins):
+    install(venv, cuda, extras)
+    assert re.findall(r"jax\[\w+]", " ".join(calls(venv))) == plugins
