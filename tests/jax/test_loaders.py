@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import torch
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from posefeed import Loaders
@@ -79,6 +80,33 @@ def test_taking_exactly_an_epoch_leaves_no_empty_one_and_a_mesh_may_be_set(data)
     iterator = LoaderIterator(data().labelled(), sharding=SHARDING)
     with jax.set_mesh(SHARDING.mesh):
         assert [len(list(islice(iterator, len(iterator)))) for _ in range(3)] == [2, 2, 2]
+
+
+class ClaimsAGpu(torch.Tensor):
+    """Tells torch's callers and DLPack that it is on a GPU, until it is copied to the host."""
+
+    is_cuda = True
+
+    def __dlpack_device__(self):
+        return torch.utils.dlpack.DLDeviceType.kDLCUDA, 0
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="JAX has a GPU")
+def test_batches_on_a_gpu_reach_a_jax_without_one_through_the_host():
+    frames = torch.arange(8.0).view(4, 2)
+
+    class Loader(list):
+        batch_size = 4
+
+        def set_epoch(self, epoch, step):
+            pass
+
+    (batch,) = LoaderIterator(Loader([{"frames": frames.as_subclass(ClaimsAGpu)}]), sharding=SHARDING)
+    np.testing.assert_array_equal(batch["frames"], frames)
+    assert batch["frames"].sharding == SHARDING
 
 
 def test_a_batch_size_that_does_not_divide(data):

@@ -85,6 +85,9 @@ class LoaderIterator(Peeking):
         self._batches, self._epoch, self._step = None, self._epoch + 1, 0
 
     def _placed(self, rows: Tensor) -> jax.Array:
+        # Copy through the host if JAX was installed without CUDA, because it then refuses a GPU's memory.
+        if rows.is_cuda and jax.default_backend() == "cpu":
+            rows = rows.cpu()
         shards = rows.split(self._shard_size)
         return self._placement.join(
             [jax.dlpack.from_dlpack(shards[n].contiguous()) for n in self._placement.local or [0]]
