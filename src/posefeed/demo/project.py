@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,8 @@ def ensure_demo_project(root: Path, *, views: int = 1, occluders: int = 0, arena
         folder = Path(scratch, "project")
         _write(folder, [camera_for(view, arena) for view in VIEWS[:views]], occluders, arena)
         (folder / "config.yaml").write_text(config)
+        with suppress(OSError):
+            root.rmdir()  # This removes only an empty folder, which Windows would refuse to replace.
         try:
             folder.replace(root)
         except OSError:

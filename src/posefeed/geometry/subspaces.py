@@ -70,6 +70,8 @@ class Subspace:
         return distances
 
     def _distances(self, points: Tensor, weights: Tensor) -> Tensor:
+        if points.device.type == "mps":  # Solve on the host, because Apple's GPUs have no float64.
+            return self._distances(points.cpu(), weights.cpu()).to(points.device)
         known = points.isfinite().all(dim=-1)
         mean, basis = (torch.tensor(a, dtype=torch.float64, device=points.device) for a in (self.mean, self.basis))
         offsets = points.nan_to_num().flatten(-2) - mean
