@@ -10,8 +10,9 @@ import platform
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,22 +20,59 @@ import torch
 from posefeed.cache import GDSDataset, deterministic, summarise
 
 ROUNDS = 9
-# Name, shape, dtype, whether it is a MetaTensor, number of entries, and the required multiple of MONAI's speed.
+BATCH_SIZE = 32
+
+
+class Case(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # Of the array in each source file.
+    dtype: type
+    count: int
+    batch_size: int = BATCH_SIZE
+    is_meta: bool = False  # Whether MONAI's own transforms load a NIfTI file and resize it to 256 x 256 floats.
+
+
 CASES = [
-    ("256 KB frame", (1, 512, 512), np.uint8, False, 500, 4),
-    ("256 KB MetaTensor", (1, 512, 512), np.uint8, True, 500, 2),
-    ("16 MB volume", (1, 256, 256, 64), np.float32, False, 24, 1),
+    Case("256 KB frame", (1, 512, 512), np.uint8, 512),
+    Case("256 KB MetaTensor", (320, 320), np.uint8, 128, is_meta=True),
+    Case("16 MB volume", (1, 256, 256, 64), np.float32, 24, batch_size=2),
 ]
 
 
-def reads_per_second(read: Callable[[int], object], count: int) -> float:
-    start = time.perf_counter()
-    for index in range(count):
-        read(index)
-    return count / (time.perf_counter() - start)
+def write_sources(folder: Path, case: Case) -> list[dict[str, str]]:
+    """Each NIfTI file has its own spacing and origin, so that no two entries have the same metadata."""
+    import nibabel
+
+    generator = np.random.default_rng(0)
+    paths = [folder / f"{index}.{'nii' if case.is_meta else 'npy'}" for index in range(case.count)]
+    for path in paths:
+        array = generator.integers(0, 255, case.shape).astype(case.dtype)
+        if case.is_meta:
+            affine = np.diag([*generator.uniform(0.5, 2, 3), 1])
+            affine[:3, 3] = generator.uniform(-100, 100, 3)
+            nibabel.Nifti1Image(array, affine).to_filename(path)
+        else:
+            np.save(path, array)
+    return [{"image": str(path)} for path in paths]
 
 
-def bare_read(path: Path, size: int) -> np.ndarray:
+def make_transforms(case: Case) -> list[Any]:
+    from monai import transforms
+
+    class Load(transforms.Transform):
+        def __call__(self, item: dict[str, str]) -> dict[str, torch.Tensor]:
+            return {"image": torch.from_numpy(np.load(item["image"]))}
+
+    if not case.is_meta:
+        return [Load()]
+    return [
+        transforms.LoadImaged("image"),
+        transforms.EnsureChannelFirstd("image"),
+        transforms.Resized("image", (256, 256)),
+    ]
+
+
+def bare_read(path: str, size: int) -> np.ndarray:
     buffer = np.empty(size, np.uint8)
     file = os.open(path, os.O_RDONLY)
     os.preadv(file, [buffer], 4096)
@@ -42,58 +80,75 @@ def bare_read(path: Path, size: int) -> np.ndarray:
     return buffer
 
 
-def measure(folder: Path, shape: tuple[int, ...], dtype: type, with_meta: bool, count: int) -> dict[str, float]:
-    """Median reads per second. The readers take turns, so that a disturbance falls on all of them."""
+def seconds(read: Callable[[Any], object], requests: Iterable[Any]) -> float:
+    start = time.perf_counter()
+    for request in requests:
+        read(request)
+    return time.perf_counter() - start
+
+
+def measure(folder: Path, case: Case) -> list[dict[str, float]]:
+    """Return each reader's entries per second in each round. They take turns, so a disturbance falls on all of them."""
     import monai
 
-    class Load(monai.transforms.Transform):
-        def __call__(self, item: dict[str, str]) -> dict[str, torch.Tensor]:
-            image = torch.from_numpy(np.load(item["image"]))
-            if with_meta:
-                image = monai.data.MetaTensor(image, affine=torch.eye(4), meta={"filename_or_obj": item["image"]})
-            return {"image": image}
-
-    items = [{"image": str(folder / f"{index}.npy")} for index in range(count)]
-    generator = np.random.default_rng(0)
-    for item in items:
-        np.save(item["image"], generator.integers(0, 255, shape).astype(dtype))
+    items = write_sources(folder, case)
 
     def make_ours() -> GDSDataset:
-        return GDSDataset(items, Load(), folder / "ours", "cpu")
+        return GDSDataset(items, make_transforms(case), folder / "ours", "cpu")
 
-    ours, theirs = make_ours(), monai.data.PersistentDataset(items, Load(), folder / "monai", track_meta=with_meta)
+    ours = make_ours()
+    theirs = monai.data.PersistentDataset(
+        items, make_transforms(case), folder / "monai", track_meta=case.is_meta, weights_only=not case.is_meta
+    )
+    singles = range(case.count)
+    batches = [list(singles[start : start + case.batch_size]) for start in singles[:: case.batch_size]]
     for _ in range(2):
-        for index in range(count):
+        for index in singles:
             assert torch.equal(ours[index]["image"], theirs[index]["image"])
     assert type(ours[0]["image"]) is type(theirs[0]["image"])
-    paths, size = list((folder / "ours").iterdir()), ours[0]["image"].nbytes
+    paths, size = [str(path) for path in (folder / "ours").iterdir()], ours[0]["image"].nbytes
     os.sync()
     rounds = [
         {
-            "monai": reads_per_second(theirs.__getitem__, count),
-            "bare": reads_per_second(lambda index: bare_read(paths[index], size), count),
-            "ours": reads_per_second(ours.__getitem__, count),
-            "verifying": reads_per_second(make_ours().__getitem__, count),
+            "monai": seconds(theirs.__getitem__, singles),
+            "bare": seconds(lambda index: bare_read(paths[index], size), singles),
+            "ours": seconds(ours.__getitem__, singles),
+            "first": seconds(make_ours().__getitem__, singles),
+            "bare batches": seconds(lambda batch: [bare_read(paths[index], size) for index in batch], batches),
+            "batches": seconds(ours.__getitems__, batches),
         }
         for _ in range(ROUNDS)
     ]
-    assert summarise(folder / "ours").entries == count
-    return {name: statistics.median(rates[name] for rates in rounds) for name in rounds[0]}
+    assert summarise(folder / "ours").entries == case.count
+    return [{name: case.count / taken for name, taken in times.items()} for times in rounds]
 
 
 def speed(parent: str | None) -> None:
     import monai
 
-    print(f"MONAI {monai.__version__}; reads per second from the page cache, median of {ROUNDS} rounds\n")
-    print("| Entry | MONAI | Bare read | posefeed | Times MONAI | Required | First read, verifying |")
+    print(f"MONAI {monai.__version__}; entries per second from the page cache, median of {ROUNDS} rounds\n")
+    print("| Entry | MONAI | Bare read | posefeed | First pass | Bare batches | posefeed batches |")
     print("|---|---|---|---|---|---|---|")
-    for name, shape, dtype, with_meta, count, required in CASES:
+    for case in CASES:
         with tempfile.TemporaryDirectory(dir=parent) as folder:
-            rate = measure(Path(folder), shape, dtype, with_meta, count)
-        print(
-            f"| {name} | {rate['monai']:,.0f} | {rate['bare']:,.0f} | {rate['ours']:,.0f} "
-            f"| {rate['ours'] / rate['monai']:.2f} | {required} | {rate['verifying']:,.0f} |"
-        )
+            rounds = measure(Path(folder), case)
+        cells = [
+            cell(rounds, "monai"),
+            cell(rounds, "bare"),
+            cell(rounds, "ours", "monai", "{:.2f} x MONAI"),
+            cell(rounds, "first", "monai", "{:.2f} x MONAI"),
+            cell(rounds, "bare batches"),
+            cell(rounds, "batches", "bare batches", "{:.0%} of bare"),
+        ]
+        print(f"| {case.name} | {' | '.join(cells)} |")
+
+
+def cell(rounds: list[dict[str, float]], reader: str, baseline: str | None = None, ratio_format: str = "") -> str:
+    """Return the reader's median rate, followed by its median ratio to the baseline in the same round."""
+    text = f"{statistics.median(rates[reader] for rates in rounds):,.0f}"
+    if baseline is None:
+        return text
+    return f"{text} ({ratio_format.format(statistics.median(rates[reader] / rates[baseline] for rates in rounds))})"
 
 
 def memory(parent: str | None) -> None:

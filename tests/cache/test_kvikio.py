@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import threading
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import numpy as np
@@ -142,3 +144,22 @@ def test_reads_wait_for_kernels_that_still_use_recycled_memory(reader, cache):
         doomed.fill_(-1)
         del doomed
         assert torch.equal(dataset[0]["image"].cpu(), ramp(1)["image"])
+
+
+def test_the_reading_thread_selects_the_gpu_before_it_enters_the_stream(cache, monkeypatch):
+    calls = []
+
+    @contextmanager
+    def stream(_):
+        calls.append(("stream", threading.get_ident()))
+        yield
+
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "stream", stream)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: calls.append((device, threading.get_ident())))
+    dataset = GDSDataset([7], deterministic(lambda number: str(number)), cache, "cpu")
+    dataset._device = "cuda:1"  # The sample has no tensor, so nothing is copied there.
+    assert list(dataset.batches([[0]])) == [["7"]]
+    (device, thread), entered = calls
+    assert (device, entered) == ("cuda:1", ("stream", thread))
+    assert thread != threading.get_ident()

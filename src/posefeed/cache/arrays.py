@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-Raw = np.ndarray | torch.Tensor  # Flat uint8: an array on the host, or a slice of a buffer that KvikIO filled.
+Raw = np.ndarray | bytearray | torch.Tensor  # Flat uint8 on the host, or a slice of a buffer that KvikIO filled.
 
 # Tensors are copied as the dtype here of the same width, because torch cannot copy every dtype.
 _DTYPE_OF_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
@@ -37,7 +37,7 @@ def as_tensor(raw: Raw, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tenso
         # A view would share its version counter, so editing one tensor would upset autograd about the others.
         tensor = torch.empty(0, dtype=dtype, device=raw.device)
         return tensor.set_(raw.untyped_storage(), raw.storage_offset() // dtype.itemsize, tuple(shape))  # type: ignore[call-overload]
-    if raw.size == 0:
+    if len(raw) == 0:
         return torch.empty(tuple(shape), dtype=dtype, device="cpu")
     if dtype in _IN_NUMPY:  # The quickest way, since it avoids torch's dispatcher.
         return torch.from_numpy(np.ndarray(shape, _IN_NUMPY[dtype], raw))

@@ -6,7 +6,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,9 +16,9 @@ from torch.utils.data import Dataset, Subset
 from posefeed.cache.arrays import to_device
 from posefeed.cache.file_stats import FileStats, outwait_clock_tick
 from posefeed.cache.hashing import UnhashableError
-from posefeed.cache.keys import HashFunction, Key, TransformHash, make_key
+from posefeed.cache.keys import HashFunction, Key, TransformHash, key_function, make_key
 from posefeed.cache.optional import loaded
-from posefeed.cache.packing import MissingClassError, Packed, pack, unpack
+from posefeed.cache.packing import DamagedError, MissingClassError, Packed, pack, unpack, unpack_stored
 from posefeed.cache.split_transforms import SplitTransforms, Transforms
 from posefeed.cache.stores import Store
 from posefeed.cache.transforms import Transform
@@ -115,7 +116,8 @@ class CachedDataset(Dataset[Any]):
                     samples = self._fetch(batch)
                 yield samples
 
-        return ([self._finish(sample) for sample in samples] for samples in prefetch(fetched(), depth))
+        select_device = partial(torch.cuda.set_device, self._device) if on_gpu else None
+        return ([self._finish(sample) for sample in samples] for samples in prefetch(fetched(), depth, select_device))
 
     def warm(self, workers: int = 1, progress: Callable[[], None] | None = None) -> None:
         """Compute the missing entries in `workers` threads. `progress` is called once per item, in this thread."""
@@ -175,18 +177,27 @@ class CachedDataset(Dataset[Any]):
             )
             return None
 
+    def _keys(self, items: list[Any]) -> list[Key | None]:
+        if self._is_caching:
+            with suppress(UnhashableError):  # Then each item is tried alone, which warns and spares the others.
+                key_of = key_function(self.hash_func, self._transform_hash, self._file_stats, self.reset_ops_id)
+                return list(map(key_of, items))
+        return list(map(self._key, items))
+
     def _fetch(self, indices: Sequence[int]) -> list[Any]:
         """Return the results of the cached transforms, from the store where it has them."""
         self._split_again_if_replaced()
         items = list(map(self.data.__getitem__, indices))
-        keys = list(map(self._key, items))
+        keys = self._keys(items)
         stored = self._store.load(keys) if self._store else [None] * len(items)
         return list(map(self._restore, items, keys, stored))
 
     def _restore(self, item: object, key: Key | None, packed: Packed | None) -> Any:
-        if packed is not None:
+        if self._store and key and packed is not None:
             try:
-                return unpack(packed, self._device)
+                return unpack_stored(packed, self._device)
+            except DamagedError as error:
+                self._store.report_damage(key.name, error)
             except MissingClassError as error:
                 log.debug("Computing a sample afresh, because its entry needs the class %s", error)
         return unpack(self._compute(item, key, self._split.cached), self._device)

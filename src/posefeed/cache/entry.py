@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,8 @@ import numpy as np
 import xxhash
 
 from posefeed.cache.arrays import Raw
-from posefeed.cache.packing import Layout, Packed
+from posefeed.cache.packing import DamagedError, Layout, Packed
+from posefeed.cache.templates import TreeParser
 from posefeed.core.files import PARTIAL_SUFFIX, atomic_path
 
 VERSION = 1
@@ -25,12 +26,14 @@ PARTIAL_NAME = re.compile(rf"\.posefeed-v\d+-[0-9a-f]{{32}}\..*{re.escape(PARTIA
 # The header opens with fields of fixed width. The first is a checksum of the rest, which is tested before parsing.
 _OPENING = re.compile(
     rb'\{"__metadata__":\{"header_xxh3":"(.{16})","data_xxh3":"(.{16})",'
-    rb'"format":"posefeed-cache","version":"%d","key":"(.{32})",' % VERSION
+    rb'"format":"posefeed-cache","version":"%d","key":"(.{32})","sample":"' % VERSION
 )
 _SUM_START = 8 + len('{"__metadata__":{"header_xxh3":"')
 _SUM_END = _SUM_START + 16
 _MAX_HEADER_BYTES = 100_000_000  # What safetensors allows.
 _MAX_BUFFERS = 1024 if hasattr(os, "preadv") else 0  # What one preadv takes.
+_PIECE_BYTES = 1 << 18  # So much is still in the processor's cache when it has just been read.
+_SMALL_BYTES = 256  # Up to this size, a bytearray is quicker to make and to read into than an array.
 _BYTE = np.dtype(np.uint8)
 _DTYPES = {
     "bool": "BOOL",
@@ -42,10 +45,6 @@ _DTYPES = {
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)  # A named pipe must not block.
-
-
-class DamagedError(Exception):
-    """A file under an entry's name is not what was written there."""
 
 
 def file_name(key: str) -> str:
@@ -107,13 +106,30 @@ def _alignment(layout: Layout) -> int:
     return min(layout.itemsize & -layout.itemsize, 16) or 16
 
 
-@functools.lru_cache(maxsize=16)
 def _parse(description: bytes) -> tuple[Any, dict[str, list[int]], int]:
-    """Return the tree, the blocks' spans and the data's size. Samples of one shape often share a description."""
-    table = json.loads('{"__metadata__":{' + description.decode())
-    tree = json.loads(table.pop("__metadata__")["sample"])
-    spans = {name: block["data_offsets"] for name, block in table.items()}
-    return tree, spans, max((end for _, end in spans.values()), default=0)
+    """Return the tree, the blocks' spans and the data's size, from the part of a header that follows the key."""
+    # The sample's closing quote is followed by the first block's name, if there is one. Its other quotes are escaped.
+    end = description.find(b'"},"')
+    if end < 0:
+        end = len(description) - len('"}}')
+    try:
+        parser, spans, size = _parse_table(description[end:])
+        return parser.parse(description[:end]), spans, size
+    except (LookupError, RecursionError, SyntaxError, TypeError, ValueError) as error:
+        raise DamagedError(f"its header cannot be parsed ({error})") from error
+
+
+@functools.lru_cache(maxsize=16)
+def _parse_table(text: bytes) -> tuple[TreeParser, dict[str, list[int]], int]:
+    """Return a parser for the trees that go with this table of blocks, the blocks' spans and the data's size."""
+    table = json.loads('{"__metadata__":{"sample":"' + text.decode())
+    spans = {name: block["data_offsets"] for name, block in table.items() if name != "__metadata__"}
+    size = 0
+    for start, end in spans.values():
+        if not (type(start) is type(end) is int and size == start <= end):
+            raise DamagedError("its blocks do not follow one another")
+        size = end
+    return TreeParser(), spans, size
 
 
 class Entry:
@@ -169,7 +185,7 @@ class Entry:
             raise DamagedError("its header does not match its checksum")
         if stored_key != key.encode():
             raise DamagedError("it is another entry under the wrong name")
-        self.tree, self.spans, self.data_size = _parse(header[opening.end() : header.rindex(b"}") + 1])
+        self.tree, self.spans, self.data_size = _parse(header[opening.end() : header.rfind(b"}") + 1])
         if self.status.st_size != self.data_start + self.data_size:
             raise DamagedError(f"it has {self.status.st_size} bytes and should have {self.data_start + self.data_size}")
 
@@ -178,9 +194,13 @@ class Entry:
 
         Each block has memory of its own, so that keeping a small one does not keep a large one alive.
         """
-        blocks: dict[str, Raw] = {}
-        for name, (start, end) in self.spans.items():
-            blocks[name] = np.empty(end - start, _BYTE)
+        blocks: dict[str, Raw] = {
+            name: np.empty(size, _BYTE) if (size := end - start) > _SMALL_BYTES else bytearray(size)
+            for name, (start, end) in self.spans.items()
+        }
+        if verify and self.data_size > 4 * _PIECE_BYTES:
+            self.check(self._read_in_pieces(blocks.values()))
+            return blocks
         self._read_into(list(blocks.values()), self.data_start, self.data_size)
         if verify:
             self.check(blocks.values())
@@ -192,7 +212,7 @@ class Entry:
         self._read_into([raw], start, end - start)
         return raw
 
-    def check(self, data: Iterable[Raw]) -> None:
+    def check(self, data: Iterable[Any]) -> None:
         """Raise `DamagedError` unless the host buffers in `data`, joined together, match the data's checksum."""
         if checksum(data).encode() != self._checksum:
             raise DamagedError("its data does not match its checksum")
@@ -201,6 +221,16 @@ class Entry:
         """Set the file's access time to `time_ns`. Eviction goes by that time, and most mounts seldom update it."""
         with suppress(OSError):
             os.utime(self.path, ns=(time_ns, self.status.st_mtime_ns))
+
+    def _read_in_pieces(self, blocks: Iterable[Any]) -> Iterator[memoryview]:
+        """Fill the blocks, and yield each piece as it is read. Hashing it then takes a quarter of the time."""
+        offset = self.data_start
+        for block in blocks:
+            for start in range(0, len(block), _PIECE_BYTES):
+                piece = memoryview(block)[start : start + _PIECE_BYTES]
+                self._read_into([piece], offset, len(piece))
+                offset += len(piece)
+                yield piece
 
     def _read_into(self, buffers: Sequence[Any], offset: int, size: int) -> None:
         if 0 < len(buffers) <= _MAX_BUFFERS and os.preadv(self._file, buffers, offset) == size:

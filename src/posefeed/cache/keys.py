@@ -168,13 +168,27 @@ def make_key(
         file_stats: Finds the sizes and times of the files that the item names.
         reset_ops_id: The dataset's argument of this name, which changes what is stored.
     """
-    identity, texts = _identify(item, hash_func)
+    return key_function(hash_func, transform_hash, file_stats, reset_ops_id)(item)
+
+
+def key_function(
+    hash_func: HashFunction, transform_hash: TransformHash, file_stats: FileStats, reset_ops_id: bool
+) -> Callable[[object], Key]:
+    """Return `make_key` for the items of one batch, which looks for edits to the transforms only once.
+
+    The arguments are those of `make_key`. Both this and the function that it returns may raise `UnhashableError`.
+    """
     transforms = transform_hash.hash()
-    stats = file_stats.collect(texts, transform_hash.roots)
     tracks_meta = loaded("monai.data.meta_obj", "get_track_meta")
     switches = _switches(reset_ops_id, torch.get_default_dtype(), tracks_meta is None or tracks_meta())
-    # Version 2 of marshal's format is fixed, and unlike later ones does not depend on which objects are shared.
-    return Key(xxhash.xxh3_128_hexdigest(marshal.dumps((identity, stats, transforms, switches), 2)), stats)
+
+    def key_of(item: object) -> Key:
+        identity, texts = _identify(item, hash_func)
+        stats = file_stats.collect(texts, transform_hash.roots)
+        # Version 2 of marshal's format is fixed, and unlike later ones does not depend on which objects are shared.
+        return Key(xxhash.xxh3_128_hexdigest(marshal.dumps((identity, stats, transforms, switches), 2)), stats)
+
+    return key_of
 
 
 def _identify(item: Any, hash_func: HashFunction) -> tuple[Any, list[str]]:

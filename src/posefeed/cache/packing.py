@@ -3,42 +3,32 @@
 In the tree, null, booleans, numbers and strings stand for themselves. Everything else is a list that starts with a tag.
 """
 
-import functools
 import math
 import struct
-import sys
-from collections import OrderedDict
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from importlib import import_module
-from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from numpy.lib.format import dtype_to_descr
 
-from posefeed.cache.arrays import Raw, as_tensor, is_dense, tensor_bytes, to_device
+from posefeed.cache.arrays import Raw, is_dense, tensor_bytes
 from posefeed.cache.optional import is_a, loaded, module_name
+from posefeed.cache.unpacking import (
+    HOST_BLOCK,
+    MAPPINGS,
+    SEQUENCES,
+    SPANS,
+    TEXTS,
+    DamagedError,
+    MissingClassError,
+    Unpacker,
+    find_class,
+)
+from posefeed.errors import PosefeedError
 
-HOST_BLOCK = "host."  # Starts the name of a block that must not be read to a GPU.
-
-_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
-_MAPPINGS: dict[str, Any] = {"dict": dict, "ordered": OrderedDict}
-_TEXTS: dict[str, Any] = {
-    "path": type(Path()),
-    "posix": PurePosixPath,
-    "windows": PureWindowsPath,
-    "device": torch.device,
-}
-_SPANS: dict[str, Any] = {"slice": slice, "range": range}
-_TAGS = {kind: tag for table in (_SEQUENCES, _MAPPINGS, _TEXTS, _SPANS) for tag, kind in table.items()}
-_IMPORTABLE = ("monai.", "torchvision.")
-
-
-class MissingClassError(LookupError):
-    """An entry names a class that this process has not loaded, and a file must not make us import it."""
+_TAGS = {kind: tag for table in (SEQUENCES, MAPPINGS, TEXTS, SPANS) for tag, kind in table.items()}
 
 
 class Layout(NamedTuple):
@@ -60,7 +50,8 @@ class Packed:
     """A sample that has been taken apart for storing.
 
     Attributes:
-        tree: The sample's structure and small values, as JSON data that refers to blocks by name.
+        tree: The sample's structure and small values, as JSON data that refers to blocks by name. A tree that was read
+            from an entry may also hold the nodes that a `Template` makes.
         blocks: The elements of each tensor and array, as flat uint8.
         layouts: Each block's dtype and shape. Only writing needs them.
         leftovers: The values that only pickle could store. A sample that has any is not written to disk.
@@ -86,7 +77,22 @@ def unpack(packed: Packed, device: str | None = None) -> Any:
         packed: The result of `pack`, or an entry's contents.
         device: Where the tensors go. None puts each on the device that it came from.
     """
-    return _build(packed.tree, packed, device)
+    return Unpacker(packed.blocks, packed.leftovers, device).build(packed.tree)
+
+
+def unpack_stored(packed: Packed, device: str | None = None) -> Any:
+    """Do as `unpack` does, for a tree that came from a file and so may hold anything.
+
+    Raises:
+        DamagedError: The tree does not describe a sample that can be built here.
+        MissingClassError: It names a class that is not loaded.
+    """
+    try:
+        return unpack(packed, device)
+    except (PosefeedError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # NumPy, torch and Pillow refuse wrong arguments with errors of many kinds.
+        raise DamagedError(f"its sample cannot be built ({type(error).__name__}: {error})") from error
 
 
 @dataclass
@@ -118,15 +124,15 @@ class _Packer:
             return ["bytes", self.node(np.frombuffer(value, np.uint8))]
         if kind is torch.dtype:
             return ["dtype", str(value).removeprefix("torch.")]
-        return [_TAGS[kind], str(value)] if _TAGS.get(kind) in _TEXTS else None
+        return [_TAGS[kind], str(value)] if _TAGS.get(kind) in TEXTS else None
 
     def _container(self, value: Any) -> list[Any] | None:
         tag = _TAGS.get(type(value))
-        if tag in _SEQUENCES:
+        if tag in SEQUENCES:
             return [tag, [self.node(part) for part in value]]
-        if tag in _MAPPINGS:
+        if tag in MAPPINGS:
             return [tag, [[self.node(key), self.node(part)] for key, part in value.items()]]
-        if tag in _SPANS:
+        if tag in SPANS:
             return [tag, self.node((value.start, value.stop, value.step))]
         return None
 
@@ -181,87 +187,6 @@ def _name_of(kind: type) -> str | None:
     """Return the name by which another process can find a class. One that was made inside a function has none."""
     name = f"{module_name(kind.__module__)}:{kind.__qualname__}"
     try:
-        return name if _find_class(name, object) is kind else None
+        return name if find_class(name, object) is kind else None
     except MissingClassError:
         return None
-
-
-def _find_class(name: str, base: type) -> Any:
-    module, _, path = name.partition(":")
-    try:
-        found = sys.modules.get(module) or (import_module(module) if module.startswith(_IMPORTABLE) else None)
-        found = functools.reduce(getattr, path.split("."), found)
-    except (AttributeError, ImportError) as error:
-        raise MissingClassError(name) from error
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise MissingClassError(name)
-    return found
-
-
-def _build(node: Any, packed: Packed, device: str | None) -> Any:
-    if type(node) is not list:
-        return node
-    tag = node[0]
-    if tag in _MAPPINGS:
-        mapping = _MAPPINGS[tag]()
-        for key, part in node[1]:
-            mapping[_build(key, packed, device)] = _build(part, packed, device)
-        return mapping
-    if tag in _SEQUENCES:
-        return _SEQUENCES[tag]([_build(part, packed, device) for part in node[1]])
-    if tag == "tensor":
-        _, block, dtype, shape, place = node
-        if device and not block.startswith(HOST_BLOCK):
-            place = device
-        tensor = as_tensor(packed.blocks[block], getattr(torch, dtype), shape)
-        return tensor if place == "cpu" else tensor.to(place)
-    if tag == "array":
-        _, block, description, shape = node
-        return np.ndarray(shape, descr_to_dtype(_build(description, packed, device)), packed.blocks[block])  # type: ignore[arg-type]
-    if tag == "leftover":
-        leftover = packed.leftovers[node[1]]
-        return to_device(leftover, torch.device(device)) if device else leftover
-    return _BUILDERS[tag](*[_build(part, packed, device) for part in node[1:]])
-
-
-def _subtensor(name: str, tensor: torch.Tensor, attributes: dict[str, Any]) -> torch.Tensor:
-    tensor = tensor.as_subclass(_find_class(name, torch.Tensor))
-    vars(tensor).update(attributes)
-    return tensor
-
-
-def _enum(name: str, value: object) -> Enum:
-    try:
-        return _find_class(name, Enum)(value)
-    except ValueError as error:
-        raise MissingClassError(name) from error
-
-
-def _image(parts: tuple[Any, ...]) -> Any:
-    mode, size, pixels, palette, info = parts
-    image = import_module("PIL.Image").frombytes(mode, size, pixels)
-    if palette:
-        image.putpalette(*palette)
-    image.info = info
-    return image
-
-
-_BUILDERS: Mapping[str, Callable[..., Any]] = {
-    **_TEXTS,
-    "str": lambda digits: bytes.fromhex(digits).decode(errors="surrogatepass"),
-    "int": lambda digits: int(digits, 16),
-    "float": lambda digits: struct.unpack("<d", bytes.fromhex(digits))[0],
-    "complex": complex,
-    "bytes": lambda array: array.tobytes(),
-    "slice": lambda parts: slice(*parts),
-    "range": lambda parts: range(*parts),
-    "dtype": lambda name: getattr(torch, name),
-    "numpy dtype": descr_to_dtype,
-    "numpy text": lambda text: np.str_(text) if isinstance(text, str) else np.bytes_(text),
-    "numpy scalar": lambda array: array[()],
-    "image": _image,
-    "subtensor": _subtensor,
-    "enum": _enum,
-    "namedtuple": lambda name, parts: _find_class(name, tuple)._make(parts),
-    "class": lambda name: _find_class(name, object),
-}

@@ -1,6 +1,7 @@
 """Keeping packed samples in a folder or in memory. Any trouble in a store causes only a miss and a warning."""
 
 import copy
+import functools
 import os
 import time
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from posefeed.errors import InputError
 _MAX_OPEN_ENTRIES = 64
 _VERIFIED_SLOTS = 1 << 19
 _UNCAPPED_USE_PRECISION_NS = 60 * 10**9
+_LARGE_BLOCK_BYTES = 31 << 20  # glibc adapts its thresholds only to blocks of under 32 MiB.
 _READ_ERRORS = (DamagedError, OSError, RuntimeError)  # KvikIO raises the last.
 
 
@@ -68,7 +70,7 @@ class DiskStore:
             with Entry(self._prefix + file_name(key), key):
                 return True
         except _READ_ERRORS as error:
-            self._warn_unreadable(key, error)
+            self.report_damage(key, error)
             return False
 
     def load(self, keys: Sequence[Key | None]) -> list[Packed | None]:
@@ -77,6 +79,7 @@ class DiskStore:
         Through KvikIO, every read of a group is under way before the first is waited for.
         """
         reader = self.reader.here()
+        _keep_freed_batches()
         if isinstance(reader, HostReader):
             return list(map(self._read, keys))
         found: list[Packed | None] = []
@@ -123,13 +126,24 @@ class DiskStore:
             size -= sum(folder.evict(self.folder, size - self._max_bytes, spare=margin))
             self._allowance = min(self._max_bytes - size, margin)
 
+    def report_damage(self, key: str, error: Exception) -> None:
+        """Warn that the entry for `key` will be rebuilt because of `error`."""
+        path = self.folder / file_name(key)
+        # Say nothing about a file that is missing or was just evicted. A folder in its place is reported by the write.
+        if not isinstance(error, FileNotFoundError | IsADirectoryError) and os.path.lexists(path):
+            self._warn_once.warn(
+                "damaged",
+                f"The cache entry {path} is being rebuilt, because it cannot be used: {error}. Any others will be "
+                "rebuilt without a warning.",
+            )
+
     def _read(self, key: Key | None) -> Packed | None:
         if key is None:
             return None
         try:
             entry = Entry(self._prefix + file_name(key.name), key.name)
         except _READ_ERRORS as error:
-            self._warn_unreadable(key.name, error)
+            self.report_damage(key.name, error)
             return None
         try:
             return self._finish(key.name, entry, entry.read_blocks)
@@ -141,7 +155,7 @@ class DiskStore:
             entry = cleanup.enter_context(Entry(self._prefix + file_name(key), key))
             return key, entry, reader.start(entry, cleanup)
         except _READ_ERRORS as error:
-            self._warn_unreadable(key, error)
+            self.report_damage(key, error)
             return None
 
     def _finish(self, key: str, entry: Entry, finish: Finish) -> Packed | None:
@@ -151,7 +165,7 @@ class DiskStore:
         try:
             blocks = finish(is_new)
         except _READ_ERRORS as error:
-            self._warn_unreadable(key, error)
+            self.report_damage(key, error)
             return None
         if is_new:
             self._verified.add(token)
@@ -160,22 +174,22 @@ class DiskStore:
             entry.set_last_use(now)
         return Packed(entry.tree, blocks)
 
-    def _warn_unreadable(self, key: str, error: Exception) -> None:
-        path = self.folder / file_name(key)
-        # Say nothing about a file that is missing or was just evicted. A folder in its place is reported by the write.
-        if not isinstance(error, FileNotFoundError | IsADirectoryError) and os.path.lexists(path):
-            self._warn_once.warn(
-                "damaged",
-                f"The cache entry {path} is being rebuilt, because it cannot be used: {error}. Any others will be "
-                "rebuilt without a warning.",
-            )
-
     def _warn_unwritable(self, error: OSError) -> None:
         self._warn_once.warn(
             "unwritable",
             f"Samples cannot be stored in {self.folder}: {error.strerror or error}. Those that are not there already "
             "are computed on every access.",
         )
+
+
+@functools.cache
+def _keep_freed_batches() -> None:
+    """Allocate and free one large block, which is never touched and so uses no memory.
+
+    From then on, glibc keeps up to twice that much freed memory. Otherwise it returns each batch's memory to the
+    kernel, and faulting the pages in again takes longer than reading the next batch.
+    """
+    np.empty(_LARGE_BLOCK_BYTES, np.uint8)
 
 
 class _Verified:
@@ -231,6 +245,10 @@ class RamStore:
 
     def trim(self) -> None:
         """Do nothing, since this store has no limit on its size."""
+
+    def report_damage(self, key: str, error: Exception) -> None:
+        """Warn that the sample under `key` will be computed again because of `error`."""
+        self._warn_once.warn("damaged", f"The sample {key} is being computed again, because {error}.")
 
 
 def _copy(packed: Packed) -> Packed:

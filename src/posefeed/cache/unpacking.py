@@ -1,0 +1,220 @@
+"""Building a sample from its tree and its blocks, which may have come from a file and so are checked."""
+
+import functools
+import math
+import operator
+import struct
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from enum import Enum
+from importlib import import_module
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib.format import descr_to_dtype
+
+from posefeed.cache.arrays import Raw, as_tensor, to_device
+from posefeed.errors import PosefeedError
+
+HOST_BLOCK = "host."  # Starts the name of a block that must not be read to a GPU.
+
+SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
+MAPPINGS: dict[str, Any] = {"dict": dict, "ordered": OrderedDict}
+TEXTS: dict[str, Any] = {
+    "path": type(Path()),
+    "posix": PurePosixPath,
+    "windows": PureWindowsPath,
+    "device": torch.device,
+}
+SPANS: dict[str, Any] = {"slice": slice, "range": range}
+_TORCH_DTYPES = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
+_MAX_AXES = 64
+_MAX_EMPTY_ROWS = 1 << 16
+_IMPORTABLE = ("monai.", "torchvision.")
+
+
+class DamagedError(PosefeedError):
+    """A file under an entry's name is not what was written there."""
+
+
+class MissingClassError(PosefeedError, LookupError):
+    """An entry names a class that this process has not loaded, and a file must not make us import it."""
+
+
+def find_class(name: str, base: type) -> Any:
+    """Return the subclass of `base` that `name` gives as "module:class", or raise `MissingClassError`."""
+    module, _, path = name.partition(":")
+    try:
+        found = sys.modules.get(module) or (import_module(module) if module.startswith(_IMPORTABLE) else None)
+        found = functools.reduce(getattr, path.split("."), found)
+    except (AttributeError, ImportError) as error:
+        raise MissingClassError(name) from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise MissingClassError(name)
+    return found
+
+
+class Unpacker:
+    """Builds the values that the nodes of one tree stand for.
+
+    Args:
+        blocks: The elements of each tensor and array, which are taken over without copying.
+        leftovers: The values that were not taken apart.
+        device: Where the tensors go. None puts each on the device that it came from.
+    """
+
+    __slots__ = ("_blocks", "_device", "_gaps", "_leftovers")
+
+    def __init__(self, blocks: Mapping[str, Raw], leftovers: Sequence[Any], device: str | None) -> None:
+        self._blocks: Mapping[str, Any] = blocks
+        self._leftovers, self._device = leftovers, device
+        self._gaps: Iterator[Any] = iter(())
+
+    def build(self, node: Any) -> Any:
+        """Return the value that `node` stands for."""
+        if type(node) is not list:
+            return node
+        tag = node[0]
+        if tag == "prepared":
+            return self._prepared(node[1])
+        if tag == "tensor":
+            return self._tensor(*node[1:])
+        if tag in MAPPINGS:
+            return MAPPINGS[tag]([(self.build(key), self.build(part)) for key, part in node[1]])
+        if tag in SEQUENCES:
+            return SEQUENCES[tag]([self.build(part) for part in node[1]])
+        if tag == "array":
+            _, block, description, shape = node
+            dtype = _plain_dtype(self.build(description))
+            self._check_size(block, shape, dtype.itemsize)
+            return np.ndarray(shape, dtype, self._blocks[block])
+        if tag == "filled":  # A template's tree, and the nodes for its gaps in order.
+            self._gaps = iter(node[2])
+            return self.build(node[1])
+        if tag == "gap":
+            return self.build(next(self._gaps))
+        if tag == "leftover":
+            leftover = self._leftovers[node[1]]
+            return to_device(leftover, torch.device(self._device)) if self._device else leftover
+        return _BUILDERS[tag](*[self.build(part) for part in node[1:]])
+
+    def _prepared(self, prepared: "_PreparedDict") -> dict[Any, Any]:
+        mapping = prepared.constants.copy()
+        if prepared.arrays:
+            keys, names, shapes, dtypes, sizes = prepared.arrays
+            blocks = list(map(self._blocks.__getitem__, names))
+            if tuple(map(len, blocks)) != sizes:
+                raise DamagedError("a block does not have the size of its array")
+            mapping.update(zip(keys, map(np.ndarray, shapes, dtypes, blocks), strict=True))
+        for key, node in prepared.others:
+            mapping[key] = self.build(node)
+        return mapping
+
+    def _check_size(self, block: str, shape: list[int], itemsize: int) -> None:
+        if _size(shape, itemsize) != len(self._blocks[block]):
+            raise DamagedError(f"the block {block} does not have the size that its shape needs")
+
+    def _tensor(self, block: str, dtype_name: str, shape: list[int], place: str) -> torch.Tensor:
+        dtype = _TORCH_DTYPES[dtype_name]
+        self._check_size(block, shape, dtype.itemsize)
+        if self._device and not block.startswith(HOST_BLOCK):
+            place = self._device
+        tensor = as_tensor(self._blocks[block], dtype, shape)
+        return tensor if place == "cpu" else tensor.to(place)
+
+
+class _PreparedDict:
+    """A dict's node, sorted into what is the same in every sample, its arrays, and the other values."""
+
+    __slots__ = ("arrays", "constants", "others")
+
+    def __init__(self, pairs: list[tuple[Any, Any]]) -> None:
+        self.constants = dict(pairs)  # It has every key, so that a copy has them in the right order.
+        self.others, arrays = [], []
+        for key, node in pairs:
+            match node:
+                case ["array", block, str(description), shape]:
+                    dtype = _plain_dtype(description)
+                    arrays.append((key, block, tuple(shape), dtype, _size(shape, dtype.itemsize)))
+                case list():
+                    self.others.append((key, node))
+        self.arrays = tuple(zip(*arrays, strict=True))  # Columns, so that `map` can make them all in one call.
+
+
+def prepare(node: Any) -> Any:
+    """Return a node that builds the same value as `node` does, but faster. It pays if it is built many times."""
+    match node:
+        case ["enum", str(name), str(value)] if name.startswith(_IMPORTABLE):  # A user's class may be defined again.
+            with suppress(MissingClassError):
+                return _enum(name, value)
+        case ["dict", parts]:
+            pairs = [(prepare(key), prepare(part)) for key, part in parts]
+            if not any(type(key) is list for key, _ in pairs):
+                return ["prepared", _PreparedDict(pairs)]
+        case ["list" | "tuple" as tag, parts]:
+            return [tag, [prepare(part) for part in parts]]
+        case ["subtensor", name, tensor, state]:
+            return ["subtensor", name, tensor, prepare(state)]
+    return node
+
+
+def _size(shape: list[int], itemsize: int) -> int:
+    if len(shape) > _MAX_AXES:
+        raise DamagedError("a shape has too many axes")
+    return math.prod(map(operator.index, shape)) * itemsize
+
+
+def _plain_dtype(description: Any) -> np.dtype:
+    dtype = descr_to_dtype(description)
+    if dtype.hasobject:  # NumPy would take a block's bytes for the addresses of objects.
+        raise DamagedError("an array is said to hold Python objects")
+    return dtype
+
+
+def _enum(name: str, value: object) -> Enum:
+    try:
+        return find_class(name, Enum)(value)
+    except ValueError as error:
+        raise MissingClassError(name) from error
+
+
+def _subtensor(name: str, tensor: torch.Tensor, attributes: dict[str, Any]) -> torch.Tensor:
+    tensor = tensor.as_subclass(find_class(name, torch.Tensor))
+    vars(tensor).update(attributes)
+    return tensor
+
+
+def _image(parts: tuple[Any, ...]) -> Any:
+    mode, size, pixels, palette, info = parts
+    if max(1, size[0]) * size[1] > 8 * len(pixels) + _MAX_EMPTY_ROWS:  # Pillow allocates before it reads the pixels.
+        raise DamagedError("an image is larger than its pixels")
+    image = import_module("PIL.Image").frombytes(mode, size, pixels)
+    if palette:
+        image.putpalette(*palette)
+    image.info = info
+    return image
+
+
+_BUILDERS: Mapping[str, Callable[..., Any]] = {
+    **TEXTS,
+    "str": lambda digits: bytes.fromhex(digits).decode(errors="surrogatepass"),
+    "int": lambda digits: int(digits, 16),
+    "float": lambda digits: struct.unpack("<d", bytes.fromhex(digits))[0],
+    "complex": complex,
+    "bytes": lambda array: array.tobytes(),
+    "slice": lambda parts: slice(*parts),
+    "range": lambda parts: range(*parts),
+    "dtype": _TORCH_DTYPES.__getitem__,
+    "numpy dtype": descr_to_dtype,
+    "numpy text": lambda text: np.str_(text) if isinstance(text, str) else np.bytes_(text),
+    "numpy scalar": lambda array: array[()],
+    "image": _image,
+    "subtensor": _subtensor,
+    "enum": _enum,
+    "namedtuple": lambda name, parts: find_class(name, tuple)._make(parts),
+    "class": lambda name: find_class(name, object),
+}
