@@ -100,7 +100,9 @@ def install(venv: Path, cuda: int | None, extras: Iterable[str]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cuda", type=int, choices=(12, 13), help="by default, the newest that the driver and GPUs can run")
+    parser.add_argument(
+        "--cuda", type=int, choices=(12, 13), help="by default, the newest that the driver and GPUs can run"
+    )
     parser.add_argument("extras", nargs="*")
     options = parser.parse_args()
     install(Path(sys.prefix), options.cuda, options.extras)

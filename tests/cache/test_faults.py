@@ -7,6 +7,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -70,6 +71,18 @@ def test_silent_damage_to_many_entries_is_caught_on_the_first_read_with_one_warn
     with one_warning("its data does not match its checksum"):
         assert_same(list(PersistentDataset(range(3), marked_ramp, cache)), [ramp(0), ramp(1), ramp(2)])
     assert verify(cache).damaged == []
+
+
+@pytest.mark.parametrize("offset", [4096, 4096 + 2**18 - 1, 4096 + 2**18, 2**20, -9, -1])
+def test_silent_damage_anywhere_in_a_large_entry_is_caught_on_the_first_read(offset, cache):
+    sample = [np.arange(300_001, dtype=np.int32), np.empty(0), np.arange(5, dtype=np.uint8)]
+    transform = Counted(lambda _: sample)
+    for _ in range(2):
+        assert_same(PersistentDataset([0], transform, cache, hash_transform=None)[0], sample)
+    assert transform.calls == 1
+    flip_bit(*entries(cache), offset, keep_time=True)
+    with one_warning("its data does not match its checksum"):
+        assert_same(PersistentDataset([0], transform, cache, hash_transform=None)[0], sample)
 
 
 def test_the_checksum_is_verified_once_until_the_file_changes(cache, monkeypatch):

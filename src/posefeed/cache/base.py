@@ -18,10 +18,11 @@ from posefeed.cache.file_stats import FileStats, outwait_clock_tick
 from posefeed.cache.hashing import UnhashableError
 from posefeed.cache.keys import HashFunction, Key, TransformHash, key_function, make_key
 from posefeed.cache.optional import loaded
-from posefeed.cache.packing import DamagedError, MissingClassError, Packed, pack, unpack, unpack_stored
+from posefeed.cache.packing import Packed, pack, unpack, unpack_stored
 from posefeed.cache.split_transforms import SplitTransforms, Transforms
 from posefeed.cache.stores import Store
 from posefeed.cache.transforms import Transform
+from posefeed.cache.unpacking import DamagedError, MissingClassError
 from posefeed.cache.warn_once import WarnOnce, log
 from posefeed.core.choice import Choice
 from posefeed.core.prefetch import prefetch

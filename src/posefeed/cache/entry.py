@@ -14,8 +14,9 @@ import numpy as np
 import xxhash
 
 from posefeed.cache.arrays import Raw
-from posefeed.cache.packing import DamagedError, Layout, Packed
+from posefeed.cache.packing import Layout, Packed
 from posefeed.cache.templates import TreeParser
+from posefeed.cache.unpacking import DamagedError
 from posefeed.core.files import PARTIAL_SUFFIX, atomic_path
 
 VERSION = 1

@@ -14,7 +14,7 @@ import torch
 from posefeed.cache.arrays import Raw
 from posefeed.cache.entry import ALIGNMENT, DamagedError, Entry, file_name
 from posefeed.cache.folder import list_entries
-from posefeed.cache.packing import HOST_BLOCK
+from posefeed.cache.unpacking import HOST_BLOCK
 from posefeed.cache.warn_once import log
 from posefeed.core.choice import Choice
 from posefeed.core.files import PARTIAL_SUFFIX

@@ -188,13 +188,21 @@ def _subtensor(name: str, tensor: torch.Tensor, attributes: dict[str, Any]) -> t
     return tensor
 
 
+def _checked(value: Any, kind: type) -> Any:
+    """Return `value` if it is of this kind. A range or a number in its place could ask for any amount of memory."""
+    if type(value) is not kind:
+        raise DamagedError(f"a {type(value).__name__} stands in the place of a {kind.__name__}")
+    return value
+
+
 def _image(parts: tuple[Any, ...]) -> Any:
-    mode, size, pixels, palette, info = parts
-    if max(1, size[0]) * size[1] > 8 * len(pixels) + _MAX_EMPTY_ROWS:  # Pillow allocates before it reads the pixels.
+    mode, (width, height), pixels, palette, info = parts
+    # Pillow allocates the image before it reads the pixels, of which one byte holds at most eight.
+    if max(1, width) * _checked(height, int) > 8 * len(_checked(pixels, bytes)) + _MAX_EMPTY_ROWS:
         raise DamagedError("an image is larger than its pixels")
-    image = import_module("PIL.Image").frombytes(mode, size, pixels)
+    image = import_module("PIL.Image").frombytes(mode, (width, height), pixels)
     if palette:
-        image.putpalette(*palette)
+        image.putpalette(*_checked(palette, tuple))
     image.info = info
     return image
 
@@ -206,15 +214,15 @@ _BUILDERS: Mapping[str, Callable[..., Any]] = {
     "float": lambda digits: struct.unpack("<d", bytes.fromhex(digits))[0],
     "complex": complex,
     "bytes": lambda array: array.tobytes(),
-    "slice": lambda parts: slice(*parts),
-    "range": lambda parts: range(*parts),
+    "slice": lambda parts: slice(*_checked(parts, tuple)),
+    "range": lambda parts: range(*_checked(parts, tuple)),
     "dtype": _TORCH_DTYPES.__getitem__,
     "numpy dtype": descr_to_dtype,
-    "numpy text": lambda text: np.str_(text) if isinstance(text, str) else np.bytes_(text),
+    "numpy text": lambda text: np.str_(text) if isinstance(text, str) else np.bytes_(_checked(text, bytes)),
     "numpy scalar": lambda array: array[()],
     "image": _image,
     "subtensor": _subtensor,
     "enum": _enum,
-    "namedtuple": lambda name, parts: find_class(name, tuple)._make(parts),
+    "namedtuple": lambda name, parts: find_class(name, tuple)._make(_checked(parts, tuple)),
     "class": lambda name: find_class(name, object),
 }

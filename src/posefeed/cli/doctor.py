@@ -31,7 +31,7 @@ from posefeed.runtimes.compiled import CompiledModel
 from posefeed.runtimes.conversion import convert
 from posefeed.video.writer import write_video
 
-_RIGHT_CUDA = "Install for the driver's CUDA version: `make install CUDA=12` or `CUDA=13`."
+_RIGHT_CUDA = "Install with `make install CUDA=13`, or `CUDA=12` for a driver before 580 or a GPU before the T4."
 
 
 class Finding(NamedTuple):
@@ -110,13 +110,14 @@ def _findings(wanted: str | int, cache: Path, video: Path | None) -> Iterator[Fi
     else:
         yield Finding("GPUDirect", "absent", "it needs a GPU")
 
-    (failure,) = check_in_subprocess(try_openvino, [{}])
-    yield _tried(
-        "OpenVINO",
-        failure,
-        f"{_installed('openvino')} agrees with torch",
-        "Run `make install` again, or use runtime=torch.",
-    )
+    if openvino := _installed("openvino"):
+        (failure,) = check_in_subprocess(try_openvino, [{}])
+        remedy = "Run `make install` again, or use runtime=torch."
+        yield _tried("OpenVINO", failure, f"{openvino} agrees with torch", remedy)
+    else:
+        yield Finding(
+            "OpenVINO", "absent", "not installed", "It speeds up predicting on a CPU. `make install` adds it."
+        )
 
 
 def _readers(device: torch.device, video: Path | None) -> Iterator[Finding]:
