@@ -8,6 +8,7 @@ import pytest
 import yaml
 from PIL import Image
 
+from posefeed.formats.images import read_image
 from tests.marked_videos import write_frames
 
 NAMES = ["nose", "left_ear", "right_ear"]
@@ -149,3 +150,13 @@ FORMATS = {
     "sleap": (write_sleap, "sleap"),
     "sleap_package": (lambda root: write_sleap(root, embed=True), "sleap"),
 }
+
+
+def assert_on_dots(labels, atol=0.2):
+    """Every labelled point lies on the dot of its colour, and the dots are bright."""
+    images = [read_image(instance.image) for instance in labels.instances]
+    labelled = np.isfinite(labels.keypoints)
+    assert labelled.any()
+    assert min(image.max() for image in images) > 200
+    found = np.array([find_points(image) for image in images])
+    np.testing.assert_allclose(found[labelled], labels.keypoints[labelled], atol=atol)

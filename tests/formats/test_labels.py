@@ -13,7 +13,7 @@ from posefeed.formats.images import read_image
 from posefeed.formats.limits import MAX_FILE_BYTES
 from posefeed.formats.problems import Problems
 from tests import projects
-from tests.projects import FORMATS, NAMES, POINTS, find_points, label_table
+from tests.projects import FORMATS, NAMES, POINTS, label_table
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -22,9 +22,7 @@ def test_the_same_labels_load_equal_from_every_format_and_lie_on_their_images(tm
     assert labels.keypoint_names == NAMES
     assert labels.individuals == ["individual_0"] * len(POINTS)
     np.testing.assert_allclose(labels.keypoints, POINTS, atol=1e-6)
-    found = np.array([find_points(read_image(instance.image)) for instance in labels.instances])
-    labelled = np.isfinite(POINTS)
-    np.testing.assert_allclose(found[labelled], POINTS[labelled], atol=0.1)
+    projects.assert_on_dots(labels, atol=0.1)
 
 
 @pytest.mark.parametrize("kind", ["coco", "yolo"])

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from posefeed.data.project import Project
-from posefeed.data.sources import cropped_frames, turned_images
+from posefeed.data.sources import cropped_frames, frames_after_gaps, turned_images
 from posefeed.data.views import bad_camera_message, moment_of
 from posefeed.errors import MissingFileError, PosefeedError, some_of
 from posefeed.formats.calibration import cameras_for, read_calibration
@@ -40,7 +40,7 @@ def check_project(project: Project, *, thorough: bool = False) -> tuple[Project,
     instances = [*project.labels.instances, *(test.instances if test else [])]
     sizes = _check_images(instances, problems, thorough=thorough)
     problems.warnings += turned_images([instance for instance in instances if instance.image in sizes])
-    problems.warnings += cropped_frames(project, sizes)
+    problems.warnings += frames_after_gaps(sizes) + cropped_frames(project, sizes)
     labels = _check_rows(project.labels, sizes, problems)
     if test is not None:
         compare_names({"the training labels": labels.keypoint_names, "the test labels": test.keypoint_names}, problems)

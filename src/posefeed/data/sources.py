@@ -1,8 +1,9 @@
 """Warnings about labels whose pictures may not be the ones that posefeed trains or predicts on."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from posefeed.data.project import Project
 from posefeed.errors import PosefeedError, some_of
@@ -11,6 +12,8 @@ from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance
 from posefeed.geometry.spaces import Size
 from posefeed.video.container import open_video
+from posefeed.video.gaps import describe_gaps
+from posefeed.video.index import frame_times, index_video
 
 
 def turned_images(instances: Sequence[Instance]) -> list[str]:
@@ -25,6 +28,24 @@ def turned_images(instances: Sequence[Instance]) -> list[str]:
             "`mogrify -auto-orient`."
         ]
     return []
+
+
+def frames_after_gaps(images: Iterable[ImageRef]) -> list[str]:
+    """Return a warning for each video that dropped frames before one of these readable, labelled `images`."""
+    last: dict[Path, int] = {}
+    for image in images:
+        if image.frame is not None and image.dataset is None:
+            last[image.path] = max(image.frame, last.get(image.path, 0))
+    warnings = []
+    for path, frame in last.items():
+        times = frame_times(video := index_video(path))
+        if times is not None and (gaps := describe_gaps(times[: frame + 1], video.container)):
+            warnings.append(
+                f"{path} has labels after a gap between its frames: {gaps}. SLEAP finds a frame by its time, so the "
+                "labels may belong to other pictures. If `posefeed preview` shows them off the animal, replace the "
+                "video with the result of `ffmpeg -i IN -fps_mode cfr OUT`, and look again."
+            )
+    return warnings
 
 
 def cropped_frames(project: Project, sizes: dict[ImageRef, Size]) -> list[str]:

@@ -102,7 +102,7 @@ def _read_newer_copy(path: Path, read: _Reader, problems: Problems) -> Labels:
     is_newer = h5.stat().st_mtime > path.stat().st_mtime
     problems.warnings.append(
         f"{path} and {h5.name} differ in {some_of(sorted({a.instances[row].image.path.name for a, row in rows}))}. "
-        f"The {'H5' if is_newer else 'CSV'} is not the older one, and is used. Delete the one that is out of date."
+        f"The {'newer H5' if is_newer else 'CSV'} is used. Delete the one that is out of date."
     )
     problems.errors += of_copy.errors if is_newer else []
     return copy if is_newer else labels
