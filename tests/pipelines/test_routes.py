@@ -57,24 +57,45 @@ def test_shrinking_is_antialiased():
     assert np.abs(resample(stripes, (10, 10))[:, 1:-1] - 127.5).max() < 2
 
 
+def operators_behind(node):
+    """The name and device of every operator that the node's pixels pass through."""
+    operator = node.source
+    images = [source for source in operator.inputs if source.source is not None]
+    return {(type(operator._op).schema_name, operator._op.device)}.union(*map(operators_behind, images))
+
+
 def test_the_gpu_graphs_build(tmp_path):
     draws = Augmentation(**OPERATIONS).draw(np.random.default_rng(0), (8, 8), 2)
-    for define in (
-        lambda: [dali_graph.define_graph(draws, "gpu")],
-        lambda: native.define_reader(tmp_path, (8, 8), "gpu"),
+    augmenting = {"WarpAffine", "BrightnessContrast", "GaussianBlur", "Erase", "Cast", "CropMirrorNormalize"}
+    for define, expected in (
+        (lambda: [dali_graph.define_graph(draws, "gpu")], augmenting),
+        (lambda: native.define_reader(tmp_path, (8, 8), "gpu"), {"experimental__readers__Video", "Slice", "Resize"}),
     ):
         pipeline = dali_graph.new_pipeline(2, CPU, 1)
         with pipeline:
             outputs = define()
             pipeline.set_outputs(*outputs)
         assert outputs[0].device == "gpu"
-        assert b"gpu" in pipeline.serialize()
+        placed = operators_behind(outputs[0])
+        assert expected <= {name for name, _ in placed}
+        assert {name for name, device in placed if device != "gpu"} == {"ExternalSource"}
+        assert all(name.encode() in pipeline.serialize() for name in expected)
 
 
-def test_the_trial_of_the_graph_passes_on_a_working_device_and_fails_on_another():
+def test_the_self_check_of_the_graph_passes_on_a_working_device_and_fails_on_another():
     working, missing = check_in_subprocess(graphs.try_dali_graph, [{"device": "cpu"}, {"device": "cuda:99"}])
     assert working is None
     assert missing
+
+
+@pytest.mark.parametrize(
+    ("setting", "wrong"),
+    [("MEAN", (120.0, 116.28, 103.53)), ("CONTRAST_CENTRE", 0.0), ("NOISE_UNIT", 16.0), ("BLUR_WINDOW", 1)],
+)
+def test_the_self_check_refuses_a_graph_with_wrong_pixels(monkeypatch, setting, wrong):
+    monkeypatch.setattr(dali_graph, setting, wrong)
+    with pytest.raises(UnavailableError, match="its pixels differ from the portable graph's"):
+        graphs.try_dali_graph("cpu")
 
 
 def test_without_dali_auto_falls_back_and_dali_fails(monkeypatch):

@@ -1,8 +1,9 @@
-"""Running a generator ahead of its consumer, in a thread."""
+"""Doing work ahead of its consumer, in threads."""
 
 from collections import deque
-from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -40,3 +41,36 @@ def prefetch(
             pass
         else:
             source.close()
+
+
+def run_in_order(tasks: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:
+    """Run tasks in a pool, and yield their results in order. An error is raised after the results that precede it.
+
+    Args:
+        tasks: Functions without arguments. They are taken in the caller's thread, only as the pool has room.
+        threads: How many run at once. With 1 there is no pool.
+    """
+    if threads == 1:
+        yield from (task() for task in tasks)
+        return
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="posefeed-pool")
+    running: deque[Future[T]] = deque()
+    try:
+        for future in _submitted(tasks, pool):
+            running.append(future)
+            if len(running) > threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+    finally:
+        with suppress(RuntimeError):  # The garbage collector ran this in the pool, which cannot wait for its own end.
+            pool.shutdown(cancel_futures=True)
+
+
+def _submitted(tasks: Iterable[Callable[[], T]], pool: ThreadPoolExecutor) -> Generator[Future[T], None, None]:
+    """Yield a future for each task. If the next task cannot be made, a future that holds the error takes its place."""
+    try:
+        yield from map(pool.submit, tasks)
+    except Exception as error:
+        failed: Future[T] = Future()
+        failed.set_exception(error)
+        yield failed

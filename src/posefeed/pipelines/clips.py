@@ -1,18 +1,24 @@
 """What a decoder is asked for, and the decoder that can always deliver it."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
+from itertools import chain, groupby, islice
 
 import numpy as np
 import torch
 
+from posefeed.core.cpus import available_cpus
+from posefeed.core.prefetch import run_in_order
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.resample import resample
 from posefeed.video.index import VideoIndex
-from posefeed.video.reader import VideoReader
+from posefeed.video.reader import Picture, VideoReader
 
 _NOWHERE = (-2, -2, 1, 1)  # The region of a frame without a box. It lies off the picture, so the frame is black.
+_FRAMES_PER_TASK = 4
+_MOST_THREADS = 8  # This many keep up with FFmpeg's 16, and each holds frames at full resolution.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +61,29 @@ class Clip:
 def read_with_pyav(clips: Sequence[Clip], size: Size) -> Generator[torch.Tensor, None, None]:
     """Yield a (frames, H, W, 3) uint8 tensor on the CPU for each clip. Only one file is open at a time.
 
+    FFmpeg decodes in threads of its own, and a pool converts and resizes the frames.
+
     Args:
         clips: What to read, in order.
         size: The height H and width W to which each frame's region is resized.
     """
+    threads = min(available_cpus(), _MOST_THREADS)
+    with closing(_decode(clips, size)) as tasks, closing(run_in_order(tasks, threads)) as results:
+        frames = chain.from_iterable(results)
+        for clip in clips:
+            yield torch.from_numpy(np.stack(list(islice(frames, len(clip.frames)))))
+
+
+def _decode(clips: Sequence[Clip], size: Size) -> Generator[Callable[[], list[np.ndarray]], None, None]:
+    """Decode a few frames at a time, and yield the task of converting and resizing them."""
     for source, run in groupby(clips, key=lambda clip: clip.source):
         with VideoReader(source.video) as reader:
             for clip in run:
-                frames = np.empty((len(clip.frames), *size, 3), np.uint8)
-                for row, (number, cut) in enumerate(zip(clip.frames, source.cuts(clip.frames).tolist(), strict=True)):
-                    frames[row] = resample(reader[number], size, cut)
-                yield torch.from_numpy(frames)
+                cuts = source.cuts(clip.frames).tolist()
+                for start in range(0, len(cuts), _FRAMES_PER_TASK):
+                    rows = slice(start, start + _FRAMES_PER_TASK)
+                    yield partial(_resize, reader, list(map(reader.decode, clip.frames[rows])), size, cuts[rows])
+
+
+def _resize(reader: VideoReader, pictures: list[Picture], size: Size, cuts: list[list[int]]) -> list[np.ndarray]:
+    return [resample(reader.to_rgb(picture), size, cut) for picture, cut in zip(pictures, cuts, strict=True)]

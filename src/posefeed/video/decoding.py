@@ -22,6 +22,7 @@ class Decoder:
     def __init__(self, index: VideoIndex) -> None:
         self._index = index
         self._starts = index.keyframes["frame"]
+        self._next: int | None = None  # The frame that `_frames` gives next, if decoding is under way.
         self._open()
 
     def read(self, number: int) -> av.VideoFrame:
@@ -38,14 +39,13 @@ class Decoder:
     def close(self) -> None:
         """Close the file."""
         self._frames: Iterator[tuple[int, av.VideoFrame]] = iter(())
-        self._next: int | None = None  # The frame that `_frames` gives next, if decoding is under way.
+        self._next = None
         self._container.close()
 
     def _open(self) -> None:
         self._container, self._stream = open_video(self._index.path)
         self._stream.thread_type, self._stream.thread_count = "AUTO", min(available_cpus(), _MOST_THREADS)
         self._untouched = True
-        self._next = None
 
     def _decode(self, number: int) -> av.VideoFrame | None:
         starts = self._starts

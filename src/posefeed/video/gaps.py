@@ -15,7 +15,8 @@ def describe_gaps(times: np.ndarray, container: str) -> str | None:
         container: FFmpeg's name for the file's format, which decides how finely times are stored.
     """
     steps = np.diff(times)
-    if len(steps) < 2 or (usual := float(np.sort(steps)[(len(steps) - 1) // 2])) <= 0:
+    # The lower quartile is the camera's own step even if most steps are gaps.
+    if len(steps) < 2 or (usual := float(np.quantile(steps, 0.25, method="lower"))) <= 0:
         return None
     rounding = 0.0011 if container in _ROUNDED_TO_MILLISECONDS else 0
     gaps = np.flatnonzero(steps > max(1.55 * usual, usual + rounding))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
@@ -30,7 +31,8 @@ NO_TIME = np.iinfo(np.int64).min
 KEYFRAME = np.dtype([("packet", "i8"), ("frame", "i8"), ("position", "i8"), ("size", "i8"), ("time", "i8")])
 
 _USUAL_RATE = 30.0
-_NO_TIMES = av.format.Flags.no_timestamps.value  # The flag of raw streams, whose times FFmpeg makes up.
+_REORDERINGS_TO_CONFIRM = 3  # Timestamps are trusted once the decoder has reordered frames this often as they say.
+_NO_TIMES = cast(int, av.format.Flags.no_timestamps.value)  # FFmpeg makes up the times of such raw streams.
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,9 +197,14 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
         if first is None:
             raise InputError(f"{path} is unfinished or damaged: it holds no frame that can be decoded.")
         reordered = stream.codec_context.has_b_frames
-        opening = [first_packet, *(packet for packet, _ in islice(frames, 2 * MAX_REORDER + 1 if reordered else 0))]
         # AVI stores no times of showing. FFmpeg makes some up, and they are wrong.
-        timed = container.format.name != "avi" and _times_give_order(times[shown], times[opening])
+        timed = container.format.name != "avi" and _times_reorder(times[shown])
+        opening = [first_packet]
+        for packet, _ in islice(frames, 2 * MAX_REORDER + 1 if reordered else 0):
+            timed = timed and times[packet] > times[opening[-1]]
+            opening.append(packet)
+            if timed and (np.diff(opening) < 0).sum() == _REORDERINGS_TO_CONFIRM:
+                break
         codec, rate = stream.codec_context.codec.canonical_name, stream.average_rate or stream.guessed_rate
         kind, tick = container.format.name, 0.0 if container.format.flags & _NO_TIMES else float(stream.time_base or 0)
 
@@ -277,12 +284,12 @@ def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray,
     return np.array(times), np.array(slots), np.array(shown, dtype=bool), starts if seekable else starts[:0]
 
 
-def _times_give_order(times: np.ndarray, opening: np.ndarray) -> bool:
-    """Whether `times` says that frames are reordered, and agrees with the decoder on the `opening` frames' order."""
+def _times_reorder(times: np.ndarray) -> bool:
+    """Whether the packets' `times` are all distinct, and say that frames are reordered no further than a codec can."""
     order = np.argsort(times)
     moved = np.abs(order - np.arange(len(times))).max()
     distinct = times[order[0]] != NO_TIME and np.diff(times[order]).all()
-    return bool(distinct and 0 < moved <= 2 * MAX_REORDER and (np.diff(opening) > 0).all())
+    return bool(distinct and 0 < moved <= 2 * MAX_REORDER)
 
 
 def _number_frames(
