@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cache
+from numbers import Integral, Real
 
 import numpy as np
 
-from posefeed.errors import InputError
+from posefeed.errors import InputError, check_choice
 from posefeed.geometry.spaces import Size, affine_about_centre
 
 MEAN = (123.675, 116.28, 103.53)  # ImageNet's, for values from 0 to 255.
@@ -16,6 +17,9 @@ NOISE_UNIT = 32.0  # One standard deviation in the int8 noise.
 
 _NOISE_OFFSETS = 1 << 20
 _MAX_PATCH = 0.15  # Of the image's height and width.
+_WIDE_ROTATION = 45  # In degrees.
+_FRACTIONS = ("scale", "stretch", "shift", "brightness", "contrast")
+_LARGEST = {"rotation": 360, "flip": 1, "blur": 100, "patches": 1000, "noise": 255, "shot_noise": 255}
 
 # The inputs of the graph's operations, one entry per frame. An operation whose inputs are absent is left out.
 #   affine (2, 3)                    from model pixels to augmented pixels
@@ -42,6 +46,8 @@ class Augmentation:
         patches: How many rectangles may be blanked. Each is, with a probability of a half.
         noise: The standard deviation of Gaussian noise, in levels of 255.
         shot_noise: The variance of further noise, for each level of brightness.
+        keep_in_view: Whether a turned picture is shrunk until its corners fit, so that turning loses no keypoint. By
+            default it is if `rotation` is over 45 degrees.
     """
 
     rotation: float = 0
@@ -55,13 +61,18 @@ class Augmentation:
     patches: int = 0
     noise: float = 0
     shot_noise: float = 0
+    keep_in_view: bool | None = None
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value < 0:
-                raise InputError(f"The augmentation's {name} is {value}, but cannot be negative.")
-            if name in ("scale", "stretch", "shift", "brightness", "contrast") and value >= 1:
-                raise InputError(f"The augmentation's {name} is {value}, but is a fraction and must be below 1.")
+        for name in _FRACTIONS:
+            if not (_is_number(value := getattr(self, name)) and 0 <= value < 1):
+                raise InputError(f"augment.{name} is {value!r}, but must be a fraction of at least 0 and below 1.")
+        for name, most in _LARGEST.items():
+            if not (_is_number(value := getattr(self, name)) and 0 <= value <= most):
+                raise InputError(f"augment.{name} is {value!r}, but must be a number from 0 to {most}.")
+        if not isinstance(self.patches, Integral):
+            raise InputError(f"augment.patches is {self.patches!r}, but must be a whole number.")
+        check_choice("augment.keep_in_view", self.keep_in_view, (True, False, None))
 
     def draw(self, random: np.random.Generator, size: Size, count: int, *, repeat: int = 1) -> Draws:
         """Draw the augmentation of `count * repeat` frames, for a graph to apply.
@@ -82,6 +93,8 @@ class Augmentation:
             scales = (1 + within(self.scale, 1)) * (1 + within(self.stretch, 2))
             scales[random.random(count) < self.flip, 0] *= -1
             radians, shifts = np.radians(within(self.rotation)), within(self.shift, 2) * size[::-1]
+            if self.rotation > _WIDE_ROTATION if self.keep_in_view is None else self.keep_in_view:
+                scales *= _scale_to_fit(size, radians)[:, None]
             draws["affine"] = affine_about_centre(size, radians, scales, shifts)
         if self.brightness or self.contrast:
             draws["brightness"], draws["contrast"] = 1 + within(self.brightness), 1 + within(self.contrast)
@@ -105,6 +118,15 @@ def affines_of(draws: Draws, count: int) -> np.ndarray:
     return (
         draws["affine"][:count].copy() if "affine" in draws else np.tile(np.eye(2, 3, dtype=np.float32), (count, 1, 1))
     )
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real)
+
+
+def _scale_to_fit(size: Size, radians: np.ndarray) -> np.ndarray:
+    """Return the (N,) largest factors at which a picture of this `size`, turned by (N,) `radians`, fits its frame."""
+    return 1 / (np.abs(np.cos(radians)) + np.abs(np.sin(radians)) * max(size) / min(size))
 
 
 @cache
