@@ -61,7 +61,7 @@ def test_closing_a_prefetch_closes_its_source_and_its_thread():
 def test_a_self_check_that_raises_crashes_or_hangs_fails_alone(tmp_path, monkeypatch):
     (tmp_path / "risky.py").write_text("import os, time\ndef attempt(code):\n    exec(code)\n")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     from risky import attempt
 
     codes = ["print('noise', end='')", "raise ValueError('wrong pixels')", "os.kill(os.getpid(), 9)", "pass"]

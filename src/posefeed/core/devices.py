@@ -1,21 +1,31 @@
 """Choosing a device, and the precision that a model has on it."""
 
+import logging
+import platform
 import re
+from functools import cache
 
 import torch
+from torch.nn import functional
 
+from posefeed.core.self_checks import check_unless_passed
 from posefeed.errors import InputError, UnavailableError
+
+log = logging.getLogger(__name__)
+
+_TOLERANCE = 0.01  # The difference allowed between a device and the CPU, as a fraction of the result's norm.
 
 
 def parse_device(device: str | int | torch.device) -> torch.device | None:
     """Check a device's name without touching a GPU, and return the device, or None for `"auto"`.
 
     Args:
-        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or a GPU's number. `"gpu"` means the same as `"cuda"`.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"`, a GPU's number, or `"mps"` for Apple silicon. `"gpu"` means the
+            same as `"cuda"`.
     """
     name = f"cuda:{device}" if isinstance(device, int) else str(device).replace("gpu", "cuda")
-    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
-        raise InputError(f"device is {device!r}, but must be 'auto', 'cpu', 'cuda' or 'cuda:N'.")
+    if not re.fullmatch(r"auto|cpu|mps(:0)?|cuda(:(0|[1-9]\d?))?", name):
+        raise InputError(f"device is {device!r}, but must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'.")
     return None if name == "auto" else torch.device(name)
 
 
@@ -41,11 +51,44 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
     """Return the device to use, with its index if it is a GPU. Raise `UnavailableError` if there is no such device.
 
     Args:
-        device: What `parse_device` accepts. `"auto"` is the current GPU if there is one, and otherwise the CPU.
+        device: What `parse_device` accepts. `"auto"` is the current CUDA GPU if there is one, and otherwise the CPU.
+            `"mps"` gives the CPU, with a warning, if it fails its self-check.
     """
     found = parse_device(device) or torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if found.type == "cpu":
         return found
+    if found.type == "mps":
+        return _checked_mps()
     if (found.index or 0) >= torch.cuda.device_count():
         raise UnavailableError(f"Device {found} was asked for, but torch finds {torch.cuda.device_count()} GPUs.")
     return torch.device("cuda", torch.cuda.current_device() if found.index is None else found.index)
+
+
+@cache
+def _checked_mps() -> torch.device:
+    if not torch.backends.mps.is_available():
+        raise UnavailableError("Device mps was asked for, but torch finds no Apple GPU. Use device=cpu.")
+    (failure,) = check_unless_passed(try_torch, [{"device": "mps"}], [["mps", torch.__version__, platform.platform()]])
+    if failure:
+        log.warning("The CPU is used, because mps failed its self-check: %s", failure)
+    return torch.device("cpu") if failure else torch.device("mps", 0)
+
+
+def try_torch(device: str) -> None:
+    """Raise unless the operations of a heatmap model, and their gradients, give on `device` what they do on the CPU."""
+    for actual, expected in zip(_sample_results(device), _sample_results("cpu"), strict=True):
+        if not (error := float((actual.cpu() - expected).norm() / expected.norm())) <= _TOLERANCE:
+            raise UnavailableError(f"its results differ from the CPU's by {error:.0%}")
+
+
+def _sample_results(device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the heatmaps of a tiny random network on `device`, and a gradient of its weights."""
+    random = torch.Generator().manual_seed(0)
+    frames = torch.randint(256, (2, 32, 32, 3), generator=random, dtype=torch.uint8).to(device)
+    grid = (2 * torch.rand(2, 32, 32, 2, generator=random) - 1).to(device)
+    weights = torch.randn(16, 3, 3, 3, generator=random).to(device).requires_grad_()
+    images = functional.grid_sample(frames.permute(0, 3, 1, 2).float() / 255, grid, align_corners=False)
+    features = functional.conv2d(images.contiguous(memory_format=torch.channels_last), weights, padding=1)
+    features = functional.max_pool2d(functional.batch_norm(features, None, None, training=True).relu(), 2)
+    heatmaps = functional.pixel_shuffle(features, 2).flatten(2).softmax(-1)
+    return heatmaps.detach(), torch.autograd.grad(heatmaps.square().sum(), weights)[0]

@@ -125,6 +125,8 @@ def dali_setup(device: torch.device) -> list[str]:
 
 @cache
 def _obstacle_to_dali(device: torch.device) -> str | None:
+    if device.type not in ("cpu", "cuda"):
+        return f"DALI does not run on {device.type}"
     try:
         import_module("nvidia.dali")
     except ImportError as error:
