@@ -10,6 +10,7 @@ ROUTES = {
     "portable": ({"pipeline": "portable", "device": "cpu"}, H264, "mp4"),
     "gpu-nvdec": ({"pipeline": "dali", "decoder": "native", "device": "cuda"}, H264, "mp4"),
     "gpu-pyav": ({"pipeline": "dali", "decoder": "pyav", "device": "cuda"}, H264, "mp4"),
+    "gpu-portable": ({"pipeline": "portable", "device": "cuda"}, H264, "mp4"),
 }
 
 

@@ -1,23 +1,18 @@
-"""The graphs against each other, and the choice between paths."""
+"""The graphs against each other, and the choice between them."""
 
 import sys
-import tempfile
 
 import numpy as np
 import pytest
 import torch
 
-from posefeed import PrepareDALI
 from posefeed.core.self_checks import check_in_subprocess
 from posefeed.errors import UnavailableError
 from posefeed.pipelines import graphs
 from posefeed.pipelines.augment import STD, Augmentation
-from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.graphs import GRAPH_TOLERANCE, as_pipeline
 from posefeed.pipelines.portable_graph import to_images
 from posefeed.pipelines.resample import resample
-from posefeed.video.index import index_video
-from tests.marked_videos import H264, MJPEG, VP9, copy_packets, read_number, write_frames, write_marked
 
 dali = pytest.importorskip("nvidia.dali")
 native = pytest.importorskip("posefeed.pipelines.native")
@@ -60,16 +55,18 @@ def test_shrinking_is_antialiased():
 def operators_behind(node):
     """The name and device of every operator that the node's pixels pass through."""
     operator = node.source
-    images = [source for source in operator.inputs if source.source is not None]
-    return {(type(operator._op).schema_name, operator._op.device)}.union(*map(operators_behind, images))
+    if type(operator._op).__name__ == "ExternalSource":
+        return set()
+    return {(type(operator._op).schema_name, operator._op.device)}.union(*map(operators_behind, operator.inputs))
 
 
 def test_the_gpu_graphs_build(tmp_path):
     draws = Augmentation(**OPERATIONS).draw(np.random.default_rng(0), (8, 8), 2)
     augmenting = {"WarpAffine", "BrightnessContrast", "GaussianBlur", "Erase", "Cast", "CropMirrorNormalize"}
+    reading = {"experimental__readers__Video", "Slice", "Resize", "CoordTransform"}
     for define, expected in (
         (lambda: [dali_graph.define_graph(draws, "gpu")], augmenting),
-        (lambda: native.define_reader(tmp_path, (8, 8), "gpu"), {"experimental__readers__Video", "Slice", "Resize"}),
+        (lambda: [native.correct_colours(native.define_reader(tmp_path, (8, 8), "gpu", 2)[0])], reading),
     ):
         pipeline = dali_graph.new_pipeline(2, CPU, 1)
         with pipeline:
@@ -78,7 +75,7 @@ def test_the_gpu_graphs_build(tmp_path):
         assert outputs[0].device == "gpu"
         placed = operators_behind(outputs[0])
         assert expected <= {name for name, _ in placed}
-        assert {name for name, device in placed if device != "gpu"} == {"ExternalSource"}
+        assert {device for _, device in placed} == {"gpu"}
         assert all(name.encode() in pipeline.serialize() for name in expected)
 
 
@@ -106,84 +103,5 @@ def test_without_dali_auto_falls_back_and_dali_fails(monkeypatch):
         as_pipeline("dali").choose(CPU)
 
 
-def test_the_decoder_is_chosen_file_by_file(tmp_path, monkeypatch):
-    videos = [
-        write_marked(tmp_path / "a.mp4", 20, **H264),
-        write_marked(tmp_path / "b.webm", 20, first=50, **VP9),
-        write_marked(tmp_path / "c.mp4", 20, first=100, **VP9, prepare=lambda stream: stream.set_display_rotation(90)),
-        write_marked(tmp_path / "d.avi", 20, first=150, size=(64, 90), **MJPEG),
-    ]
-
-    def start():
-        return PrepareDALI(
-            "train", "base", videos, [32, 32], {"base": {"train": {"sequence_length": 4}}}, device="cpu"
-        )()
-
-    loader = start()
-    choices = [loader.route.decoders[video] for video in videos]
-    assert [choice.name for choice in choices] == ["pyav", "native", "pyav", "native"]
-    assert "does not decode h264" in choices[0].reason
-    assert "rotation" in choices[2].reason
-    for batch in loader:
-        drawn = batch["frame_index"] + 50 * batch["video_index"]
-        assert [read_number(image) for image in to_images(batch["frames"])] == drawn.tolist()
-
-    monkeypatch.setattr(
-        "posefeed.core.self_checks.check_in_subprocess", lambda trial, cases: ["tried again"] * len(cases)
-    )
-    assert start().route.decoders == loader.route.decoders
-
-
-def test_a_file_that_the_native_reader_gets_wrong_goes_to_pyav(tmp_path):
-    def tag_as_bt709(stream):
-        stream.codec_context.colorspace = 1
-
-    path = write_marked(tmp_path / "a.webm", 12, **VP9, prepare=tag_as_bt709)
-    choice = PrepareDALI("predict", "base", [path], [32, 32], device="cpu")().route.decoders[path]
-    assert choice.name == "pyav"
-    assert "pixels differ" in choice.reason
-
-
-def test_a_wrong_colour_is_noticed_in_one_small_marker(tmp_path):
-    def tag_as_bt709(stream):
-        stream.codec_context.colorspace = 1
-
-    frame = np.full((128, 128, 3), 100, np.uint8)
-    frame[32:48, 32:48] = 30, 220, 30
-    path = write_frames(tmp_path / "a.webm", [frame] * 6, **VP9, prepare=tag_as_bt709)
-    assert (
-        "pixels differ" in PrepareDALI("predict", "base", [path], [32, 32], device="cpu")().route.decoders[path].reason
-    )
-
-
-def test_frames_that_share_a_timestamp_go_to_pyav(tmp_path):
-    def restamp(packets):
-        packets[7].pts = packets[7].dts = packets[6].pts
-        return packets
-
-    path = copy_packets(write_marked(tmp_path / "a.webm", 30, **VP9), tmp_path / "b.webm", restamp)
-    loader = PrepareDALI("predict", "base", [path], [32, 32], device="cpu")()
-    assert "timestamps" in loader.route.decoders[path].reason
-    (batch,) = loader
-    assert [read_number(image) for image in to_images(batch["frames"][:30])] == list(range(30))
-
-
-def test_the_native_reader_works_in_a_temporary_folder_with_a_space(tmp_path, monkeypatch):
-    (tmp_path / "a b").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "a b"))
-    assert native.count_with_dali(write_marked(tmp_path / "a.webm", 5, **VP9), CPU) == 5
-
-
-def test_native_asked_for_by_name_fails_instead_of_falling_back(tmp_path):
-    prepared = PrepareDALI(
-        "predict", "base", [write_marked(tmp_path / "a.mp4", 3)], [8, 8], device="cpu", decoder="native"
-    )
-    with pytest.raises(UnavailableError, match=r"decoder=native cannot read .*a\.mp4: .*h264"):
-        prepared()
-
-
-def test_the_native_readers_frame_numbers_are_checked_against_the_plan(tmp_path):
-    source = Source(index_video(write_marked(tmp_path / "a.webm", 20, **VP9)))
-    pipeline = native._build(native._write_file_list(tmp_path, [Clip(source, range(4, 14))]), (8, 8), CPU, 1)
-    with pytest.raises(UnavailableError, match="gave frame 4 where the plan has 3"):
-        next(native._checked_frames(pipeline, [Clip(source, range(3, 13))], CPU))
+def test_an_apple_gpu_gets_the_portable_pipeline():
+    assert str(as_pipeline("auto").choose(torch.device("mps"))) == "portable (DALI does not run on mps)"

@@ -5,26 +5,28 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
 
+import av
 import torch
-from torch.nn.functional import avg_pool2d
 
 from posefeed.core.choice import Choice
 from posefeed.core.files import fingerprint
 from posefeed.core.prefetch import prefetch
-from posefeed.core.self_checks import check_unless_passed
+from posefeed.core.self_checks import Verdict, VerdictRecord, check_unless_passed
 from posefeed.core.timing import timed
-from posefeed.errors import UnavailableError
+from posefeed.errors import InputError, UnavailableError
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.clips import Clip, Source, read_with_pyav
+from posefeed.pipelines.frame_checks import DECODER_TOLERANCE as DECODER_TOLERANCE
+from posefeed.pipelines.frame_checks import frames_around, sampled, wrong_colours, wrong_picture
 from posefeed.pipelines.graphs import dali_setup
-from posefeed.pipelines.streams import on_own_stream, upload
+from posefeed.pipelines.streams import run_ahead, upload
 from posefeed.video.index import VideoIndex, index_video
+from posefeed.video.reader import VideoReader
 
 DecoderName = Literal["auto", "native", "pyav"]
-DECODER_TOLERANCE = 3.0  # The mean difference allowed between the decoders, in levels of 255.
 
-_PATCH_TOLERANCE = 8.0  # Likewise, for the mean colour of any 8 by 8 patch.
 _NATIVE_CODECS = {"cpu": {"vp8", "vp9", "mjpeg"}, "cuda": {"vp8", "vp9", "mjpeg", "av1", "mpeg4", "h264", "hevc"}}
+_MOST_NATIVE_FRAMES = 1 << 24  # DALI reads the numbers in a file list as float32.
 
 
 def choose_decoders(
@@ -41,7 +43,7 @@ def choose_decoders(
     if decoder == "pyav":
         return {video.path: Choice("pyav", "asked for") for video in videos}
     obstacles = {video.path: _known_obstacle(video, graph, device) for video in videos}
-    obstacles |= _try_files([path for path, obstacle in obstacles.items() if obstacle is None], device)
+    obstacles |= _check_videos([video for video in videos if obstacles[video.path] is None], device)
     for path, obstacle in obstacles.items():
         if obstacle and decoder == "native":
             raise UnavailableError(f"decoder=native cannot read {path}: {obstacle}. Use decoder=auto or decoder=pyav.")
@@ -65,14 +67,14 @@ def read_clips(
     def start(name: str) -> Generator[torch.Tensor, None, None]:
         share = [clip for clip, its_decoder in zip(clips, names, strict=True) if its_decoder == name]
         if name == "pyav":
-            return read_with_pyav(share, size)
+            return prefetch(timed("decoding", read_with_pyav(share, size)))
         from posefeed.pipelines.native import read_with_dali
 
-        return on_own_stream(read_with_dali(share, size, device, threads), device)
+        return run_ahead(timed("decoding", sampled(share, read_with_dali(share, size, device, threads))), device)
 
     names = [decoders[clip.source.video.path].name for clip in clips]
     with ExitStack() as stack:
-        streams = {name: stack.enter_context(closing(prefetch(timed("decoding", start(name))))) for name in set(names)}
+        streams = {name: stack.enter_context(closing(start(name))) for name in set(names)}
         for name in names:
             yield upload(next(streams[name]), device)
 
@@ -86,33 +88,76 @@ def _known_obstacle(video: VideoIndex, graph: Choice, device: torch.device) -> s
         return "DALI's reader ignores rotation tags"
     if video.repeats_times:
         return "DALI's reader finds frames by their timestamps, and some of these are alike"
+    if not len(video.frame_of_packet):
+        return "DALI's reader orders frames by their timestamps, and this file's do not give the order"
+    if video.frame_count > _MOST_NATIVE_FRAMES:
+        return f"DALI's reader cannot be asked for frames after the first {_MOST_NATIVE_FRAMES:,}"
     return None
 
 
-def _try_files(paths: Sequence[Path], device: torch.device) -> dict[Path, str | None]:
-    """Why DALI's reader failed on each file, or None."""
-    cases = [{"path": str(path), "device": str(device)} for path in paths]
-    conditions = [[fingerprint(path), *dali_setup(device)] for path in paths]
-    return dict(zip(paths, check_unless_passed(try_native_reader, cases, conditions), strict=True))
+def _check_videos(videos: Sequence[VideoIndex], device: torch.device) -> dict[Path, str | None]:
+    """Return why DALI's reader failed on each video, or None.
+
+    A child process tries one video of each kind, because the reader may crash or hang on a kind that it cannot read.
+    Whether it shows the right pictures depends on each file's contents, and is checked here.
+    """
+    if not videos:
+        return {}
+    setup = [device.type, *dali_setup(device), av.__version__]
+    videos = sorted(videos, key=lambda video: video.frame_count)  # The shortest of a kind is the quickest to try.
+    cases = [{"path": str(video.path), "device": str(device)} for video in videos]
+    failures = check_unless_passed(try_kind_of_video, cases, [[_kind(video), *setup] for video in videos])
+    return {
+        video.path: failure or _compare_once(video, device, setup)
+        for video, failure in zip(videos, failures, strict=True)
+    }
+
+
+def _kind(video: VideoIndex) -> str:
+    colours = video.pixel_format, video.colour_matrix, video.colour_range
+    return str((video.container, video.codec, *colours, video.height, video.width))
+
+
+def _compare_once(video: VideoIndex, device: torch.device, setup: list[str]) -> str | None:
+    record = VerdictRecord(_compare.__name__, fingerprint(video.path), *setup)
+    if not (verdict := record.read()):
+        record.write(verdict := _compare(video, device))
+    return verdict.failure
+
+
+def _compare(video: VideoIndex, device: torch.device) -> Verdict:
+    """Judge whether DALI's reader counts the frames as the index does, and shows a few of them as PyAV does."""
+    from posefeed.pipelines.native import count_with_dali, read_with_dali
+
+    source, count = Source(video), video.frame_count
+    # The order makes the reader seek forwards, go on to the next frame, and seek backwards.
+    places = [range(start, min(start + 2, count)) for start in dict.fromkeys((count // 2, 0, max(count - 2, 0)))]
+    size = (-(-video.height // 2), -(-video.width // 2))  # Shrinking further would hide small movements.
+    try:
+        if (found := count_with_dali(video.path, device)) != count:
+            return Verdict(f"DALI's reader finds {found} frames, not {count}")
+        decoded = list(read_with_dali([Clip(source, frames) for frames in places], size, device, 1))
+        with VideoReader(video) as reader:
+            for frames, pictures in zip(places, decoded, strict=True):
+                expected = frames_around(reader, Clip(source, frames), size)
+                for number, actual in zip(frames, pictures.cpu().numpy(), strict=True):
+                    if fault := wrong_colours(actual, expected[number]) or wrong_picture(actual, number, expected):
+                        return Verdict(fault)
+    except (RuntimeError, InputError) as error:  # PyAV reads a damaged file up to the damage, and then names it.
+        return Verdict(" ".join(str(error).split())[:400], lasting=False)
+    return Verdict(None)
+
+
+def try_kind_of_video(path: str, device: str) -> None:
+    """Raise unless DALI's reader on `device` can decode videos like the one at `path`, without crashing or hanging."""
+    from posefeed.pipelines.native import read_with_dali
+
+    video = index_video(path)
+    next(read_with_dali([Clip(Source(video), range(1))], (8, 8), torch.device(device), 1))
+    _compare(video, torch.device(device))  # Its verdict is about this file alone. Here it only has to come to an end.
 
 
 def try_native_reader(path: str, device: str) -> None:
     """Raise unless DALI's reader on `device` finds the frames of the video at `path`, and shows them as PyAV does."""
-    from posefeed.pipelines.native import count_with_dali, read_with_dali
-
-    source = Source(index_video(path))
-    count, found = source.video.frame_count, count_with_dali(Path(path), torch.device(device))
-    if found != count:
-        raise UnavailableError(f"DALI's reader finds {found} frames, not {count}")
-    starts = (count // 2, 0, max(count - 3, 0))
-    clips = [Clip(source, range(start, min(start + 3, count))) for start in starts]
-    size = (min(source.video.height, 128), min(source.video.width, 128))
-    actual = torch.cat(list(read_with_dali(clips, size, torch.device(device), 1))).cpu()
-    expected = torch.cat(list(read_with_pyav(clips, size)))
-    errors = (actual.float() - expected).permute(0, 3, 1, 2)
-    # A wrong colour matrix shows only where there is colour, which may be one small marker.
-    overall, worst = errors.abs().mean(dim=(1, 2, 3)).max(), avg_pool2d(errors, 8, ceil_mode=True).abs().max()
-    if overall > DECODER_TOLERANCE or worst > _PATCH_TOLERANCE:
-        raise UnavailableError(
-            f"DALI's pixels differ from PyAV's by {overall:.1f} levels, and in places by {worst:.1f}"
-        )
+    if failure := _compare(index_video(path), torch.device(device)).failure:
+        raise UnavailableError(failure)

@@ -2,9 +2,13 @@
 
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
+
+from posefeed.core.devices import select_device
+from posefeed.core.prefetch import prefetch
 
 T = TypeVar("T")
 
@@ -13,6 +17,17 @@ def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Return `tensor` on `device`. Unlike a plain copy to a GPU, this does not wait for the work queued there."""
     on_gpu = device.type == "cuda"
     return (tensor.pin_memory() if tensor.is_cpu and on_gpu else tensor).to(device, non_blocking=on_gpu)
+
+
+def run_ahead(source: Generator[T, None, None], device: torch.device, depth: int = 2) -> Generator[T, None, None]:
+    """Run a generator in a thread that has selected its device, and on a CUDA stream of its own.
+
+    Args:
+        source: Yields tensors, or dicts that hold tensors.
+        device: Where it makes them.
+        depth: How many items may wait for the caller. With 0 there is no thread.
+    """
+    return prefetch(on_own_stream(source, device), depth, partial(select_device, device))
 
 
 def on_own_stream(source: Generator[T, None, None], device: torch.device) -> Generator[T, None, None]:

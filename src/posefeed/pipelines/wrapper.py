@@ -13,14 +13,13 @@ import torch
 from torch import Tensor
 
 from posefeed.core.choice import Choice
-from posefeed.core.prefetch import prefetch
 from posefeed.core.timing import spent_on
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.decoders import read_clips
 from posefeed.pipelines.graphs import AutoPipeline, Pipeline
-from posefeed.pipelines.streams import on_own_stream, upload
+from posefeed.pipelines.streams import run_ahead, upload
 from posefeed.video.plan import Purpose, Window, predict_plan, random_for, train_plan, unread_spans
 
 Stage = Literal["train", "predict"]
@@ -180,7 +179,7 @@ def _next_epoch(job: Job, route: Route, position: list[int]) -> Generator[VideoB
     """Yield the epoch at `position`, and move that on. An iterator that is never read therefore uses up no epoch."""
     epoch, step = position
     position[:] = epoch + 1, 0
-    yield from prefetch(on_own_stream(_batches(job, route, epoch, step), route.device), depth=1)
+    yield from run_ahead(_batches(job, route, epoch, step), route.device, depth=1)
 
 
 def _batches(job: Job, route: Route, epoch: int, first_step: int) -> Generator[VideoBatch, None, None]:
