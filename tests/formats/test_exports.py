@@ -200,9 +200,10 @@ class TestUltralyticsPredictions:
         lambda track: {"track_id": track},
         lambda track: {"attributes": {"occluded": False, "track_id": track}},
         lambda track: {"attributes": {"track_id": str(track)}},
+        lambda track: {"attributes": {"track_id": float(track)}},
         lambda track: {"attributes": {"track_id": track} if track == 0 else {}},
     ],
-    ids=["own_key", "cvat", "cvat_text", "only_one_tracked"],
+    ids=["own_key", "cvat", "cvat_text", "cvat_float", "only_one_tracked"],
 )
 def test_a_coco_animal_keeps_its_name_while_another_is_absent(tmp_path, identity):
     content = json.loads((path := projects.write_coco(tmp_path)).read_text())

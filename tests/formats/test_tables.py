@@ -70,8 +70,9 @@ def test_visible_columns(tmp_path):
     assert labels.hidden[:, 0].tolist() == [False, True, False, False]
 
 
-def test_a_path_from_another_computer_is_found_in_the_project(tmp_path):
-    labels = labels_from(tmp_path, HEADER + "C:\\Users\\lab\\labeled-data\\007\\a.png,1,2,3,4\n")
+@pytest.mark.parametrize("folder", ["C:\\Users\\lab", "/" + "鼠" * 100], ids=["windows", "too_long_here"])
+def test_a_path_from_another_computer_is_found_in_the_project(tmp_path, folder):
+    labels = labels_from(tmp_path, HEADER + f"{folder}\\labeled-data\\007\\a.png,1,2,3,4\n")
     assert labels.image_paths == [tmp_path / "labeled-data/007/a.png"]
 
 

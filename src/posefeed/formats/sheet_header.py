@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from posefeed.errors import InputError
+from posefeed.errors import InputError, some_of
 from posefeed.formats.limits import check_keypoint_count
 from posefeed.formats.table import Table, from_text_cell
 
@@ -48,7 +48,7 @@ def open_sheet(path: Path, what: str) -> tuple[Table, SheetHeader]:
         if word == "coords" or word not in _HEADER_ROWS:
             break
     if not {"bodyparts", "coords"} <= header.keys():
-        raise InputError(f"The header of {path} is incomplete: {_EXPECTED}.")
+        raise InputError(f"The header of {path} is incomplete: {_EXPECTED}, and found {some_of(map(repr, header))}.")
 
     coords = header["coords"]
     start, *named = (at for at, cell in enumerate(coords) if cell)

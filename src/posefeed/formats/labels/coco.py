@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, FiniteFloat, StrictStr, ValidationError
 
 from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.image_files import image_file_size, is_turned
@@ -18,7 +18,7 @@ from posefeed.formats.text import read_json
 
 # Where tools put an animal's identity. CVAT's is among the annotation's attributes.
 _TRACK_KEYS = AliasChoices("track_id", AliasPath("attributes", "track_id"), AliasPath("attributes", "object_id"))
-_NO_TRACK = "-1"
+_NO_TRACK = (None, -1, "-1")
 
 
 class _Record(BaseModel):
@@ -46,7 +46,7 @@ class _Annotation(_Record):
     keypoints: list[float | None] = []
     bbox: list[float] | None = None
     iscrowd: bool = False
-    track: str | None = Field(None, validation_alias=_TRACK_KEYS)
+    track: StrictStr | int | None = Field(None, validation_alias=_TRACK_KEYS)
 
 
 class _File(_Record):
@@ -106,7 +106,7 @@ def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
             keypoints[row, columns[category.id]] = np.where(usable[:, None], triples[:, :2], np.nan)
             image, size = images[annotation.image_id], sizes.get(annotation.image_id)
             instances.append(Instance(image, origin, category=category.name, box=_box(annotation), stated_size=size))
-            animals.append((image, None if annotation.track == _NO_TRACK else annotation.track))
+            animals.append((image, None if annotation.track in _NO_TRACK else str(annotation.track)))
             kept.append(row)
     instances = [replace(i, individual=name) for i, name in zip(instances, individual_names(animals), strict=True)]
     annotated = {annotation.image_id for annotation in file.annotations}

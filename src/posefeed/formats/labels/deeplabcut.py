@@ -1,5 +1,6 @@
 """Label tables of DeepLabCut and Lightning Pose, as CSV or H5."""
 
+import os
 import re
 from collections.abc import Callable
 from functools import cache
@@ -75,7 +76,8 @@ def _locator(path: Path, root: Path | None) -> Callable[[str], Path]:
         if not text and inside:
             return here
         is_absolute = re.match(r"/|[A-Za-z]:/", text)
-        if is_absolute and "/labeled-data/" in text and not Path(text).is_dir():  # The project has moved.
+        if is_absolute and "/labeled-data/" in text and not os.path.isdir(text):  # noqa: PTH112 (it never raises)
+            # The project has moved.
             text = text[text.rindex("/labeled-data/") + 1 :]
         return base / text
 
