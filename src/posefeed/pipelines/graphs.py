@@ -87,16 +87,24 @@ class DaliPipeline:
 
 
 class AutoPipeline:
-    """A `Pipeline` that is DALI wherever DALI works, and otherwise the portable one."""
+    """A `Pipeline` that is DALI wherever DALI works, and otherwise the portable one.
+
+    On a CPU, frames that are only normalised go through the portable graph, which does that several times faster.
+    """
 
     def choose(self, device: torch.device) -> Choice:
         """Return the path for `device`, with the reason if it is the portable one."""
-        obstacle = _obstacle_to_dali(device)
-        return Choice("portable", obstacle) if obstacle else DaliPipeline().choose(device)
+        if obstacle := _obstacle_to_dali(device):
+            return Choice("portable", obstacle)
+        return Choice("dali", "on cpu, except for plain normalising" if device.type == "cpu" else f"on {device}")
 
     def graph(self, device: torch.device, threads: int) -> Graph:
         """Build the chosen graph for `device`, with `threads` threads for DALI's CPU operators."""
-        return (PortablePipeline() if _obstacle_to_dali(device) else DaliPipeline()).graph(device, threads)
+        portable = PortableGraph(device)
+        if _obstacle_to_dali(device):
+            return portable
+        dali = DaliPipeline().graph(device, threads)
+        return dali if device.type != "cpu" else lambda frames, draws: (dali if draws else portable)(frames, draws)
 
 
 _BUILT_IN: dict[str, type[Pipeline]] = {"auto": AutoPipeline, "dali": DaliPipeline, "portable": PortablePipeline}

@@ -44,7 +44,9 @@ class Decoder:
 
     def _open(self) -> None:
         self._container, self._stream = open_video(self._index.path)
-        self._stream.thread_type, self._stream.thread_count = "AUTO", min(available_cpus(), _MOST_THREADS)
+        cpus = available_cpus()
+        # As when FFmpeg chooses, one more thread than there are CPUs fills the time that the others wait.
+        self._stream.thread_type, self._stream.thread_count = "AUTO", min(cpus + (cpus > 1), _MOST_THREADS)
         self._untouched = True
 
     def _decode(self, number: int) -> av.VideoFrame | None:

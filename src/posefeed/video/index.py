@@ -4,10 +4,12 @@ import json
 import logging
 import zipfile
 from array import array
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import islice, takewhile
+from operator import attrgetter
 from pathlib import Path
 from typing import cast
 
@@ -16,6 +18,7 @@ import numpy as np
 import xxhash
 
 from posefeed.core.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
+from posefeed.core.timing import spent_on
 from posefeed.errors import InputError
 from posefeed.video.bit_depth import find_bit_depth, frames_to_sample
 from posefeed.video.container import decode_packets, open_video, packets_of
@@ -31,7 +34,7 @@ NO_TIME = np.iinfo(np.int64).min
 KEYFRAME = np.dtype([("packet", "i8"), ("frame", "i8"), ("position", "i8"), ("size", "i8"), ("time", "i8")])
 
 _USUAL_RATE = 30.0
-_REORDERINGS_TO_CONFIRM = 3  # Timestamps are trusted once the decoder has reordered frames this often as they say.
+_REORDERINGS_TO_CONFIRM = 2  # Timestamps are trusted once the decoder has reordered frames this often as they say.
 _NO_TIMES = cast(int, av.format.Flags.no_timestamps.value)  # FFmpeg makes up the times of such raw streams.
 
 
@@ -252,10 +255,10 @@ def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray,
 
     Return their times of showing, their times of decoding, which of them are shown, and the keyframes.
     """
-    times, slots, shown, keyframes = array("q"), array("q"), array("b"), array("q")
+    times, slots, unshown, keyframes = array("q"), array("q"), array("q"), array("q")
     container, stream = open_video(path)
-    with container:
-        packets = packets_of(container, stream)
+    with container, spent_on("storage"):
+        packets: Iterator[av.Packet] = filter(attrgetter("size"), container.demux(stream))
         if intact_bytes is None:
             check_structure(path)
         else:
@@ -266,13 +269,14 @@ def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray,
         for number, packet in enumerate(packets):
             if ends_early:
                 raise damaged(path, f"data is missing near frame {number:,}", packet.pos or 0)
-            ends_early = packet.is_corrupt
-            times.append(NO_TIME if packet.pts is None else packet.pts)
-            slots.append(NO_TIME if packet.dts is None else packet.dts)
+            ends_early, pts, dts = packet.is_corrupt, packet.pts, packet.dts
+            times.append(NO_TIME if pts is None else pts)
+            slots.append(NO_TIME if dts is None else dts)
             # VP8 stores reference frames that are never shown as packets of their own.
-            shown.append(not packet.is_discard and (not is_vp8 or bool(memoryview(packet)[0] & 0x10)))
+            if packet.is_discard or (is_vp8 and not memoryview(packet)[0] & 0x10):
+                unshown.append(number)
             if packet.is_keyframe and packet.pos is not None:
-                time = min((time for time in (packet.dts, packet.pts) if time is not None), default=NO_TIME)
+                time = min((time for time in (dts, pts) if time is not None), default=NO_TIME)
                 keyframes.extend((number, 0, packet.pos, packet.size, time))
     if ends_early:
         raise unfinished(path, "it ends inside its last frame")
@@ -281,7 +285,9 @@ def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray,
     starts = np.array(keyframes, dtype=np.int64).view(KEYFRAME)
     # Keep no keyframes if an edit list plays a part of the file twice: a position then stands for two frames.
     seekable = (np.diff(starts["position"]) > 0).all()
-    return np.array(times), np.array(slots), np.array(shown, dtype=bool), starts if seekable else starts[:0]
+    shown = np.ones(len(times), bool)
+    shown[np.array(unshown)] = False
+    return np.array(times), np.array(slots), shown, starts if seekable else starts[:0]
 
 
 def _times_reorder(times: np.ndarray) -> bool:
