@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 from dataclasses import replace
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -199,6 +200,18 @@ class TestChoosing:
         path = copy_packets(write_marked(tmp_path / "a.webm", 30, **VP9), tmp_path / "b.webm", restamp)
         assert "timestamps" in decoder_of(path).reason
         assert shown(loader([path])) == list(range(30))
+
+    @pytest.mark.parametrize(("suffix", "encoding"), [("webm", VP9), ("avi", MJPEG)])
+    def test_a_change_of_size_in_the_middle_is_named(self, tmp_path, suffix, encoding):
+        def splice(packets):
+            with av.open(str(small)) as other:
+                inserted = [packet for packet in other.demux(video=0) if packet.size]
+            return packets[:12] + inserted[12:24] + packets[24:]
+
+        small = write_marked(tmp_path / f"small.{suffix}", 24, size=(64, 80), **encoding)
+        path = copy_packets(write_marked(tmp_path / f"a.{suffix}", 72, **encoding), tmp_path / f"b.{suffix}", splice)
+        with pytest.raises(ValueError, match="frame 12 is 80x64, but the first is 128x96"):
+            list(loader([path]))
 
     def test_nvdec_is_not_given_what_it_would_misnumber(self, tmp_path):
         reordered = index_video(write_marked(tmp_path / "a.avi", 20, **H264))

@@ -149,6 +149,25 @@ def test_bad_filenames_are_refused(videos, tmp_path):
         prepare([[videos[3]], [videos[5]]])
 
 
+@pytest.mark.parametrize(
+    ("key", "options"),
+    [
+        ("resize_dims", {"resize_dims": [10**25, 8]}),
+        ("num_threads", {"num_threads": 10**25}),
+        ("base.predict.sequence_length", {"dali_config": {"base": {"predict": {"sequence_length": 10**25}}}}),
+    ],
+)
+def test_a_huge_number_is_refused_by_its_key(videos, key, options):
+    with pytest.raises(ValueError, match=f"{key} is 10{{25}}, but must be at most"):
+        prepare([videos[3]], **options)
+
+
+@pytest.mark.parametrize("model", ["base", "context"])
+def test_a_stride_beyond_the_end_gives_the_first_frame(videos, model):
+    (batch,) = prepare([videos[5]], model=model, frames=slice(1, 10**25, 10**25))()
+    assert batch["frame_index"][batch["valid"]].tolist() == [1]
+
+
 def test_a_thousand_videos_need_few_open_files(videos):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (128, hard))

@@ -46,6 +46,15 @@ def test_frames_are_normalised_for_imagenet():
     assert white[0, :, 0, 0].tolist() == pytest.approx([0.515 / 0.229, 0.544 / 0.224, 0.594 / 0.225])
 
 
+@pytest.mark.parametrize("name", ["auto", "portable"])
+@pytest.mark.parametrize("size", [(1, 1), (1, 4), (3, 1), (37, 50)])
+def test_plain_normalising_on_the_host_gives_what_dali_gives(name, size):
+    frames = torch.from_numpy(np.random.default_rng(0).integers(256, size=(3, *size, 3), dtype=np.uint8))
+    ours, expected = (as_pipeline(each).graph(CPU, 1)(frames, {}) for each in (name, "dali"))
+    assert ours.is_contiguous()
+    torch.testing.assert_close(ours, expected)
+
+
 def test_shrinking_is_antialiased():
     stripes = np.zeros((90, 90, 3), np.uint8)
     stripes[:, ::2] = 255

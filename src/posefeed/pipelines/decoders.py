@@ -26,6 +26,7 @@ from posefeed.video.reader import VideoReader
 DecoderName = Literal["auto", "native", "pyav"]
 
 _NATIVE_CODECS = {"cpu": {"vp8", "vp9", "mjpeg"}, "cuda": {"vp8", "vp9", "mjpeg", "av1", "mpeg4", "h264", "hevc"}}
+_KEYFRAMES_SAMPLED = 16
 _MOST_NATIVE_FRAMES = 1 << 24  # DALI reads the numbers in a file list as float32.
 
 
@@ -134,6 +135,7 @@ def _compare(video: VideoIndex, device: torch.device) -> Verdict:
     places = [range(start, min(start + 2, count)) for start in dict.fromkeys((count // 2, 0, max(count - 2, 0)))]
     size = (-(-video.height // 2), -(-video.width // 2))  # Shrinking further would hide small movements.
     try:
+        _check_size_stays(video)
         if (found := count_with_dali(video.path, device)) != count:
             return Verdict(f"DALI's reader finds {found} frames, not {count}")
         decoded = list(read_with_dali([Clip(source, frames) for frames in places], size, device, 1))
@@ -146,6 +148,14 @@ def _compare(video: VideoIndex, device: torch.device) -> Verdict:
     except (RuntimeError, InputError) as error:  # PyAV reads a damaged file up to the damage, and then names it.
         return Verdict(" ".join(str(error).split())[:400], lasting=False)
     return Verdict(None)
+
+
+def _check_size_stays(video: VideoIndex) -> None:
+    """Raise if a sample of the keyframes shows a change of size. DALI's reader would garble the smaller frames."""
+    keyframes = video.keyframes["frame"]
+    with VideoReader(video) as reader:
+        for number in keyframes[:: len(keyframes) // _KEYFRAMES_SAMPLED + 1].tolist():
+            reader.decode(min(number, len(reader) - 1))
 
 
 def try_kind_of_video(path: str, device: str) -> None:

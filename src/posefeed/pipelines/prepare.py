@@ -22,13 +22,16 @@ log = logging.getLogger(__name__)
 
 ModelType = Literal["base", "context"]
 
-# Each key of `dali_config`, with its default and its least value.
+_LONGEST_SIDE = 1 << 15
+_LONGEST_WINDOW = 1 << 20
+_MOST_THREADS = 1 << 10
+# Each key of `dali_config`, with its default, its least value and its largest.
 _SETTINGS = {
-    "base.train.sequence_length": (32, 1),
-    "base.predict.sequence_length": (96, 1),
-    "context.train.batch_size": (16, 2 * CONTEXT + 1),
-    "context.predict.sequence_length": (96, 2 * CONTEXT + 1),
-    "general.seed": (123456, 0),
+    "base.train.sequence_length": (32, 1, _LONGEST_WINDOW),
+    "base.predict.sequence_length": (96, 1, _LONGEST_WINDOW),
+    "context.train.batch_size": (16, 2 * CONTEXT + 1, _LONGEST_WINDOW),
+    "context.predict.sequence_length": (96, 2 * CONTEXT + 1, _LONGEST_WINDOW),
+    "general.seed": (123456, 0, None),
 }
 
 
@@ -83,8 +86,8 @@ class PrepareDALI:
             raise InputError(f"resize_dims is {resize_dims!r}, but must be [height, width].")
 
         self.train_stage, self.model_type = train_stage, model_type
-        self.resize_dims = [_whole_number("resize_dims", length, least=1) for length in resize_dims]
-        self.num_threads = _whole_number("num_threads", num_threads, least=1)
+        self.resize_dims = [_whole_number("resize_dims", length, least=1, most=_LONGEST_SIDE) for length in resize_dims]
+        self.num_threads = _whole_number("num_threads", num_threads, least=1, most=_MOST_THREADS)
         self.dali_config, self.bbox_df = dali_config, bbox_df
         self._device, self._decoder = device, decoder
         self._rank, self._world_size = _share(rank, world_size)
@@ -153,9 +156,11 @@ class PrepareDALI:
         return Route(device, graph, decoders, self.num_threads, self._pipeline)
 
 
-def _whole_number(name: str, value: Any, *, least: int) -> int:
+def _whole_number(name: str, value: Any, *, least: int, most: int | None = None) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise InputError(f"{name} is {value!r}, but must be a whole number of at least {least}.")
+    if most is not None and value > most:
+        raise InputError(f"{name} is {value}, but must be at most {most:,}.")
     return operator.index(value)
 
 
@@ -175,8 +180,8 @@ def _read_settings(dali_config: Mapping[str, Any] | None) -> dict[str, int]:
     for key in sorted(given.keys() - _SETTINGS.keys()):
         log.warning("dali_config's %s is ignored. The keys are %s.", key, ", ".join(_SETTINGS))
     return {
-        key: _whole_number(f"dali_config's {key}", given.get(key, default), least=least)
-        for key, (default, least) in _SETTINGS.items()
+        key: _whole_number(f"dali_config's {key}", given.get(key, default), least=least, most=most)
+        for key, (default, least, most) in _SETTINGS.items()
     }
 
 

@@ -79,9 +79,9 @@ class Job:
 
     def plan(self, epoch: int) -> list[Window]:
         """Return this rank's windows for the numbered `epoch`, in the order in which they are read."""
-        counts = [source.video.frame_count for source in self.sources[0]]
         if self.stage == "predict":
-            return predict_plan(counts, self.length, self.margin, self.frames)
+            return list(self._predict_plan)
+        counts = [source.video.frame_count for source in self.sources[0]]
         return train_plan(
             counts, self.length, self.margin, seed=self.seed, epoch=epoch, rank=self.rank, world_size=self.world_size
         )
@@ -94,6 +94,11 @@ class Job:
     def num_iters(self) -> int:
         """The number of windows in every epoch."""
         return len(self.plan(0))
+
+    @cached_property
+    def _predict_plan(self) -> list[Window]:
+        counts = [source.video.frame_count for source in self.sources[0]]
+        return predict_plan(counts, self.length, self.margin, self.frames)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import numpy as np
 from posefeed.core.cpus import available_cpus
 from posefeed.errors import InputError
 from posefeed.video.container import decode_packets, open_video, packets_of
-from posefeed.video.index import MAX_REORDER, NO_TIME, VideoIndex
+from posefeed.video.index import MAX_REORDER, VideoIndex
+from posefeed.video.packets import NO_TIME
 
 _MOST_THREADS = 16  # FFmpeg's own limit when it chooses.
 _START = -1  # In place of a keyframe's number: the start of the file.

@@ -3,13 +3,10 @@
 import json
 import logging
 import zipfile
-from array import array
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from functools import cache
-from itertools import islice, takewhile
-from operator import attrgetter
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
@@ -18,20 +15,18 @@ import numpy as np
 import xxhash
 
 from posefeed.core.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
-from posefeed.core.timing import spent_on
 from posefeed.errors import InputError
 from posefeed.video.bit_depth import find_bit_depth, frames_to_sample
 from posefeed.video.container import decode_packets, open_video, packets_of
 from posefeed.video.gaps import describe_gaps
-from posefeed.video.integrity import BrokenVideoError, check_structure, damaged, unfinished
+from posefeed.video.integrity import BrokenVideoError
+from posefeed.video.packets import KEYFRAME, NO_TIME, list_packets
 from posefeed.video.stacks import Stack, stack_type
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 MAX_REORDER = 16  # No codec shows a frame further than this from where it is stored.
-NO_TIME = np.iinfo(np.int64).min
-KEYFRAME = np.dtype([("packet", "i8"), ("frame", "i8"), ("position", "i8"), ("size", "i8"), ("time", "i8")])
 
 _USUAL_RATE = 30.0
 _REORDERINGS_TO_CONFIRM = 2  # Timestamps are trusted once the decoder has reordered frames this often as they say.
@@ -192,7 +187,7 @@ def _index_stack(path: Path, kind: type[Stack]) -> VideoIndex:
 
 
 def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
-    times, slots, shown, keyframes = _scan(path, intact_bytes)
+    times, slots, shown, keyframes = list_packets(path, intact_bytes)
     container, stream = open_video(path)
     with container:
         frames = decode_packets(stream, islice(enumerate(packets_of(container, stream)), len(times)))
@@ -248,46 +243,6 @@ def _seconds(stamps: np.ndarray, frame_count: int, tick: float) -> np.ndarray | 
         return None
     ordered = np.sort(stamps)[-frame_count:]  # The packets that give no frame are the earliest.
     return (ordered - ordered[0]) * tick
-
-
-def _scan(path: Path, intact_bytes: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Read every packet without decoding it.
-
-    Return their times of showing, their times of decoding, which of them are shown, and the keyframes.
-    """
-    times, slots, unshown, keyframes = array("q"), array("q"), array("q"), array("q")
-    container, stream = open_video(path)
-    with container, spent_on("storage"):
-        packets: Iterator[av.Packet] = filter(attrgetter("size"), container.demux(stream))
-        if intact_bytes is None:
-            check_structure(path)
-        else:
-            packets = takewhile(lambda p: not p.is_corrupt and (p.pos or 0) + p.size <= intact_bytes, packets)
-        listed = len(stream.index_entries) if container.format.name == "avi" and intact_bytes is None else 0
-        ends_early = False
-        is_vp8 = stream.codec_context.name == "vp8"
-        for number, packet in enumerate(packets):
-            if ends_early:
-                raise damaged(path, f"data is missing near frame {number:,}", packet.pos or 0)
-            ends_early, pts, dts = packet.is_corrupt, packet.pts, packet.dts
-            times.append(NO_TIME if pts is None else pts)
-            slots.append(NO_TIME if dts is None else dts)
-            # VP8 stores reference frames that are never shown as packets of their own.
-            if packet.is_discard or (is_vp8 and not memoryview(packet)[0] & 0x10):
-                unshown.append(number)
-            if packet.is_keyframe and packet.pos is not None:
-                time = min((time for time in (dts, pts) if time is not None), default=NO_TIME)
-                keyframes.extend((number, 0, packet.pos, packet.size, time))
-    if ends_early:
-        raise unfinished(path, "it ends inside its last frame")
-    if len(times) < listed:
-        raise damaged(path, f"its index lists {listed:,} frames and it holds {len(times):,}")
-    starts = np.array(keyframes, dtype=np.int64).view(KEYFRAME)
-    # Keep no keyframes if an edit list plays a part of the file twice: a position then stands for two frames.
-    seekable = (np.diff(starts["position"]) > 0).all()
-    shown = np.ones(len(times), bool)
-    shown[np.array(unshown)] = False
-    return np.array(times), np.array(slots), shown, starts if seekable else starts[:0]
 
 
 def _times_reorder(times: np.ndarray) -> bool:

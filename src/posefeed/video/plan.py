@@ -89,7 +89,7 @@ def predict_plan(frame_counts: Sequence[int], length: int, margin: int, frames: 
     for video, count in enumerate(frame_counts):
         chosen = range(count)[frames]
         readable = min(chosen.stop + margin, count)
-        rows, stride = (2 * margin + 1, 1) if margin and chosen.step > 1 else (length, chosen.step)
+        rows, stride = (2 * margin + 1, 1) if margin and chosen.step > 1 else (length, min(chosen.step, count))
         windows += [
             Window(video, first - margin, rows, readable, margin, stride, chosen.stop)
             for first in chosen[:: rows - 2 * margin]
