@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from posefeed.cache import PersistentDataset, entry, verify
+from posefeed.cache import PersistentDataset, deterministic, entry, verify
 from tests.cache.helpers import Counted, assert_same, entries, flip_bit, marked_ramp, one_warning, ramp
 
 NOBODY = 65534
@@ -73,12 +73,12 @@ def test_silent_damage_to_many_entries_is_caught_on_the_first_read_with_one_warn
     assert verify(cache).damaged == []
 
 
-@pytest.mark.parametrize("offset", [4096, 4096 + 2**18 - 1, 4096 + 2**18, 2**20, -9, -1])
+@pytest.mark.parametrize("offset", [4096, 4096 + 2**21 + 1, 4096 + 2**21 + 2, -6, -1])
 def test_silent_damage_anywhere_in_a_large_entry_is_caught_on_the_first_read(offset, cache):
-    sample = [np.arange(300_001, dtype=np.int32), np.empty(0), np.arange(5, dtype=np.uint8)]
+    sample = [np.arange(2**20 + 1, dtype=np.int32), np.empty(0), np.arange(5, dtype=np.uint8)]
     transform = Counted(lambda _: sample)
-    for _ in range(2):
-        assert_same(PersistentDataset([0], transform, cache, hash_transform=None)[0], sample)
+    dataset = PersistentDataset([0], transform, cache, hash_transform=None)
+    assert_same([dataset[0], dataset[0], dataset[0]], [sample] * 3)
     assert transform.calls == 1
     flip_bit(*entries(cache), offset, keep_time=True)
     with one_warning("its data does not match its checksum"):
@@ -95,6 +95,24 @@ def test_the_checksum_is_verified_once_until_the_file_changes(cache, monkeypatch
     os.utime(*entries(cache), (1000, 1000))
     dataset[0], dataset[0]
     assert len(checks) == 2
+
+
+def test_only_a_header_equal_to_the_one_verified_last_is_not_read_again(cache, monkeypatch):
+    shapes = [(3, 2), (2, 3), (2, 3)]
+    dataset = PersistentDataset(range(3), deterministic(lambda number: np.full(shapes[number], number)), cache)
+    list(dataset), list(dataset)
+    read_header, reads = entry.Entry._read_header, []
+    monkeypatch.setattr(entry.Entry, "_read_header", lambda self: reads.append(self.path) or read_header(self))
+    assert_same(dataset.__getitems__([0, 1, 2]), [np.full(shape, number) for number, shape in enumerate(shapes)])
+    assert len(reads) == 1
+
+
+def test_a_large_entry_is_read_without_preadv_as_on_windows(cache, monkeypatch):
+    monkeypatch.setattr(entry, "_MAX_BUFFERS", 0)
+    monkeypatch.delattr(os, "preadv")
+    sample = [np.arange(2**21, dtype=np.int32), np.ones(3)]
+    dataset = PersistentDataset([0], deterministic(lambda _: sample), cache, hash_transform=None)
+    assert_same([dataset[0], dataset[0], dataset[0]], [sample] * 3)
 
 
 def test_a_folder_under_an_entrys_name_is_left_alone(cache):

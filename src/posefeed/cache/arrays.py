@@ -33,7 +33,7 @@ def tensor_bytes(tensor: torch.Tensor) -> np.ndarray:
 
 def as_tensor(raw: Raw, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
     """Return a tensor of this `dtype` and `shape` that shares its memory with the flat uint8 buffer `raw`."""
-    if isinstance(raw, torch.Tensor):
+    if not isinstance(raw, (np.ndarray, bytearray)):
         # A view would share its version counter, so editing one tensor would upset autograd about the others.
         tensor = torch.empty(0, dtype=dtype, device=raw.device)
         return tensor.set_(raw.untyped_storage(), raw.storage_offset() // dtype.itemsize, tuple(shape))  # type: ignore[call-overload]

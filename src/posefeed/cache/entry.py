@@ -4,17 +4,19 @@ import functools
 import json
 import os
 import re
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xxhash
 
 from posefeed.cache.arrays import Raw
 from posefeed.cache.packing import Layout, Packed
+from posefeed.cache.second_thread import WORTHWHILE_BYTES, meanwhile
 from posefeed.cache.templates import TreeParser
 from posefeed.cache.unpacking import DamagedError
 from posefeed.core.files import PARTIAL_SUFFIX, atomic_path
@@ -33,7 +35,6 @@ _SUM_START = 8 + len('{"__metadata__":{"header_xxh3":"')
 _SUM_END = _SUM_START + 16
 _MAX_HEADER_BYTES = 100_000_000  # What safetensors allows.
 _MAX_BUFFERS = 1024 if hasattr(os, "preadv") else 0  # What one preadv takes.
-_PIECE_BYTES = 1 << 18  # So much is still in the processor's cache when it has just been read.
 _SMALL_BYTES = 256  # Up to this size, a bytearray is quicker to make and to read into than an array.
 _BYTE = np.dtype(np.uint8)
 _DTYPES = {
@@ -46,6 +47,24 @@ _DTYPES = {
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)  # A named pipe must not block.
+
+
+class Header(NamedTuple):
+    """What an entry's header says about its sample.
+
+    Attributes:
+        tree: The sample's structure, as in `Packed`.
+        spans: Where each named block starts and ends, in bytes from `data_start`.
+        data_start: The offset of the data in the file, in bytes.
+        data_size: The length of the data in bytes.
+        digest: A number that equal headers share, within one process.
+    """
+
+    tree: Any
+    spans: dict[str, list[int]]
+    data_start: int
+    data_size: int
+    digest: int
 
 
 def file_name(key: str) -> str:
@@ -107,15 +126,16 @@ def _alignment(layout: Layout) -> int:
     return min(layout.itemsize & -layout.itemsize, 16) or 16
 
 
-def _parse(description: bytes) -> tuple[Any, dict[str, list[int]], int]:
-    """Return the tree, the blocks' spans and the data's size, from the part of a header that follows the key."""
+@functools.lru_cache(maxsize=16)  # Samples of one shape often have the very same description.
+def _parse(description: bytes, data_start: int) -> Header:
+    """Parse the part of a header that follows the key."""
     # The sample's closing quote is followed by the first block's name, if there is one. Its other quotes are escaped.
     end = description.find(b'"},"')
     if end < 0:
         end = len(description) - len('"}}')
     try:
         parser, spans, size = _parse_table(description[end:])
-        return parser.parse(description[:end]), spans, size
+        return Header(parser.parse(description[:end]), spans, data_start, size, hash(description))
     except (LookupError, RecursionError, SyntaxError, TypeError, ValueError) as error:
         raise DamagedError(f"its header cannot be parsed ({error})") from error
 
@@ -139,24 +159,26 @@ class Entry:
     Args:
         path: The entry's file.
         key: The key that the file must have been written for.
+        recall: Returns the header if this very file has been verified before, which saves reading it.
 
     Attributes:
         status: The file's `os.stat_result` when it was opened.
-        tree: The sample's structure, as in `Packed`.
-        spans: Where each named block starts and ends, in bytes from `data_start`.
-        data_start: The offset of the data in the file, in bytes.
-        data_size: The length of the data in bytes.
+        header: Its `Header`, whose first four fields are attributes of the entry too.
+        is_recalled: Whether `recall` gave the header. If so, the data cannot be verified again.
 
     Raises:
         DamagedError: The header or the file's length is wrong.
     """
 
-    def __init__(self, path: str, key: str) -> None:
-        self.path = path
+    def __init__(self, path: str, key: str, recall: Callable[["Entry"], Header | None] | None = None) -> None:
+        self.path, self.key = path, key
+        self._seeking = threading.Lock()
         self._file = os.open(path, _READ_FLAGS)
         try:
             self.status = os.fstat(self._file)
-            self._read_header(key)
+            recalled = recall(self) if recall else None
+            self.header, self.is_recalled = recalled or self._read_header(), recalled is not None
+            self.tree, self.spans, self.data_start, self.data_size, _ = self.header
         except BaseException:
             self.close()
             raise
@@ -171,24 +193,25 @@ class Entry:
         """Close the file. Blocks that have been read stay valid."""
         os.close(self._file)
 
-    def _read_header(self, key: str) -> None:
-        header = os.read(self._file, ALIGNMENT)
-        opening = _OPENING.match(header, 8)
+    def _read_header(self) -> Header:
+        text = os.read(self._file, ALIGNMENT)
+        opening = _OPENING.match(text, 8)
         if opening is None:
             raise DamagedError("it does not start as a cache entry does")
-        self.data_start = 8 + int.from_bytes(header[:8], "little")
-        if self.data_start % ALIGNMENT or self.data_start > min(self.status.st_size, 8 + _MAX_HEADER_BYTES):
+        data_start = 8 + int.from_bytes(text[:8], "little")
+        if data_start % ALIGNMENT or data_start > min(self.status.st_size, 8 + _MAX_HEADER_BYTES):
             raise DamagedError("its header has the wrong length")
-        if self.data_start > len(header):
-            header += self.read_span(len(header), self.data_start).tobytes()
+        if data_start > len(text):
+            text += self.read_span(len(text), data_start).tobytes()
         header_checksum, self._checksum, stored_key = opening.groups()
-        if xxhash.xxh3_64_hexdigest(header[_SUM_END:]).encode() != header_checksum:
+        if xxhash.xxh3_64_hexdigest(text[_SUM_END:]).encode() != header_checksum:
             raise DamagedError("its header does not match its checksum")
-        if stored_key != key.encode():
+        if stored_key != self.key.encode():
             raise DamagedError("it is another entry under the wrong name")
-        self.tree, self.spans, self.data_size = _parse(header[opening.end() : header.rfind(b"}") + 1])
-        if self.status.st_size != self.data_start + self.data_size:
-            raise DamagedError(f"it has {self.status.st_size} bytes and should have {self.data_start + self.data_size}")
+        header = _parse(text[opening.end() : text.rfind(b"}") + 1], data_start)
+        if self.status.st_size != data_start + header.data_size:
+            raise DamagedError(f"it has {self.status.st_size} bytes and should have {data_start + header.data_size}")
+        return header
 
     def read_blocks(self, verify: bool) -> dict[str, Raw]:
         """Return each block as flat uint8, and with `verify` compare the data with its checksum.
@@ -199,12 +222,15 @@ class Entry:
             name: np.empty(size, _BYTE) if (size := end - start) > _SMALL_BYTES else bytearray(size)
             for name, (start, end) in self.spans.items()
         }
-        if verify and self.data_size > 4 * _PIECE_BYTES:
-            self.check(self._read_in_pieces(blocks.values()))
-            return blocks
-        self._read_into(list(blocks.values()), self.data_start, self.data_size)
+        data: Iterable[Any] = blocks.values()
+        if self.data_size < WORTHWHILE_BYTES:
+            self._read_into(list(data), self.data_start, self.data_size)
+        elif verify:
+            data = self._read_in_halves(blocks)
+        else:
+            data = list(self._read_in_halves(blocks))
         if verify:
-            self.check(blocks.values())
+            self.check(data)
         return blocks
 
     def read_span(self, start: int, end: int) -> np.ndarray:
@@ -223,20 +249,22 @@ class Entry:
         with suppress(OSError):
             os.utime(self.path, ns=(time_ns, self.status.st_mtime_ns))
 
-    def _read_in_pieces(self, blocks: Iterable[Any]) -> Iterator[memoryview]:
-        """Fill the blocks, and yield each piece as it is read. Hashing it then takes a quarter of the time."""
-        offset = self.data_start
-        for block in blocks:
-            for start in range(0, len(block), _PIECE_BYTES):
-                piece = memoryview(block)[start : start + _PIECE_BYTES]
-                self._read_into([piece], offset, len(piece))
-                offset += len(piece)
-                yield piece
+    def _read_in_halves(self, blocks: dict[str, Any]) -> Iterator[memoryview]:
+        """Fill the blocks, and yield their bytes in order. Half of a large one is read while the caller hashes."""
+        for name, (start, end) in self.spans.items():
+            view, offset, size = memoryview(blocks[name]), self.data_start + start, end - start
+            middle = size // 2 if size >= WORTHWHILE_BYTES else size
+            read_rest = functools.partial(self._read_into, [view[middle:]], offset + middle, size - middle)
+            with meanwhile(read_rest) if middle < size else nullcontext():
+                self._read_into([view[:middle]], offset, middle)
+                yield view[:middle]
+            yield view[middle:]
 
     def _read_into(self, buffers: Sequence[Any], offset: int, size: int) -> None:
         if 0 < len(buffers) <= _MAX_BUFFERS and os.preadv(self._file, buffers, offset) == size:
             return
-        with open(self._file, "rb", closefd=False) as file:  # One call reads at most 2 GiB; this repeats it.
+        # Windows has no preadv, and elsewhere it reads at most 2 GiB.
+        with self._seeking, open(self._file, "rb", closefd=False) as file:
             file.seek(offset)
             if sum(map(file.readinto, buffers)) != size:
                 raise DamagedError("it was cut short while being read")

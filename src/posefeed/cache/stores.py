@@ -7,7 +7,6 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,13 +15,13 @@ from posefeed.cache.entry import DamagedError, Entry, file_name, serialise, writ
 from posefeed.cache.keys import Key
 from posefeed.cache.packing import Packed
 from posefeed.cache.readers import Finish, HostReader, KvikioReader, Reader
+from posefeed.cache.verified import VerifiedEntries
 from posefeed.cache.warn_once import WarnOnce
 from posefeed.core.choice import Choice
 from posefeed.core.files import StrPath
 from posefeed.errors import InputError
 
 _MAX_OPEN_ENTRIES = 64
-_VERIFIED_SLOTS = 1 << 19
 _UNCAPPED_USE_PRECISION_NS = 60 * 10**9
 _LARGE_BLOCK_BYTES = 31 << 20  # glibc adapts its thresholds only to blocks of under 32 MiB.
 _READ_ERRORS = (DamagedError, OSError, RuntimeError)  # KvikIO raises the last.
@@ -50,7 +49,7 @@ class DiskStore:
         self.reader: Reader = HostReader(Choice("host", "PersistentDataset reads into host memory"))
         self._prefix = f"{self.folder}{os.sep}"
         self._max_bytes, self._warn_once = max_bytes, warn_once
-        self._verified = _Verified()
+        self._verified = VerifiedEntries()
         self._allowance = 0  # How much may be written before the folder is measured again.
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -76,18 +75,20 @@ class DiskStore:
     def load(self, keys: Sequence[Key | None]) -> list[Packed | None]:
         """Return the sample for each of the `keys`, or None where the key is None or its entry is missing or damaged.
 
-        Through KvikIO, every read of a group is under way before the first is waited for.
+        Entries are opened in groups, and then read. That lets KvikIO's reads run together, and is quicker on the host
+        too, where each read pushes the code that opens an entry out of the processor's cache.
         """
         reader = self.reader.here()
         _keep_freed_batches()
-        if isinstance(reader, HostReader):
-            return list(map(self._read, keys))
         found: list[Packed | None] = []
         for first in range(0, len(keys), _MAX_OPEN_ENTRIES):
-            group = keys[first : first + _MAX_OPEN_ENTRIES]
-            with ExitStack() as cleanup:
-                reads = [key and self._start(key.name, reader, cleanup) for key in group]
-                found += [self._finish(*read) if read else None for read in reads]
+            entries: list[Entry | None] = []
+            try:
+                entries.extend(map(self._open, keys[first : first + _MAX_OPEN_ENTRIES]))
+                found += self._read(entries, reader)
+            finally:
+                for entry in filter(None, entries):
+                    entry.close()
         return found
 
     def save(self, key: str, packed: Packed) -> None:
@@ -137,40 +138,40 @@ class DiskStore:
                 "rebuilt without a warning.",
             )
 
-    def _read(self, key: Key | None) -> Packed | None:
+    def _open(self, key: Key | None) -> Entry | None:
         if key is None:
             return None
         try:
-            entry = Entry(self._prefix + file_name(key.name), key.name)
+            return Entry(self._prefix + file_name(key.name), key.name, self._verified.recall_header)
         except _READ_ERRORS as error:
             self.report_damage(key.name, error)
             return None
-        try:
-            return self._finish(key.name, entry, entry.read_blocks)
-        finally:
-            entry.close()
 
-    def _start(self, key: str, reader: KvikioReader, cleanup: ExitStack) -> tuple[str, Entry, Finish] | None:
+    def _read(self, entries: list[Entry | None], reader: Reader) -> list[Packed | None]:
+        if isinstance(reader, HostReader):
+            return [self._finish(entry, entry.read_blocks) if entry else None for entry in entries]
+        with ExitStack() as cleanup:
+            reads = [self._start(entry, reader, cleanup) if entry else None for entry in entries]
+            return [self._finish(*read) if read else None for read in reads]
+
+    def _start(self, entry: Entry, reader: KvikioReader, cleanup: ExitStack) -> tuple[Entry, Finish] | None:
         try:
-            entry = cleanup.enter_context(Entry(self._prefix + file_name(key), key))
-            return key, entry, reader.start(entry, cleanup)
+            return entry, reader.start(entry, cleanup)
         except _READ_ERRORS as error:
-            self.report_damage(key, error)
+            self.report_damage(entry.key, error)
             return None
 
-    def _finish(self, key: str, entry: Entry, finish: Finish) -> Packed | None:
-        status = entry.status
-        token = hash((os.getpid(), key, status.st_ino, status.st_size, status.st_mtime_ns))
-        is_new = token not in self._verified
+    def _finish(self, entry: Entry, finish: Finish) -> Packed | None:
+        is_new = not (entry.is_recalled or entry in self._verified)
         try:
             blocks = finish(is_new)
         except _READ_ERRORS as error:
-            self.report_damage(key, error)
+            self.report_damage(entry.key, error)
             return None
         if is_new:
-            self._verified.add(token)
+            self._verified.add(entry)
         now = time.time_ns()
-        if self._max_bytes is not None or now - status.st_atime_ns > _UNCAPPED_USE_PRECISION_NS:
+        if self._max_bytes is not None or now - entry.status.st_atime_ns > _UNCAPPED_USE_PRECISION_NS:
             entry.set_last_use(now)
         return Packed(entry.tree, blocks)
 
@@ -190,24 +191,6 @@ def _keep_freed_batches() -> None:
     kernel, and faulting the pages in again takes longer than reading the next batch.
     """
     np.empty(_LARGE_BLOCK_BYTES, np.uint8)
-
-
-class _Verified:
-    """Remembers in fixed memory which files have been verified. One that is crowded out is verified again."""
-
-    def __init__(self) -> None:
-        self._tokens = np.zeros(_VERIFIED_SLOTS, np.int64).data
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Verified, ()
-
-    def __contains__(self, token: int) -> bool:
-        slot = token % _VERIFIED_SLOTS
-        return token in (self._tokens[slot], self._tokens[slot ^ 1])
-
-    def add(self, token: int) -> None:
-        slot = token % _VERIFIED_SLOTS
-        self._tokens[slot ^ 1], self._tokens[slot] = self._tokens[slot], token
 
 
 class RamStore:

@@ -82,16 +82,18 @@ class Unpacker:
         if tag == "prepared":
             return self._prepared(node[1])
         if tag == "tensor":
-            return self._tensor(*node[1:])
+            return self._tensor(node)
         if tag in MAPPINGS:
-            return MAPPINGS[tag]([(self.build(key), self.build(part)) for key, part in node[1]])
+            mapping = MAPPINGS[tag]()
+            for key, part in node[1]:
+                mapping[key if type(key) is str else self.build(key)] = self.build(part)
+            return mapping
         if tag in SEQUENCES:
             return SEQUENCES[tag]([self.build(part) for part in node[1]])
         if tag == "array":
             _, block, description, shape = node
             dtype = _plain_dtype(self.build(description))
-            self._check_size(block, shape, dtype.itemsize)
-            return np.ndarray(shape, dtype, self._blocks[block])
+            return np.ndarray(shape, dtype, self._block(block, shape, dtype.itemsize))
         if tag == "filled":  # A template's tree, and the nodes for its gaps in order.
             self._gaps = iter(node[2])
             return self.build(node[1])
@@ -109,21 +111,24 @@ class Unpacker:
             blocks = list(map(self._blocks.__getitem__, names))
             if tuple(map(len, blocks)) != sizes:
                 raise DamagedError("a block does not have the size of its array")
-            mapping.update(zip(keys, map(np.ndarray, shapes, dtypes, blocks), strict=True))
+            mapping.update(zip(keys, map(np.ndarray, shapes, dtypes, blocks), strict=True))  # type: ignore[arg-type]
         for key, node in prepared.others:
             mapping[key] = self.build(node)
         return mapping
 
-    def _check_size(self, block: str, shape: list[int], itemsize: int) -> None:
-        if _size(shape, itemsize) != len(self._blocks[block]):
-            raise DamagedError(f"the block {block} does not have the size that its shape needs")
+    def _block(self, name: str, shape: list[int], itemsize: int) -> Any:
+        block = self._blocks[name]
+        if _size(shape, itemsize) != len(block):
+            raise DamagedError(f"the block {name} does not have the size that its shape needs")
+        return block
 
-    def _tensor(self, block: str, dtype_name: str, shape: list[int], place: str) -> torch.Tensor:
+    def _tensor(self, node: list[Any]) -> torch.Tensor:
+        _, block, dtype_name, shape, place = node
         dtype = _TORCH_DTYPES[dtype_name]
-        self._check_size(block, shape, dtype.itemsize)
+        raw = self._block(block, shape, dtype.itemsize)
         if self._device and not block.startswith(HOST_BLOCK):
             place = self._device
-        tensor = as_tensor(self._blocks[block], dtype, shape)
+        tensor = as_tensor(raw, dtype, shape)
         return tensor if place == "cpu" else tensor.to(place)
 
 
