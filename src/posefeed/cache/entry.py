@@ -7,7 +7,8 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,7 @@ import xxhash
 
 from posefeed.cache.arrays import Raw
 from posefeed.cache.packing import Layout, Packed
-from posefeed.cache.second_thread import WORTHWHILE_BYTES, meanwhile
+from posefeed.cache.second_thread import WORTHWHILE_BYTES, run_ahead
 from posefeed.cache.templates import TreeParser
 from posefeed.cache.unpacking import DamagedError
 from posefeed.core.files import PARTIAL_SUFFIX, atomic_path
@@ -226,9 +227,9 @@ class Entry:
         if self.data_size < WORTHWHILE_BYTES:
             self._read_into(list(data), self.data_start, self.data_size)
         elif verify:
-            data = self._read_in_halves(blocks)
+            data = self._read_in_parts(blocks, 4)  # This thread hashes one part while the other reads the next.
         else:
-            data = list(self._read_in_halves(blocks))
+            data = list(self._read_in_parts(blocks, 2))
         if verify:
             self.check(data)
         return blocks
@@ -249,16 +250,17 @@ class Entry:
         with suppress(OSError):
             os.utime(self.path, ns=(time_ns, self.status.st_mtime_ns))
 
-    def _read_in_halves(self, blocks: dict[str, Any]) -> Iterator[memoryview]:
-        """Fill the blocks, and yield their bytes in order. Half of a large one is read while the caller hashes."""
+    def _read_in_parts(self, blocks: dict[str, Any], count: int) -> Iterator[memoryview]:
+        """Fill the blocks, and yield their bytes in order. A large one is read in `count` parts, by two threads."""
+
+        def read(part: memoryview, offset: int) -> memoryview:
+            self._read_into([part], offset, len(part))
+            return part
+
         for name, (start, end) in self.spans.items():
             view, offset, size = memoryview(blocks[name]), self.data_start + start, end - start
-            middle = size // 2 if size >= WORTHWHILE_BYTES else size
-            read_rest = functools.partial(self._read_into, [view[middle:]], offset + middle, size - middle)
-            with meanwhile(read_rest) if middle < size else nullcontext():
-                self._read_into([view[:middle]], offset, middle)
-                yield view[:middle]
-            yield view[middle:]
+            edges = [size * number // count for number in range(count + 1)] if size >= WORTHWHILE_BYTES else [0, size]
+            yield from run_ahead([functools.partial(read, view[a:b], offset + a) for a, b in pairwise(edges)])
 
     def _read_into(self, buffers: Sequence[Any], offset: int, size: int) -> None:
         if 0 < len(buffers) <= _MAX_BUFFERS and os.preadv(self._file, buffers, offset) == size:
