@@ -15,7 +15,9 @@ import numpy as np
 
 from posefeed import Predictor
 from posefeed.core.process import keep_freed_memory
-from posefeed.runs.model_file import ModelCard, build_model, save_model
+from posefeed.models.building import build_model
+from posefeed.models.card import ModelCard
+from posefeed.runs.model_file import save_model
 from posefeed.video.writer import write_video
 
 FRAMES, ROUNDS = 192, 5

@@ -2,14 +2,16 @@ defaults:
   - quiet_hydra
   - _self_
   - pipeline: auto
+  - postprocess: none
+  - writers: [csv]
   - launcher: null
 
 checkpoint: ??? # a run folder, or its model.safetensors
 input: null # a video, an image, a folder, a glob, a label file, or a list of those
 sessions: null # or a table of each session's videos
 output_dir: outputs/predictions
-overwrite: false # predict again what is already done
-h5: false # also write DeepLabCut's <video>.h5
+overwrite: false # predict again what is already done, and replace files that posefeed did not write
+h5: false # short for adding h5 to writers
 
 start: 0 # the first frame, ...
 stop: null # ... the one after the last, ...
@@ -31,7 +33,7 @@ triangulation:
   max_error: 15 # pixels from its reprojection, beyond which a view is dropped if two others remain
 
 frames_to_label: 20 # listed for each video in diagnostics/; 0 writes no diagnostics
-overlay: false # also write <video>_overlay.mp4, and <session>_3d.mp4
+overlay: false # short for adding overlay to writers
 min_confidence: 0.3 # of the points that the overlay draws
 
 runtime: auto # auto, torch, compile, openvino or int8

@@ -15,12 +15,14 @@ defaults:
   - launcher: null
   - sweeper: null
   - experiment: null
+  - debug: null
 
 seed: 0
 run_id: ${now:%Y-%m-%d_%H-%M-%S} # train.py makes one that is unique, or in a SLURM job one that survives a requeue
 run_dir: outputs/${run_id}
 resume: false # continue from run_dir's last checkpoint, if it has one; a run with the same run_id always does
 init_from: null # a run or a model file, whose weights a new run starts from
+freeze_after_init: true # with init_from, model.frozen_stride still freezes the early layers
 precompile: true # after training on a CPU, compile the model so that predict.py starts at once
 
 image_size: null # [height, width] that the model sees; null keeps the images' aspect ratio ...
@@ -38,6 +40,7 @@ dataset:
   context: auto # where a context model's neighbouring frames come from: auto, images, video or repeat
   flip_pairs: null
   split: frame # frame or session
+  split_method: name # name keeps each frame on its side when labels are added; shuffle meets val_fraction exactly
   val_fraction: 0.1
   fold: null
   folds: 5

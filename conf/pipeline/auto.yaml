@@ -1,2 +1,2 @@
 # DALI wherever it is installed and works; otherwise the portable pipeline.
-name: auto
+_target_: posefeed.pipelines.graphs.AutoPipeline

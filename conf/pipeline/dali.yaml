@@ -1,2 +1,2 @@
 # DALI, or an error.
-name: dali
+_target_: posefeed.pipelines.graphs.DaliPipeline

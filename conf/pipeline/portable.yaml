@@ -1,2 +1,2 @@
 # PyAV and torch only.
-name: portable
+_target_: posefeed.pipelines.graphs.PortablePipeline

@@ -8,4 +8,6 @@ steps_scale: 80
 max_minutes: null # then stop and finish the run, which resume=true can continue
 val_check_interval: null # steps; null validates ten times
 checkpoint_minutes: 5 # the longest that a kill can set a run back
-lightning: {} # further arguments of Lightning's Trainer, as in +trainer.lightning.profiler=simple
+accumulate_grad_batches: 1 # batches in each step
+overfit_batches: 0 # above 0, train and validate on only this many batches
+lightning: {} # further arguments of Lightning's Trainer; +trainer.gradient_clip_val=1 also ends up here

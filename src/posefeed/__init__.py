@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import Any
 
 from posefeed.core.extras import turn_off_telemetry
+from posefeed.core.moved_names import serve_moved_names
 
 __version__ = "0.1.0"
 
 turn_off_telemetry()  # This comes first, because libraries read their variables when they are imported.
+serve_moved_names()
 
 _HOMES = {
     "GDSDataset": "posefeed.cache",
@@ -18,6 +20,11 @@ _HOMES = {
     "PrepareDALI": "posefeed.pipelines.prepare",
     "Loaders": "posefeed.api.loaders",
     "Predictor": "posefeed.inference.predictor",
+    "PoseTracks": "posefeed.tracks",
+    "RunResult": "posefeed.runs.folder",
+    "train": "posefeed.api.functions",
+    "predict": "posefeed.api.functions",
+    "read_tracks": "posefeed.formats.tracks",
     "read_labels": "posefeed.formats.labels",
 }
 __all__ = list(_HOMES)

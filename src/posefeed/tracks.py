@@ -1,6 +1,6 @@
 """`PoseTracks`: what predicting returns, and what every writer takes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,12 @@ class PoseTracks:
     def __repr__(self) -> str:
         return f"PoseTracks({len(self.individuals)} animal(s), {len(self.keypoint_names)} keypoints, {self.video})"
 
+    @property
+    def stride(self) -> int:
+        """The step from the first frame to the second, or 1 if there is only one."""
+        numbers = next(self.blocks()).frame_index
+        return int(numbers[1] - numbers[0]) if len(numbers) > 1 else 1
+
     def replace(self, **changes: Any) -> "PoseTracks":
         """Return tracks in memory that have these `changes` to their attributes, and share the others."""
         kept = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in changes}
@@ -76,3 +82,9 @@ class PoseTracks:
         levels = {"scorer": [SCORER], **animals, "bodyparts": self.keypoint_names, "coords": list(PREDICTION_COORDS)}
         columns = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
         return pd.DataFrame(self.table().reshape(len(self), len(columns)), index=self.frame_index, columns=columns)
+
+
+def side_by_side(views: Sequence[PoseTracks]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield (T,) frame numbers and (T, V, K, 3) values, a block at a time, for one animal's tracks in V `views`."""
+    for blocks in zip(*(view.blocks() for view in views), strict=True):
+        yield blocks[0].frame_index, np.concatenate([block.table() for block in blocks], axis=1)

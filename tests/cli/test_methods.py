@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from posefeed.compat.jobs import write_diagnostics
 from posefeed.formats.boxes import read_boxes, write_boxes
 from posefeed.formats.calibration import read_calibration, write_calibration
 from posefeed.formats.keypoint_csv import keypoint_csv
@@ -15,9 +16,8 @@ from posefeed.formats.predictions import read_predictions
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.cameras import Camera
 from posefeed.jobs.tasks import CameraVideo
-from posefeed.runs.model_file import load_card
+from posefeed.runs.model_file import ModelFile
 from posefeed.video.reader import VideoReader
-from posefeed.writers.diagnostics import write_diagnostics
 from tests import projects
 from tests.cli import commands
 from tests.cli.commands import assert_same_weights, command, signalled_at, train
@@ -196,7 +196,7 @@ def test_diagnostics_single_out_the_frame_that_is_wrong(multiview):
         with keypoint_csv(table, projects.NAMES) as write:
             write(range(FRAMES), np.dstack([points, np.ones((FRAMES, 3))]))
     write_diagnostics(
-        Path(), tables, projects.NAMES, load_card(multiview / "model.safetensors").priors, range(FRAMES), 3
+        Path(), tables, projects.NAMES, ModelFile.open(multiview).card.priors, range(FRAMES), 3
     )
     errors = diagnostics("side_errors.csv")
     assert errors["pose_pca"].idxmax() == errors["multiview_pca"].idxmax() == 16

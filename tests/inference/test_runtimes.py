@@ -13,9 +13,11 @@ from torch import nn
 from posefeed import Predictor
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
+from posefeed.models.building import build_model
+from posefeed.models.card import ModelCard
 from posefeed.models.heatmap import HeatmapModel
 from posefeed.models.protocols import Prediction
-from posefeed.runs.model_file import ModelCard, build_model, load_model, save_model
+from posefeed.runs.model_file import ModelFile, save_model
 from posefeed.runtimes import loading as runtimes
 from posefeed.runtimes.agreement import check_close, check_identical, predict_samples
 from posefeed.runtimes.export import export_onnx
@@ -152,7 +154,7 @@ def test_winograd_replaces_the_default_backbones_wide_layers():
 def test_the_model_never_reads_a_value_back_from_its_device(tmp_path, monkeypatch, kind):
     """The meta device has no values, so whatever would make the host wait for a GPU raises."""
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no such device.
-    model = load_model(saved(tmp_path, kind))[0].to("meta").eval()
+    model = ModelFile.open(saved(tmp_path, kind)).network().to("meta").eval()
     found = predict_samples(model, torch.empty(4, 3, *SIZE, device="meta"))
     assert found.keypoints.shape == (8 * model.num_views, 3, 2)
 

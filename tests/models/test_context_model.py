@@ -5,8 +5,9 @@ import torch
 from posefeed import Predictor
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.geometry.spaces import to_source
+from posefeed.models.building import build_model
+from posefeed.models.card import ModelCard
 from posefeed.models.forward import encode_window
-from posefeed.runs.model_file import ModelCard, build_model
 from tests.marked_videos import HEIGHT, WIDTH, write_marked
 
 SIZE = (32, 48)

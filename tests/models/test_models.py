@@ -8,9 +8,11 @@ import torch
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.losses.labelled import CoordinateLoss, HeatmapLoss
+from posefeed.models.building import build_model
+from posefeed.models.card import ModelCard
 from posefeed.models.heatmap import HeatmapModel
 from posefeed.models.protocols import Prediction
-from posefeed.runs.model_file import ModelCard, build_model, load_model, save_model
+from posefeed.runs.model_file import ModelFile, save_model
 
 TINY = {
     "_target_": "posefeed.models.heatmap.HeatmapModel",
@@ -111,7 +113,8 @@ class TestModelFile:
         model, frames = build_model(CARD).eval(), torch.randn(1, 3, 40, 56)
         card = ModelCard(TINY | {"pretrained": "/gone/weights.safetensors"}, ["a", "b"], (40, 56), [("a", "b")])
         save_model(tmp_path / "a", model, card)
-        loaded, loaded_card = load_model(tmp_path / "a")
+        file = ModelFile.open(tmp_path / "a")
+        loaded, loaded_card = file.network(), file.card
         assert loaded_card == card
         assert torch.equal(loaded(frames).heatmaps, model(frames).heatmaps)
 
@@ -120,7 +123,7 @@ class TestModelFile:
         for attempt in range(12):
             save_model(tmp_path / str(attempt), model, card)
         assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
-        assert load_model(tmp_path / "0")[1] == card
+        assert ModelFile.open(tmp_path / "0").card == card
 
     @pytest.mark.parametrize(
         ("version", "architecture", "message"),
@@ -139,4 +142,4 @@ class TestModelFile:
             {"w": torch.ones(1)}, tmp_path / "a", {"format_version": str(version), "card": card}
         )
         with pytest.raises(ValueError, match=message):
-            load_model(tmp_path / "a")
+            ModelFile.open(tmp_path / "a").network()

@@ -36,7 +36,7 @@ def values(path):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*.*") if path.parent.name != ".locks"}
+    return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*.*") if ".posefeed" not in path.parts}
 
 
 @pytest.mark.parametrize("runtime", ["torch", "openvino"])

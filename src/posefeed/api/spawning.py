@@ -1,27 +1,28 @@
 """Starting the ranks of one job on this machine.
 
-Lightning would run the command line again for each, which in a sweep is the whole sweep. These get the job's own
-config instead, and the job's process only watches them, so it is left fit to run the next job.
+Lightning would run the command line again for each, which in a sweep is the whole sweep. These ranks get the job's own
+config instead. The job's process only watches them, so it stays fit to run the next job.
 """
 
+import multiprocessing
 import os
 import pickle
 import signal
-import socket
-import subprocess
 import sys
 import tempfile
-import threading
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
-from posefeed.cli.failures import explain
+import torch
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
+from torch.multiprocessing.spawn import ProcessContext, ProcessExitedException, start_processes
+
 from posefeed.core.cpus import available_cpus, thread_limits
-from posefeed.core.files import read_record, write_json
+from posefeed.core.explain import explain
 from posefeed.core.process import set_up_process
 from posefeed.core.signals import DeferredSignals
 from posefeed.errors import PosefeedError
@@ -30,101 +31,73 @@ T = TypeVar("T")
 
 
 def run_ranks(count: int, function: Callable[..., T], *arguments: Any) -> T:
-    """Call a module-level function in `count` processes, and return the first's result, which must be JSON.
+    """Call the module-level `function` with these `arguments` in `count` processes, and return the first's result.
 
     Signals are passed on to them. If one fails, the others are ended and its error is raised here.
     """
-    ranks: list[subprocess.Popen[bytes]] = []
+    ranks: list[Any] = []
 
     def pass_on(number: int) -> None:
         for rank in ranks:
-            rank.send_signal(number)
+            with suppress(ProcessLookupError):
+                os.kill(rank.pid, number)
 
-    with DeferredSignals(pass_on) as signals:
+    with DeferredSignals(pass_on) as signals, tempfile.TemporaryDirectory(prefix="posefeed-") as name:
+        folder = Path(name)
         while True:
-            with tempfile.TemporaryDirectory(prefix="posefeed-") as folder:
-                try:
-                    _start(ranks, count, pickle.dumps(sys.path) + pickle.dumps((function, arguments, Path(folder))))
-                    status = _wait(ranks, signals)
-                finally:
-                    _end(ranks)
-                result, failure = (read_record(Path(folder, name)) for name in ("result", "failure"))
-            if status == 0:
-                return result["value"]
-            if signals.caught:
-                signals.deliver(signals.caught)  # If that returns the job is to go on, and the ranks resume.
-            elif "traceback" in failure:
-                raise RuntimeError(f"Rank {failure['rank']} failed:\n{failure['traceback']}")
-            else:
-                death = f"A rank ended with status {status}. If it ran out of memory, lower loader.batch_size."
-                raise PosefeedError(failure.get("message", death))
+            context = _start(count, pickle.dumps((function, arguments)), folder)
+            ranks[:] = context.processes
+            try:
+                # After a signal, the first rank gets time to close its logger.
+                while not context.join(timeout=0.1, grace_period=120 if signals.caught else 2):
+                    pass
+                return pickle.loads((folder / "result").read_bytes())
+            except ProcessExitedException as ended:
+                if not signals.caught:
+                    raise _failure(folder, ended) from None
+            finally:
+                while ranks:
+                    ranks.pop().kill()
+            signals.deliver(signals.caught)  # If this returns, the job is to go on, and new ranks resume it.
 
 
-def _start(ranks: list[subprocess.Popen[bytes]], count: int, work: bytes) -> None:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": str(count)}
-    shared = {
-        "TORCH_CPP_LOG_LEVEL": "ERROR",
-        **os.environ,
-        **meeting,
-        **thread_limits(max(1, available_cpus() // count)),
-    }
-    for number in map(str, range(count)):
-        rank = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            env=shared | {"RANK": number, "LOCAL_RANK": number},
-            start_new_session=True,  # Or a Ctrl-C would reach it twice.
-        )
-        ranks.append(rank)
-        assert rank.stdin is not None
-        rank.stdin.write(work)
-        rank.stdin.flush()
-
-
-def _wait(ranks: list[subprocess.Popen[bytes]], signals: DeferredSignals) -> int:
-    """The status of the first to fail, or 0. After a signal the first rank is given time to close its logger."""
-    while True:
-        statuses = [rank.poll() for rank in ranks]
-        failed = next(filter(None, statuses), 0)
-        if None not in statuses or (failed and (statuses[0] is not None or not signals.caught)):
-            return failed
-        time.sleep(0.05)
-
-
-def _end(ranks: list[subprocess.Popen[bytes]]) -> None:
-    while ranks:
-        with ranks.pop() as rank:
-            with suppress(subprocess.TimeoutExpired):
-                rank.wait(timeout=2)  # One that has lost its peer fails by itself, and closes its logger.
-            rank.kill()
-
-
-def _serve() -> None:
-    def end_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
-
-    set_up_process()
-    sys.path[:] = pickle.load(sys.stdin.buffer)
-    function, arguments, folder = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=end_with_parent, daemon=True).start()
+def _start(count: int, work: bytes, folder: Path) -> ProcessContext:
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(find_free_network_port()), "WORLD_SIZE": str(count)}
+    arguments = work, meeting | thread_limits(max(1, available_cpus() // count)), folder
+    # A new process would run the caller's main script again, and would not know the start method of a joblib worker.
+    main, method = sys.modules["__main__"], multiprocessing.get_start_method(allow_none=True)
+    sys.modules["__main__"] = ModuleType("__main__")
+    multiprocessing.set_start_method("spawn", force=True)
     try:
-        value = function(*arguments)
+        return start_processes(_run_rank, arguments, count, join=False, start_method="spawn")
+    finally:
+        sys.modules["__main__"] = main
+        multiprocessing.set_start_method(method, force=True)
+
+
+def _run_rank(rank: int, work: bytes, environment: dict[str, str], folder: Path) -> None:
+    if hasattr(os, "setsid"):
+        os.setsid()  # Otherwise a Ctrl-C would arrive twice: from the terminal, and from the parent.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Before training begins there is nothing to save.
+    os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank))
+    torch.set_num_threads(available_cpus())
+    set_up_process()
+    try:
+        function, arguments = pickle.loads(work)
+        result = function(*arguments)
     except Exception as error:
         message = explain(error)
-        failure = {"message": message} if message else {"rank": os.environ["RANK"], "traceback": traceback.format_exc()}
-        with suppress(FileExistsError):  # The first failure is the cause of the rest.
-            (folder / "failed").touch(exist_ok=False)
-            write_json(folder / "failure", failure)
+        failure = PosefeedError(message) if message else RuntimeError(f"Rank {rank} failed:\n{traceback.format_exc()}")
+        with suppress(FileExistsError), (folder / "failure").open("xb") as file:  # The first one causes the others.
+            pickle.dump(failure, file)
         raise SystemExit(1) from None
-    if os.environ["RANK"] == "0":
-        write_json(folder / "result", {"value": value})
+    if rank == 0:
+        (folder / "result").write_bytes(pickle.dumps(result))
 
 
-if __name__ == "__main__":
-    signal.signal(
-        signal.SIGINT, signal.SIG_DFL
-    )  # Before training there is nothing to save, and no need of a traceback.
-    _serve()
+def _failure(folder: Path, ended: ProcessExitedException) -> Exception:
+    if (folder / "failure").exists() and not ended.signal_name:
+        return pickle.loads((folder / "failure").read_bytes())
+    return PosefeedError(
+        f"A rank ended with status {ended.exit_code}. If it ran out of memory, lower loader.batch_size."
+    )

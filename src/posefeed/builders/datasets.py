@@ -10,7 +10,6 @@ from typing import TypeVar
 import numpy as np
 
 from posefeed.builders.schema import DatasetConfig, TrainConfig
-from posefeed.core.components import Component
 from posefeed.core.files import expand_home
 from posefeed.data.check import check_project, summarise
 from posefeed.data.crops import Cropper, crop_for
@@ -31,22 +30,35 @@ _SIZE_STEP = 16
 
 @dataclass(frozen=True)
 class SplitDataset:
+    """A dataset that is ready to train on.
+
+    Attributes:
+        project: The labels as they were read, with the videos and calibrations.
+        splits: The chosen labels, divided into training, validation and test.
+        box_rule: How boxes like the training ones are made, or None if the model sees whole images.
+        image_size: The height and width in pixels that frames are resized to.
+        source_sizes: The commonest heights and widths of the labelled images.
+        boxes_from: As in `ModelCard`.
+    """
+
     project: Project
     splits: Splits
-    box_rule: BoxRule | None  # None if the model sees whole images.
+    box_rule: BoxRule | None
     image_size: Size
     source_sizes: list[Size]
+    boxes_from: str | None = None
 
 
-def prepare_dataset(config: TrainConfig, *, thorough: bool = False) -> SplitDataset:
-    """Raises with the dataset's errors, after logging what it holds and its warnings. `thorough` lists every one."""
+def check_and_split(project: Project, config: TrainConfig) -> SplitDataset:
+    """Check the `project`, and choose and split its labels as `config` says. Log a summary, and raise its errors."""
     selection, splitter = _options(Selection, config.dataset), _options(Splitter, config.dataset)
-    project, sizes = _load_checked(config.dataset, thorough=thorough)
+    project, sizes = _checked(project, config.dataset, thorough=config.is_thorough)
     project = replace(project, box_dir=_box_dir(config.dataset, project))
     selection.check_names(project.labels)
     labels = selection.apply(project.labels)
     cropper = _cropper(config, project, labels)
-    splits = splitter(cropper(labels), project.test_labels and cropper(selection.apply(project.test_labels)))
+    test_labels = project.test_labels and cropper(selection.apply(project.test_labels))
+    splits = splitter(cropper(labels), test_labels, root=project.root)
 
     if never := [name for k, name in enumerate(labels.keypoint_names) if np.isnan(splits.train.keypoints[:, k]).all()]:
         log.warning("No training frame has a label for %s, so those predictions mean nothing.", ", ".join(never))
@@ -60,8 +72,10 @@ def prepare_dataset(config: TrainConfig, *, thorough: bool = False) -> SplitData
         width,
         height,
     )
+    commonest = [shape for shape, _ in Counter(sizes.values()).most_common(100)]
+    given = str(cropper.box_dir.absolute()) if cropper.box_dir else "labels"
     return SplitDataset(
-        project, splits, box_rule, size, [shape for shape, _ in Counter(sizes.values()).most_common(100)]
+        project, splits, box_rule, size, commonest, {"keypoints": "keypoints", "boxes": given}.get(cropper.crop)
     )
 
 
@@ -90,8 +104,7 @@ def _options(kind: type[T], dataset: DatasetConfig) -> T:
     return kind(**{field.name: getattr(dataset, field.name) for field in fields(kind)})  # type: ignore[arg-type]
 
 
-def _load_checked(dataset: DatasetConfig, *, thorough: bool) -> tuple[Project, dict[ImageRef, Size]]:
-    project = Component("dataset", dataset.model_extra or {})()
+def _checked(project: Project, dataset: DatasetConfig, *, thorough: bool) -> tuple[Project, dict[ImageRef, Size]]:
     if not isinstance(project, Project):
         raise InputError(f"dataset._target_ must return a posefeed.data.project.Project, not {type(project).__name__}.")
     project, sizes = check_project(project, thorough=thorough)

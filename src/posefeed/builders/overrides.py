@@ -1,52 +1,74 @@
-"""Quoting paths on the command line, so that the user need not know Hydra's override grammar."""
+"""Quoting paths in overrides, so that the user need not know Hydra's grammar.
+
+Hydra refuses `été` and `run(1)`, reads `1.10` as a number, and cuts a path at a comma. Whatever else it can parse is
+left as it is.
+"""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-_OVERRIDE = re.compile(r"([+~]{0,2}[\w./@]+)=(.+)", re.DOTALL)
-_BARE_OVERRIDE = re.compile(r"~[\w./@]+|[+\w./@]+=")  # A deletion, or an empty value.
-_PATH_KEY = re.compile(
-    r"(.*[._+])?(root|dir|path|file|labels|checkpoint|input|output|detector|sessions|bbox|calibration|init_from)"
-)
-_LIST_KEY = re.compile(r"(.*[._+])?(labels|input)")
+from posefeed.errors import InputError
+
+_KEY = r"(?!-)[\w./@$-]+"
+_KEY_AND_VALUE = re.compile(rf"([+~]{{0,2}}{_KEY})=(.+)", re.DOTALL)
+_DELETION_OR_EMPTY = re.compile(rf"~{_KEY}|\+{{0,2}}{_KEY}=")
+_SWEEP_FUNCTION = re.compile(r"(choice|glob|interval|range|shuffle|sort|tag)\(.*\)")
+_KEYS_OF_PATH_LISTS = {"input", "dataset.labels", "dataset.test_labels", "unlabelled.input"}
+_KEYS_OF_PATHS = _KEYS_OF_PATH_LISTS | {
+    *("bbox", "cache_dir", "calibration", "checkpoint", "detector", "init_from", "output", "output_dir", "run_dir"),
+    *("sessions", "video", "cache.dir", "dataset.bbox", "dataset.root", "unlabelled.sessions"),
+}
 
 
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
-    """The overrides, quoted, and then the flags: Hydra refuses a flag that stands between overrides."""
+    """Return the overrides among the `arguments`, quoted, and then the flags. Hydra refuses a flag between two."""
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
-    matches = [(argument, _OVERRIDE.fullmatch(argument)) for argument in arguments]
-    overrides = [f"{match[1]}={_value(match[1], match[2], sweeping)}" for _, match in matches if match]
-    rest = [argument for argument, match in matches if not match]
-    bare = [argument for argument in rest if _BARE_OVERRIDE.fullmatch(argument)]
-    return overrides + bare + [argument for argument in rest if argument not in bare]
+    overrides, flags = [], []
+    for argument in arguments:
+        if match := _KEY_AND_VALUE.fullmatch(argument):
+            overrides.append(f"{match[1]}={_value(match[1].lstrip('+~'), match[2], sweeping)}")
+        elif _DELETION_OR_EMPTY.fullmatch(argument):
+            overrides.append(argument)
+        else:
+            flags.append(argument)
+    return overrides + flags
+
+
+def keyword_overrides(keys: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Return the overrides that set `keys`, each with `prefix` in front. A dict sets the keys inside a node."""
+    overrides = []
+    for key, value in keys.items():
+        is_node = isinstance(value, Mapping)
+        overrides += (
+            keyword_overrides(value, f"{prefix}{key}.") if is_node else [f"{prefix}{key}={_literal(key, value)}"]
+        )
+    return overrides
 
 
 def swept_keys(overrides: Sequence[str]) -> list[str]:
+    """Return the keys to which the `overrides` give several values."""
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     return [override.key_or_group for override in parsed if override.is_sweep_override()]
 
 
 def _value(key: str, text: str, sweeping: bool) -> str:
     """A comma separates the values of a sweep or a list, unless the whole text is a path that exists."""
-    is_path = bool(_PATH_KEY.fullmatch(key))
-    exists = os.path.lexists(text)
-    if _parses(text) and (not (is_path or (exists and "/" in text)) or (text[0] in "'\"" and not exists)):
-        return text
-    if exists:
+    is_path, exists = key in _KEYS_OF_PATHS, os.path.lexists(text)
+    if exists and (is_path or "/" in text):
         return _quoted(text)
-    if text[0] + text[-1] == "[]" and (_LIST_KEY.fullmatch(key) or not is_path):
+    is_meant_for_hydra = not is_path or text[0] in "'\"" or (sweeping and _SWEEP_FUNCTION.fullmatch(text))
+    if is_meant_for_hydra and _parses(text):
+        return text
+    if text[0] + text[-1] == "[]" and (key in _KEYS_OF_PATH_LISTS or not is_path):
         if _parses(text) and (set(text) & set("'\"") or "],[" in text):
             return text
-        return (
-            re.sub(r"[^\[\],]+", lambda item: _quoted(item[0].strip()), text)
-            if not is_path
-            else f"[{_each(text[1:-1])}]"
-        )
+        return f"[{_each(text[1:-1])}]" if is_path else re.sub(r"[^\[\],]+", lambda item: _each(item[0]), text)
     return _each(text) if sweeping else _quoted(text)
 
 
@@ -67,6 +89,19 @@ def _each(text: str) -> str:
 def _quoted(text: str) -> str:
     if text == "null":
         return text
-    if os.path.lexists(text):
-        text = text.replace("${", r"\${")
-    return QuotedString(text, Quote.single).with_quotes()
+    return _literal("", text) if os.path.lexists(text) else QuotedString(text, Quote.single).with_quotes()
+
+
+def _literal(key: str, value: Any) -> str:
+    """Write a Python value in Hydra's grammar. Text is never taken for an interpolation."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str | os.PathLike):
+        escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value))
+        return QuotedString(escaped, Quote.single).with_quotes()
+    if isinstance(value, list | tuple):
+        return f"[{','.join(_literal(key, item) for item in value)}]"
+    if value is None or isinstance(value, int | float):
+        return "null" if value is None else str(value).lower()
+    raise InputError(
+        f"{key} is a {type(value).__name__}, but must be a number, text, a path, or a list or dict of those."
+    )

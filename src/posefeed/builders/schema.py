@@ -1,7 +1,10 @@
-"""The typed schema of each command's config. Defaults are in conf/; `Component` checks the `_target_` nodes."""
+"""The typed schema of each command's config. conf/ has the defaults, and says what each key means.
+
+`Component` checks the `_target_` nodes. A key that has a default here may be missing from an older copy of conf/.
+"""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
 from pydantic import (
@@ -17,15 +20,17 @@ from pydantic import (
     ValidationError,
 )
 
+from posefeed.builders.upgrades import upgrade_config
 from posefeed.core.components import missing_key, unknown_key, wrong_value
 from posefeed.core.files import expand_home
 from posefeed.core.nested import all_keys
 
 Node = dict[str, Any]
 UserPath = Annotated[Path, AfterValidator(expand_home)]
-Pipeline = Literal["auto", "dali", "portable"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=8192)]
+
+_MOST_FRAMES = 10**15
 
 
 def _listed(value: Any) -> Any:
@@ -37,13 +42,16 @@ Names = Annotated[list[str] | None, BeforeValidator(_listed)]
 
 
 class Schema(BaseModel):
+    """The base of the schemas, which refuse unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
     @classmethod
     def read(cls, config: DictConfig) -> Self:
+        """Resolve and check the `config` that Hydra has composed. The error for a mistake names its key."""
         try:
             values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-            return cls.model_validate(values)
+            return cls.model_validate(upgrade_config(values))
         except MissingMandatoryValue as error:
             raise missing_key(str(error.full_key)) from None
         except ValidationError as error:
@@ -71,6 +79,7 @@ class DatasetConfig(Schema):
     context: Literal["auto", "images", "video", "repeat"]
     flip_pairs: list[tuple[str, str]] | None
     split: Literal["frame", "session"]
+    split_method: Literal["name", "shuffle"] = "name"
     val_fraction: float
     fold: int | None
     folds: int
@@ -80,6 +89,8 @@ class DatasetConfig(Schema):
 
 
 class LossConfig(Schema):
+    """A loss's weight and ramp. The other keys are the loss's own `_target_` node."""
+
     model_config = ConfigDict(extra="allow")
 
     weight: NonNegativeFloat = 1
@@ -87,39 +98,49 @@ class LossConfig(Schema):
 
 
 class BoxRuleConfig(Schema):
+    """How a box is made from keypoints."""
+
     size: tuple[PositiveInt, PositiveInt] | None
     ratio: PositiveFloat
     square: bool
     minimum: PositiveInt
 
     def rule(self) -> dict[str, Any]:
+        """Return the arguments of a `BoxRule`."""
         return self.model_dump(include={"size", "ratio", "square", "minimum"})
 
 
 class FollowingConfig(Schema):
+    """How boxes follow an animal through a video."""
+
     smoothing: Annotated[int, Field(ge=0, le=10_000)]
     min_confidence: Fraction
 
 
 class BoxMakingConfig(BoxRuleConfig, FollowingConfig):
+    """The `boxes` node of conf/boxes.yaml."""
+
     pass
 
 
 class TriangulationConfig(Schema):
+    """Which 2D points are used for a 3D point."""
+
     min_confidence: Fraction
     max_error: PositiveFloat
 
 
-class PipelineConfig(Schema):
-    name: Pipeline
-
-
 class TrainConfig(Schema):
+    """The keys of conf/train.yaml."""
+
+    is_thorough: ClassVar[bool] = False  # Whether to list every problem of the dataset, however long that takes.
+
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     run_id: str
     run_dir: UserPath
     resume: bool
     init_from: UserPath | None
+    freeze_after_init: bool = True
     precompile: bool
     image_size: tuple[Side, Side] | None
     image_side: Side
@@ -129,7 +150,7 @@ class TrainConfig(Schema):
     priors: Node
     loader: Node
     cache: Node
-    pipeline: PipelineConfig
+    pipeline: Node
     augment: Node
     model: Node
     losses: dict[str, LossConfig]
@@ -140,6 +161,12 @@ class TrainConfig(Schema):
     logger: Node | None = None
 
 
+class CheckConfig(TrainConfig):
+    """The config of `posefeed check`, which is that of training."""
+
+    is_thorough: ClassVar[bool] = True
+
+
 class FetchConfig(Schema):
     """The part of a training config that `fetch` needs, so that the same overrides serve both."""
 
@@ -147,21 +174,28 @@ class FetchConfig(Schema):
 
     @classmethod
     def read(cls, config: DictConfig) -> Self:
+        """Read only the `model` node of a training `config`."""
         return super().read(OmegaConf.masked_copy(config, ["model"]))
 
 
 class PreviewConfig(TrainConfig):
+    """The keys of conf/preview.yaml."""
+
     output: UserPath
     batches: Annotated[int, Field(ge=1, le=64)]
 
 
 class CacheConfig(TrainConfig):
+    """The keys of conf/manage_cache.yaml."""
+
     action: Literal["info", "warm", "verify", "prune"]
     workers: PositiveInt | None
     older_than_days: NonNegativeFloat | None
 
 
 class PredictConfig(Schema):
+    """The keys of conf/predict.yaml."""
+
     checkpoint: UserPath
     input: Inputs | None
     sessions: UserPath | None
@@ -172,35 +206,43 @@ class PredictConfig(Schema):
     boxes: FollowingConfig
     calibration: Literal["auto"] | UserPath | None = Field(union_mode="left_to_right")
     triangulation: TriangulationConfig
-    frames_to_label: NonNegativeInt
+    frames_to_label: Annotated[int, Field(ge=0, le=_MOST_FRAMES)]
     overlay: bool
     min_confidence: Fraction
-    start: NonNegativeInt
-    stop: PositiveInt | None
-    stride: PositiveInt
+    start: Annotated[int, Field(ge=0, le=_MOST_FRAMES)]
+    stop: Annotated[int, Field(ge=1, le=_MOST_FRAMES)] | None
+    stride: Annotated[int, Field(ge=1, le=_MOST_FRAMES)]
     shard: NonNegativeInt
     num_shards: PositiveInt
     overwrite: bool
     h5: bool
     runtime: Literal["auto", "torch", "compile", "openvino", "int8"]
     device: str
-    batch_size: PositiveInt | None
+    batch_size: Annotated[int, Field(ge=1, le=100_000)] | None
     decoder: Literal["auto", "native", "pyav"]
-    pipeline: PipelineConfig
+    pipeline: Node
+    postprocess: Node | None = None
+    writers: dict[str, Node | None] = {}
 
 
 class ExportConfig(Schema):
+    """The keys of conf/export.yaml."""
+
     checkpoint: UserPath
     output: UserPath | None
 
 
 class DoctorConfig(Schema):
+    """The keys of conf/doctor.yaml."""
+
     device: str
     cache_dir: UserPath | None
     video: UserPath | None
 
 
 class BoxesConfig(Schema):
+    """The keys of conf/boxes.yaml."""
+
     input: Inputs
     output_dir: UserPath
     keypoints: Names
@@ -208,6 +250,8 @@ class BoxesConfig(Schema):
 
 
 class TriangulateConfig(Schema):
+    """The keys of conf/triangulate.yaml."""
+
     input: Inputs | None
     sessions: UserPath | None
     calibration: UserPath

@@ -2,28 +2,25 @@
 
 import logging
 
-import torch
 from rich.filesize import decimal
 
+from posefeed.api.training import prepare_only
 from posefeed.builders.schema import CacheConfig
 from posefeed.cache import prune, summarise, verify
-from posefeed.cli.assembly import Assembly
-from posefeed.cli.train import warm
-from posefeed.data.caches import DiskCache
+from posefeed.core.components import Component
 from posefeed.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
 
 
 def cache(config: CacheConfig) -> None:
-    assembly = Assembly(config)
-    store = assembly.cache
-    if not isinstance(store, DiskCache):
-        raise InputError(f"{type(store).__name__} keeps nothing on disk. Use cache=gds or cache=disk.")
+    """Carry out the `action` in `config` on its cache, and say how large the cache is."""
+    store = Component("cache", config.cache)()
+    if not (hasattr(store, "folder") and hasattr(store, "max_bytes")):
+        raise InputError(f"{type(store).__name__} keeps no entries of posefeed's on disk. Use cache=gds or cache=disk.")
     match config.action:
         case "warm":
-            data = assembly.build(torch.device("cpu"), download=False).data
-            warm(data, config.workers or torch.get_num_threads())
+            prepare_only(config).data.warm(config.workers)
         case "verify":
             if damaged := verify(store.folder).damaged:
                 raise InputError(

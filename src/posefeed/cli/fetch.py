@@ -5,7 +5,7 @@ import logging
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from posefeed.builders.schema import FetchConfig
-from posefeed.runs.model_file import model_component
+from posefeed.models.building import model_component
 
 log = logging.getLogger(__name__)
 

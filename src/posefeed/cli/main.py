@@ -12,16 +12,24 @@ from omegaconf import DictConfig
 
 import posefeed
 from posefeed.builders import schema
+from posefeed.builders.composing import default_conf, similar_keys
 from posefeed.builders.overrides import quote_overrides
-from posefeed.builders.run_ids import with_run_id
-from posefeed.cli.failures import fail, plain_errors, similar_keys
+from posefeed.builders.run_ids import count_as_finished, with_run_id
+from posefeed.builders.upgrades import upgrade_overrides
+from posefeed.cli.failures import fail, plain_errors
 from posefeed.cli.sweeps import Sweep, in_sweep, run_sweep_job
 from posefeed.core.process import import_without_gc, set_up_process
 
 
 @dataclass(frozen=True)
 class Command:
-    """`posefeed.cli.<name>.<name>` is the function. It is imported late, since most of them load torch."""
+    """A command. Its function, `posefeed.cli.<name>.<name>`, is imported late because most of them load torch.
+
+    Attributes:
+        config_name: Its file in conf/.
+        schema: What checks that config.
+        summary: Its line in `posefeed --help`.
+    """
 
     config_name: str
     schema: type[schema.Schema]
@@ -43,6 +51,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    """Run the command that the process's arguments name."""
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in COMMANDS:
         run(name, arguments)
@@ -62,10 +71,20 @@ def main() -> None:
         fail(f"{name!r} is not a command. The commands are {', '.join(COMMANDS)}.")
 
 
-def run(name: str, arguments: Sequence[str] | None = None, conf: Path | None = None) -> None:
-    """Run a command on command-line arguments. A mistake in them or in the user's files exits with a message."""
+def run(
+    name: str, arguments: Sequence[str] | None = None, conf: Path | None = None, script: Path | None = None
+) -> None:
+    """Run a command. A mistake in its arguments or in the user's files ends the process with a message.
+
+    Args:
+        name: One of `COMMANDS`.
+        arguments: Its overrides and flags. None takes those of the process.
+        conf: The folder of configs. None is posefeed's own.
+        script: For `train` and `predict`, the script to run. None is posefeed's own.
+    """
     command, conf = COMMANDS[name], (conf or default_conf()).resolve()
     overrides = quote_overrides(sys.argv[1:] if arguments is None else arguments)
+    options = {"script": script.resolve()} if script else {}
 
     @hydra.main(config_path=str(conf), config_name=command.config_name, version_base="1.3")
     def job(config: DictConfig) -> Any:
@@ -73,22 +92,18 @@ def run(name: str, arguments: Sequence[str] | None = None, conf: Path | None = N
 
         def work() -> Any:
             checked = command.schema.read(config)
-            return getattr(import_without_gc(f"posefeed.cli.{name}"), name)(checked)
+            return getattr(import_without_gc(f"posefeed.cli.{name}"), name)(checked, **options)
 
         set_up_process()
-        sys.path.append(str(Path.cwd()))  # For the user's own components.
+        sys.path.append(str(Path.cwd()))  # The user's own components are imported from the working folder.
         if in_sweep():
             return run_sweep_job(work)
         with plain_errors():
             return work()
 
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise errors instead of printing them.
-    sys.argv[1:] = with_run_id(overrides) if name == "train" else overrides
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # This makes Hydra raise errors instead of printing them.
+    sys.argv[1:] = upgrade_overrides(with_run_id(overrides) if name == "train" else overrides)
     with plain_errors(), similar_keys(conf, command.config_name, overrides), Sweep.concluded(trains=name == "train"):
         job()
-
-
-def default_conf() -> Path:
-    """The configs that the wheel ships, or in a clone its `conf/`."""
-    package = Path(posefeed.__file__).parent
-    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+    if name == "train":
+        count_as_finished(overrides)

@@ -6,8 +6,8 @@ from itertools import islice
 
 import torch
 
+from posefeed.api.training import prepare_only
 from posefeed.builders.schema import PreviewConfig
-from posefeed.cli.assembly import Assembly
 from posefeed.pipelines.portable_graph import to_images
 from posefeed.viz.plots import plot_batches
 
@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 
 
 def preview(config: PreviewConfig) -> None:
-    """Draw the first batches that training with the same config would get."""
-    data = Assembly(config).build(torch.device("cpu"), download=False).data
+    """Draw the first batches that training with the same `config` would get."""
+    data = prepare_only(config).data
     with closing(data.loaders["train"].endless()) as stream:
         batches = list(islice(stream, config.batches))
     plot_batches(

@@ -18,9 +18,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from posefeed.builders.overrides import swept_keys
-from posefeed.cli.failures import explain, fail, plain_errors, print_error
+from posefeed.cli.failures import fail, plain_errors, print_error
 from posefeed.cli.workers import Workers
 from posefeed.core.console import console
+from posefeed.core.explain import explain
 from posefeed.core.files import read_record, write_json
 from posefeed.errors import some_of
 from posefeed.runs.folder import LAST_CHECKPOINT, checkpoint_to_resume

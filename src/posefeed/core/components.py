@@ -2,78 +2,123 @@
 
 import difflib
 import inspect
-from collections.abc import Collection, Iterable, Mapping
+import math
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from hydra.utils import get_object, instantiate
+from hydra.utils import get_object
 from omegaconf import MISSING
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from posefeed.core.files import expand_home
+from posefeed.core.moved_names import current_name
 from posefeed.errors import InputError, PosefeedError
 
 _LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+HYDRA_KEYS = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
 
 
 class Component:
-    """A config node, checked against its target's parameters and annotations, that is built when it is called.
+    """A config node that is checked at once against its target's signature, and built when it is called.
 
-    `offered` names the arguments that come from the program and not from the config. The target gets those it takes.
+    It follows Hydra's `instantiate`, with `_args_`, `_partial_`, `_recursive_` and nested targets. Unlike that, it
+    never interpolates a value, because some nodes come from model files.
+
+    Args:
+        key: The node's place in the config, for messages.
+        node: Plain values: `_target_`, which names a class or function, and its arguments.
+        offered: The names of arguments that the program supplies when it calls. The target gets those that it takes.
     """
 
     def __init__(self, key: str, node: Mapping[str, Any], *, offered: Collection[str] = ()) -> None:
         if "_target_" not in node:
             raise InputError(f"{key} has no _target_, which names the class or function that it configures.")
         self._key, self._target = key, find_target(key, node["_target_"])
-        parameters = inspect.signature(self._target).parameters
-        named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        self._positional = _nested(key, node.get("_args_", []))
+        parameters = list(inspect.signature(self._target).parameters.values())
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        by_name = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        named = {each.name: each for each in by_name[len(self._positional) :]}
         self._taken = named.keys() & set(offered)
 
-        given = {name: value for name, value in node.items() if name != "_target_"}
+        given = {name: value for name, value in node.items() if name not in HYDRA_KEYS}
         for name in given:
             if name in offered or (name not in named and not takes_any):
                 raise unknown_key(f"{key}.{name}", (f"{key}.{known}" for known in named if known not in offered))
-        for name, parameter in named.items():
-            if parameter.default is parameter.empty and name not in given and name not in offered:
-                raise missing_key(f"{key}.{name}")
-        hints = _annotations(self._target)
+        lacking = [
+            name for name, each in named.items() if each.default is each.empty and name not in {*given, *offered}
+        ]
+        # A partial class is completed with the offered arguments. A partial function, such as a loss, stays one.
+        self._stays_partial = bool(lacking and node.get("_partial_") and not isinstance(self._target, type))
+        if lacking and not self._stays_partial:
+            raise missing_key(f"{key}.{lacking[0]}")
+        hints, recursive = _annotations(self._target), node.get("_recursive_", True)
         self._arguments = {
-            name: _checked(f"{key}.{name}", value, hints.get(name, Any)) for name, value in given.items()
+            name: _nested(f"{key}.{name}", value)
+            if recursive and targets_in(value)
+            else _checked(f"{key}.{name}", value, hints.get(name, Any))
+            for name, value in given.items()
         }
 
     def __call__(self, **offered: Any) -> Any:
-        try:
-            return self._target(**self._arguments, **{name: offered[name] for name in self._taken})
-        except (ValueError, RuntimeError) as error:  # Torch raises the latter for arguments that clash.
-            if isinstance(error, PosefeedError):
-                raise
-            raise InputError(f"{self._key}: {error}") from error
+        """Build the target, with those of the `offered` arguments that it takes."""
+        taken = {name: offered[name] for name in self._taken}
+        build = partial(self._target, *self._positional, **self._arguments, **taken)
+        return build if self._stays_partial else _built(self._key, build)
 
 
-def find_target(key: str, name: str) -> Any:
+def checked_against(protocol: type, key: str, component: Any) -> Any:
+    """Return the `component` that the node `key` built, or raise if it lacks a method or attribute of `protocol`."""
+    methods = [name for name, value in vars(protocol).items() if inspect.isfunction(value) and name != "__init__"]
+    for name in (*inspect.get_annotations(protocol), *methods):
+        if not hasattr(component, name):
+            raise InputError(
+                f"{key}: {type(component).__name__} has no `{name}`, which a {protocol.__name__} needs. "
+                "See docs/extending.md."
+            )
+    return component
+
+
+def targets_in(value: Any) -> list[Any]:
+    """Return every `_target_` in a plain config `value`, however deeply it is nested."""
+    own = [value["_target_"]] if isinstance(value, dict) and "_target_" in value else []
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return own + [target for child in children for target in targets_in(child)]
+
+
+def find_target(key: str, name: Any) -> Any:
+    """Import the class or function that has the dotted `name`. `key` is its node, for messages."""
+    if not isinstance(name, str):
+        raise wrong_value(f"{key}._target_", name, ["the dotted name of a class or function"])
     try:
-        return get_object(name)
+        target = get_object(current_name(name))
     except (ImportError, ValueError) as error:
         raise InputError(
             f"{key}: {name} cannot be imported ({error.__cause__ or error}). Check the name, and run from the folder "
             "that holds its file or add that folder to PYTHONPATH."
         ) from error
+    if not callable(target):
+        raise wrong_value(f"{key}._target_", name, ["the dotted name of a class or function"])
+    return target
 
 
 def unknown_key(key: str, known: Iterable[str]) -> InputError:
+    """Return the error for a `key` that does not exist, with the nearest of the `known` keys as a hint."""
     similar = difflib.get_close_matches(key, list(known), n=2, cutoff=0.7)
     hint = f"Did you mean {' or '.join(similar)}?" if similar else "`--help` lists the keys."
     return InputError(f"{key} is not a config key. {hint}")
 
 
 def missing_key(key: str) -> InputError:
+    """Return the error for a required `key` that has no value."""
     return InputError(f"{key} is required. Add {key}=... to the command.")
 
 
 def wrong_value(key: str, value: object, reasons: Iterable[str]) -> InputError:
-    """`reasons` are pydantic's, one for each alternative of a union."""
+    """Return the error for a `key` with a bad `value`. `reasons` are pydantic's, one for each allowed type."""
     expected = dict.fromkeys(reason.removeprefix("Input should be ").partition(", unable")[0] for reason in reasons)
     return InputError(f"{key} is {value!r}, but should be {' or '.join(expected)}.")
 
@@ -85,11 +130,32 @@ def _annotations(target: Any) -> dict[str, Any]:
         return {}
 
 
+def _nested(key: str, value: Any) -> Any:
+    """Return the value with each `_target_` node inside it built."""
+    if isinstance(value, list):
+        return [_nested(key, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    arguments = {name: _nested(f"{key}.{name}", item) for name, item in value.items() if name not in HYDRA_KEYS}
+    if "_target_" not in value:
+        return arguments
+    build = partial(find_target(key, value["_target_"]), *_nested(key, value.get("_args_", [])), **arguments)
+    return build if value.get("_partial_") else _built(key, build, TypeError)
+
+
+def _built(key: str, build: Callable[[], Any], *mistakes: type[Exception]) -> Any:
+    refusals = (ValueError, RuntimeError, OverflowError, *mistakes)  # Torch refuses with RuntimeError.
+    try:
+        return build()
+    except PosefeedError:
+        raise
+    except refusals as error:
+        raise InputError(f"{key}: {error}") from error
+
+
 def _checked(key: str, value: Any, annotation: Any) -> Any:
     if value == MISSING:
         raise missing_key(key)
-    if isinstance(value, dict) and "_target_" in value:
-        return instantiate(value, _convert_="all")
     try:
         # The tuple lets one config serve every annotation, dataclasses too.
         (checked,) = TypeAdapter(tuple[annotation], config=_LENIENT).validate_python((value,))
@@ -97,6 +163,10 @@ def _checked(key: str, value: Any, annotation: Any) -> Any:
         raise wrong_value(key, value, (problem["msg"] for problem in error.errors())) from None
     except PydanticUserError:  # An annotation that pydantic cannot check, such as a protocol.
         return value
+    if isinstance(checked, float) and math.isnan(checked):
+        raise wrong_value(key, value, ["a number"])
+    if isinstance(checked, int) and abs(checked) > sys.maxsize:
+        raise wrong_value(key, value, ["a smaller number"])
     if isinstance(value, bool) and type(checked) in (int, float):
         raise wrong_value(key, value, ["a number"])
     return expand_home(checked) if isinstance(checked, Path) else checked

@@ -18,6 +18,7 @@ class ConsoleHandler(logging.Handler):
     """Prints log records above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print `record`, in yellow if it is a warning."""
         if record.levelno >= logging.WARNING:
             console.print(f"Warning: {record.getMessage()}", style="yellow")
         else:
@@ -25,7 +26,14 @@ class ConsoleHandler(logging.Handler):
 
 
 class ProgressBar:
-    """A bar with rate and time left on a terminal, and a line now and then where output goes to a file."""
+    """A bar with the rate and the time left on a terminal, and a line now and then where output goes to a file.
+
+    Args:
+        title: What is being done.
+        total: How many units there are.
+        unit: Their name in the plural, such as "frames".
+        done: How many were done by an earlier command. They do not count towards the rate.
+    """
 
     def __init__(self, title: str, total: int, unit: str, *, done: int = 0) -> None:
         self.note = ""
@@ -46,6 +54,7 @@ class ProgressBar:
             self._bar.stop()
 
     def advance(self, steps: int = 1) -> None:
+        """Count `steps` more units as done."""
         self._done += steps
         now = time.monotonic()
         rate = (self._done - self._done_at_start) / max(now - self._started, 1e-6)

@@ -1,4 +1,4 @@
-"""Writing files so that none is ever seen half written or written by two at once, and where cached ones go."""
+"""Writing files so that none is seen half written or is written by two processes, and telling files apart."""
 
 import errno
 import glob
@@ -12,11 +12,13 @@ from typing import Any
 
 import platformdirs
 import xxhash
+from filelock import FileLock, Timeout
 
 from posefeed.errors import InputError, MissingFileError
 
 StrPath = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
+HIDDEN_FOLDER = ".posefeed"  # In a folder of results, it holds the lock files and other bookkeeping.
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
 
 
@@ -24,7 +26,9 @@ _SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
 def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and rename it to `path` if the block succeeds.
 
-    `durable` flushes to the disk first, so that the file survives a power cut. What can be rebuilt need not.
+    Args:
+        path: The final name. Close the temporary file before the block ends, because Windows renames no open file.
+        durable: Flush to the disk first, so that the file survives a power cut. A cache need not.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:48]}.{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
@@ -44,7 +48,7 @@ def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def remove_partials(path: Path) -> None:
-    """Remove what `atomic_path(path)` left in processes that were killed. No other may be writing `path`."""
+    """Remove the temporary files that killed processes left for `path`. Nobody else may be writing it."""
     for partial in path.parent.glob(f".{glob.escape(path.name[:48])}.{'?' * 12}{PARTIAL_SUFFIX}"):
         if len(path.name) < 48:  # A longer name's may be another file's.
             partial.unlink(missing_ok=True)
@@ -52,31 +56,26 @@ def remove_partials(path: Path) -> None:
 
 @contextmanager
 def file_lock(lock: Path, what: object) -> Iterator[None]:
-    """Refuse if another process is in this block. The kernel drops the claim of one that is killed."""
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with lock.open("ab") as file:
-        if not _lock(file.fileno(), lock):
-            raise InputError(f"Another process is writing {what}. Wait for it to end, or choose another folder.")
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                lock.unlink()
+    """Hold the file `lock` for the block, or refuse if another process does. `what` is what it guards, for the message.
 
-
-def _lock(descriptor: int, path: Path) -> bool:
-    """Where the system or the file system has no locks, work goes on without one."""
+    A process that is killed loses its locks. Where the file system has none, work goes on without one.
+    """
+    held = FileLock(lock, timeout=0)
     try:
-        os.lockf(descriptor, os.F_TLOCK, 0)
-        return os.path.samestat(os.fstat(descriptor), path.stat())  # Its last holder may just have removed it.
-    except AttributeError:
-        return True
+        held.acquire()
+    except Timeout:
+        raise InputError(f"Another process is writing {what}. Wait for it to end, or choose another folder.") from None
     except OSError as error:
-        return error.errno not in (errno.EACCES, errno.EAGAIN, errno.ENOENT)
+        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+    try:
+        yield
+    finally:
+        held.release()
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """A record that `write_json` wrote; empty if it is missing or is something else."""
+    """Return the JSON object in the file at `path`, or an empty one if the file is missing or holds something else."""
     try:
         record = json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError):
@@ -84,16 +83,16 @@ def read_record(path: Path) -> dict[str, Any]:
     return record if isinstance(record, dict) else {}
 
 
-def write_json(path: Path, value: object) -> None:
-    """A path that is not UTF-8 is written in escapes, which read back as the same path."""
-    with atomic_path(path) as partial:
+def write_json(path: Path, value: object, *, durable: bool = True) -> None:
+    """Write `value` to `path`. `durable` is as in `atomic_path`. A file name that is not UTF-8 reads back the same."""
+    with atomic_path(path, durable=durable) as partial:
         partial.write_text(
             json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", errors="backslashreplace"
         )
 
 
 def existing_file(path: StrPath, what: str) -> Path:
-    """`path`, if it is a regular file. `what` says in the error what it was meant to be."""
+    """Return `path` if it is a regular file, or raise an error that calls it `what`, such as "video"."""
     path = Path(path)
     if not path.is_file():
         raise MissingFileError(f"The {what} {path} {'is not a file' if path.exists() else 'does not exist'}.")
@@ -101,12 +100,12 @@ def existing_file(path: StrPath, what: str) -> Path:
 
 
 def expand_home(path: Path) -> Path:
-    """`Path.expanduser`, except that a `~name` that is nobody's home stays as it is."""
+    """Expand a leading `~` in `path`. A `~name` that is nobody's home stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def fingerprint(path: Path) -> str:
-    """Text that changes when the file is edited or replaced."""
+    """Return text that changes when the file at `path` is edited, replaced or moved."""
     status = path.stat()
     return f"{path.resolve()}:{status.st_size}:{status.st_mtime_ns}"
 
@@ -128,5 +127,5 @@ def digest_of(path: Path) -> str:
 
 
 def user_cache_dir() -> Path:
-    """`$POSEFEED_CACHE_DIR`, or else posefeed's folder in the platform's cache directory."""
+    """Return `$POSEFEED_CACHE_DIR`, or else posefeed's folder in the platform's cache directory."""
     return Path(os.environ.get("POSEFEED_CACHE_DIR") or platformdirs.user_cache_dir("posefeed"))

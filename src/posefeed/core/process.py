@@ -16,7 +16,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def set_up_process() -> None:
-    """Call it before torch or NumPy is imported."""
+    """Set up the log, the allocator and the thread limits. Call it before torch or NumPy is imported."""
     logger = logging.getLogger("posefeed")
     logger.handlers, logger.propagate = [ConsoleHandler()], False
     logger.setLevel(logging.INFO)
@@ -27,7 +27,7 @@ def set_up_process() -> None:
 
 
 def import_without_gc(module: str) -> ModuleType:
-    """Importing torch makes a million objects that live to the end. Collecting among them costs a second in all."""
+    """Import `module` with garbage collection paused. Scanning torch's many permanent objects would cost a second."""
     if module in sys.modules:
         return sys.modules[module]
     gc.disable()
@@ -39,9 +39,9 @@ def import_without_gc(module: str) -> ModuleType:
 
 
 def keep_freed_memory() -> None:
-    """By default glibc returns each large tensor to the kernel, and the next batch faults its pages in again.
+    """Make glibc keep freed memory for reuse, unless the user has set one of its MALLOC_ variables.
 
-    That costs a model on a CPU about a tenth of its time. The user's own MALLOC_ variables are left to rule.
+    By default it returns each large tensor to the kernel, which costs a model on a CPU about a tenth of its time.
     """
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
         libc = ctypes.CDLL(None)

@@ -10,13 +10,25 @@ from typing import Self
 _ENDING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 
 
+class Stopped(SystemExit):
+    """Ends a job because of the signal `number`, with the status that a shell expects."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.number = number
+
+
 class DeferredSignals:
-    """Within the block, such a signal only sets `caught` and calls `on_signal`. A second Ctrl-C is not put off."""
+    """Within the block, a signal that would end the job only sets `caught`. A second Ctrl-C ends it at once.
+
+    Args:
+        on_signal: Called with the number of each signal that is caught.
+    """
 
     def __init__(self, on_signal: Callable[[int], None] = lambda _: None) -> None:
         self.caught = 0
         self._on_signal = on_signal
-        is_main = threading.current_thread() is threading.main_thread()  # No other may set a handler.
+        is_main = threading.current_thread() is threading.main_thread()  # Only the main thread may set handlers.
         self._before = {number: signal.getsignal(number) for number in _ENDING if is_main}
 
     def __enter__(self) -> Self:
@@ -29,23 +41,29 @@ class DeferredSignals:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def deliver(self, number: int) -> None:
-        """Call the earlier handler, and exit. Only if that one passes over SIGTERM, as submitit's does, return."""
+        """Call the previous handler of the signal `number`, and then raise `Stopped`.
+
+        If that handler returns from SIGTERM, as submitit's does, carry on instead.
+        """
         self.caught, handler = 0, self._before.get(number)
         if callable(handler) and number != signal.SIGINT:
             handler(number, None)
             if number == signal.SIGTERM:
                 return
-        raise SystemExit(128 + number)
+        raise Stopped(number)
 
     def _note(self, number: int, _: object) -> None:
         if number == self.caught == signal.SIGINT:
-            raise SystemExit(128 + number)
+            raise Stopped(number)
         self.caught = number
         self._on_signal(number)
 
 
 def leave_signals_to_parent(_: int) -> None:
-    """For a DataLoader's worker. Terminals and schedulers signal it too, but its parent needs it until it has saved."""
+    """Make a DataLoader's worker ignore ending signals, unless its parent sent them.
+
+    Terminals and schedulers signal the workers too, but the parent needs them until it has saved.
+    """
 
     def end_when_told() -> None:
         while signal.sigwaitinfo(_ENDING).si_pid != os.getppid():

@@ -1,4 +1,4 @@
-"""Where the time goes. Each thread books its own, so stages that overlap add up to more than the clock shows."""
+"""Measuring where the time goes. Threads overlap, so the stages add up to more than the clock shows."""
 
 import threading
 import time
@@ -12,20 +12,20 @@ Activity = Literal["storage", "decoding", "model", "writing", "waiting"]
 STAGES: tuple[Activity, ...] = ("storage", "decoding", "model", "writing")
 
 
-class _Ledger(Counter[str]):
+class _Totals(Counter[str]):
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy starts empty. That also keeps the times out of the cache keys of transforms that book some."""
+        """A copy starts empty. This keeps the times out of the cache keys of transforms that are timed."""
         return type(self), ()
 
 
 _END: Any = object()
-_nanoseconds = _Ledger()
+_nanoseconds = _Totals()
 _lock, _thread = threading.Lock(), threading.local()
 
 
 @contextmanager
 def spent_on(activity: Activity) -> Iterator[None]:
-    """Book the block's time, less that of any such block inside it."""
+    """Count the block's time towards `activity`, except for the time of timed blocks inside it."""
     outer, _thread.activity = getattr(_thread, "activity", None), activity
     started = time.perf_counter_ns()
     try:
@@ -39,7 +39,7 @@ def spent_on(activity: Activity) -> Iterator[None]:
 
 
 def timed(activity: Activity, items: Iterable[T]) -> Generator[T, None, None]:
-    """The items, with the time that each takes to come booked."""
+    """Yield the `items`, and count the wait for each towards `activity`."""
     iterator = iter(items)
     while True:
         with spent_on(activity):
@@ -50,13 +50,15 @@ def timed(activity: Activity, items: Iterable[T]) -> Generator[T, None, None]:
 
 
 class Stopwatch:
+    """Reports the time spent on each activity since it was made."""
+
     def __init__(self) -> None:
         self._started = time.perf_counter()
         with _lock:
             self._before = Counter(_nanoseconds)
 
     def read(self) -> dict[str, float]:
-        """Seconds since it was made: for each activity, and in `"total"` by the clock."""
+        """Return the seconds spent on each activity, and under `"total"` the seconds by the clock."""
         with _lock:
             spent = _nanoseconds - self._before
         return {name: spent[name] / 1e9 for name in (*STAGES, "waiting")} | {
@@ -65,7 +67,7 @@ class Stopwatch:
 
 
 def where_it_went(seconds: Mapping[str, float], remedies: Mapping[str, str]) -> str:
-    """One line from a stopwatch's reading, with the remedy for the slowest stage."""
+    """Return a line on a stopwatch's `seconds`, ending with the slowest stage's entry in `remedies`."""
     slowest = max(STAGES, key=lambda stage: seconds[stage])
     stages = ", ".join(f"{stage} {seconds[stage]:.1f} s" for stage in STAGES)
     return (

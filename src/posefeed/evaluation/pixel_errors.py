@@ -16,17 +16,25 @@ from posefeed.inference.predictor import Predictor
 
 @dataclass(frozen=True)
 class Evaluation:
+    """Predictions beside their labels.
+
+    Attributes:
+        labels: N labelled instances.
+        poses: The (N, K, 2) predictions for them.
+        rig: The views and calibrations, for the errors by view and the reprojection error.
+    """
+
     labels: Labels
     poses: Poses
     rig: Rig
 
     @property
     def errors(self) -> np.ndarray:
-        """(N, K), NaN where there is no label."""
+        """(N, K) distances in source pixels, NaN where there is no label."""
         return np.linalg.norm(self.poses.keypoints - self.labels.keypoints, axis=-1)
 
     def metrics(self) -> dict[str, Any]:
-        """Distances in source pixels, over every labelled point whatever its confidence."""
+        """Return mean and median distances in source pixels, over every labelled point whatever its confidence."""
         labels, errors = self.labels, self.errors
         labelled = np.isfinite(labels.keypoints[..., 0])
         by_name = {name: _statistics(errors[labelled[:, k], k]) for k, name in enumerate(labels.keypoint_names)}
@@ -43,12 +51,13 @@ class Evaluation:
         return metrics
 
     def write_csv(self, path: Path) -> None:
+        """Write the predictions to `path`, with a row for each labelled image."""
         with keypoint_csv(path, self.labels.keypoint_names) as write:
             write((str(instance.image) for instance in self.labels.instances), self.poses.table())
 
 
 def evaluate(predictor: Predictor, loader: LabelledLoader, rig: Rig) -> Evaluation:
-    """`loader` neither shuffles nor augments."""
+    """Run `predictor` over a `loader` that neither shuffles nor augments. `rig` holds the project's cameras."""
     return Evaluation(loader.frames.labels, Poses.concatenate(map(predictor.predict_labelled, loader)), rig)
 
 

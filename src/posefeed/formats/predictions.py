@@ -7,15 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from posefeed.core.extras import import_extra
-from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
-from posefeed.formats.keypoint_csv import read_blocks
 from posefeed.formats.problems import Problems
 from posefeed.formats.sheet import arrange, read_sheet
 from posefeed.formats.table import as_text_cell
 from posefeed.geometry.triangulation import Triangulation
-from posefeed.tracks import PREDICTION_COORDS, SCORER
+from posefeed.tracks import PREDICTION_COORDS
 
 _FARTHEST = 10**7
 
@@ -50,22 +47,6 @@ def read_predictions(path: Path) -> Predictions:
     return Predictions(
         names, np.array(sheet.keys, dtype=np.int64), points, np.nan_to_num(values[..., 2], nan=0 if rated else 1)
     )
-
-
-def write_h5(path: Path, table: Path, names: Sequence[str]) -> None:
-    """A prediction CSV of posefeed's, as the pandas table that DeepLabCut writes."""
-    import_extra("tables", "h5", "h5=true")
-    columns = pd.MultiIndex.from_product([[SCORER], names, PREDICTION_COORDS], names=["scorer", "bodyparts", "coords"])
-    with atomic_path(path) as partial:
-        try:
-            with pd.HDFStore(partial, "w") as store:
-                for frames, values in read_blocks([table]):
-                    block = pd.DataFrame(values.reshape(len(frames), -1), index=frames, columns=columns)
-                    store.append("df_with_missing", block, index=False)
-        except RuntimeError as error:  # HDF5's own, which does not say whether the disk is full.
-            raise InputError(
-                f"{path} cannot be written. Is the disk full? {str(error).strip().splitlines()[-1]}"
-            ) from error
 
 
 def table_3d(names: Sequence[str], frames: np.ndarray, found: Triangulation, confidence: np.ndarray) -> pd.DataFrame:

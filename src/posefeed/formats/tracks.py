@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from posefeed.core.files import StrPath, describe_file, existing_file, expand_home, read_record
-from posefeed.errors import InputError
+from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.keypoint_csv import read_blocks
 from posefeed.formats.problems import Problems
 from posefeed.formats.sheet import arrange, read_sheet
 from posefeed.formats.table import from_text_cell
 from posefeed.tracks import ONLY_ANIMAL, PER_FRAME, PREDICTION_COORDS, PoseTracks
+from posefeed.video.index import frame_times, index_video
 
 _FARTHEST = 10**7
 
@@ -54,7 +56,7 @@ class StoredTracks(PoseTracks):
         self.keypoint_names = [from_text_cell(cell) for cell in bodyparts[1::3]]
         self.individuals = [record.get("individual") or ONLY_ANIMAL]
         self.skeleton = [(a, b) for a, b in record.get("skeleton", [])]
-        self.video, self._length = Path(record["video"]["path"]), record["frames"]
+        self.video, self._length, self._record = Path(record["video"]["path"]), record["frames"], record
 
     def __len__(self) -> int:
         return self._length
@@ -72,7 +74,27 @@ class StoredTracks(PoseTracks):
         if _contents_of(self.path) != self._contents:
             raise InputError(f"{self.path} has been replaced since these tracks were opened. Read it again.")
         for frames, values in read_blocks([self.path]):
-            yield self.replace(keypoints=values[..., :2], confidence=values[..., 2], frame_index=frames, time=None)
+            time = self._times_of(frames)
+            yield self.replace(keypoints=values[..., :2], confidence=values[..., 2], frame_index=frames, time=time)
+
+    @property
+    def stride(self) -> int:
+        """The step between frames."""
+        return self._record["identity"]["frames"][2] if "identity" in self._record else super().stride
+
+    def _times_of(self, frames: np.ndarray) -> np.ndarray | None:
+        if rate := self._record.get("frame_rate"):
+            return frames / rate
+        return None if self._video_times is None else self._video_times[frames]
+
+    @cached_property
+    def _video_times(self) -> np.ndarray | None:
+        """Frames that are not evenly spaced have their times in the video alone, which may be gone."""
+        recorded = self._record["video"].get("bytes"), self._record["video"].get("sampled_xxh3")
+        with suppress(OSError, PosefeedError):
+            if self.video and _contents_of(self.video) == recorded:
+                return frame_times(index_video(self.video))
+        return None
 
     @cached_property
     def _loaded(self) -> PoseTracks:

@@ -14,23 +14,36 @@ from posefeed.models.protocols import Prediction
 
 @dataclass(frozen=True)
 class Poses:
-    keypoints: np.ndarray  # (N, K, 2) in source pixels; NaN for a frame with a blank box
-    confidence: np.ndarray  # (N, K) from 0 to 1
+    """One animal's predictions in N images, as `Predictor` returns them.
+
+    Attributes:
+        keypoints: (N, K, 2) x and y in source pixels, NaN for a frame with a blank box.
+        confidence: (N, K), from 0 to 1.
+    """
+
+    keypoints: np.ndarray
+    confidence: np.ndarray
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(self.keypoints[rows], self.confidence[rows])
 
     def table(self) -> np.ndarray:
-        """(N, K, 3): x, y and likelihood, as prediction files hold them."""
+        """Return (N, K, 3) values: x, y and likelihood, as prediction files hold them."""
         return np.concatenate([self.keypoints, self.confidence[..., None]], axis=-1)
 
     def view(self, number: int) -> Self:
-        """One view of poses that have a second axis of views."""
+        """Return the view `number` of poses whose shape is (N, V, K, 2)."""
         return self[:, number]
 
     @classmethod
     def of(cls, prediction: Prediction, regions: Tensor, size: Size) -> Self:
-        """From a prediction for unaugmented frames that show these (..., 4) regions, with their leading shape."""
+        """Map a model's output to source pixels.
+
+        Args:
+            prediction: For frames that were not augmented.
+            regions: (..., 4) x, y, h and w of the source region that each frame shows. The poses get its leading shape.
+            size: The frames' height and width.
+        """
         shape = regions.shape[:-1] or (-1,)
         points = to_source(prediction.keypoints.float().unflatten(0, shape), regions, size)
         confidence = prediction.confidence.float().unflatten(0, shape).masked_fill(points[..., 0].isnan(), torch.nan)
@@ -38,5 +51,6 @@ class Poses:
 
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self:
+        """Join the `parts` along their first axis."""
         keypoints, confidence = zip(*((part.keypoints, part.confidence) for part in parts), strict=True)
         return cls(np.concatenate(keypoints), np.concatenate(confidence))

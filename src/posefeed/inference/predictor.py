@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from posefeed.core.devices import default_precision, mixed_precision_dtype, resolve_device
+from posefeed.core.devices import default_precision, mixed_precision_dtype, resolve_device, select_device
 from posefeed.core.files import StrPath
 from posefeed.core.prefetch import prefetch
 from posefeed.core.timing import spent_on, timed
@@ -18,17 +18,17 @@ from posefeed.data.loader import LabelledBatch
 from posefeed.errors import InputError
 from posefeed.geometry.spaces import source_affines
 from posefeed.inference.poses import Poses
+from posefeed.models.card import ModelCard
 from posefeed.models.forward import by_view, encode_window, predict_labelled
 from posefeed.models.protocols import Prediction
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.graphs import PipelineName
-from posefeed.pipelines.portable_graph import PortableGraph
+from posefeed.pipelines.graphs import AutoPipeline, Pipeline, PipelineName, PortablePipeline, describe_own_pipeline
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.resample import resample
 from posefeed.pipelines.sources import Boxes, Video
 from posefeed.pipelines.streams import upload
 from posefeed.pipelines.wrapper import LitDaliWrapper
-from posefeed.runs.model_file import ModelCard, find_model, load_card
+from posefeed.runs.model_file import ModelFile
 from posefeed.runtimes.loading import Runtime, RuntimeName, eager, load_runtime
 from posefeed.video.plan import ALL
 
@@ -38,6 +38,18 @@ _SHORTEST_WINDOW = 16
 
 
 class Predictor:
+    """A trained model, ready to predict. `Predictor.load` makes one from a run.
+
+    Args:
+        model: The network, or a runtime that runs it.
+        card: Its keypoints, image size and views.
+        device: `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for a GPU if there is one.
+        batch_size: Frames per call of the model. None suits the device and the runtime.
+        pipeline: What normalises the frames. Give the one that the model was trained through, if that was your own.
+    """
+
+    model_file: ModelFile  # Set by `load`.
+
     def __init__(
         self,
         model: nn.Module | Runtime,
@@ -45,42 +57,63 @@ class Predictor:
         *,
         device: str | torch.device = "auto",
         batch_size: int | None = None,
+        pipeline: Pipeline | None = None,
     ) -> None:
         self.card, self.device = card, resolve_device(device)
         self.dtype = mixed_precision_dtype(self.device)
         runtime = model if isinstance(model, Runtime) else eager(model, self.device)
         self.stages, self.runtime, self.batch_size = runtime.stages, runtime.choice, batch_size or runtime.batch_size
         self.window_length = max(self.batch_size, _SHORTEST_WINDOW)  # In predicted frames.
+        self.pipeline, self._array_pipeline = pipeline or AutoPipeline(), pipeline or PortablePipeline()
+        if (own := describe_own_pipeline(self.pipeline)) != card.pipeline:
+            trained, given = (each or "a built-in pipeline" for each in (card.pipeline, own))
+            log.warning("The model was trained through %s, and predicts through %s.", trained, given)
 
     @classmethod
     def load(
         cls,
-        run: StrPath,
+        run: StrPath | ModelFile,
         *,
         device: str | torch.device = "auto",
         batch_size: int | None = None,
         runtime: RuntimeName = "auto",
+        pipeline: Pipeline | None = None,
     ) -> Self:
-        """From a run folder or its `model.safetensors`."""
-        file = find_model(Path(run))
-        card = load_card(file)
-        return cls(
-            load_runtime(runtime, file, card, resolve_device(device)), card, device=device, batch_size=batch_size
-        )
+        """Load a trained model. `device`, `batch_size` and `pipeline` are the constructor's.
+
+        Args:
+            run: A run folder, its `model.safetensors`, or that file already opened.
+            runtime: What runs the model. `"auto"` is OpenVINO on a CPU, and torch on a GPU.
+        """
+        file = run if isinstance(run, ModelFile) else ModelFile.open(run)
+        loaded = load_runtime(runtime, file, resolve_device(device))
+        predictor = cls(loaded, file.card, device=device, batch_size=batch_size, pipeline=pipeline)
+        predictor.model_file = file
+        return predictor
 
     @property
     def keypoint_names(self) -> list[str]:
+        """The K keypoints, in the order of the predictions."""
         return self.card.keypoint_names
 
     def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
-        """Poses for uint8 RGB images of any sizes, each by itself: without context or other views."""
-        images = [np.asarray(image) for image in images]
+        """Predict each image by itself, without context or other views.
+
+        Args:
+            images: N uint8 images, RGB (height, width, 3) or grey (height, width). Their sizes may differ.
+
+        Returns:
+            Keypoints (N, K, 2) in each image's own pixels, and confidence (N, K).
+        """
+        if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] == 3:
+            raise InputError(f"{images.shape} is the shape of one image, but images must be (N, height, width, 3).")
+        images = [_as_rgb(np.asarray(image)) for image in images]
         for image in images or [np.empty(0)]:
             if image.dtype != np.uint8 or image.ndim != 3 or image.shape[-1] != 3 or not image.size:
                 raise InputError(
-                    f"An image is {image.dtype} {image.shape}, but images must be uint8 (N, height, width, 3)."
+                    f"An image is {image.dtype} {image.shape}, but images must be uint8 (N, height, width, 3) or grey."
                 )
-        normalise, size, parts = PortableGraph(self.device), self.card.image_size, []
+        normalise, size, parts = self._array_pipeline.graph(self.device, 1), self.card.image_size, []
         for start in range(0, len(images), self.batch_size):
             batch = images[start : start + self.batch_size]
             regions = torch.tensor([[0.0, 0.0, *image.shape[:2]] for image in batch], device=self.device)
@@ -93,17 +126,33 @@ class Predictor:
         return Poses.concatenate(parts)
 
     def predict_video(self, video: StrPath, bbox: Boxes = None, *, frames: slice = ALL) -> Poses:
-        """Poses for the chosen frames of a video. `bbox` is a box file or table to crop each frame by."""
+        """Predict a video, and write nothing.
+
+        Args:
+            video: Its path.
+            bbox: A box file, or a table with x, y, h and w for each frame, to crop the frames by.
+            frames: Which frames to predict, as in `slice(100, 200)`.
+
+        Returns:
+            Keypoints (T, K, 2) in the video's pixels, and confidence (T, K).
+        """
         return self.predict_views([video], [bbox], frames=frames)[0]
 
     def predict_views(
         self, videos: Sequence[StrPath], bboxes: Sequence[Boxes] | None = None, *, frames: slice = ALL
     ) -> list[Poses]:
-        """Poses for each of a session's synchronised videos, which a multiview model needs in `card.views`' order."""
+        """Predict the synchronised videos of one session, and return each one's poses as `predict_video` does.
+
+        Args:
+            videos: A path for each camera. A multiview model needs them in the order of `card.views`.
+            bboxes: A box file or table for each video.
+            frames: Which frames to predict.
+        """
         poses = Poses.concatenate(poses for _, poses in self.stream(self.open_views(videos, bboxes, frames=frames)))
         return [poses.view(view) for view in range(len(videos))]
 
     def predict_labelled(self, batch: LabelledBatch) -> Poses:
+        """Return the (B, K, 2) poses, in source pixels, for a `batch` of labelled frames that is not augmented."""
         with self._computing():
             prediction = predict_labelled(self.stages, batch)
         return Poses.of(prediction, batch["bbox"], self.card.image_size)
@@ -114,11 +163,19 @@ class Predictor:
         bboxes: Sequence[Boxes] | None = None,
         *,
         frames: slice = ALL,
-        pipeline: PipelineName = "auto",
+        pipeline: Pipeline | PipelineName | None = None,
         decoder: DecoderName = "auto",
     ) -> LitDaliWrapper:
+        """Return a loader for `stream`. `videos`, `bboxes` and `frames` are as in `predict_views`.
+
+        Args:
+            pipeline: A pipeline to use instead of the predictor's.
+            decoder: `"native"` is DALI's reader, and `"auto"` uses that wherever it agrees with `"pyav"`.
+        """
         if self.stages.num_views not in (1, len(videos)):
             raise InputError(f"This model needs one video for each of {', '.join(self.card.views)}: use predict_views.")
+        if self.card.box_rule and (bboxes is None or any(boxes is None for boxes in bboxes)):
+            raise InputError("This model was trained on a crop around the animal, so it needs boxes. Give a bbox.")
         kind: ModelType = "context" if self.stages.margin else "base"
         lengths = {kind: {"predict": {"sequence_length": self.window_length + 2 * self.stages.margin}}}
         return PrepareDALI(
@@ -129,7 +186,7 @@ class Predictor:
             lengths,  # type: ignore[arg-type]
             bbox_df=bboxes and [[boxes] for boxes in bboxes],
             device=self.device,
-            pipeline=pipeline,
+            pipeline=pipeline or self.pipeline,
             decoder=decoder,
             rank=0,
             world_size=1,
@@ -137,11 +194,13 @@ class Predictor:
         )()
 
     def stream(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Poses], None, None]:
-        """Frame numbers and their (T, V, K, ...) poses, a window at a time, from a loader of `open_views`.
+        """Yield frame numbers and their (T, V, K, 2) poses, a window at a time, from a `loader` of `open_views`.
 
-        The model runs in a thread between the decoders' and the caller's. It never waits for a GPU.
+        The decoders, the model and the caller each have a thread, so the three work at the same time.
         """
-        with closing(prefetch(timed("model", self._run(loader)))) as results:
+        with closing(
+            prefetch(timed("model", self._run(loader)), set_up=partial(select_device, self.device))
+        ) as results:
             for numbers, regions, fetch in results:
                 yield numbers, Poses.of(fetch(), regions, self.card.image_size)
 
@@ -191,12 +250,16 @@ class Predictor:
             yield
 
 
+def _as_rgb(image: np.ndarray) -> np.ndarray:
+    return np.dstack([image] * 3) if image.ndim == 2 or image.shape[2:] == (1,) else image
+
+
 def _download(parts: list[Prediction]) -> Callable[[], Prediction]:
     """Queue the copy to the host. The function returned waits for it."""
     table = torch.cat(
         [torch.cat([part.keypoints.float(), part.confidence.float()[..., None]], dim=-1) for part in parts]
     )
-    on_host = table.to("cpu", non_blocking=True)
+    on_host = table.to("cpu", non_blocking=table.is_cuda)  # Only CUDA has an event to wait for.
     copied = torch.cuda.current_stream(table.device).record_event() if table.is_cuda else None
 
     def fetch() -> Prediction:

@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -12,37 +13,43 @@ from typing import Self
 
 from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.formats.images import IMAGE_SUFFIXES
-from posefeed.video.container import VIDEO_SUFFIXES
+from posefeed.formats.problems import Problems
+from posefeed.video.container import is_video
+from posefeed.writers.overlay import OVERLAY_SUFFIX
+from posefeed.writers.three_d import DRAWING_SUFFIX
 
 log = logging.getLogger(__name__)
 
-OVERLAY_SUFFIX = "_overlay.mp4"
-DRAWING_SUFFIX = "_3d.mp4"
 _LABEL_SUFFIXES = frozenset({".csv", ".tsv", ".h5", ".hdf5", ".slp", ".json", ".yaml", ".yml"})
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """The paths of the `videos`, `images` and files of `labels` that are to be predicted, each once."""
+
     videos: list[Path] = field(default_factory=list)
     images: list[Path] = field(default_factory=list)
     labels: list[Path] = field(default_factory=list)
 
     @classmethod
-    def find(cls, given: Sequence[Path]) -> Self:
-        """A file that is named and has no known suffix is tried as a video."""
-        found, seen = cls(), set()
-        for path in (file for each in given for file in _files(each)):
-            if (place := path.parent.resolve() / path.name) not in seen:
-                seen.add(place)
-                suffix = path.suffix.lower()
-                kind = (
-                    found.images
-                    if suffix in IMAGE_SUFFIXES
-                    else found.labels
-                    if suffix in _LABEL_SUFFIXES
-                    else found.videos
-                )
-                kind.append(path)
+    def find(cls, given: Sequence[Path], problems: Problems | None = None) -> Self:
+        """Find and sort the files. One that is named and has no known suffix is tried as a video.
+
+        Args:
+            given: Files, folders and globs.
+            problems: Takes an error for each of those that leads to nothing. Without it, the first is raised.
+        """
+        found, paths = cls(), dict[Path, Path]()
+        for each in given:
+            with problems.caught() if problems else nullcontext():
+                for path in _files(each):
+                    paths.setdefault(path.parent.resolve() / path.name, path)
+        for path in paths.values():
+            suffix = path.suffix.lower()
+            if is_video(path) or suffix not in IMAGE_SUFFIXES | _LABEL_SUFFIXES:
+                found.videos.append(path)
+            else:
+                (found.images if suffix in IMAGE_SUFFIXES else found.labels).append(path)
         return found
 
 
@@ -70,7 +77,7 @@ def _files(path: Path) -> list[Path]:
 def _footage(paths: list[Path]) -> list[Path]:
     """The videos among them, other than posefeed's own drawings; or if there are none, the images."""
     files = [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
-    videos = [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]
+    videos = [file for file in files if is_video(file)]
     if drawings := [video.name for video in videos if video.name.endswith((OVERLAY_SUFFIX, DRAWING_SUFFIX))]:
         log.info("Passed over, as posefeed's own drawings: %s. Give one by name to predict it.", some_of(drawings))
         videos = [video for video in videos if video.name not in drawings]
@@ -87,7 +94,7 @@ def _matches(pattern: Path) -> list[Path]:
 
 
 def name_at(path: Path, level: int) -> str:
-    """The stem; at level 1 with the extension; and at each further level with one more folder."""
+    """Return the stem of `path`. At `level` 1 it gets the extension, and at each further level one more folder."""
     folders = path.absolute().parent.parts[1:]
     return "_".join(
         [*folders[max(0, len(folders) - level + 1) :], path.stem, *filter(None, [path.suffix[1:]] * min(level, 1))]
@@ -95,7 +102,7 @@ def name_at(path: Path, level: int) -> str:
 
 
 def distinct_names(paths: Sequence[Path], least: int = 0) -> list[str]:
-    """The shortest of each path's names that none of the others has, whatever their case."""
+    """Return a name for each of the `paths` that no other has in any letter case, from the level `least` up."""
     names = [name_at(path, least) for path in paths]
     for level in count(least + 1):
         uses = Counter(name.lower() for name in names)

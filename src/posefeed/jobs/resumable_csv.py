@@ -1,6 +1,7 @@
 """A video's CSV while it is being written: rows go straight to disk, and a later command carries on from them."""
 
 import os
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,47 +11,88 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from posefeed.core.files import read_record, remove_partials, write_json
+from posefeed.errors import InputError
 from posefeed.formats.keypoint_csv import header_text, rows_text
 from posefeed.tracks import SCORER
 
 FORMAT_VERSION = 1
 PARTIAL_TABLE = ".partial.csv"
 _OUR_START = f"scorer,{SCORER},".encode()
+_HEADER_ROWS = 3
 _SECONDS_BETWEEN_SYNCS = 30
 
 
 def video_recorded(folder: Path, name: str) -> dict[str, Any]:
-    """What the results of that name, finished or not, say of their video; empty if there are none."""
+    """Return what the results called `name` in `folder`, finished or not, say of their video. It may be empty."""
     records = (read_record(folder / f"{name}{suffix}") for suffix in (".json", ".partial.json"))
     return next((record["video"] for record in records if isinstance(record.get("video"), dict)), {})
+
+
+def written_from(record_path: Path) -> dict[str, Any]:
+    """Return the files that writers made from the CSV whose record is at `record_path`, each with its settings.
+
+    The settings are None for a file that was made from an earlier CSV of the same name.
+    """
+    written = read_record(record_path).get("companions")
+    return written if isinstance(written, dict) else {}
 
 
 class ResumableCsv:
     """`<name>.partial.csv` and `.partial.json`, which become `<name>.csv` and `.json` once every row is there.
 
-    `identity` is all that decides the rows. Results with another stay as they are until the new ones are complete.
+    Args:
+        folder: Where the files are.
+        name: Their name, without suffixes.
+        video: What the record says of the video.
+        identity: All that decides the rows. Results with another stay as they are until the new ones are complete.
+
+    Attributes:
+        table: The path of the finished CSV.
+        rows: How many rows the partial CSV holds, once it is open.
     """
 
     def __init__(self, folder: Path, name: str, video: dict[str, Any], identity: dict[str, Any]) -> None:
         self.table, self.partial_table = folder / f"{name}.csv", folder / f"{name}{PARTIAL_TABLE}"
         self.record_path, self._note_path = folder / f"{name}.json", folder / f"{name}.partial.json"
         self.rows = 0
-        self._common = {"format_version": FORMAT_VERSION, "video": video, "identity": identity}
+        self._common: dict[str, Any] = {"format_version": FORMAT_VERSION, "video": video, "identity": identity}
         self._file: BinaryIO | None = None
 
     def is_finished(self) -> bool:
+        """Return whether the finished CSV is there, whole, and with this identity."""
         return self._holds_table(read_record(self.record_path))
 
     def foreign_files(self) -> list[Path]:
-        """The files of this name, if nothing shows that posefeed wrote them."""
-        existing = [path for path in (self.table, self.record_path, self.table.with_suffix(".h5")) if path.exists()]
+        """Return the files of this name, if nothing shows that posefeed wrote them."""
+        existing = [path for path in (self.table, self.record_path) if path.exists()]
         with suppress(OSError), self.table.open("rb") as file:
             if file.read(len(_OUR_START)) == _OUR_START:
                 return []
         return [] if any("identity" in read_record(path) for path in (self.record_path, self._note_path)) else existing
 
+    def check_nothing_is_lost(self, frames: range) -> None:
+        """Raise `InputError` if predicting these `frames` would replace another's file, an edit, or other frames."""
+        remedy = "Choose another output_dir, or give overwrite=true."
+        if foreign := self.foreign_files():
+            raise InputError(f"{foreign[0]} is not posefeed's. {remedy}")
+        record, held = read_record(self.record_path), {}
+        if self.table.is_file() and not self._holds_table(read_record(self._note_path)):
+            if record.get("table_bytes", self.table.stat().st_size) != self.table.stat().st_size:
+                raise InputError(f"{self.table} has been changed since posefeed wrote it. {remedy}")
+            held[self.table] = self._frames_of(record)
+        if self.partial_table.is_file():
+            with self.partial_table.open("rb") as file:
+                rows = max(0, sum(line.endswith(b"\n") for line in file) - _HEADER_ROWS)
+            held[self.partial_table] = self._frames_of(read_record(self._note_path))[:rows]
+        for table, earlier in held.items():
+            if not all(frame in frames for frame in (*earlier[:2], *earlier[-1:])):
+                raise InputError(
+                    f"{table} holds {len(earlier):,} frames, from {earlier[0]} to {earlier[-1]}, and this start, stop "
+                    f"and stride would lose some of them. {remedy}"
+                )
+
     def open(self, names: Sequence[str], frames: range) -> None:
-        """Keep the whole rows that an earlier command wrote for the same identity, and count them in `rows`."""
+        """Begin the CSV of these keypoint `names` and `frames`, and keep the good rows of an earlier command."""
         for path in (self.record_path, self._note_path):
             remove_partials(path)
         note, header = read_record(self._note_path), header_text(names).encode()
@@ -67,23 +109,36 @@ class ResumableCsv:
         self._note()
 
     def write(self, frames: list[int], values: np.ndarray) -> None:
+        """Append the (T, K, 3) `values` of these T `frames`."""
         self._append(rows_text(frames, values).encode())
         self.rows += len(frames)
 
     def finish(self, record: dict[str, Any]) -> None:
+        """Give the CSV its final name, and write its record with the further entries in `record`."""
         self._sync()
+        self.close()  # Windows renames no open file.
         size = self.partial_table.stat().st_size
+        outdated = dict.fromkeys(written_from(self.record_path))
         self._note(table_bytes=size)
         self.record_path.unlink(missing_ok=True)
         self.partial_table.replace(self.table)
-        write_json(self.record_path, self._common | {"status": "complete", "table_bytes": size} | record)
+        complete = {"status": "complete", "table_bytes": size, "companions": outdated}
+        write_json(self.record_path, self._common | complete | record)
+
+    def discard(self) -> None:
+        """Remove the partial CSV, because its rows cannot be trusted."""
+        self.close()
+        self.rows = 0
+        self.partial_table.unlink(missing_ok=True)
+        self.forget_progress()
 
     def forget_progress(self) -> None:
-        """Once all the views of a session are finished."""
+        """Remove the note of the partial CSV. Call it once all the views of a session are finished."""
         if not self.partial_table.exists():
             self._note_path.unlink(missing_ok=True)
 
     def close(self, error: str | None = None) -> None:
+        """Close the file. If an `error` ended it, note that beside the rows, or remove the files if there are none."""
         if self._file:
             self._file.close()
             self._file = None
@@ -100,27 +155,32 @@ class ResumableCsv:
     def _holds_table(self, record: dict[str, Any]) -> bool:
         return self._is_ours(record) and self.table.is_file() and record.get("table_bytes") == self.table.stat().st_size
 
-    def _whole_rows(self, header: bytes, frames: range, commas: int) -> tuple[int, int]:
-        """How many rows are in order and complete, and where they end. A crash can leave half a row, or zeros."""
+    def _whole_rows(self, header: bytes, frames: range, cells: int) -> tuple[int, int]:
+        """Return how many rows are in order and hold only numbers, and where they end. A crash can leave anything."""
+        numbers = re.compile(rb"(\d+)(?:,(?:-?\d+\.\d{4})?){%d}\n" % cells)
         with self.partial_table.open("rb") as file:
             if file.read(len(header)) != header:
                 return 0, 0
             rows, size = 0, len(header)
             for frame, line in zip(frames, file, strict=False):
-                if (
-                    not (line.startswith(b"%d," % frame) and line.endswith(b"\n"))
-                    or line.count(b",") != commas
-                    or 0 in line
-                ):
+                if not (row := numbers.fullmatch(line)) or row[1] != b"%d" % frame:
                     break
                 rows, size = rows + 1, size + len(line)
         return rows, size
 
+    def _frames_of(self, record: dict[str, Any]) -> range:
+        """Return the frames that an earlier `record` planned, if it is of this same video."""
+        with suppress(LookupError, TypeError, ValueError):
+            if record["video"]["sampled_xxh3"] == self._common["video"]["sampled_xxh3"]:
+                first, last, step = record["identity"]["frames"]
+                return range(first, last + 1, step)
+        return range(0)
+
     def _note(self, **more: Any) -> None:
-        write_json(self._note_path, self._common | {"status": "partial"} | more)
+        write_json(self._note_path, self._common | {"status": "partial"} | more, durable=bool(more))
 
     def _append(self, data: bytes) -> None:
-        """On a full disk, the file still ends with a whole row."""
+        """Append `data`. If the disk fills up, the file is cut back to its last whole row."""
         assert self._file is not None
         size = self._file.seek(0, os.SEEK_END)
         try:

@@ -6,80 +6,88 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from posefeed import __version__
 from posefeed.core.console import ProgressBar
 from posefeed.core.files import describe_file, digest_of, existing_file
 from posefeed.core.timing import STAGES, Stopwatch, spent_on
-from posefeed.errors import InputError, PosefeedError, describe
+from posefeed.errors import InputError, PartialError, PosefeedError, describe
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.resumable_csv import ResumableCsv
 from posefeed.jobs.tasks import CameraVideo
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.graphs import PipelineName
+from posefeed.pipelines.graphs import Pipeline, PipelineName, describe_own_pipeline
 from posefeed.pipelines.wrapper import Route
-from posefeed.video.index import VideoIndex, index_intact_part, index_video
+from posefeed.video.index import VideoIndex, frame_times, index_intact_part, index_video
 from posefeed.video.integrity import BrokenVideoError
 from posefeed.video.reader import DamagedFrameError
 
 log = logging.getLogger(__name__)
 
 
-class PartialError(InputError):
-    """A video broke midway, and its good rows are kept."""
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A predictor, and the file that it came from."""
-
-    predictor: Predictor
-    file: Path
-
-    @cached_property
-    def record(self) -> dict[str, str]:
-        return {"path": str(self.file.absolute()), "xxh3": digest_of(self.file)}
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        """The float runtimes, devices and batch sizes differ by rounding alone, so one may continue another's work."""
-        return {"xxh3": self.record["xxh3"], "int8": self.predictor.runtime.name == "int8"}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Reading:
+    """How videos are read.
+
+    Attributes:
+        frames: Which frames are predicted.
+        pipeline: A pipeline to use instead of the predictor's, or None.
+        decoder: `"native"` is DALI's reader, and `"auto"` uses that wherever it agrees with `"pyav"`.
+    """
+
     frames: slice
-    pipeline: PipelineName
-    decoder: DecoderName
+    pipeline: Pipeline | PipelineName | None = None
+    decoder: DecoderName = "auto"
+
+
+def identity_of(predictor: Predictor) -> dict[str, Any]:
+    """Return what decides the rows of `predictor`. Float runtimes, devices and batch sizes differ only by rounding."""
+    identity = {"xxh3": predictor.model_file.digest, "int8": predictor.runtime.name == "int8"}
+    own_pipeline = describe_own_pipeline(predictor.pipeline)
+    return identity | {"pipeline": own_pipeline} if own_pipeline else identity
 
 
 class SessionPrediction:
-    """`cropping` is whatever, besides the shots' own box files, decides the boxes."""
+    """Predicts the videos of one session into a CSV each. Making it indexes them, and writes nothing.
+
+    Args:
+        predictor: A model that was loaded from a file.
+        shots: The video of each camera.
+        folder: Where the CSVs go.
+        reading: Which frames are read, and how.
+        cropping: Whatever besides the videos' own box files decides the boxes, as JSON values.
+
+    Attributes:
+        videos: The index of each video.
+        frames: The numbers of the frames to predict.
+        csvs: The CSV of each video.
+    """
 
     def __init__(
-        self, stage: Stage, shots: Sequence[CameraVideo], folder: Path, reading: Reading, cropping: Any = None
+        self, predictor: Predictor, shots: Sequence[CameraVideo], folder: Path, reading: Reading, cropping: Any = None
     ) -> None:
-        self._stage, self._shots, self._reading = stage, shots, reading
+        self.predictor, self._shots, self._reading = predictor, shots, reading
         self._damage: InputError | None = None
+        self._files = files = [describe_file(existing_file(shot.video, "video")) for shot in shots]
         self.videos = [self._index(shot.video) for shot in shots]
         self.frames = range(self.videos[0].frame_count)[reading.frames]
         if not self.frames:
             raise self._damage or InputError(
                 f"{shots[0].video} has {self.videos[0].frame_count} frames, and start is {reading.frames.start}."
             )
-        files = [describe_file(shot.video) for shot in shots]
-        boxes = [shot.boxes and digest_of(existing_file(shot.boxes, "box file")) for shot in shots]
+        self._box_digests = boxes = [shot.boxes and digest_of(existing_file(shot.boxes, "box file")) for shot in shots]
         shared = {
-            "model": stage.identity,
+            "model": identity_of(predictor),
             "frames": [self.frames.start, self.frames[-1], self.frames.step],
             "cropping": cropping,
         }
-        self.journals = []
+        self.csvs = []
         for view, (shot, video) in enumerate(zip(shots, self.videos, strict=True)):
-            seen = slice(None) if stage.predictor.stages.num_views > 1 else slice(view, view + 1)
+            seen = slice(None) if predictor.stages.num_views > 1 else slice(view, view + 1)
             facts = {
                 "path": str(video.path),
                 **files[view],
@@ -87,40 +95,60 @@ class SessionPrediction:
                 "width": video.width,
                 "codec": video.codec,
             }
-            self.journals.append(
+            self.csvs.append(
                 ResumableCsv(folder, shot.name, facts, shared | {"videos": files[seen], "boxes": boxes[seen]})
             )
 
     def is_finished(self) -> bool:
-        finished = all(journal.is_finished() for journal in self.journals)
-        for journal in self.journals if finished else ():
-            journal.forget_progress()
+        """Return whether every video's CSV is already there, from this model and these settings."""
+        finished = all(csv.is_finished() for csv in self.csvs)
+        for csv in self.csvs if finished else ():
+            csv.forget_progress()
         return finished
 
     def run(self, title: str, boxes: Sequence[Path | None], provenance: dict[str, Any], started: float) -> float:
-        """Returns the frames per second since `started`."""
+        """Predict the frames that are still missing, finish the CSVs, and return the frames per second.
+
+        Args:
+            title: The name on the progress bar.
+            boxes: The box file of each video, or None for whole frames.
+            provenance: Further entries for the records.
+            started: When the work on this session began, by `time.perf_counter`.
+        """
         error, stopwatch = None, Stopwatch()
         try:
-            for journal in self.journals:
-                journal.open(self._stage.predictor.keypoint_names, self.frames)
-            done = min(journal.rows for journal in self.journals)
+            for csv in self.csvs:
+                csv.open(self.predictor.keypoint_names, self.frames)
+            done = min(csv.rows for csv in self.csvs)
             if done:
                 log.info("%s: continuing after %s of %s frames.", title, f"{done:,}", f"{len(self.frames):,}")
             with ProgressBar(title, len(self.frames), "frames", done=done) as bar:
-                route = self._write_good_rows(boxes, bar.advance)
+                try:
+                    route = self._write_good_rows(boxes, bar.advance)
+                finally:
+                    self._check_inputs_unchanged()
             spent = stopwatch.read()
             provenance = provenance | {"stage_seconds": {stage: spent[stage] for stage in STAGES}}
             return self._finish(boxes, provenance, route, len(self.frames) - done, time.perf_counter() - started)
         except (PosefeedError, OSError) as failure:
             error = describe(failure)
-            if isinstance(failure, PosefeedError) and (rows := self.journals[0].rows):
+            if isinstance(failure, PosefeedError) and (rows := self.csvs[0].rows):
                 raise PartialError(
-                    f"{error} The {rows:,} rows before that are in {self.journals[0].partial_table}."
+                    f"{error} The {rows:,} rows before that are in {self.csvs[0].partial_table}."
                 ) from failure
             raise
         finally:
-            for journal in self.journals:
-                journal.close(error)
+            for csv in self.csvs:
+                csv.close(error)
+
+    def _check_inputs_unchanged(self) -> None:
+        for shot, file, digest in zip(self._shots, self._files, self._box_digests, strict=True):
+            is_same_video = describe_file(shot.video) == file
+            if not is_same_video or (shot.boxes and digest_of(shot.boxes) != digest):
+                for csv in self.csvs:
+                    csv.discard()
+                changed = shot.boxes if is_same_video else shot.video
+                raise InputError(f"{changed} changed while it was being read. Predict again once it is complete.")
 
     def _index(self, video: Path) -> VideoIndex:
         try:
@@ -136,16 +164,16 @@ class SessionPrediction:
             route = self._write_rows(boxes, self.frames.stop, advance)
         except DamagedFrameError as damage:  # The good frames of the window that held it are not written yet.
             with suppress(InputError):
-                self._write_rows(boxes, damage.frame - self._stage.predictor.stages.margin, advance)
+                self._write_rows(boxes, damage.frame - self.predictor.stages.margin, advance)
             raise self._damage or damage from None
         if self._damage:
             raise self._damage
         return route
 
     def _write_rows(self, boxes: Sequence[Path | None], stop: int, advance: Callable[[int], None]) -> Route:
-        """Rounding can depend on a frame's place in its batch, so this starts at a window that an unbroken run has."""
-        predictor, reading = self._stage.predictor, self._reading
-        length, done = predictor.window_length, min(journal.rows for journal in self.journals)
+        """Start at a window that an unbroken run also has, because a frame's place in its batch affects rounding."""
+        predictor, reading = self.predictor, self._reading
+        length, done = predictor.window_length, min(csv.rows for csv in self.csvs)
         row = max(0, done // length - 1) * length
         frames = slice(self.frames[row], max(stop, 0), self.frames.step)
         decoder = "pyav" if self._damage else reading.decoder
@@ -153,8 +181,8 @@ class SessionPrediction:
         with closing(predictor.stream(loader)) as windows:
             for numbers, poses in windows:
                 with spent_on("writing"):
-                    for view, journal in enumerate(self.journals):
-                        journal.write(numbers[journal.rows - row :], poses.view(view).table()[journal.rows - row :])
+                    for view, csv in enumerate(self.csvs):
+                        csv.write(numbers[csv.rows - row :], poses.view(view).table()[csv.rows - row :])
                 row += len(numbers)
                 if row > done:
                     advance(row - done)
@@ -164,8 +192,8 @@ class SessionPrediction:
     def _finish(
         self, boxes: Sequence[Path | None], provenance: dict[str, Any], route: Route, predicted: int, seconds: float
     ) -> float:
-        predictor = self._stage.predictor
-        for shot, video, box_file, journal in zip(self._shots, self.videos, boxes, self.journals, strict=True):
+        predictor = self.predictor
+        for shot, video, box_file, csv in zip(self._shots, self.videos, boxes, self.csvs, strict=True):
             paths = {
                 "device": str(predictor.device),
                 "precision": "int8"
@@ -175,12 +203,15 @@ class SessionPrediction:
                 "pipeline": asdict(route.graph),
                 "decoder": asdict(route.decoders[video.path]),
             }
-            journal.finish(
+            csv.finish(
                 {
                     "posefeed": __version__,
                     "created": datetime.now(UTC).isoformat(timespec="seconds"),
                     "view": shot.view or None,
-                    "model": self._stage.record,
+                    "individual": shot.individual,
+                    "skeleton": predictor.card.skeleton,
+                    "frame_rate": _even_frame_rate(video),
+                    "model": predictor.model_file.record,
                     "bbox": box_file and str(box_file.absolute()),
                     **provenance,
                     "paths": paths,
@@ -189,6 +220,17 @@ class SessionPrediction:
                     "frames_per_second": predicted / seconds,
                 }
             )
-        for journal in self.journals:
-            journal.forget_progress()
+        for csv in self.csvs:
+            csv.forget_progress()
         return predicted / seconds
+
+
+def _even_frame_rate(video: VideoIndex) -> float | None:
+    """Return the frames per second, if they give each frame's time to a millisecond."""
+    times = frame_times(video)
+    if times is None or not times[-1] > 0:
+        return None
+    for rate in (video.frames_per_second, float((len(times) - 1) / times[-1])):
+        if np.abs(times - np.arange(len(times)) / rate).max() <= 1e-3:
+            return rate
+    return None

@@ -17,17 +17,32 @@ from posefeed.video.container import videos_in
 
 @dataclass(frozen=True)
 class CameraVideo:
-    """One camera's video."""
+    """One camera's video.
+
+    Attributes:
+        video: Its path.
+        name: The name of its output files, without their suffixes.
+        view: The camera's name, or "" if that is unknown.
+        boxes: The box file that it is cropped by, if any.
+        individual: The name of the animal in those boxes, if the file's name has one.
+    """
 
     video: Path
-    name: str  # Of the output files, without their suffixes.
+    name: str
     view: str = ""
     boxes: Path | None = None
+    individual: str | None = None
 
 
 @dataclass(frozen=True)
 class Task:
-    """One animal in one video, or in the videos of one session."""
+    """One animal in one video, or in the videos of one session.
+
+    Attributes:
+        name: The name of the session's own files, and of its line in the log.
+        shots: The video of each camera.
+        calibration: The cameras' calibration file, if there is one.
+    """
 
     name: str
     shots: list[CameraVideo]
@@ -35,7 +50,7 @@ class Task:
 
 
 def video_tasks(videos: list[Path], views: Sequence[str]) -> list[Task]:
-    """A task for each video by itself. Its view is noted if its name has one."""
+    """Return a task for each of the `videos` by itself. If its name has one of the `views`, that is noted."""
     return [
         Task(name, [CameraVideo(video, name, view_of(video.stem, views) or "")])
         for video, name in zip(videos, distinct_names(videos), strict=True)
@@ -43,7 +58,7 @@ def video_tasks(videos: list[Path], views: Sequence[str]) -> list[Task]:
 
 
 def session_tasks(sessions: Sessions, views: Sequence[str]) -> list[Task]:
-    """Outputs are named after their video; or `<session>_<view>`, where a table gave videos with other names."""
+    """Return a task for each of the `sessions`, whose videos are in the order of `views`."""
 
     def shot(session: str, view: str, video: Path) -> CameraVideo:
         return CameraVideo(video, video.stem if video.stem == f"{session}-{view}" else f"{session}_{view}", view)
@@ -55,7 +70,7 @@ def session_tasks(sessions: Sessions, views: Sequence[str]) -> list[Task]:
 
 
 def with_boxes(tasks: list[Task], bbox: Path) -> list[Task]:
-    """The tasks with their box files; one task per individual, where there are `<video>_<individual>_bbox.csv`."""
+    """Give the `tasks` their box files from `bbox`. Files `<video>_<individual>_bbox.csv` make one per animal."""
     shots = [shot for task in tasks for shot in task.shots]
     if not bbox.is_dir():
         existing_file(bbox, "box file")
@@ -71,7 +86,12 @@ def with_boxes(tasks: list[Task], bbox: Path) -> list[Task]:
         stems = [shot.name if len(task.shots) > 1 else shot.video.stem for shot in task.shots]
         for animal in dict.fromkeys(animal for stem in stems for animal in _individuals(bbox, stem, known)):
             cropped = [
-                replace(shot, name=shot.name + animal, boxes=bbox / f"{stem}{animal}{BOX_SUFFIX}")
+                replace(
+                    shot,
+                    name=shot.name + animal,
+                    boxes=bbox / f"{stem}{animal}{BOX_SUFFIX}",
+                    individual=animal[1:] or None,
+                )
                 for shot, stem in zip(task.shots, stems, strict=True)
             ]
             boxed.append(replace(task, name=task.name + animal, shots=cropped))
@@ -79,20 +99,24 @@ def with_boxes(tasks: list[Task], bbox: Path) -> list[Task]:
 
 
 def with_unique_names(task: Task, folder: Path) -> Task:
-    """The task, with its videos' folders before its names if an earlier command used them for other videos.
+    """Return `task`, with its videos' folders before its names if other videos' results in `folder` have those names.
 
-    A video that already has results here keeps their name, whichever other videos it now comes with.
+    A video that already has results there keeps their name, whichever other videos it now comes with.
     """
     if earlier := _earlier_name(task, folder):
         return Task(earlier, [replace(task.shots[0], name=earlier)])
-    parents = task.shots[0].video.absolute().parent.parts[1:]
-    for depth in range(len(parents) + 1):
-        prefix = "".join(f"{name}_" for name in parents[len(parents) - depth :])
+    for prefix in prefixes_for(task.shots[0].video.absolute()):
         if not any(_is_another_video(video_recorded(folder, prefix + shot.name), shot.video) for shot in task.shots):
             return replace(task, name=prefix + task.name, shots=[replace(s, name=prefix + s.name) for s in task.shots])
     raise InputError(
         f"{folder} already holds the results of other videos called {task.name}. Choose another output_dir."
     )
+
+
+def prefixes_for(path: Path) -> list[str]:
+    """Return what may go before a name to tell the absolute `path` from others: nothing, then more and more folders."""
+    folders = path.parent.parts[1:]
+    return ["".join(f"{name}_" for name in folders[start:]) for start in range(len(folders), -1, -1)]
 
 
 def _earlier_name(task: Task, folder: Path) -> str | None:

@@ -2,92 +2,146 @@
 
 import logging
 import time
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from posefeed.core.files import file_lock
+from posefeed.core.files import read_record
+from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import spent_on
 from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX, write_boxes
 from posefeed.formats.calibration import cameras_for
-from posefeed.formats.keypoint_csv import read_blocks
+from posefeed.formats.tracks import open_tracks
+from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
-from posefeed.jobs.session_prediction import Reading, SessionPrediction, Stage
-from posefeed.jobs.tasks import Task
-from posefeed.jobs.writing import Companions
+from posefeed.jobs.processed import save_processed
+from posefeed.jobs.session_prediction import Reading, SessionPrediction, identity_of
+from posefeed.jobs.tasks import Task, with_unique_names
+from posefeed.jobs.writing import Writers, check_outputs, write_outputs
+from posefeed.models.priors import Priors
+from posefeed.postprocess.protocols import Postprocess
+from posefeed.tracks import PoseTracks
+from posefeed.writers.protocols import Session
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class VideoJob:
-    """Called with a task, it writes the task's files. A `detector` first finds the boxes that `model` then sees."""
+class VideoTask:
+    """The work on one video, or on one session's videos. Its other methods are called within `open`.
 
-    model: Stage
-    detector: Stage | None
-    make_boxes: BoxMaker
-    companions: Companions
-    reading: Reading
-    output_dir: Path
-    overwrite: bool
+    Args:
+        task: The videos, and the names of their files.
+        folder: Where the files go. With its `overwrite`, finished videos are predicted again.
+        reading: Which frames are read, and how.
+        make_boxes: What turns a detector's points into boxes.
 
-    def __call__(self, task: Task) -> str | None:
-        """Returns what was done; None if the predictions were already there."""
-        started, outcome = time.perf_counter(), None
-        cropping = self.detector and [self.detector.identity, self.make_boxes.smoothing, self.make_boxes.min_confidence]
+    Attributes:
+        summary: A line on what `predict` did, or None if the CSVs were already there.
+    """
+
+    def __init__(self, task: Task, folder: OutputFolder, reading: Reading, make_boxes: BoxMaker) -> None:
+        self.name, self._task, self._folder, self._reading, self._make_boxes = (
+            task.name,
+            task,
+            folder,
+            reading,
+            make_boxes,
+        )
+        self.summary: str | None = None
+
+    @contextmanager
+    def open(self, predictor: Predictor, detector: Predictor | None, writers: Writers) -> Iterator[None]:
+        """Index the videos, lock their files for the block, and check what would otherwise fail only after hours.
+
+        Args:
+            predictor: The model.
+            detector: A model of whole frames that finds the boxes for it, or None.
+            writers: The writers that will be used.
+        """
+        self._started, self._detector, boxes = time.perf_counter(), detector, self._make_boxes
+        self._task = task = with_unique_names(self._task, self._folder.path)
+        self._session = session_of(task, predictor.card.priors)
+        cropping = detector and [identity_of(detector), boxes.smoothing, boxes.min_confidence]
         with spent_on("storage"):
-            tracking = SessionPrediction(self.model, task.shots, self.output_dir, self.reading, cropping)
-        self._check(task, tracking)
+            self._prediction = SessionPrediction(predictor, task.shots, self._folder.path, self._reading, cropping)
+        self._check_videos(predictor)
         with ExitStack() as stack:
-            for shot, journal in zip(task.shots, tracking.journals, strict=True):
-                stack.enter_context(file_lock(self.output_dir / f".{shot.name}.lock", journal.table))
-            if self.overwrite or not tracking.is_finished():
-                boxes = self._detect(self.detector, task) if self.detector else [shot.boxes for shot in task.shots]
-                provenance = {
-                    "detector": self.detector and self.detector.record,
-                    "calibration": task.calibration and str(task.calibration.absolute()),
-                }
-                rate = tracking.run(task.name, boxes, provenance, started)
-                tables = ", ".join(str(journal.table) for journal in tracking.journals)
-                outcome = f"{len(tracking.frames):,} frames at {rate:.1f} frames/s: {tables}"
-            with spent_on("writing"):
-                self.companions(task, tracking, self.model.predictor.card)
-        return outcome
+            for csv in self._prediction.csvs:
+                stack.enter_context(self._folder.lock(csv.table.name))
+                if not self._folder.overwrite:
+                    csv.check_nothing_is_lost(self._prediction.frames)
+            check_outputs(self._session, writers, self._folder)
+            try:
+                yield
+            finally:
+                del self._prediction  # A plan may hold thousands of tasks, and each index has its video's length.
 
-    def _check(self, task: Task, tracking: SessionPrediction) -> None:
-        """What would otherwise be found only after hours of predicting."""
-        for shot, video, journal in zip(task.shots, tracking.videos, tracking.journals, strict=True):
-            self.model.predictor.card.warn_if_resized(video)
-            if shot.boxes and journal.table.resolve() == shot.boxes.resolve():
+    def predict(self) -> list[PoseTracks]:
+        """Write, continue or skip each camera's CSV, and return the tracks in them."""
+        task, prediction, detector = self._task, self._prediction, self._detector
+        if self._folder.overwrite or not prediction.is_finished():
+            boxes = self._detect(detector) if detector else [shot.boxes for shot in task.shots]
+            provenance = {
+                "detector": detector and detector.model_file.record,
+                "calibration": task.calibration and str(task.calibration.absolute()),
+            }
+            rate = prediction.run(task.name, boxes, provenance, self._started)
+            tables = ", ".join(str(csv.table) for csv in prediction.csvs)
+            self.summary = f"{len(prediction.frames):,} frames at {rate:.1f} frames/s: {tables}"
+        return self._tracks_in(prediction)
+
+    def write(self, views: Sequence[PoseTracks], writers: Writers, subfolder: str = "") -> None:
+        """Have the `writers` make their files from the `views`, whose CSVs are in `subfolder` of the results."""
+        with spent_on("writing"):
+            write_outputs(views, self._session, writers, replace(self._folder, path=self._folder.path / subfolder))
+
+    def save_processed(self, views: Sequence[PoseTracks], postprocess: Postprocess) -> list[PoseTracks]:
+        """Save what `postprocess` makes of the `views` in its folder, and return those tracks."""
+        raw = self._folder.path
+        with spent_on("writing"):
+            folder = replace(self._folder, path=raw / postprocess.folder)
+            return save_processed(views, postprocess, self._session.stems, raw, folder)
+
+    def _tracks_in(self, prediction: SessionPrediction) -> list[PoseTracks]:
+        views = [open_tracks(csv.table) for csv in prediction.csvs]
+        for tracks, video in zip(views, prediction.videos, strict=True):
+            # The video may have moved since its record was written, and an older record has no skeleton.
+            tracks.video, tracks.skeleton = video.path, prediction.predictor.card.skeleton
+        return views
+
+    def _check_videos(self, predictor: Predictor) -> None:
+        task, videos = self._task, self._prediction.videos
+        for shot, video, csv in zip(task.shots, videos, self._prediction.csvs, strict=True):
+            predictor.card.warn_if_resized(video)
+            if shot.boxes and csv.table.resolve() == shot.boxes.resolve():
                 raise InputError(f"The predictions would replace the box file {shot.boxes}. Choose another output_dir.")
-            if not self.overwrite and (foreign := journal.foreign_files()):
-                raise InputError(f"{foreign[0]} is not posefeed's. Choose another output_dir, or give overwrite=true.")
-        cameras = cameras_for(task.calibration, [shot.view for shot in task.shots]) if task.calibration else []
-        for camera, video in zip(cameras, tracking.videos, strict=False):
-            if camera.size != (video.width, video.height):
-                log.warning(
-                    "%s is %dx%d, but its camera was calibrated at %dx%d.",
-                    video.path,
-                    video.width,
-                    video.height,
-                    *camera.size,
-                )
+        cameras = cameras_for(task.calibration, self._session.cameras) if task.calibration else []
+        for camera, video in zip(cameras, videos, strict=False):
+            if camera.size != (size := (video.width, video.height)):
+                log.warning("%s is %dx%d, but its camera was calibrated at %dx%d.", video.path, *size, *camera.size)
 
-    def _detect(self, detector: Stage, task: Task) -> list[Path | None]:
-        """Frames that are not predicted get boxes between those of their neighbours."""
-        folder, paths = self.output_dir / "boxes", list[Path | None]()
-        tracking = SessionPrediction(detector, task.shots, folder / "detector", self.reading)
-        if self.overwrite or not tracking.is_finished():
-            tracking.run(f"{task.name}, boxes", [None] * len(task.shots), {}, time.perf_counter())
-        for shot, video, journal in zip(task.shots, tracking.videos, tracking.journals, strict=True):
-            boxes = self.make_boxes.from_blocks(
-                (values[:, 0] for _, values in read_blocks([journal.table])), shot.video
-            )
-            paths.append(path := folder / f"{shot.name}{BOX_SUFFIX}")
-            write_boxes(
-                path, np.stack([np.interp(range(video.frame_count), tracking.frames, each) for each in boxes.T], axis=1)
-            )
-        return paths
+    def _detect(self, detector: Predictor) -> list[Path | None]:
+        """Write each video's box file. Frames that are not predicted get boxes between those of their neighbours."""
+        task, folder = self._task, self._folder
+        names = [Path("boxes", f"{shot.name}{BOX_SUFFIX}") for shot in task.shots]
+        detection = SessionPrediction(detector, task.shots, folder.path / "boxes" / "detector", self._reading)
+        folder.adopt(name for name, csv in zip(names, detection.csvs, strict=True) if read_record(csv.record_path))
+        folder.check_free(names)
+        if folder.overwrite or not detection.is_finished():
+            detection.run(f"{task.name}, boxes", [None] * len(names), {}, time.perf_counter())
+        with folder.staged(task.shots[0].name) as staging:
+            for name, video, tracks in zip(names, detection.videos, self._tracks_in(detection), strict=True):
+                boxes = self._make_boxes.from_blocks((block.table()[:, 0] for block in tracks.blocks()), video.path)
+                filled = [np.interp(range(video.frame_count), detection.frames, column) for column in boxes.T]
+                write_boxes(staging / name, np.stack(filled, axis=1))
+        return [folder.path / name for name in names]
+
+
+def session_of(task: Task, priors: Priors | None) -> Session:
+    """Return what writers are told of `task`, whose model has these `priors`."""
+    stems, cameras = [shot.name for shot in task.shots], [shot.view for shot in task.shots]
+    return Session(name=task.name, stems=stems, cameras=cameras, calibration=task.calibration, priors=priors)

@@ -1,86 +1,97 @@
-"""What is made from finished CSVs: H5, diagnostics, overlays and 3D. Each is made only if it is not there yet."""
+"""Running the writers on finished tracks. Each CSV's record lists the files made from it, so none is made twice."""
 
 import logging
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from posefeed.core.files import digest_of, read_record, remove_partials, write_json
-from posefeed.formats.keypoint_csv import read_blocks
-from posefeed.formats.predictions import write_h5
-from posefeed.jobs.inputs import DRAWING_SUFFIX, OVERLAY_SUFFIX
-from posefeed.jobs.session_prediction import SessionPrediction
-from posefeed.jobs.tasks import Task
-from posefeed.runs.model_file import ModelCard
-from posefeed.viz.overlay import write_overlay
-from posefeed.writers.diagnostics import diagnostic_paths, write_diagnostics
-from posefeed.writers.three_d import SUFFIX, Triangulator
+from posefeed.core.files import read_record, write_json
+from posefeed.core.ownership import OutputFolder
+from posefeed.core.settings import settings_of
+from posefeed.errors import InputError
+from posefeed.jobs.resumable_csv import written_from
+from posefeed.tracks import PoseTracks
+from posefeed.writers.protocols import Session, SessionWriter, Writer
 
 log = logging.getLogger(__name__)
 
+Writers = Sequence[Writer | SessionWriter]
 
-class _Companion(NamedTuple):
+
+@dataclass(frozen=True)
+class _Output:
+    """The files of one call of a writer. `write` takes the views and a folder."""
+
     paths: list[Path]
-    settings: Any  # What decides it besides the CSVs, as JSON; a false value if it is not asked for.
-    make: Callable[[], object]
+    settings: dict[str, Any]
+    write: Callable[[Sequence[PoseTracks], Path], None]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Companions:
-    h5: bool
-    overlay: bool
-    min_confidence: float  # Of the points that the overlay draws.
-    frames_to_label: int  # 0 writes no diagnostics.
-    triangulator: Triangulator
+def check_outputs(session: Session, writers: Writers, folder: OutputFolder) -> None:
+    """Raise before predicting, and not hours later, if the `writers` may not write for `session` in `folder`."""
+    listed = {name for record in _records(session, folder) for name in written_from(record)}
+    folder.adopt(listed)
+    for output in _outputs(session, writers):
+        if output.paths[0].name in listed:
+            folder.adopt(output.paths)
+        folder.check_free(output.paths)
 
-    def __call__(self, task: Task, tracking: SessionPrediction, card: ModelCard) -> None:
-        """The records list what has been made from their CSVs, and with which settings."""
-        records = {journal.record_path: read_record(journal.record_path) for journal in tracking.journals}
-        for paths, settings, make in self._each(task, tracking, card):
-            made = [record.setdefault("companions", {}).get(paths[0].name) for record in records.values()]
-            if not settings:
-                if None in made and paths[0].exists():
-                    log.warning("%s is left from earlier predictions.", paths[0])
-            elif any(each != settings for each in made) or not all(path.exists() for path in paths):
-                for path in paths:
-                    remove_partials(path)
-                make()
-                for path, record in records.items():
-                    record["companions"][paths[0].name] = settings
-                    write_json(path, record)
 
-    def _each(self, task: Task, tracking: SessionPrediction, card: ModelCard) -> Iterator[_Companion]:
-        tables = {shot: journal.table for shot, journal in zip(task.shots, tracking.journals, strict=True)}
-        folder, names, frames = tracking.journals[0].table.parent, card.keypoint_names, tracking.frames
-        for table in tables.values():
-            yield _Companion(
-                [table.with_suffix(".h5")], self.h5, partial(write_h5, table.with_suffix(".h5"), table, names)
-            )
-        if card.priors:
-            inner = folder / "diagnostics"
-            yield _Companion(
-                [path for shot in tables for path in diagnostic_paths(inner, shot)],
-                self.frames_to_label and {"frames_to_label": self.frames_to_label, "views": len(tables)},
-                partial(write_diagnostics, inner, tables, names, card.priors, frames, self.frames_to_label),
-            )
-        if task.calibration:
-            remove_partials(folder / f"{task.name}{DRAWING_SUFFIX}")
-            views = [shot.view for shot in tables]
-            rate = max(1, tracking.videos[0].frames_per_second / frames.step) if self.overlay else None
-            write = partial(self.triangulator.write, read_blocks(list(tables.values())), views, names, task.calibration)
-            yield _Companion(
-                [folder / f"{task.name}{SUFFIX}"],
-                {
-                    "calibration": digest_of(task.calibration),
-                    "views": views,
-                    "drawn": self.overlay,
-                    **asdict(self.triangulator),
-                },
-                lambda: log.info("%s", write(folder / task.name, draw_at=rate, skeleton=card.skeleton)),
-            )
-        for (shot, table), video in zip(tables.items(), tracking.videos, strict=True):
-            path = folder / f"{shot.name}{OVERLAY_SUFFIX}"
-            draw = partial(write_overlay, path, video, table, frames, names, card.skeleton, self.min_confidence)
-            yield _Companion([path], self.overlay and {"min_confidence": self.min_confidence}, draw)
+def write_outputs(views: Sequence[PoseTracks], session: Session, writers: Writers, folder: OutputFolder) -> None:
+    """Have the `writers` make those files of `session` that are missing from `folder`, or out of date.
+
+    Args:
+        views: The tracks in the session's CSVs, which are in `folder` with their records.
+        session: Its names and calibration.
+        writers: What to write.
+        folder: Where the files go.
+    """
+    records = _records(session, folder)
+    for output in _outputs(session, writers):
+        name = output.paths[0].name
+        is_current = all(_same_settings(written_from(record).get(name), output.settings) for record in records)
+        if is_current and all((folder.path / path).exists() for path in output.paths):
+            continue
+        with folder.staged(session.stems[0]) as staging:
+            output.write(views, staging)
+        for record in records:
+            written = written_from(record) | {name: output.settings}
+            write_json(record, read_record(record) | {"companions": written})
+    for name, settings in written_from(records[0]).items():
+        for path in (folder.path / name, folder.path / "diagnostics" / name):
+            if settings is None and path.exists():
+                log.warning("%s is left from earlier predictions.", path)
+
+
+def _records(session: Session, folder: OutputFolder) -> list[Path]:
+    return [folder.path / f"{stem}.json" for stem in session.stems]
+
+
+def _outputs(session: Session, writers: Writers) -> Iterator[_Output]:
+    for writer in writers:
+        if not isinstance(writer, SessionWriter):
+            for view, stem in enumerate(session.stems):
+                path = Path(stem + writer.suffix)
+                yield _Output([path], settings_of(writer), partial(_write_view, writer, view, path))
+        elif paths := writer.paths(session):
+            yield _Output(paths, writer.settings(session), partial(_write_session, writer, session))
+
+
+def _write_view(writer: Writer, view: int, path: Path, views: Sequence[PoseTracks], folder: Path) -> None:
+    writer.write(views[view], folder / path)
+    if not (folder / path).is_file():
+        raise InputError(f"{type(writer).__name__}.write made no file at the path that it was given, {path}.")
+
+
+def _write_session(writer: SessionWriter, session: Session, views: Sequence[PoseTracks], folder: Path) -> None:
+    for path in writer.paths(session):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+    writer.write_session(views, session, folder)
+
+
+def _same_settings(recorded: Any, settings: dict[str, Any]) -> bool:
+    """Release 0.1.0 recorded no writer's class, and `true` for one that has no settings."""
+    recorded = {} if recorded is True else recorded
+    return isinstance(recorded, dict) and {"class": None} | settings == {"class": settings.get("class")} | recorded

@@ -101,6 +101,7 @@ class ReprojectionLoss:
     """
 
     needs_views = True
+    needs_video = False  # It uses video only if another loss asks for some.
 
     def __init__(self, labels: Labels, rig: Rig, tolerance: PositiveFloat | None = None) -> None:
         if not rig.calibrations:

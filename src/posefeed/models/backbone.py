@@ -67,8 +67,9 @@ class Backbone(nn.Module):
         self.gain = nn.Buffer(torch.tensor(STD)[:, None, None] / std)
         self.offset = nn.Buffer((torch.tensor(MEAN)[:, None, None] - mean) / std)
 
-        if pretrained and (frozen := sum(all_strides[stage] <= frozen_stride for stage in stages)):
-            self._freeze_up_to(frozen - 1)
+        self._frozen_maps = sum(all_strides[stage] <= frozen_stride for stage in stages)
+        if pretrained:
+            self.freeze_early_layers()
 
     def forward(self, frames: Tensor) -> list[Tensor]:
         """Return (B, C, h, w) maps, finest first, for (B, 3, H, W) ImageNet-normalised `frames`."""
@@ -77,9 +78,11 @@ class Backbone(nn.Module):
         maps = self.network(frames.contiguous(memory_format=self._memory_format))
         return [features.permute(0, 3, 1, 2) for features in maps] if self._gives_nhwc else list(maps)
 
-    def _freeze_up_to(self, level: int) -> None:
-        """Freeze the weights that one map depends on. A backward pass finds them, whatever the network's layout."""
-        self.eval()(torch.zeros(1, 3, *self.padded_size))[level].sum().backward()
+    def freeze_early_layers(self) -> None:
+        """Freeze the weights up to `frozen_stride`. A backward pass finds them, whatever the network's layout."""
+        if not self._frozen_maps:
+            return
+        self.eval()(torch.zeros(1, 3, *self.padded_size))[self._frozen_maps - 1].sum().backward()
         for weights in self.parameters():
             if weights.grad is not None:
                 weights.requires_grad_(False)

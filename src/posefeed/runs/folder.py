@@ -2,20 +2,41 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from posefeed.core.files import PARTIAL_SUFFIX, atomic_path, file_lock
+from posefeed.core.files import HIDDEN_FOLDER, PARTIAL_SUFFIX, atomic_path, file_lock
 from posefeed.errors import InputError
 
 # Nothing here loads torch, because a sweep checks its folders before it starts a job.
 MODEL, LAST_CHECKPOINT, CONFIG = Path("model.safetensors"), Path("checkpoints", "last.ckpt"), Path("config.yaml")
+METRICS = Path("metrics.json")
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """A finished training run.
+
+    Attributes:
+        dir: The run folder, which `predict` takes as its `checkpoint`.
+        metrics: What the folder's `metrics.json` holds. Errors are in source pixels.
+    """
+
+    dir: Path
+    metrics: dict[str, Any]
 
 
 def checkpoint_to_resume(run_dir: Path, run_id: str, *, resume: bool) -> Path | None:
-    """None for a new run. Raises if the folder holds a run, unless that has this id or `resume` is set."""
+    """Return the checkpoint that training continues from, or None for a new run.
+
+    Args:
+        run_dir: The run folder. If it holds another run, and `resume` is not set, this raises.
+        run_id: The id of this start. A folder with the same id is always continued.
+        resume: Continue whichever run the folder holds.
+    """
     if run_dir.is_file():
         raise InputError(f"run_dir {run_dir} is a file, but must be a folder.")
     if not (run_dir / LAST_CHECKPOINT).exists():
@@ -24,15 +45,15 @@ def checkpoint_to_resume(run_dir: Path, run_id: str, *, resume: bool) -> Path | 
                 f"run_dir {run_dir} holds a model, and no {LAST_CHECKPOINT} to resume from. Choose another."
             )
         return None
-    if not resume and _stored_id(run_dir) != run_id:
+    if not resume and stored_config(run_dir).get("run_id") != run_id:
         raise InputError(f"run_dir {run_dir} already holds a run. Choose another, or continue it with resume=true.")
     return run_dir / LAST_CHECKPOINT
 
 
 @contextmanager
 def lock_run_folder(run_dir: Path) -> Iterator[None]:
-    """Keeps other processes out, and clears away what a killed one was writing."""
-    with file_lock(run_dir / ".lock", f"the run in {run_dir}"):
+    """Keep other processes out of `run_dir`, and remove the temporary files that a killed one left."""
+    with file_lock(run_dir / HIDDEN_FOLDER / "run.lock", f"the run in {run_dir}"):
         for folder in (run_dir, (run_dir / LAST_CHECKPOINT).parent):
             for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 partial.unlink()
@@ -40,11 +61,13 @@ def lock_run_folder(run_dir: Path) -> Iterator[None]:
 
 
 def save_config(run_dir: Path, values: dict[str, Any]) -> None:
+    """Write the config's plain `values` to `config.yaml` in `run_dir`."""
     with atomic_path(run_dir / CONFIG) as partial:
         partial.write_text(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), encoding="utf-8")
 
 
-def _stored_id(run_dir: Path) -> str | None:
-    with suppress(OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
-        return yaml.safe_load((run_dir / CONFIG).read_text(encoding="utf-8"))["run_id"]
-    return None
+def stored_config(run_dir: Path) -> dict[str, Any]:
+    """Return the values in the `config.yaml` of `run_dir`, or none if it cannot be read."""
+    with suppress(OSError, ValueError, TypeError, yaml.YAMLError):
+        return dict(yaml.safe_load((run_dir / CONFIG).read_text(encoding="utf-8")))
+    return {}

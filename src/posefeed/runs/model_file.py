@@ -1,73 +1,116 @@
 """`model.safetensors`: the weights, and in its metadata everything else that predicting needs."""
 
 import json
-import logging
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors
 import safetensors.torch
 import torch
+import xxhash
 from pydantic import TypeAdapter, ValidationError
-from torch import nn
+from torch import Tensor, nn
 
 from posefeed import __version__
-from posefeed.core.components import Component, find_target
-from posefeed.core.files import atomic_path
-from posefeed.errors import InputError, MissingFileError, some_of
-from posefeed.geometry.boxes import BoxRule
-from posefeed.geometry.spaces import Size
-from posefeed.models.forward import encode_window, staged
-from posefeed.models.priors import Priors
-from posefeed.models.protocols import Prediction
-from posefeed.video.index import VideoIndex
-
-log = logging.getLogger(__name__)
+from posefeed.core.files import StrPath, atomic_path
+from posefeed.errors import InputError, MissingFileError, PosefeedError
+from posefeed.models.building import build_model
+from posefeed.models.card import ModelCard
+from posefeed.models.trust import check_trusted
+from posefeed.runs.samples import load_samples
+from posefeed.runs.weights import check_finite
 
 FILE_NAME = "model.safetensors"
 FORMAT_VERSION = 1
+_LONGEST_SIDE = 16384
 
 
-@dataclass(frozen=True)
-class ModelCard:
-    architecture: dict[str, Any]  # The `model` config: `_target_` and its arguments.
-    keypoint_names: list[str]
-    image_size: Size
-    skeleton: list[tuple[str, str]] = field(default_factory=list)
-    box_rule: BoxRule | None = None  # If it was trained on crops: how to make such boxes for a video.
-    individuals: list[str] = field(default_factory=list)
-    views: list[str] = field(default_factory=list)
-    priors: Priors | None = None
-    source_sizes: list[Size] = field(default_factory=list)  # The commonest among the labelled images.
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelFile:
+    """A model file that has been read once, so that its digest, card and weights always belong together.
 
-    def warn_if_resized(self, video: VideoIndex) -> None:
-        """Priors, view votes and box rules are all in the labelled images' pixels."""
-        if self.source_sizes and (video.height, video.width) not in self.source_sizes:
-            log.warning(
-                "%s is %dx%d, as no labelled image was. What was fitted in pixels (diagnostics, losses on video, "
-                "votes between views) may be wrong for it.",
-                *(video.path, video.width, video.height),
+    Attributes:
+        path: Where it was read from.
+        digest: A hash of its bytes, by which predictions know their model.
+        card: Everything besides the weights.
+        weights: The network's `state_dict`, on the CPU.
+    """
+
+    path: Path
+    digest: str
+    card: ModelCard
+    weights: dict[str, Tensor]
+
+    @classmethod
+    def open(cls, run: StrPath) -> Self:
+        """Read the model of the run folder `run`, or the model file of that name. Nothing is built or unpickled."""
+        path = find_model(Path(run))
+        data = path.read_bytes()
+        try:
+            weights, metadata = safetensors.torch.load(data), _header(data)[0]["__metadata__"]
+            version, facts = int(metadata["format_version"]), json.loads(metadata["card"])
+        except (safetensors.SafetensorError, KeyError, ValueError, TypeError, RecursionError) as error:
+            raise InputError(
+                f"{path} is damaged or is not a posefeed model ({error}). Give a run folder, or its {FILE_NAME}."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, from posefeed {metadata.get('posefeed')}. Upgrade posefeed."
             )
+        if "checksum" in metadata and metadata["checksum"] != _checksum(metadata["card"], weights):
+            raise InputError(f"{path} is damaged: its contents do not match its checksum. Copy it again.")
+        try:
+            card = TypeAdapter(ModelCard).validate_python(facts)
+        except ValidationError as error:
+            raise InputError(f"{path} is damaged: its card has no valid {error.errors()[0]['loc']}.") from None
+        if not (card.keypoint_names and all(1 <= side <= _LONGEST_SIDE for side in card.image_size)):
+            raise InputError(f"{path} is damaged: its card has no keypoints, or an impossible image size.")
+        return cls(path, xxhash.xxh3_128_hexdigest(data), card, weights)
+
+    @property
+    def record(self) -> dict[str, str]:
+        """The file's path and digest, as predictions record them."""
+        return {"path": str(self.path.absolute()), "xxh3": self.digest}
+
+    @cached_property
+    def samples(self) -> Tensor | None:
+        """The (N, H, W, 3) uint8 training frames that lie beside the file, or None."""
+        return load_samples(self.path, self.card.image_size)
+
+    def network(self) -> nn.Module:
+        """Build the network with these weights, on the CPU and in evaluation mode. Nothing is downloaded."""
+        check_trusted(self.card.architecture, self.path)
+        model = build_model(self.card, str(self.path), download=False)
+        check_finite(self.weights, model.state_dict(), self.path)
+        try:
+            model.load_state_dict(self.weights)
+        except RuntimeError as error:
+            target = self.card.architecture["_target_"]
+            raise InputError(f"{self.path} does not fit {target} as it is now: {str(error)[:400]}") from None
+        return model.eval()
 
 
 def save_model(path: Path, model: nn.Module, card: ModelCard) -> None:
+    """Write the weights of `model`, with its `card`, to `path`."""
     weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     metadata = {"format_version": str(FORMAT_VERSION), "posefeed": __version__, "card": json.dumps(asdict(card))}
+    metadata["checksum"] = _checksum(metadata["card"], weights)
     with atomic_path(path) as partial:
         partial.write_bytes(_with_sorted_header(safetensors.torch.save(weights, metadata)))
 
 
 def _with_sorted_header(data: bytes) -> bytes:
-    """safetensors orders metadata at random. Predictions know their model by its bytes, so those must not vary."""
-    end = 8 + int.from_bytes(data[:8], "little")
-    header = json.dumps(json.loads(data[8:end]), sort_keys=True, separators=(",", ":")).encode()
+    """Sort the header, which safetensors orders at random. Predictions know their model by a hash of its bytes."""
+    entries, end = _header(data)
+    header = json.dumps(entries, sort_keys=True, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
     return len(header).to_bytes(8, "little") + header + data[end:]
 
 
 def find_model(run: Path) -> Path:
-    """The model file of a run folder; a file stands for itself."""
+    """Return the model file in the folder `run`, or `run` itself if that is a file."""
     path = run / FILE_NAME if run.is_dir() else run
     if not path.is_file():
         raise MissingFileError(
@@ -76,92 +119,24 @@ def find_model(run: Path) -> Path:
     return path
 
 
-def load_card(path: Path) -> ModelCard:
-    """What a model file says of itself, without building the model."""
+def _header(data: bytes) -> tuple[dict[str, Any], int]:
+    """Return the header of a safetensors file, and where the tensors begin."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    return json.loads(data[8:end]), end
+
+
+def holds_weights(path: Path, model: nn.Module) -> bool:
+    """Return whether the file at `path` is an intact model with exactly the weights of `model`."""
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-        version, facts = int(metadata["format_version"]), json.loads(metadata["card"])
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged or is not a posefeed model ({error}). Give a run folder, or its {FILE_NAME}."
-        ) from None
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, from posefeed {metadata.get('posefeed')}. Upgrade posefeed."
-        )
-    try:
-        return TypeAdapter(ModelCard).validate_python(facts)
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged: its card has no valid {error.errors()[0]['loc']}.") from None
+        stored = ModelFile.open(path).weights
+    except PosefeedError:
+        return False
+    return _checksum("", stored) == _checksum("", model.state_dict())
 
 
-def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
-    """The model on the CPU, in evaluation mode. Nothing is downloaded or unpickled."""
-    card, weights = load_card(path), safetensors.torch.load_file(path)
-    model = build_model(card, str(path), download=False)
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(
-            f"{path} does not fit {card.architecture['_target_']} as it is now: {str(error)[:400]}"
-        ) from None
-    return model.eval(), card
-
-
-def start_from(model: nn.Module, path: Path) -> None:
-    """Give the model each tensor of a saved one that has its name and shape. A head for other keypoints stays new."""
-    load_card(path)
-    theirs, ours = safetensors.torch.load_file(path), model.state_dict()
-    fitting = {name: tensor for name, tensor in theirs.items() if name in ours and tensor.shape == ours[name].shape}
-    share = sum(tensor.numel() for tensor in fitting.values()) / sum(tensor.numel() for tensor in ours.values())
-    if share < 0.5:
-        raise InputError(
-            f"init_from: {path} has only {share:.0%} of this model's weights. Use the model in its config.yaml."
-        )
-    model.load_state_dict(fitting, strict=False)
-    new = f" These start afresh: {some_of(sorted(ours.keys() - fitting.keys()), 3)}." if share < 1 else ""
-    log.info("Starting from the weights in %s.%s", path, new)
-
-
-def model_component(architecture: dict[str, Any], where: str = "model") -> Component:
-    _check_targets(architecture, where)
-    return Component("model", architecture, offered=("num_keypoints", "image_size", "num_views"))
-
-
-def build_model(card: ModelCard, where: str = "model", *, download: bool = True) -> nn.Module:
-    make = model_component(card.architecture if download else _without_download(card.architecture), where)
-    return make(num_keypoints=len(card.keypoint_names), image_size=card.image_size, num_views=len(card.views) or 1)
-
-
-def check_model(model: nn.Module, card: ModelCard) -> None:
-    """Find out before training, and not after it, whether the model keeps the protocol and could be loaded again."""
-    model_component(_without_download(card.architecture))
-    with torch.no_grad():
-        stages = staged(model.eval())
-        frames = torch.zeros(2 * stages.margin + 1, 2, 3, *card.image_size)
-        prediction = stages.decode(encode_window(stages, frames), None)
-    model.train()
-    shape = (2, len(card.keypoint_names))
-    if not isinstance(prediction, Prediction) or (prediction.keypoints.shape, prediction.confidence.shape) != (
-        (*shape, 2),
-        shape,
-    ):
-        raise InputError(
-            f"{card.architecture['_target_']} must return a posefeed.models.protocols.Prediction, with keypoints "
-            "(B, K, 2) and confidence (B, K)."
-        )
-
-
-def _without_download(architecture: dict[str, Any]) -> dict[str, Any]:
-    return architecture | ({"pretrained": False} if "pretrained" in architecture else {})
-
-
-def _check_targets(node: Any, where: str) -> None:
-    """A model file may build networks, and may not call just any function that it names."""
-    if isinstance(node, dict) and "_target_" in node:
-        target = find_target(where, node["_target_"])
-        if not (isinstance(target, type) and issubclass(target, nn.Module)):
-            raise InputError(f"{where}: {node['_target_']} is not a subclass of torch.nn.Module, as a model must be.")
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        _check_targets(child, where)
+def _checksum(card: str, weights: dict[str, Tensor]) -> str:
+    digest = xxhash.xxh3_128(card.encode())
+    for name, tensor in sorted(weights.items()):
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -18,6 +18,7 @@ _COUNT = 48
 
 
 def save_samples(run_dir: Path, frames: LabelledFrames) -> None:
+    """Save up to 48 of the training `frames` in `run_dir`."""
     rows = np.random.default_rng(0).permutation(len(frames))[:_COUNT].tolist()
     images = torch.stack([frames[row]["frame"].cpu() for row in rows])
     with atomic_path(run_dir / FILE_NAME) as partial:
@@ -25,7 +26,7 @@ def save_samples(run_dir: Path, frames: LabelledFrames) -> None:
 
 
 def load_samples(model_file: Path, size: Size) -> Tensor | None:
-    """(N, H, W, 3) uint8; None if the model has none beside it that fit."""
+    """Return the (N, H, W, 3) uint8 frames beside `model_file`, or None if there are none of this `size` (H, W)."""
     try:
         frames = safetensors.torch.load_file(model_file.with_name(FILE_NAME))["frames"]
     except (OSError, KeyError, safetensors.SafetensorError):

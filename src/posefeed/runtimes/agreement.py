@@ -20,7 +20,7 @@ _IDENTICAL, _CLOSE = 0.01, 1.0
 
 
 def sample_images(samples: Tensor | None, size: Size) -> Tensor:
-    """(N, H, W, 3) uint8: the training frames, or else blurred noise."""
+    """Return the (N, H, W, 3) uint8 `samples`, or if there are none, blurred noise of this `size` (H, W)."""
     if samples is not None:
         return samples
     noise = torch.rand(8, 3, 12, 12, generator=torch.Generator().manual_seed(0))
@@ -28,24 +28,38 @@ def sample_images(samples: Tensor | None, size: Size) -> Tensor:
 
 
 def sample_frames(samples: Tensor | None, size: Size) -> Tensor:
+    """Return `sample_images(samples, size)` as (N, 3, H, W) normalised floats."""
     return PortableGraph(torch.device("cpu"))(sample_images(samples, size), {})
 
 
 def as_window(model: StagedModel, frames: Tensor, moments: int = _MOMENTS) -> tuple[Tensor, Tensor]:
-    """The frames, repeated as need be to (moments + 2 margin, V, ...), and identities for `to_source`."""
+    """Repeat some frames to make a window that `model` can take.
+
+    Args:
+        model: Decides the margin and the number of views V.
+        frames: (N, ...) frames.
+        moments: How many moments are to be predicted.
+
+    Returns:
+        (moments + 2 margin, V, ...) frames, and (moments * V, 2, 3) identities to give as `to_source`.
+    """
     rows = torch.arange((moments + 2 * model.margin) * model.num_views) % len(frames)
     identities = torch.eye(2, 3, device=frames.device).repeat(moments * model.num_views, 1, 1)
     return frames[rows].unflatten(0, (-1, model.num_views)), identities
 
 
 def predict_samples(model: StagedModel, frames: Tensor, moments: int = _MOMENTS) -> Prediction:
+    """Return what `model` predicts for this many `moments` made of the (N, 3, H, W) normalised `frames`."""
     window, affines = as_window(model, frames, moments)
     with torch.inference_mode():
         return model.decode(encode_window(model, window), affines)
 
 
 def check_identical(actual: Prediction, expected: Prediction) -> float:
-    """Returns the worst keypoint's median distance. Between two equal peaks, rounding may pick either."""
+    """Raise unless `actual` equals `expected` but for rounding, and return the worst keypoint's distance in pixels.
+
+    Each keypoint is judged by its median over the frames, because rounding may pick either of two equal peaks.
+    """
     distances, doubts = (actual.keypoints - expected.keypoints).norm(dim=-1), actual.confidence - expected.confidence
     distance, doubt = (float(each.flatten(0, -2).abs().median(dim=0).values.max()) for each in (distances, doubts))
     if not (distance <= _IDENTICAL and doubt <= _IDENTICAL):
@@ -56,7 +70,10 @@ def check_identical(actual: Prediction, expected: Prediction) -> float:
 
 
 def check_close(actual: Prediction, expected: Prediction) -> None:
-    """Compares each keypoint where torch is sure of it. Elsewhere, less precision may well move the peak."""
+    """Raise unless `actual`, which has less precision, lies within a pixel of `expected`.
+
+    Only the points that `expected` is sure of are compared. Elsewhere, less precision may well move the peak.
+    """
     distances, sure = (actual.keypoints - expected.keypoints).norm(dim=-1), expected.confidence > 0.5
     judged = [each[kept].median() for each, kept in zip(distances.T, sure.T, strict=True) if kept.sum() >= _FEWEST]
     distance = float(torch.stack([0 * (distances + actual.confidence).sum(), *judged]).max())  # Any NaN comes through.

@@ -23,25 +23,36 @@ from posefeed.core.cpus import available_cpus
 from posefeed.core.extras import import_quietly
 from posefeed.core.files import atomic_path, user_cache_dir
 from posefeed.models.protocols import Prediction
-from posefeed.runs.model_file import ModelCard
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _KEPT = 64  # Compiled models in the cache.
-_OWN_CODE = ("models/*.py", "geometry/*.py", "inference/conversion.py", "inference/winograd.py")
+_OWN_CODE = (
+    *(f"posefeed.models.{name}" for name in ("backbone", "forward", "fusion", "heatmap", "recurrent")),
+    *("posefeed.geometry.heatmaps", "posefeed.geometry.spaces"),
+    *("posefeed.runtimes.conversion", "posefeed.runtimes.winograd"),
+)
 
 
 @dataclass(frozen=True)
 class Graphs:
-    """`files` has the XML and the weights of `"decode"`, and of `"encode"` unless that is part of the other."""
+    """A model's OpenVINO graphs, serialised.
+
+    Attributes:
+        files: The XML and the weights of `"decode"`, and of `"encode"` unless that is part of the other.
+        margin: The frames of context on each side of a predicted one.
+        num_views: The images that belong to one moment.
+        moments: How many moments one request to `"decode"` predicts.
+    """
 
     files: dict[str, tuple[bytes, bytes]]
     margin: int
     num_views: int
-    moments: int  # Predicted by each request to `"decode"`.
+    moments: int
 
     def save(self, path: Path) -> None:
+        """Store the graphs at `path` if that is possible, and remove the oldest ones beside it."""
         arrays = {
             f"{name}.{i}": np.frombuffer(part, np.uint8)
             for name in self.files
@@ -58,7 +69,7 @@ class Graphs:
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
-        """None if the file is missing or damaged."""
+        """Read the graphs at `path`, or return None if the file is missing or damaged."""
         with (
             suppress(OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError),
             safetensors.safe_open(path, "np") as file,
@@ -77,14 +88,21 @@ class Graphs:
         return _digest([bytes([self.margin, self.num_views, self.moments]), *parts])
 
 
-def cache_path(file: Path, card: ModelCard, tensors: Iterable[Tensor]) -> Path:
-    """The key covers the weights, the code that gives them meaning, the libraries' versions, and `tensors`."""
-    sources = sorted(path for pattern in _OWN_CODE for path in Path(__file__).parents[1].glob(pattern))
-    with suppress(ImportError, ValueError):
-        if (spec := find_spec(card.architecture["_target_"].rpartition(".")[0])) and spec.origin:
-            sources.append(Path(spec.origin))
-    versions = f"{__version__} {version('openvino')} {version('timm')}".encode()
-    key = _digest([versions, *(each.numpy().tobytes() for each in tensors), *map(Path.read_bytes, (file, *sources))])
+def cache_path(digest: str, modules: Iterable[str], tensors: Iterable[Tensor]) -> Path:
+    """Return where a compiled model is kept. The name changes with posefeed's code and the libraries' versions.
+
+    Args:
+        digest: The model file's digest.
+        modules: The names of further modules whose source decides the graph.
+        tensors: Any further values that decide it.
+    """
+    sources = []
+    for name in (*_OWN_CODE, *modules):
+        spec = None if name == "__main__" else find_spec(name)
+        assert spec or name not in _OWN_CODE, f"{name} has moved, so a stale graph could go unnoticed."
+        sources += [Path(spec.origin).read_bytes()] if spec and spec.origin else []
+    versions = f"{digest} {__version__} {version('openvino')} {version('timm')}".encode()
+    key = _digest([versions, *(each.numpy().tobytes() for each in tensors), *sources])
     return user_cache_dir() / "compiled" / f"{key}.v{FORMAT_VERSION}.safetensors"
 
 
@@ -94,7 +112,7 @@ def _digest(parts: Iterable[bytes]) -> str:
 
 @cache
 def _core() -> Any:
-    """Each core installs a signal stack. Cores that end out of order leave a freed one in place, and Ctrl-C crashes."""
+    """Return the one OpenVINO core. Each installs a signal stack, and with several, Ctrl-C can crash the process."""
     return import_quietly("openvino").Core()
 
 
@@ -126,7 +144,7 @@ def _keep_outputs(request: Any, result: list[Tensor]) -> None:
 
 
 class CompiledModel:
-    """A `StagedModel`. The graphs' shapes are fixed, so a call is cut into requests, and the last is padded."""
+    """A `StagedModel` that runs `graphs`. Their shapes are fixed, so a call is cut into requests, and padded."""
 
     def __init__(self, graphs: Graphs) -> None:
         self.margin, self.num_views, self._moments = graphs.margin, graphs.num_views, graphs.moments
@@ -134,6 +152,7 @@ class CompiledModel:
         self._pools = {name: _Pool(*files, self.streams) for name, files in graphs.files.items()}
 
     def encode(self, frames: Tensor) -> Tensor:
+        """Return the (N, ...) features of (N, 3, H, W) normalised `frames`."""
         if "encode" not in self._pools:
             return frames
         (features,) = self._pools["encode"].map(
@@ -142,6 +161,7 @@ class CompiledModel:
         return features[: len(frames)]
 
     def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
+        """Predict from (T + 2 margin, N, ...) `features` and (T * N, 2, 3) `to_source`, as `StagedModel` says."""
         views, moments, around = self.num_views, self._moments, 2 * self.margin
         count, images = len(features) - around, features.shape[1]
         affines = torch.full((count * images, 2, 3), torch.nan) if to_source is None else to_source.float()

@@ -19,7 +19,8 @@ from posefeed.runtimes.compiled import Graphs
 from posefeed.runtimes.winograd import with_winograd
 
 _OF_DECODING = ["Divide", "Multiply", "ReduceMean", "ReduceSum", "Softmax"]  # Kept in float in a model of one stage.
-# Small frames share a request, and so one reading of the weights. Context always does: it repeats work at each end.
+# Several small frames go into one request, so that the weights are read once for all of them. A context model always
+# takes several, because each request repeats some work at both ends.
 _PIXELS_PER_REQUEST, _MOST_MOMENTS = 256 * 256, 4
 
 
@@ -40,7 +41,13 @@ class _Decoder(_Encoder):
 
 
 def convert(model: nn.Module, frames: Tensor, *, int8: bool) -> Graphs:
-    """`frames` are normalised samples. Only the encoder becomes int8: heads and sub-pixel sums need their precision."""
+    """Trace a model into OpenVINO's graphs.
+
+    Args:
+        model: The network, on the CPU.
+        frames: (N, 3, H, W) normalised samples, on which it is traced and calibrated.
+        int8: Quantise the encoder. The heads and the sub-pixel sums need their precision, and stay in float32.
+    """
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it looks for CUDA.
     nncf = import_extra("nncf", "int8", "runtime=int8") if int8 else None
     stages = staged(model)
@@ -88,7 +95,7 @@ def _quantise(nncf: Any, graph: Any, inputs: list[Any], spared: list[str]) -> An
 
 
 def _joined(encoder: Any, decoder: Any) -> Any:
-    """Where no features are shared between requests, they need never leave the runtime."""
+    """Join the two graphs into one, so that the features never leave the runtime. A context model cannot do this."""
     features, *others = decoder.get_parameters()
     for consumer in features.output(0).get_target_inputs():
         consumer.replace_source_output(encoder.get_result().input_value(0))

@@ -15,9 +15,10 @@ from posefeed.errors import UnavailableError
 from posefeed.models.forward import encode_window, staged
 from posefeed.models.protocols import Prediction
 from posefeed.pipelines.portable_graph import normalise
-from posefeed.runs.model_file import load_model
-from posefeed.runs.samples import load_samples
+from posefeed.runs.model_file import ModelFile
 from posefeed.runtimes.agreement import as_window, check_identical, sample_images
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -41,11 +42,18 @@ class _Whole(nn.Module):
 
 
 def export_onnx(file: Path, output: Path) -> float:
-    """Write the graph if ONNX Runtime agrees with torch on it, for another number of frames. Returns their distance."""
+    """Write the model in `file` to `output`, if ONNX Runtime agrees with torch on it.
+
+    Returns:
+        The distance between their points, in the model's pixels.
+    """
     _, runtime = (import_extra(name, "onnx", "posefeed export") for name in ("onnxscript", "onnxruntime"))
-    model, card = load_model(file)
+    saved = ModelFile.open(file)
+    model, card = saved.network(), saved.card
+    if card.pipeline:
+        log.warning("The graph leaves out %s. Apply its operators to the frames first.", card.pipeline.get("class"))
     whole, stages = _Whole(model).eval(), staged(model)
-    images = sample_images(load_samples(file, card.image_size), card.image_size)
+    images = sample_images(saved.samples, card.image_size)
 
     def inputs(moments: int) -> dict[str, Tensor]:
         frames = as_window(stages, images, moments)[0]

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, get_args
 
 import torch
@@ -13,9 +12,8 @@ from posefeed.core.devices import default_precision
 from posefeed.errors import PosefeedError, UnavailableError, check_choice
 from posefeed.models.forward import staged
 from posefeed.models.protocols import Prediction, StagedModel
-from posefeed.runs.model_file import ModelCard, load_model
+from posefeed.runs.model_file import ModelFile
 from posefeed.runs.samples import FILE_NAME as SAMPLES
-from posefeed.runs.samples import load_samples
 from posefeed.runtimes import compiled
 from posefeed.runtimes.agreement import check_close, check_identical, predict_samples, sample_frames
 from posefeed.runtimes.conversion import convert
@@ -27,64 +25,75 @@ RuntimeName = Literal["auto", "torch", "compile", "openvino", "int8"]
 
 @dataclass(frozen=True)
 class Runtime:
+    """A model that is ready to run.
+
+    Attributes:
+        stages: Its `encode` and `decode`.
+        choice: What runs it, and why.
+        batch_size: The number of frames that suits it.
+    """
+
     stages: StagedModel
     choice: Choice
-    batch_size: int  # The default, in frames.
+    batch_size: int
 
 
 def eager(model: nn.Module, device: torch.device, reason: str = "asked for") -> Runtime:
-    """A CPU is fastest while a batch's feature maps fit its caches."""
+    """Run `model` in plain torch on `device`, for this `reason`. A CPU gets small batches, which fit its caches."""
     return Runtime(staged(model.to(device).eval()), Choice("torch", reason), 64 if device.type == "cuda" else 4)
 
 
-def load_runtime(name: RuntimeName, file: Path, card: ModelCard, device: torch.device) -> Runtime:
-    """`"auto"` is OpenVINO on a CPU, and falls back to torch and says why. One asked for by name fails instead."""
+def load_runtime(name: RuntimeName, file: ModelFile, device: torch.device) -> Runtime:
+    """Make a saved model ready to run.
+
+    Args:
+        name: `"auto"` is OpenVINO on a CPU, and falls back to torch with a warning. Any other fails instead.
+        file: The model.
+        device: Where it is to run.
+    """
     check_choice("runtime", name, get_args(RuntimeName))
     if name == "torch" or (name == "auto" and device.type != "cpu"):
-        return eager(load_model(file)[0], device, "asked for" if name == "torch" else f"on {device}")
+        return eager(file.network(), device, "asked for" if name == "torch" else f"on {device}")
     if name in ("openvino", "int8") and device.type != "cpu":
         raise UnavailableError(f"runtime={name} runs on a CPU. Add device=cpu, or use runtime=auto.")
     try:
-        return _torch_compiled(file, card, device) if name == "compile" else _openvino(file, card, int8=name == "int8")
+        return _torch_compiled(file, device) if name == "compile" else _openvino(file, int8=name == "int8")
     except Exception as error:  # A compiler has many errors, with no base in common.
         if isinstance(error, PosefeedError) and not (name == "auto" and isinstance(error, UnavailableError)):
             raise
         reason = " ".join(str(error).split())[:300]
         if name != "auto":
-            raise UnavailableError(f"runtime={name} cannot run {file}: {reason}. Use runtime=torch.") from error
+            raise UnavailableError(f"runtime={name} cannot run {file.path}: {reason}. Use runtime=torch.") from error
         log.warning("OpenVINO is not used, so predicting is slower: %s", reason)
-        return eager(load_model(file)[0], device, f"OpenVINO failed: {reason}")
+        return eager(file.network(), device, f"OpenVINO failed: {reason}")
 
 
-def _openvino(file: Path, card: ModelCard, *, int8: bool) -> Runtime:
-    """A stored form has passed its trial, and loads without timm, which is slow to import."""
-    samples = load_samples(file, card.image_size)
-    if int8 and samples is None:
+def _openvino(file: ModelFile, *, int8: bool) -> Runtime:
+    """A stored graph has already passed its check. It loads without timm, which is slow to import."""
+    if int8 and file.samples is None:
         raise UnavailableError(
-            f"runtime=int8 is calibrated on the training frames in {file.with_name(SAMPLES)}, which is missing or "
-            "damaged. Copy it from the run folder."
+            f"runtime=int8 is calibrated on the training frames in {file.path.with_name(SAMPLES)}, which is missing "
+            "or damaged. Copy it from the run folder."
         )
-    decisive = [samples] if int8 and samples is not None else []
-    if not card.architecture["_target_"].startswith(
-        "posefeed."
-    ):  # Its code may lie anywhere, but shows in its answers.
-        decisive.append(predict_samples(staged(load_model(file)[0]), sample_frames(samples, card.image_size)).keypoints)
-    stored = compiled.cache_path(file, card, decisive)
+    in_key, modules = [file.samples] if int8 and file.samples is not None else [], []
+    if not str(file.card.architecture.get("_target_")).startswith("posefeed."):
+        # We cannot find all the source of a user's model, so its output on sample frames goes into the cache key.
+        model = file.network()
+        in_key.append(predict_samples(staged(model), sample_frames(file.samples, file.card.image_size)).keypoints)
+        modules.append(type(model).__module__)
+    stored = compiled.cache_path(file.digest, modules, in_key)
     if graphs := compiled.Graphs.load(stored):
         stages = compiled.CompiledModel(graphs)
     else:
         log.info("Compiling the model for this CPU%s, once.", " in int8" if int8 else "")
-        model, frames = load_model(file)[0], sample_frames(samples, card.image_size)
+        model, frames = file.network(), sample_frames(file.samples, file.card.image_size)
         graphs = convert(model, frames, int8=int8)
         stages = compiled.CompiledModel(graphs)
-        (check_close if int8 else check_identical)(*(predict_samples(each, frames) for each in (stages, staged(model))))
+        check = check_close if int8 else check_identical
+        check(predict_samples(stages, frames), predict_samples(staged(model), frames))
         graphs.save(stored)
-    choice = (
-        Choice("int8", "OpenVINO, calibrated on training frames")
-        if int8
-        else Choice("openvino", "float32, agreed with torch")
-    )
-    return Runtime(stages, choice, max(32, 8 * stages.streams))
+    reason = "OpenVINO, calibrated on training frames" if int8 else "float32, agreed with torch"
+    return Runtime(stages, Choice("int8" if int8 else "openvino", reason), max(32, 8 * stages.streams))
 
 
 class _TorchCompiled:
@@ -99,12 +108,12 @@ class _TorchCompiled:
         return self._decode(features, to_source)
 
 
-def _torch_compiled(file: Path, card: ModelCard, device: torch.device) -> Runtime:
+def _torch_compiled(file: ModelFile, device: torch.device) -> Runtime:
     """Torch caches the kernels itself. The trial has the precision and batch size that predicting will."""
     log.info("Compiling the model with torch.compile, which can take minutes the first time.")
-    plain = eager(load_model(file)[0], device)
+    plain = eager(file.network(), device)
     stages = _TorchCompiled(plain.stages)
-    frames = sample_frames(load_samples(file, card.image_size), card.image_size).to(device)
+    frames = sample_frames(file.samples, file.card.image_size).to(device)
     check = check_identical if device.type == "cpu" else check_close
     with default_precision(device):
         moments = max(1, plain.batch_size // stages.num_views)

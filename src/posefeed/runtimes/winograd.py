@@ -30,7 +30,7 @@ _FEWEST_TILES = 9  # In a batch. With fewer, reading the larger kernel takes lon
 
 
 class WinogradConv(nn.Module):
-    """For maps of one size. Tiling and padding are part of the transforms, so each step is one matrix product."""
+    """The convolution `conv`, for maps of one `height` and `width`. Each step is one matrix product."""
 
     def __init__(self, conv: nn.Conv2d, height: int, width: int) -> None:
         super().__init__()
@@ -41,6 +41,7 @@ class WinogradConv(nn.Module):
         self._shape = height, width, conv.in_channels, conv.out_channels
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Convolve (N, C, height, width) `maps`."""
         height, width, inputs, outputs = self._shape
         down, across = -(-height // 4), -(-width // 4)
         x = self.rows_in @ maps.permute(0, 2, 3, 1).reshape(-1, height, width * inputs)
@@ -53,7 +54,7 @@ class WinogradConv(nn.Module):
 
 
 def with_winograd(model: nn.Module, frames: Tensor) -> nn.Module:
-    """A copy for batches of this shape, with each convolution of the encoder replaced for which that pays."""
+    """Return a copy of `model` for batches shaped as `frames`, with the convolutions replaced where that pays."""
     model, sizes = deepcopy(model), defaultdict(set)
     hooks = [
         layer.register_forward_pre_hook(lambda _, inputs, name=name: sizes[name].add(inputs[0].shape[-2:]))

@@ -14,10 +14,12 @@ from posefeed.core.console import ProgressBar
 from posefeed.core.signals import DeferredSignals
 from posefeed.core.timing import spent_on
 from posefeed.errors import InputError
+from posefeed.models.card import ModelCard
 from posefeed.runs.folder import LAST_CHECKPOINT, MODEL
-from posefeed.runs.model_file import ModelCard, save_model
-from posefeed.training.module import VAL_MEAN, VAL_MEDIAN
+from posefeed.runs.model_file import holds_weights, save_model
+from posefeed.training.module import VAL_MEAN, VAL_MEDIAN, batch_in_step, ends_step
 from posefeed.training.ranks import Ranks
+from posefeed.training.resuming import check_same_settings
 from posefeed.training.settings import TrainerSettings
 
 log = logging.getLogger(__name__)
@@ -26,15 +28,25 @@ EARLY_STOPPING, TIME_LIMIT = "early stopping", "time limit"
 
 
 class Recorder(Callback):
-    """The run's history, which is part of each checkpoint, and the files that it decides.
+    """Keeps the run's history, which is part of each checkpoint, and saves the checkpoint and the best model.
 
-    `recipe` holds, by name, whatever has to stay the same for a checkpoint to be resumed.
+    Args:
+        run_dir: The run folder.
+        card: What is saved with the weights.
+        recipe: Whatever has to stay the same for a checkpoint to be resumed, by name.
+        started: When the work began, by `time.perf_counter`.
+
+    Attributes:
+        losses: The total loss of each step.
+        validations: The step of each validation, and its mean and median error in source pixels.
+        best_step: The step whose weights are in the model file, or 0 if there are none yet.
+        stopped_by: Why the run ended before its last step, if it did.
     """
 
     def __init__(self, run_dir: Path, card: ModelCard, recipe: dict[str, Any], *, started: float) -> None:
         self.run_dir = run_dir
         self.losses: list[float] = []
-        self.validations: list[tuple[int, float, float]] = []  # step, mean error, median error
+        self.validations: list[tuple[int, float, float]] = []
         self.best_step = 0
         self.stopped_by: str | None = None
         self.saved_at = time.monotonic()
@@ -42,11 +54,17 @@ class Recorder(Callback):
         self._unread: list[torch.Tensor] = []  # Reading each loss at once would make the host wait for a GPU.
 
     @property
+    def state_key(self) -> str:
+        """The name of the history in checkpoints, which must not follow the name of the class."""
+        return "Recorder"
+
+    @property
     def seconds(self) -> float:
-        """Since the work began, earlier parts of a resumed run included."""
+        """The time since the work began, with the earlier parts of a resumed run."""
         return time.perf_counter() - self._started
 
     def state_dict(self) -> dict[str, Any]:
+        self._read_losses()
         history = {"losses": self.losses, "validations": self.validations, "best_step": self.best_step}
         return {"recipe": self._recipe, "seconds": self.seconds, "stopped_by": self.stopped_by, **history}
 
@@ -58,18 +76,13 @@ class Recorder(Callback):
         self._started -= state_dict["seconds"]
 
     def check_resumable(self, checkpoint: dict[str, Any]) -> None:
-        """A key that the checkpoint lacks passes, so that one from an earlier release can be resumed."""
-        stored = checkpoint["callbacks"][self.state_key]["recipe"]
-        for key, value in stored.items():
-            if (now := self._recipe.get(key)) != value:
-                raise InputError(
-                    f"{self.run_dir} cannot be resumed: its {key} was {value}, and is now {now}. "
-                    "Use the settings in its config.yaml, or another run_dir."
-                )
+        """Raise `InputError` unless the loaded `checkpoint` was trained with this run's settings and data."""
+        check_same_settings(checkpoint["callbacks"][self.state_key]["recipe"], self._recipe, self.run_dir)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.best_step and self.best_step == len(self.losses):  # It may have been killed between its two saves.
-            self._save_model(trainer)
+        is_best = self.best_step and self.best_step == len(self.losses)
+        if is_best and not holds_weights(self.run_dir / MODEL, pl_module.get_submodule("model")):
+            self._save_model(trainer)  # The run was killed between its two saves.
         if self.stopped_by and trainer.early_stopping_callback:
             trainer.should_stop = True
         else:
@@ -78,20 +91,20 @@ class Recorder(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._unread.append(outputs["loss"].detach())
+        loss = outputs["loss"].detach()  # Lightning has divided it by the number of batches in a step.
+        self._unread.append(self._unread.pop() + loss if batch_in_step(trainer) else loss)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         mean, median = (float(trainer.callback_metrics[key]) for key in (VAL_MEAN, VAL_MEDIAN))
-        is_best = mean <= min((error for _, error, _ in self.validations), default=math.inf)
+        is_best = math.isfinite(mean) and not any(error < mean for _, error, _ in self.validations)
         self.validations.append((trainer.global_step, mean, median))
         if trainer.should_stop and trainer.global_step < trainer.max_steps:
             self.stopped_by = self.stopped_by or EARLY_STOPPING
         self.save(trainer, is_best=is_best)
 
     def save(self, trainer: Trainer, *, is_best: bool) -> None:
-        """Every rank has to call it."""
-        self.losses += [float(loss) for loss in self._unread]
-        self._unread.clear()
+        """Save the checkpoint of `trainer`, and its model too if that `is_best`. Every rank has to call it."""
+        self._read_losses()
         if not math.isfinite(self.losses[-1]):
             raise InputError(
                 f"Training diverged: the loss is {self.losses[-1]} at step {trainer.global_step}. Lower optimizer.lr."
@@ -105,16 +118,24 @@ class Recorder(Callback):
                 self._save_model(trainer)
         self.saved_at = time.monotonic()
 
+    def _read_losses(self) -> None:
+        self.losses += [float(loss) for loss in self._unread]
+        self._unread.clear()
+
     def _save_model(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
             save_model(self.run_dir / MODEL, trainer.lightning_module.get_submodule("model"), self._card)
 
 
 class SaveOnTimeOrSignal(Callback):
-    """Between steps, has the recorder save when the clock or a signal calls for it. All ranks act at the same step.
+    """Between steps, saves when the clock or a signal calls for it. All ranks act at the same step.
 
-    The recorder saves after each validation by itself. Without a validation split it is asked to at those steps, and
-    the latest model counts as the best.
+    Args:
+        recorder: What saves. It also does so by itself after each validation.
+        signals: Where a signal that would end the job waits.
+        ranks: The processes that train together.
+        settings: The time limit, and the time between checkpoints.
+        validates: Whether there is a validation split. If not, this saves at those steps instead.
     """
 
     def __init__(
@@ -125,6 +146,8 @@ class SaveOnTimeOrSignal(Callback):
         self._deadline = time.monotonic() + 60 * (settings.max_minutes or math.inf)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if not ends_step(trainer):
+            return
         now, recorder = time.monotonic(), self._recorder
         self._signal, out_of_time, overdue = self._ranks.highest(
             self._signals.caught, now > self._deadline, now > recorder.saved_at + 60 * self._settings.checkpoint_minutes
@@ -161,8 +184,9 @@ class Progress(Callback):
             ProgressBar("Training", trainer.max_steps, "steps", done=trainer.global_step)
         )
 
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        self._bar.advance()
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if ends_step(trainer):
+            self._bar.advance()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._bar.note = f", validation error {trainer.callback_metrics[VAL_MEAN]:.2f} px"

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from lightning import LightningDataModule
 
+from posefeed.core.console import ProgressBar
 from posefeed.core.timing import timed
 from posefeed.data.caches import Cache
 from posefeed.data.frames import LabelledFrames
@@ -18,16 +19,34 @@ from posefeed.data.unlabelled import UnlabelledVideo, VideoSample
 from posefeed.formats.labels import Labels
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation
-from posefeed.pipelines.graphs import Pipeline, PipelineName
+from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline
 from posefeed.training.ranks import Ranks
 
 Step = tuple[LabelledBatch, VideoSample | None]
 
 
 class PoseData(LightningDataModule):
-    """`loaders` has `"train"`, and `"val"` and `"test"` where those splits have a labelled point.
+    """Holds a loader for each split, and the unlabelled video.
 
-    With `views` above 1, the splits hold each moment's views in consecutive rows, and batches keep them together.
+    Args:
+        splits: The labels. With several `views`, each moment's views are in consecutive rows.
+        size: The height and width of the model's frames.
+        crop: Show each instance's box instead of its whole image.
+        jitter: How far a training box may move and scale, as a share of its size.
+        views: How many rows make one moment, which batches keep together.
+        unlabelled: The video that some losses need, or None.
+        first_video_step: The step from which windows of it are read.
+        cache: Where resized frames are kept.
+        settings: The batch size, shuffling and workers.
+        augmentation: What is done to training frames.
+        flip_pairs: The keypoints that a flip swaps. None infers them from their names.
+        seed: Decides the order and the augmentation.
+        device: Where batches are delivered.
+        pipeline: What augments and normalises the frames.
+        ranks: The processes that share the training frames.
+
+    Attributes:
+        loaders: Has `"train"`, and `"val"` and `"test"` where those splits have a labelled point.
     """
 
     def __init__(
@@ -52,7 +71,7 @@ class PoseData(LightningDataModule):
         super().__init__()
         self.splits, self.size, self.crop, self.device = splits, size, crop, device
         self.unlabelled, self._first_video_step = unlabelled, first_video_step
-        self._streams, self._ranks = ExitStack(), ranks
+        self.pipeline, self._streams, self._ranks = as_pipeline(pipeline), ExitStack(), ranks
 
         def frames(labels: Labels, jitter: float = 0) -> LabelledFrames:
             target = None if settings.num_workers else device  # Worker processes cannot read into GPU memory.
@@ -79,25 +98,36 @@ class PoseData(LightningDataModule):
                     frames(labels), in_order, views=views, device=device, pipeline=pipeline
                 )
 
-    def warm(self, workers: int, progress: Callable[[], None]) -> None:
-        for loader in self.loaders.values():
-            loader.frames.cached.warm(workers, progress)
+    def warm(self, workers: int | None = None, progress: Callable[[], None] | None = None) -> None:
+        """Decode every labelled frame into the cache.
+
+        Args:
+            workers: The number of threads. None is torch's number.
+            progress: Called after each frame. None shows a progress bar.
+        """
+        total = sum(len(loader.frames) for loader in self.loaders.values())
+        with ExitStack() as stack:
+            progress = progress or stack.enter_context(ProgressBar("Caching frames", total, "frames")).advance
+            for loader in self.loaders.values():
+                loader.frames.warm(workers or torch.get_num_threads(), progress)
 
     def train_dataloader(self) -> Iterator[Step]:
-        """One endless Lightning epoch that begins at the trainer's step, which is all that resuming takes."""
+        """Yield one endless epoch. It begins at the trainer's step, so resuming needs no state of the loader's."""
         assert self.trainer is not None
-        step = self.trainer.global_step
-        batches = self._streams.enter_context(closing(self.loaders["train"].endless(step)))
+        step, batches_per_step = self.trainer.global_step, self.trainer.accumulate_grad_batches
+        batches = self._streams.enter_context(closing(self.loaders["train"].endless(step * batches_per_step)))
         windows: Iterator[VideoSample | None] = repeat(None)
         if self.unlabelled:
-            wait = self._first_video_step - step
+            wait = (self._first_video_step - step) * batches_per_step
             windows = chain(
                 repeat(None, wait), self._streams.enter_context(closing(self.unlabelled.endless(max(-wait, 0))))
             )
         yield from timed("waiting", zip(batches, windows, strict=True))
 
     def val_dataloader(self) -> LabelledLoader | list[LabelledLoader]:
+        """Return this rank's share of the validation frames."""
         return self.loaders["val"].share(self._ranks.rank, self._ranks.count) if "val" in self.loaders else []
 
     def close(self) -> None:
+        """End the threads that prepare training batches."""
         self._streams.close()

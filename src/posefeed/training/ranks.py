@@ -18,15 +18,21 @@ _PATIENCE = timedelta(hours=2)  # The others wait while the first checks and cac
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's place among `count`. Alone, each method does the obvious thing without torch.distributed."""
+    """This process's place among those that train together. A single process does not use torch.distributed.
+
+    Attributes:
+        rank: Its number, from 0.
+        count: How many there are.
+        local: Its number among those on this machine.
+    """
 
     rank: int = 0
     count: int = 1
-    local: int = 0  # Its place on this machine.
+    local: int = 0
 
     @classmethod
     def announced(cls) -> Self:
-        """As torchrun or srun has told this process. A batch script has SLURM_NTASKS too, but is one process."""
+        """Return what torchrun or srun has told this process. A batch script counts as one process."""
         for names in (("RANK", "WORLD_SIZE", "LOCAL_RANK"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")):
             if all(name in os.environ for name in names):
                 return cls(*(int(os.environ[name]) for name in names))
@@ -34,18 +40,18 @@ class Ranks:
 
     @property
     def is_first(self) -> bool:
-        """The first alone writes files and logs."""
+        """Whether this is the rank that writes the files and the log."""
         return self.rank == 0
 
     def own(self, device: torch.device) -> torch.device:
-        """This rank's GPU, whether it sees all of the machine's or only its own."""
+        """Return this rank's GPU in place of `device`, whether it sees all of the machine's or only its own."""
         if device.type != "cuda" or self.count == 1:
             return device
         return torch.device("cuda", self.local % torch.cuda.device_count())
 
     @contextmanager
     def joined(self, device: torch.device) -> Iterator[None]:
-        """What lies on the host goes through Gloo, so that agreeing on it never waits for a GPU."""
+        """Connect the ranks for the block. Values on the host go through Gloo, so they never wait for `device`."""
         if self.count == 1:
             yield
             return
@@ -60,12 +66,14 @@ class Ranks:
         dist.destroy_process_group()  # Not after an error, when it could wait for a rank that is gone.
 
     def gather(self, value: T) -> list[T]:
+        """Return every rank's `value`, in order. All ranks must call it."""
         values: list[Any] = [value] * self.count
         if self.count > 1:
             dist.all_gather_object(values, value)
         return values
 
     def highest(self, *numbers: int) -> list[int]:
+        """Return the highest that any rank gives for each of the `numbers`. All ranks must call it."""
         tensor = torch.tensor(numbers, dtype=torch.int64)
         if self.count > 1:
             dist.all_reduce(tensor, dist.ReduceOp.MAX)
@@ -73,7 +81,7 @@ class Ranks:
 
     @contextmanager
     def first_goes_first(self) -> Iterator[None]:
-        """For work that fills a cache, so that it is done once."""
+        """Make the other ranks wait until the first has run the block, so that a cache is filled once."""
         if not self.is_first:
             self.gather(None)
         yield
@@ -82,7 +90,7 @@ class Ranks:
 
 
 class JoinedEnvironment(LightningEnvironment):
-    """Shows Lightning each rank as a node with one device, so that it neither starts processes nor picks GPUs."""
+    """Shows Lightning each of the `ranks` as a node with one device, so that it starts no process and picks no GPU."""
 
     def __init__(self, ranks: Ranks) -> None:
         super().__init__()

@@ -1,203 +1,180 @@
-"""One training run, from built parts to a filled run folder."""
+"""One training run: what goes into its folder before, during and after the training."""
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Self
 
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
-from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from posefeed import __version__
 from posefeed.core.files import read_record, write_json
 from posefeed.core.signals import DeferredSignals
 from posefeed.core.timing import Stopwatch, spent_on
+from posefeed.data.views import Rig
 from posefeed.errors import InputError
 from posefeed.evaluation.pixel_errors import evaluate
 from posefeed.inference.predictor import Predictor
-from posefeed.runs.folder import MODEL, save_config
-from posefeed.runs.model_file import ModelCard
+from posefeed.models.card import ModelCard
+from posefeed.runs.folder import METRICS, MODEL, RunResult, save_config
 from posefeed.runs.samples import save_samples
-from posefeed.training.callbacks import EARLY_STOPPING, Progress, Recorder, SaveOnTimeOrSignal
+from posefeed.training.callbacks import EARLY_STOPPING, Recorder
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.data import PoseData
-from posefeed.training.module import PoseModule
-from posefeed.training.ranks import JoinedEnvironment
+from posefeed.training.loggers import RunLogger, opened
+from posefeed.training.ranks import Ranks
 from posefeed.training.settings import TrainerSettings
 from posefeed.viz.plots import plot_learning_curve, plot_predictions
 
 log = logging.getLogger(__name__)
 
 METRICS_FORMAT_VERSION = 1
-_FIXED = ("accumulate_grad_batches", "max_epochs", "limit_train_batches")  # A step is one batch of one endless epoch.
 
 
-@runtime_checkable
-class RunLogger(Protocol):
-    """A Lightning logger that wants the config, the final results, and to know how the run ended."""
+class TrainingRun:
+    """A run in its folder. Making one checks that its checkpoint can be resumed, and writes nothing.
 
-    def open(self, config: dict[str, Any]) -> None: ...
+    Use it in a `with` block, whose end closes the loggers.
 
-    def log_results(self, metrics: dict[str, Any], pictures: list[Path]) -> None: ...
+    Args:
+        run_dir: The run folder.
+        data: The loaders.
+        card: What is saved with the weights.
+        settings: Where and for how long to train.
+        rig: The project's cameras.
+        ranks: The processes that train together.
+        resume_settings: The settings that a checkpoint must share, by name. Those of the data are added here.
+        callbacks: The user's callbacks. A run that stopped early is finished only while they still stop early.
+        checkpoint: The checkpoint to continue from, or None.
+        config: The whole config as plain values, for `config.yaml` and the loggers.
+        started: When the work began, by `time.perf_counter`.
 
-    def close(self, *, failed: bool) -> None: ...
-
-
-class Run:
-    """Constructing it checks what can be checked and writes nothing."""
+    Attributes:
+        steps: The length of the run.
+        is_finished: Whether an earlier command already did all the work.
+    """
 
     def __init__(
         self,
         run_dir: Path,
-        module: PoseModule,
         data: PoseData,
         card: ModelCard,
         settings: TrainerSettings,
         *,
-        recipe: dict[str, Any],
+        rig: Rig,
+        ranks: Ranks,
+        resume_settings: dict[str, Any],
         callbacks: Sequence[Callback],
-        logger: Logger | None,
         checkpoint: Path | None,
+        config: dict[str, Any],
         started: float,
     ) -> None:
-        self._run_dir, self._module, self._data, self._checkpoint = run_dir, module, data, checkpoint
-        self._tracker, self._signals = logger if isinstance(logger, RunLogger) else None, DeferredSignals()
-        steps, device, validates = settings.steps_for(len(data.splits.train)), data.device, "val" in data.loaders
-        recipe = recipe | {
+        self.dir, self.data, self.settings, self.ranks, self.checkpoint = run_dir, data, settings, ranks, checkpoint
+        self.steps, self.signals, self.config = settings.steps_for(len(data.splits.train)), DeferredSignals(), config
+        self._rig, self._stack = rig, ExitStack()
+        self._loggers: list[RunLogger] = []
+
+        digests, video = data.splits.contents(), data.unlabelled
+        self._test_digests = {name: digests.pop(name) for name in list(digests) if name.startswith("test ")}
+        of_data = {
             "keypoint names": card.keypoint_names,
             "digest of the labels and split": data.splits.digest(),
-            "unlabelled video": data.unlabelled
-            and [*data.unlabelled.session_names, data.unlabelled.prepared.frame_count],
+            "unlabelled video": video and [*video.session_names, video.prepared.frame_count],
+            **{f"digest of the {name}": digest for name, digest in digests.items()},
         }
-        self._recorder, ranks = Recorder(run_dir, card, recipe, started=started), module.ranks
-        self._finished = self._results_if_finished(checkpoint, steps, callbacks) if checkpoint else None
-        callbacks = [callback for callback in callbacks if ranks.is_first or not isinstance(callback, Progress)]
-        timekeeper = SaveOnTimeOrSignal(self._recorder, self._signals, ranks, settings, validates=validates)
-        options = {
-            "accelerator": device.type,
-            "devices": [device.index] if device.type == "cuda" else 1,
-            "num_nodes": ranks.count,
-            # Some backbones have weights that no feature map depends on.
-            "strategy": DDPStrategy(find_unused_parameters=True) if ranks.count > 1 else "auto",
-            "use_distributed_sampler": False,
-            "precision": settings.precision_on(device),
-            "max_steps": steps,
-            "val_check_interval": settings.interval_for(steps),
-            "check_val_every_n_epoch": None,
-            "limit_val_batches": None if validates else 0,
-            "num_sanity_val_steps": 0,
-            "log_every_n_steps": min(10, steps),
-            "callbacks": [*callbacks, self._recorder, timekeeper],
-            "logger": logger or False,
-            "plugins": [SafeCheckpointIO(), JoinedEnvironment(ranks) if ranks.count > 1 else LightningEnvironment()],
-            "default_root_dir": run_dir,
-            "enable_checkpointing": False,
-            "enable_model_summary": False,
-            "enable_progress_bar": False,
-        }
-        if clash := sorted(settings.lightning.keys() & {*options, *_FIXED} - {"log_every_n_steps"}):
-            raise InputError(f"trainer.lightning.{clash[0]} cannot be set: posefeed's own settings decide it.")
-        try:
-            self._trainer = Trainer(**options | settings.lightning)
-        except (TypeError, ValueError, MisconfigurationException) as error:
-            raise InputError(f"trainer.lightning: {error}") from error
-        # Lightning's own SIGTERM handler exits without saving, and its broadcast can hang the ranks.
-        self._trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+        self.recorder = Recorder(run_dir, card, resume_settings | of_data, started=started)
+        self._metrics = read_record(run_dir / METRICS)
+        self.is_finished = checkpoint is not None and self._has_finished(checkpoint, callbacks)
 
-    def fit(self, config: dict[str, Any]) -> dict[str, Any] | None:
-        """Train. The first rank also measures the best model, and writes and returns what `metrics.json` holds."""
-        if self._finished:
-            log.info("%s had already finished.", self._run_dir)
-            return self._finished if self._module.ranks.is_first else None
-        if not self._module.ranks.is_first:
-            self._train()
-            return None
-        save_config(self._run_dir, config)
-        write_json(self._run_dir / "split.json", self._data.splits.record())
-        save_samples(self._run_dir, self._data.loaders["train"].frames)
-        with self._tracked(config):
-            metrics = self._measure(self._train())
-            if self._tracker:
-                self._tracker.log_results(metrics, sorted(self._run_dir.glob("predictions_*.png")))
-        return metrics
+    def __enter__(self) -> Self:
+        return self
 
-    def _results_if_finished(
-        self, checkpoint: Path, steps: int, callbacks: Sequence[Callback]
-    ) -> dict[str, Any] | None:
-        """Raises if the checkpoint cannot be resumed."""
-        state, metrics = SafeCheckpointIO().load_checkpoint(checkpoint), read_record(self._run_dir / "metrics.json")
-        self._recorder.check_resumable(state)
-        if (taken := state["global_step"]) > steps:
-            raise InputError(f"{self._run_dir} cannot be resumed for {steps} steps: it has already taken {taken}.")
-        stops = metrics.get("stopped_by") == EARLY_STOPPING and any(
-            isinstance(each, EarlyStopping) for each in callbacks
-        )
-        is_whole = metrics.get("steps") == taken and (self._run_dir / MODEL).exists()
-        return metrics if is_whole and (taken == steps or stops) else None
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    @property
+    def result(self) -> RunResult:
+        """The folder and the metrics of the finished run."""
+        return RunResult(self.dir, self._metrics)
 
     @contextmanager
-    def _tracked(self, config: dict[str, Any]) -> Iterator[None]:
-        failed = True
-        try:
-            if self._tracker:
-                self._tracker.open(config)
-            yield
-            failed = False
-        finally:
-            if self._tracker:
-                self._tracker.close(failed=failed)
-
-    def _train(self) -> dict[str, float]:
-        """Returns where the time went."""
-        if self._checkpoint:
-            log.info("Resuming from %s.", self._checkpoint)
+    def recording(self, trainer: Trainer) -> Iterator[None]:
+        """Wrap the `fit` of `trainer`: write the config and the split first, and make signals wait for a checkpoint."""
+        if self.ranks.is_first:
+            save_config(self.dir, self.config)
+            write_json(self.dir / "split.json", self.data.splits.record())
+            save_samples(self.dir, self.data.loaders["train"].frames)
+            self._loggers = self._stack.enter_context(opened(trainer.loggers, self.config))
+        if self.checkpoint:
+            log.info("Resuming from %s.", self.checkpoint)
         stopwatch = Stopwatch()
         try:
-            with self._signals, spent_on("model"):
-                self._trainer.fit(self._module, datamodule=self._data, ckpt_path=self._checkpoint)
+            with self.signals, spent_on("model"):
+                yield
         except MisconfigurationException as error:
             raise InputError(f"Lightning refuses the trainer's or the callbacks' settings: {error}") from error
         finally:
-            self._data.close()
-        if self._signals.caught:
-            self._signals.deliver(self._signals.caught)
-        return stopwatch.read()
+            self.data.close()
+        if self.signals.caught:
+            self.signals.deliver(self.signals.caught)
+        self._metrics = self._describe(trainer, stopwatch.read())
 
-    def _measure(self, seconds: dict[str, float]) -> dict[str, Any]:
-        recorder, loaders = self._recorder, self._data.loaders
-        metrics: dict[str, Any] = {
+    def measure_best_model(self) -> None:
+        """Measure the saved model on the validation and test frames, and write `metrics.json` and the plots."""
+        if not self.recorder.best_step:
+            raise InputError(f"{self.dir} has no model, because no validation error was finite. Lower optimizer.lr.")
+        if self.ranks.is_first:
+            plot_learning_curve(self.dir / "learning_curve.png", self.recorder.losses, self.recorder.validations)
+            # Measuring the saved file, not the module, shows that the file is enough to predict with.
+            predictor = Predictor.load(self.dir, device=self.data.device, runtime="torch", pipeline=self.data.pipeline)
+            self._metrics["val"] = self._measure(predictor, "val", "Validation frames")
+            self._metrics["test"] = self._measure(predictor, "test", "Test frames")
+            write_json(self.dir / METRICS, self._metrics)
+            for logger in self._loggers:
+                logger.log_results(self._metrics, sorted(self.dir.glob("predictions_*.png")))
+        self._metrics = self.ranks.gather(read_record(self.dir / METRICS))[0]
+
+    def _has_finished(self, checkpoint: Path, callbacks: Sequence[Callback]) -> bool:
+        state, metrics = SafeCheckpointIO().load_checkpoint(checkpoint), self._metrics
+        self.recorder.check_resumable(state)
+        if (taken := state["global_step"]) > self.steps:
+            raise InputError(f"{self.dir} cannot be resumed for {self.steps} steps: it has already taken {taken}.")
+        stops_early = any(isinstance(callback, EarlyStopping) for callback in callbacks)
+        is_trained = taken == self.steps or (stops_early and metrics.get("stopped_by") == EARLY_STOPPING)
+        has_test = "test" in self.data.loaders or metrics.get("test")
+        is_measured = metrics.get("steps") == taken and (
+            not has_test or metrics.get("test_digests") == self._test_digests
+        )
+        return is_trained and is_measured and (self.dir / MODEL).exists()
+
+    def _describe(self, trainer: Trainer, seconds: dict[str, float]) -> dict[str, Any]:
+        loader = self.data.loaders["train"]
+        return {
             "format_version": METRICS_FORMAT_VERSION,
             "posefeed": __version__,
-            "train_seconds": recorder.seconds,
+            "train_seconds": self.recorder.seconds,
             "seconds": seconds,
-            "steps": self._trainer.global_step,
-            "best_step": recorder.best_step,
-            "stopped_by": recorder.stopped_by,
+            "steps": trainer.global_step,
+            "best_step": self.recorder.best_step,
+            "stopped_by": self.recorder.stopped_by,
+            "test_digests": self._test_digests,
             "paths": {
-                "device": str(self._data.device),
-                "ranks": self._trainer.world_size,
-                "precision": self._trainer.precision,
-                "pipeline": asdict(loaders["train"].graph),
-                "cache": asdict(loaders["train"].frames.cached.read_path),
+                "device": str(self.data.device),
+                "ranks": trainer.world_size,
+                "precision": trainer.precision,
+                "pipeline": asdict(loader.graph),
+                "cache": asdict(loader.frames.read_path),
             },
-            "val": None,
-            "test": None,
         }
-        plot_learning_curve(self._run_dir / "learning_curve.png", recorder.losses, recorder.validations)
-        # Measuring the saved file, not the module, shows that the file is enough to predict with.
-        predictor = Predictor.load(self._run_dir, device=self._data.device, runtime="torch")
-        for split, title in (("val", "Validation frames"), ("test", "Test frames")):
-            if split in loaders:
-                evaluation = evaluate(predictor, loaders[split], self._module.rig)
-                evaluation.write_csv(self._run_dir / f"predictions_{split}.csv")
-                picture = self._run_dir / f"predictions_{split}.png"
-                plot_predictions(picture, title, evaluation.labels, evaluation.poses.keypoints)
-                metrics[split] = evaluation.metrics()
-        write_json(self._run_dir / "metrics.json", metrics)
-        return metrics
+
+    def _measure(self, predictor: Predictor, split: str, title: str) -> dict[str, Any] | None:
+        if split not in self.data.loaders:
+            return None
+        evaluation = evaluate(predictor, self.data.loaders[split], self._rig)
+        evaluation.write_csv(self.dir / f"predictions_{split}.csv")
+        plot_predictions(self.dir / f"predictions_{split}.png", title, evaluation.labels, evaluation.poses.keypoints)
+        return evaluation.metrics()

@@ -1,4 +1,4 @@
-"""Learning-rate schedules, stepped once per batch, and how many steps there are by default."""
+"""Learning-rate schedules, stepped with the optimiser, and how many steps there are by default."""
 
 import math
 from typing import Annotated
@@ -13,12 +13,12 @@ _FEWEST_FRAMES = 36  # Fewer frames than this need no fewer steps: the decoder s
 
 
 def default_steps(labelled_frames: int, scale: float) -> int:
-    """More frames need more steps, but fewer passes over each."""
+    """Return `scale` times the square root of `labelled_frames`. More frames need more steps, but fewer epochs."""
     return max(1, round(scale * math.sqrt(max(labelled_frames, _FEWEST_FRAMES))))
 
 
 def one_cycle(optimizer: Optimizer, total_steps: int, warmup: Fraction = 0.1) -> LambdaLR:
-    """Up in a line to the optimiser's rate over the `warmup` fraction of the steps, then down a cosine to zero."""
+    """Raise the rate of `optimizer` in a line over the `warmup` share of `total_steps`, then lower it by a cosine."""
     rising = math.ceil(warmup * total_steps)
 
     def factor(step: int) -> float:
@@ -30,9 +30,10 @@ def one_cycle(optimizer: Optimizer, total_steps: int, warmup: Fraction = 0.1) ->
 
 
 def multi_step(optimizer: Optimizer, total_steps: int, milestones: list[Fraction], gamma: float) -> LambdaLR:
-    """Multiply the rate by `gamma` at each of these fractions of the steps."""
+    """Multiply the rate of `optimizer` by `gamma` at each of the `milestones`, which are shares of `total_steps`."""
     return LambdaLR(optimizer, lambda step: gamma ** sum(step >= milestone * total_steps for milestone in milestones))
 
 
 def constant(optimizer: Optimizer) -> LambdaLR:
+    """Leave the rate of `optimizer` as it is."""
     return LambdaLR(optimizer, lambda _: 1.0)

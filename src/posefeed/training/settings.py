@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from posefeed.core.devices import mixed_precision_dtype, resolve_device
 from posefeed.errors import InputError, UnavailableError
@@ -16,9 +16,24 @@ _VALIDATIONS = 10
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerSettings:
-    """`lightning` holds any further arguments of Lightning's `Trainer`."""
+    """Where and for how long to train. A step is one update of the weights.
 
-    accelerator: Literal["auto", "cpu", "gpu"] = "auto"
+    Attributes:
+        accelerator: The kind of device. `"auto"` is a GPU if there is one.
+        devices: How many ranks to start on this machine. `"auto"` is one for each GPU.
+        num_nodes: `"auto"` takes the processes that srun or torchrun has started as the ranks.
+        precision: `"auto"` is mixed on an NVIDIA GPU, and float32 elsewhere.
+        max_steps: None is `steps_scale` times the square root of the number of training frames.
+        steps_scale: See `max_steps`.
+        max_minutes: Stop after this long, and finish the run so that it can be continued.
+        val_check_interval: The steps between validations. None validates ten times.
+        checkpoint_minutes: The longest time between two checkpoints.
+        accumulate_grad_batches: How many batches make one step.
+        overfit_batches: If above 0, train and validate on only this many batches' worth of the training frames.
+        lightning: Any further arguments of Lightning's `Trainer`.
+    """
+
+    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
     devices: PositiveInt | Literal["auto"] = 1
     num_nodes: PositiveInt | Literal["auto"] = 1
     precision: Literal["auto", "32-true", "16-mixed", "bf16-mixed"] = "auto"
@@ -27,20 +42,25 @@ class TrainerSettings:
     max_minutes: PositiveFloat | None = None
     val_check_interval: PositiveInt | None = None
     checkpoint_minutes: PositiveFloat = 5
+    accumulate_grad_batches: PositiveInt = 1
+    overfit_batches: NonNegativeInt = 0
     lightning: dict[str, Any] = field(default_factory=dict)
 
     def steps_for(self, labelled_frames: int) -> int:
+        """Return the length of a run in steps, for this number of `labelled_frames` to train on."""
         return self.max_steps or default_steps(labelled_frames, self.steps_scale)
 
     def interval_for(self, steps: int) -> int:
+        """Return the steps between validations, in a run of this many `steps`."""
         return self.val_check_interval or -(-steps // _VALIDATIONS)
 
     def precision_on(self, device: torch.device) -> Any:
+        """Return Lightning's name for the precision to use on `device`."""
         names = {torch.float32: "32-true", torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}
         return names[mixed_precision_dtype(device)] if self.precision == "auto" else self.precision
 
     def ranks(self) -> Ranks:
-        """Those that torchrun or srun has started, if these settings are for more than one."""
+        """Return the ranks that torchrun or srun has started, if these settings are for more than one."""
         ranks = Ranks() if self.devices == self.num_nodes == 1 else Ranks.announced()
         if ranks.count == 1 and self.num_nodes not in (1, "auto"):
             raise InputError(
@@ -50,8 +70,8 @@ class TrainerSettings:
         return ranks
 
     def local_processes(self) -> int:
-        """How many to start on this machine, where nothing else has started any."""
-        if resolve_device(self.accelerator).type == "cpu":
+        """Return how many ranks to start on this machine, if nothing else has started any."""
+        if resolve_device(self.accelerator).type != "cuda":
             return 1 if self.devices == "auto" else self.devices
         gpus = torch.cuda.device_count()
         if self.devices != "auto" and self.devices > gpus:

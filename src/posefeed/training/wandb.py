@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlparse
 
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch import loggers
 
 from posefeed.core.extras import import_extra
 from posefeed.core.files import read_record, write_json
@@ -21,8 +21,19 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-class WandbLogger(Logger):
-    """A `RunLogger`. `sweep` is the folder of the sweep that the run is a job of, if it is one."""
+class WandbLogger(loggers.WandbLogger):
+    """Lightning's W&B logger as a `RunLogger`, so that each job of a sweep has a run of its own.
+
+    Args:
+        save_dir: The run folder.
+        sweep: The folder of the sweep that the run is a job of, if it is one.
+        project: The W&B project.
+        entity: The W&B user or team. None is the login's default.
+        group: None is the name of the sweep's folder.
+        name: None is the name of the run folder.
+        tags: The run's tags.
+        mode: `"auto"` is online if there is a login and the server answers, and otherwise offline.
+    """
 
     def __init__(
         self,
@@ -36,59 +47,55 @@ class WandbLogger(Logger):
         tags: tuple[str, ...] = (),
         mode: Literal["auto", "offline"] = "auto",
     ) -> None:
-        super().__init__()
         self._wandb, self._folder, self._mode = import_extra("wandb", "wandb", "logger=wandb"), save_dir, mode
         own, parent = save_dir.resolve().name, sweep and sweep.resolve().name
-        self._name = name or (f"{parent}/{own}" if parent else own)
+        super().__init__(name or (f"{parent}/{own}" if parent else own), save_dir, project=project)
         self._options = {"project": project, "entity": entity, "group": group or parent, "tags": tags}
-        self._run: Any = None
+        self._record = save_dir / "wandb.json"
 
     @property
-    def name(self) -> str:
+    def name(self) -> str | None:
+        """The run's name."""
         return self._name
 
-    @property
-    def version(self) -> str | None:
-        return self._run and self._run.id
-
-    @property
-    def experiment(self) -> Any:
-        """The client's own run."""
-        return self._run
-
     def open(self, config: dict[str, Any]) -> None:
-        record = self._folder / "wandb.json"
-        run_id = read_record(record).get("id") or uuid.uuid4().hex[:12]
-        write_json(record, {"format_version": FORMAT_VERSION, "id": run_id})
+        """Begin the run with this `config`, or continue the one that the folder already has."""
+        run_id = read_record(self._record).get("id") or _new_id()
+        write_json(self._record, {"format_version": FORMAT_VERSION, "id": run_id})
         settings = self._wandb.setup().settings
         if settings.mode == "disabled":
             self._start(run_id, "disabled")
         elif obstacle := self._go_online(run_id, settings):
-            self._start(run_id, "offline")
+            try:
+                self._start(run_id, "offline")
+            except self._wandb.Error:  # The client still holds the id of the start that failed.
+                self._start(_new_id(), "offline")
             log.info(
                 "W&B is offline: %s. To upload later: wandb sync %s/wandb/offline-run-*",
                 obstacle,
                 shlex.quote(str(self._folder)),
             )
-        self._run.config.update(config, allow_val_change=True)
-        self._run.define_metric("*", step_metric="step")  # A killed run repeats steps, which W&B's own axis refuses.
+        self.experiment.config.update(config, allow_val_change=True)
+        self.experiment.define_metric(
+            "*", step_metric="step"
+        )  # A killed run repeats steps, which W&B's own axis refuses.
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self._run.log({**metrics, "step": step})
-
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        self._run.config.update(dict(params), allow_val_change=True)
+        """Log the `metrics` against `step`."""
+        self.experiment.log({**metrics, "step": step})
 
     def log_results(self, metrics: dict[str, Any], pictures: list[Path]) -> None:
-        self._run.log({picture.stem: self._wandb.Image(str(picture)) for picture in pictures})
-        self._run.summary.update({"best_step": metrics["best_step"], "train_seconds": metrics["train_seconds"]})
+        """Put the best model's `metrics` in the run's summary, and log the `pictures`."""
+        self.experiment.log({picture.stem: self._wandb.Image(str(picture)) for picture in pictures})
+        self.experiment.summary.update({"best_step": metrics["best_step"], "train_seconds": metrics["train_seconds"]})
         for split in ("val", "test"):
             for key in ("pixel_error_mean", "pixel_error_median") if metrics[split] else ():
-                self._run.summary[f"best/{split}/{key}"] = metrics[split][key]
+                self.experiment.summary[f"best/{split}/{key}"] = metrics[split][key]
 
     def close(self, *, failed: bool) -> None:
-        if self._run:
-            self._run.finish(exit_code=int(failed))
+        """Finish the run, and mark it if it has `failed`."""
+        if self._experiment:
+            self.experiment.finish(exit_code=int(failed))
 
     def _go_online(self, run_id: str, settings: Any) -> str | None:
         """Start the run online, or say why not."""
@@ -100,11 +107,11 @@ class WandbLogger(Logger):
             self._start(run_id, "online", resume="allow")
         except self._wandb.Error as error:
             return f"{settings.base_url} cannot be used ({str(error).strip().partition(chr(10))[0]})"
-        log.info("W&B: %s", self._run.url)
+        log.info("W&B: %s", self.experiment.url)
         return None
 
     def _start(self, run_id: str, mode: str, **more: str) -> None:
-        self._run = self._wandb.init(
+        self._experiment = self._wandb.init(
             id=run_id,
             name=self._name,
             dir=self._folder,
@@ -114,6 +121,10 @@ class WandbLogger(Logger):
             **self._options,
             **more,
         )
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex[:12]
 
 
 def _in_netrc(url: str) -> bool:

@@ -1,8 +1,8 @@
 """How far each frame's prediction strays from what the labels allow, and which frames to label next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from posefeed.core.files import atomic_path
-from posefeed.formats.keypoint_csv import keypoint_csv, read_blocks
+from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.inference.poses import Poses
-from posefeed.jobs.tasks import CameraVideo
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import Track
+from posefeed.tracks import PoseTracks, side_by_side
+from posefeed.writers.protocols import Session
 
 QUANTITIES = ("temporal", "pose_pca", "multiview_pca")
 
 
 class Diagnostics:
-    """Takes a video's poses a block at a time, and keeps one score per frame and view."""
+    """Measures a session's poses against `priors`, a block at a time, and scores each frame of the `views`."""
 
     def __init__(self, priors: Priors, views: Sequence[str]) -> None:
         self._priors, self._views = priors, tuple(views)
@@ -29,7 +29,7 @@ class Diagnostics:
         self._scores: list[np.ndarray] = []
 
     def measure(self, poses: Poses) -> np.ndarray:
-        """(T, V, K, 3) distances in source pixels, in the order of `QUANTITIES`; NaN where one does not apply."""
+        """Return (T, V, K, 3) `QUANTITIES` for the next (T, V, K, 2) `poses`, in source pixels or NaN."""
         priors, track = self._priors, Track(torch.tensor(poses.keypoints), torch.tensor(poses.confidence), self._views)
         before = track.points[:1] * torch.nan if self._last is None else self._last
         self._last = track.points[-1:]
@@ -45,7 +45,7 @@ class Diagnostics:
         return torch.stack(distances, dim=-1).numpy()
 
     def worth_labelling(self, view: int, count: int) -> pd.DataFrame:
-        """The frames with the highest scores, kept apart so that one bad second does not fill the list."""
+        """Return the `count` rows of `view` with the highest scores, spaced so that one bad second is listed once."""
         scores = np.nan_to_num(np.concatenate(self._scores)[:, view], nan=-1)
         gap, chosen = len(scores) // (4 * count), dict[int, float]()
         while len(chosen) < count and scores.max() >= 0:
@@ -55,34 +55,44 @@ class Diagnostics:
         return pd.DataFrame({"frame": chosen.keys(), "score": chosen.values()})
 
 
-def diagnostic_paths(folder: Path, shot: CameraVideo) -> tuple[Path, Path]:
-    return folder / f"{shot.name}_errors.csv", folder / f"{shot.name}_to_label.csv"
+@dataclass(frozen=True)
+class DiagnosticsWriter:
+    """A `SessionWriter` of `diagnostics/<video>_errors.csv` and `<video>_to_label.csv`.
 
+    Attributes:
+        frames_to_label: How many frames are listed for each video. With 0, nothing is written.
+        subfolder: The name of the files' folder.
+    """
 
-def write_diagnostics(
-    folder: Path,
-    tables: Mapping[CameraVideo, Path],
-    names: Sequence[str],
-    priors: Priors,
-    frames: range,
-    frames_to_label: int,
-) -> None:
-    """From each shot's predictions for these frames."""
-    diagnostics = Diagnostics(replace(priors, max_jump=priors.max_jump * frames.step), [shot.view for shot in tables])
-    with ExitStack() as stack:
-        writers = [
-            stack.enter_context(keypoint_csv(diagnostic_paths(folder, shot)[0], names, coords=QUANTITIES))
-            for shot in tables
-        ]
-        for numbers, values in read_blocks(list(tables.values())):
-            distances = diagnostics.measure(
-                Poses(values[..., :2].astype(np.float32), values[..., 2].astype(np.float32))
-            )
-            for view, write in enumerate(writers):
-                write(numbers.tolist(), distances[:, view])
-    for view, shot in enumerate(tables):
-        worst = diagnostics.worth_labelling(view, frames_to_label)
-        with atomic_path(diagnostic_paths(folder, shot)[1]) as partial:
-            worst.assign(frame=frames.start + frames.step * worst["frame"]).to_csv(
-                partial, index=False, float_format="%.3f"
-            )
+    frames_to_label: int = 20
+    subfolder: str = "diagnostics"
+
+    def paths(self, session: Session) -> list[Path]:
+        """Return the two files of each view of `session`."""
+        stems = session.stems if session.priors and self.frames_to_label else []
+        return [Path(self.subfolder, f"{stem}_{kind}.csv") for stem in stems for kind in ("errors", "to_label")]
+
+    def settings(self, session: Session) -> dict[str, Any]:
+        """Return what decides the files of `session`."""
+        return {"frames_to_label": self.frames_to_label, "views": len(session.stems)}
+
+    def write_session(self, views: Sequence[PoseTracks], session: Session, folder: Path) -> None:
+        """Measure the `views` of `session` against its priors, and write into `folder`."""
+        assert session.priors is not None
+        priors = replace(session.priors, max_jump=session.priors.max_jump * views[0].stride)
+        diagnostics, paths, numbers = Diagnostics(priors, session.cameras), self.paths(session), []
+        with ExitStack() as stack:
+            writers = [
+                stack.enter_context(keypoint_csv(folder / path, views[0].keypoint_names, coords=QUANTITIES))
+                for path in paths[::2]
+            ]
+            for frames, values in side_by_side(views):
+                values = values.astype(np.float32)
+                distances = diagnostics.measure(Poses(values[..., :2], values[..., 2]))
+                numbers.append(frames)
+                for view, write in enumerate(writers):
+                    write(frames, distances[:, view])
+        for view, path in enumerate(paths[1::2]):
+            worst = diagnostics.worth_labelling(view, self.frames_to_label)
+            worst["frame"] = np.concatenate(numbers)[worst["frame"].to_numpy(int)]
+            worst.to_csv(folder / path, index=False, float_format="%.3f")

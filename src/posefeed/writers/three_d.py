@@ -2,23 +2,26 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from posefeed.core.files import atomic_path
+from posefeed.core.files import atomic_path, digest_of
 from posefeed.data.views import bad_camera_message
 from posefeed.errors import InputError, some_of
 from posefeed.formats.calibration import cameras_for
 from posefeed.formats.predictions import Predictions, read_predictions, table_3d
 from posefeed.geometry.triangulation import disagreeing_camera, good_error, overall_error, triangulate
-from posefeed.jobs.inputs import DRAWING_SUFFIX
+from posefeed.tracks import PoseTracks, side_by_side
 from posefeed.viz.three_d import write_3d_video
+from posefeed.writers.overlay import playback_rate
+from posefeed.writers.protocols import Session
 
 log = logging.getLogger(__name__)
 
-SUFFIX = "_3d.csv"
+SUFFIX, DRAWING_SUFFIX = "_3d.csv", "_3d.mp4"
 _SAMPLE_MOMENTS = 2048
 
 
@@ -80,7 +83,7 @@ class Triangulator:
                 worlds += [found.world.astype(np.float32)] if draw_at else []
 
         if not counts[0]:
-            log.warning("%s is blank: no point has triangulation.min_confidence in two views.", path)
+            log.warning("%s is blank: no point has triangulation.min_confidence in two views.", path.name)
             return str(path)
         error = overall_error(cameras, sample.points) or 0
         if culprit := disagreeing_camera(cameras, sample.points):
@@ -97,6 +100,44 @@ class Triangulator:
             f"Median reprojection error {error:.2f} px. {counts[0] / counts[1]:.0%} of points triangulated, with "
             f"{counts[2] / counts[3]:.0%} of their views dropped as outliers: {path}"
         )
+
+
+@dataclass(frozen=True)
+class ThreeDWriter:
+    """A `SessionWriter` of `<session>_3d.csv`, for the sessions that have a calibration.
+
+    Attributes:
+        triangulator: Which 2D points are used.
+        draw: Also write `<session>_3d.mp4`.
+    """
+
+    triangulator: Triangulator
+    draw: bool = False
+
+    def paths(self, session: Session) -> list[Path]:
+        """Return the files of `session`."""
+        suffixes = [SUFFIX, DRAWING_SUFFIX] if self.draw else [SUFFIX]
+        return [Path(session.name + suffix) for suffix in suffixes if session.calibration]
+
+    def settings(self, session: Session) -> dict[str, Any]:
+        """Return what decides the files of `session`."""
+        calibration = session.calibration and digest_of(session.calibration)
+        return {"calibration": calibration, "views": session.cameras, "drawn": self.draw, **asdict(self.triangulator)}
+
+    def write_session(self, views: Sequence[PoseTracks], session: Session, folder: Path) -> None:
+        """Triangulate the `views` of `session`, and write into `folder`."""
+        assert session.calibration is not None
+        first = views[0]
+        summary = self.triangulator.write(
+            side_by_side(views),
+            session.cameras,
+            first.keypoint_names,
+            session.calibration,
+            folder / session.name,
+            draw_at=playback_rate(first) if self.draw else None,
+            skeleton=first.skeleton,
+        )
+        log.info("%s", summary.replace(str(folder / session.name), session.name))
 
 
 class _Sample:

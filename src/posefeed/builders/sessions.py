@@ -19,7 +19,14 @@ log = logging.getLogger(__name__)
 def plan_videos(
     config: PredictConfig, videos: list[Path], predictors: list[Predictor], problems: Problems
 ) -> list[Task]:
-    """Videos go together as sessions if a model needs that, or if there is a calibration or a table of sessions."""
+    """Group videos into sessions if a model needs that, or if there is a calibration or a table of sessions.
+
+    Args:
+        config: Its `calibration`, `views` and `sessions` are used.
+        videos: The videos that `input` names.
+        predictors: The model, and the detector if there is one.
+        problems: Takes an error for each session that cannot be put together.
+    """
     calibrations = Calibrations(config.calibration) if isinstance(config.calibration, Path) else None
     shared = [predictor.card.views for predictor in predictors if predictor.stages.num_views > 1]
     if shared and shared[0] != shared[-1]:

@@ -1,0 +1,71 @@
+"""Building the `_target_` nodes of a config for predicting."""
+
+from pathlib import Path
+
+import torch
+
+from posefeed.builders.schema import PredictConfig
+from posefeed.core.components import Component, checked_against
+from posefeed.errors import InputError
+from posefeed.inference.predictor import Predictor
+from posefeed.jobs.resumable_csv import PARTIAL_TABLE
+from posefeed.pipelines.graphs import Pipeline
+from posefeed.postprocess.protocols import Postprocess
+from posefeed.runs.model_file import ModelFile
+from posefeed.writers.diagnostics import DiagnosticsWriter
+from posefeed.writers.h5 import H5Writer
+from posefeed.writers.overlay import OverlayWriter
+from posefeed.writers.protocols import SessionWriter, Writer
+from posefeed.writers.three_d import ThreeDWriter, Triangulator
+
+
+class PredictComponents:
+    """The `make` of predict.py. Making it checks every node of `config`, and each method then builds one."""
+
+    def __init__(self, config: PredictConfig) -> None:
+        self.config = config
+        self._pipeline = Component("pipeline", config.pipeline)
+        self._postprocess = config.postprocess and Component("postprocess", config.postprocess)
+        self._writers = {name: Component(f"writers.{name}", node) for name, node in config.writers.items() if node}
+
+    def pipeline(self) -> Pipeline:
+        """Build what normalises the frames."""
+        return checked_against(Pipeline, "pipeline", self._pipeline())
+
+    def postprocess(self) -> Postprocess | None:
+        """Build what makes better tracks from the raw ones, if anything does."""
+        if not self._postprocess:
+            return None
+        postprocess = checked_against(Postprocess, "postprocess", self._postprocess())
+        if postprocess.folder in ("", "..") or Path(postprocess.folder).name != postprocess.folder:
+            raise InputError(f"postprocess: its folder is {postprocess.folder!r}, but must be a name like 'smoothed'.")
+        return postprocess
+
+    def writers(self) -> list[Writer | SessionWriter]:
+        """Build the chosen writers, after those of diagnostics and of 3D points, which run wherever they apply."""
+        config = self.config
+        chosen = {name: make() for name, make in self._writers.items()}
+        if config.h5:
+            chosen.setdefault("h5", H5Writer())
+        if config.overlay:
+            chosen.setdefault("overlay", OverlayWriter(config.min_confidence))
+        taken = {".csv", ".json", PARTIAL_TABLE}
+        for name, writer in chosen.items():
+            if not isinstance(writer, SessionWriter):
+                suffix = checked_against(Writer, f"writers.{name}", writer).suffix
+                if suffix.lower() in taken or Path(suffix).name != suffix or not suffix:
+                    raise InputError(
+                        f"writers.{name}: its suffix {suffix!r} is taken, or is no ending of a file's name."
+                    )
+                taken.add(suffix.lower())
+        three_d = ThreeDWriter(Triangulator(**config.triangulation.model_dump()), draw="overlay" in chosen)
+        return [DiagnosticsWriter(config.frames_to_label), three_d, *chosen.values()]
+
+    def predictor(self, file: ModelFile, pipeline: Pipeline) -> Predictor:
+        """Load the model in `file`, to see its frames through `pipeline`. Shards spread themselves over the GPUs."""
+        config, device = self.config, self.config.device
+        if device in ("auto", "cuda", "gpu") and config.num_shards > 1 and torch.cuda.is_available():
+            device = f"cuda:{config.shard % torch.cuda.device_count()}"
+        return Predictor.load(
+            file, device=device, batch_size=config.batch_size, runtime=config.runtime, pipeline=pipeline
+        )

@@ -1,0 +1,97 @@
+"""From the config to a run in its folder."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from posefeed.builders.schema import TrainConfig
+from posefeed.builders.train_components import TrainComponents
+from posefeed.builders.training import Parts
+from posefeed.core.nested import flattened
+from posefeed.geometry.boxes import BoxRule
+from posefeed.inference.predictor import Predictor
+from posefeed.models.card import ModelCard
+from posefeed.models.forward import staged
+from posefeed.runs.folder import checkpoint_to_resume, lock_run_folder, stored_config
+from posefeed.training.run import TrainingRun
+from posefeed.training.summary import log_plan, log_result
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
+    """Lock the run folder, and yield the run that trains `parts` as `make` says. Afterwards, log its errors."""
+    config, ranks = make.config, make.ranks
+    values: dict[str, Any] = config.model_dump(mode="json") | {"image_size": list(parts.card.image_size)}
+    values["trainer"]["max_steps"] = make.settings.steps_for(len(parts.data.splits.train))
+    with ExitStack() as stack:
+        with ranks.first_goes_first():
+            if ranks.is_first:
+                stack.enter_context(lock_run_folder(config.run_dir))
+            # This is asked again, because another process may have trained here while this one read the dataset.
+            checkpoint = checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume)
+        run = TrainingRun(
+            config.run_dir,
+            parts.data,
+            parts.card,
+            make.settings,
+            rig=parts.dataset.project.rig,
+            ranks=ranks,
+            resume_settings=resume_settings(config, parts.card),
+            callbacks=make.callbacks(),
+            checkpoint=checkpoint,
+            config=values,
+            started=make.started,
+        )
+        if run.is_finished:
+            log.info("%s had already finished.", run.dir)
+        else:
+            log_plan(run, parts.losses.values())
+        _warn_of_ignored(config, parts)
+        with run:
+            yield run
+    if ranks.is_first and "val" in run.result.metrics:
+        if config.precompile and make.device.type == "cpu":
+            Predictor.load(run.dir, device=make.device, pipeline=parts.data.pipeline)
+        log_result(run.result)
+
+
+def as_begun(config: TrainConfig) -> TrainConfig:
+    """Return `config`, with the earlier way of splitting and freezing if it resumes a run that began that way."""
+    if not checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume):
+        return config
+    stored = stored_config(config.run_dir)
+    if stored.get("dataset", {}).get("split_method") != "name":
+        config = config.model_copy(update={"dataset": config.dataset.model_copy(update={"split_method": "shuffle"})})
+    return config.model_copy(update={"freeze_after_init": stored.get("freeze_after_init", False)})
+
+
+def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
+    """Return the settings in `config` and `card` that decide what is learnt. Checkpoints store them by these names.
+
+    The rest, such as the device and the number of steps, may change when a run is resumed.
+    """
+    nodes = {"seed", "augment", "model", "losses", "optimizer", "scheduler", "boxes", "priors"}
+    values = config.model_dump(mode="json", include=nodes)
+    values["unlabelled"] = {key: config.unlabelled.get(key) for key in ("frames", "augment")}
+    values["loader"] = {key: config.loader.get(key) for key in ("batch_size", "shuffle", "drop_last")}
+    values["dataset"] = config.dataset.model_dump(mode="json", include={"crop", "jitter", "context", "flip_pairs"})
+    values["trainer"] = {
+        "accumulate_grad_batches": config.trainer.get("accumulate_grad_batches", 1),
+        "overfit_batches": config.trainer.get("overfit_batches", 0),
+    }
+    values["use of init_from"] = config.init_from is not None
+    values["cropping"] = card.box_rule is not None
+    whole = {"image_size": list(card.image_size), "list of losses": list(config.losses), "own pipeline": card.pipeline}
+    return whole | flattened(values)
+
+
+def _warn_of_ignored(config: TrainConfig, parts: Parts) -> None:
+    if (config.unlabelled.get("input") or config.unlabelled.get("sessions")) and not parts.data.unlabelled:
+        log.warning("unlabelled is ignored without losses=semi_supervised.")
+    if config.dataset.context != "auto" and not staged(parts.model).margin:
+        log.warning("dataset.context is ignored without model=context.")
+    if BoxRule(**config.boxes.rule()) != BoxRule() and config.dataset.crop != "keypoints":
+        log.warning("boxes is ignored without dataset.crop=keypoints.")

@@ -1,0 +1,180 @@
+"""Building the `_target_` nodes of a training config."""
+
+import inspect
+import logging
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.loggers import CSVLogger, Logger
+from torch import nn
+
+from posefeed.builders.datasets import SplitDataset
+from posefeed.builders.schema import TrainConfig
+from posefeed.core.components import Component, checked_against
+from posefeed.core.extras import install_command
+from posefeed.data.caches import Cache
+from posefeed.data.project import Project
+from posefeed.data.views import by_moment
+from posefeed.errors import InputError, UnavailableError
+from posefeed.formats.labels import Labels
+from posefeed.losses.weighted import WeightedLoss, needs_views
+from posefeed.models.backbone import Backbone
+from posefeed.models.building import build_model, check_model, model_component
+from posefeed.models.card import ModelCard
+from posefeed.models.protocols import NotApplicable
+from posefeed.models.trust import TRUSTED_MODULES, trust
+from posefeed.pipelines.augment import Augmentation
+from posefeed.pipelines.graphs import Pipeline
+from posefeed.runs.folder import checkpoint_to_resume
+from posefeed.runs.model_file import ModelFile
+from posefeed.runs.weights import copy_weights, follow_keypoint_names
+from posefeed.training.ranks import Ranks
+from posefeed.training.run import TrainingRun
+from posefeed.training.settings import TrainerSettings
+from posefeed.training.trainer import build_trainer
+
+log = logging.getLogger(__name__)
+
+
+def trainer_settings(node: dict[str, Any]) -> TrainerSettings:
+    """Build the `trainer` config `node`. Keys that only Lightning's `Trainer` knows are passed on to that."""
+    theirs = inspect.signature(Trainer).parameters.keys() - inspect.signature(TrainerSettings).parameters.keys()
+    if passed_on := {key: node[key] for key in theirs & node.keys()}:
+        node = {key: node[key] for key in node.keys() - theirs} | {"lightning": node.get("lightning", {}) | passed_on}
+    return Component("trainer", node)()
+
+
+class TrainComponents:
+    """The `make` of train.py. Making it checks every node against its target, and each method then builds one.
+
+    Args:
+        config: The checked config.
+        device: Where this process trains.
+        ranks: The processes that train together.
+        sweep: The folder of the sweep that the run is a job of, if it is one.
+        trains: False if only the data is wanted. The model then gets no pretrained weights.
+
+    Attributes:
+        optimizer: Builds the optimiser when it is called with `params=`.
+        scheduler: Builds the scheduler when it is called with `optimizer=` and `total_steps=`.
+        settings: The `trainer` node.
+        resumes: Whether the run continues from a checkpoint.
+    """
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        device: torch.device,
+        ranks: Ranks | None = None,
+        *,
+        sweep: Path | None = None,
+        trains: bool = True,
+    ) -> None:
+        self.config, self.device, self.ranks, self.started = config, device, ranks or Ranks(), time.perf_counter()
+        self._sweep, self._trains = sweep, trains
+        self.resumes = trains and bool(checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume))
+
+        self.settings = trainer_settings(config.trainer)
+        self.loader = Component("loader", config.loader)()
+        self.unlabelled = Component("unlabelled", config.unlabelled)()
+        self.priors = Component("priors", config.priors)()
+        self._dataset = Component("dataset", config.dataset.model_extra or {})
+        self._cache = Component("cache", config.cache)
+        self._pipeline = Component("pipeline", config.pipeline)
+        self._augment = Component("augment", config.augment)()
+        model_component(config.model)
+        self._losses = {
+            name: Component(f"losses.{name}", loss.model_extra or {}, offered=("labels", "image_size", "priors", "rig"))
+            for name, loss in config.losses.items()
+            if loss.weight
+        }
+        self.optimizer = Component("optimizer", config.optimizer, offered=("params",))
+        self.scheduler = Component("scheduler", config.scheduler, offered=("optimizer", "total_steps"))
+        self._logger = config.logger and Component("logger", config.logger, offered=("save_dir", "sweep"))
+        self._callbacks = [Component(f"callbacks.{name}", node)() for name, node in config.callbacks.items()]
+        if trains:
+            self.optimizer(params=[torch.zeros(1, 1, requires_grad=True)])  # Its constructor knows the valid ranges.
+            self._loggers = self._build_loggers() if self.ranks.is_first else []
+
+    @cached_property
+    def initial_model(self) -> ModelFile | None:
+        """The model that `init_from` names. A resumed run does without it if it is gone."""
+        path = self.config.init_from
+        return ModelFile.open(path) if path and (path.exists() or not self.resumes) else None
+
+    def dataset(self) -> Project:
+        """Read the labels, and find the videos and calibrations that go with them."""
+        return self._dataset()
+
+    def cache(self) -> Cache:
+        """Build what keeps the resized frames."""
+        return checked_against(Cache, "cache", self._cache())
+
+    def pipeline(self) -> Pipeline:
+        """Build what augments and normalises frames."""
+        return checked_against(Pipeline, "pipeline", self._pipeline())
+
+    def augment(self) -> Augmentation:
+        """Return the augmentation of labelled frames."""
+        return self._augment
+
+    def model(self, card: ModelCard) -> nn.Module:
+        """Build the network that `card` describes, with pretrained weights or those of `init_from`."""
+        for name in trust(card.architecture):
+            log.warning("Loading this model later will need %s=%s.", TRUSTED_MODULES, name.rpartition(".")[0])
+        model = build_model(card, download=self._trains and not self.config.init_from)
+        if not self.resumes and (source := self.initial_model):
+            weights = follow_keypoint_names(source.weights, source.card.keypoint_names, model.state_dict(), card)
+            copy_weights(model, weights, source.path)
+        if self.config.init_from and self.config.freeze_after_init:
+            for backbone in (module for module in model.modules() if isinstance(module, Backbone)):
+                backbone.freeze_early_layers()
+        check_model(model, card)
+        return model
+
+    def losses(self, dataset: SplitDataset, card: ModelCard, model: nn.Module) -> dict[str, WeightedLoss]:
+        """Build the losses that apply to `dataset`, for the `model` that `card` describes."""
+        labels, rig = dataset.splits.train, dataset.project.rig
+
+        def build(names: Sequence[str], labels: Labels) -> dict[str, WeightedLoss]:
+            built = {}
+            for name in names:
+                try:
+                    loss = self._losses[name](labels=labels, image_size=card.image_size, priors=card.priors, rig=rig)
+                    built[name] = WeightedLoss(loss, self.config.losses[name].weight, self.config.losses[name].ramp)
+                except NotApplicable as reason:
+                    log.info("The %s loss is left out: %s.", name, reason)
+            return built
+
+        losses = build(list(self._losses), labels)
+        if not any(loss.uses_labels for loss in losses.values()):
+            raise InputError("losses has no loss on labelled frames with a weight above zero.")
+        # A loss says only once it is built that it compares views. It then needs the rows in the batches' order.
+        return build(list(losses), by_moment(labels, rig.views)) if needs_views(model, losses.values()) else losses
+
+    def callbacks(self) -> list[Callback]:
+        """Return the Lightning callbacks."""
+        return list(self._callbacks)
+
+    def loggers(self) -> list[Logger]:
+        """Return the chosen logger, and one that writes `metrics.csv` if that is another. Only the first rank logs."""
+        return list(self._loggers)
+
+    def trainer(self, run: TrainingRun, *, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> Trainer:
+        """Build Lightning's trainer for `run`, with these `callbacks` and `loggers`."""
+        return build_trainer(run, callbacks, loggers)
+
+    def _build_loggers(self) -> list[Logger]:
+        if not self._logger:
+            return []
+        try:
+            logger = self._logger(save_dir=self.config.run_dir, sweep=self._sweep)
+        except ModuleNotFoundError as error:
+            advice = install_command("tensorboard") if "tensorboard" in str(error) else str(error)
+            raise UnavailableError(f"The logger needs a library that is not installed. {advice}") from error
+        return [logger] if isinstance(logger, CSVLogger) else [logger, CSVLogger(self.config.run_dir, "logs")]

@@ -1,0 +1,165 @@
+"""The steps of train.py's `prepare` that join several components."""
+
+import logging
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from torch import nn
+
+from posefeed.builders.datasets import SplitDataset, check_and_split
+from posefeed.builders.train_components import TrainComponents
+from posefeed.data.caches import Cache
+from posefeed.data.context import ContextFinder, ContextSource
+from posefeed.data.project import Project
+from posefeed.data.splits import Splits
+from posefeed.data.unlabelled import UnlabelledVideo
+from posefeed.data.views import by_moment
+from posefeed.losses.weighted import WeightedLoss, first_video_step, needs_views
+from posefeed.models.card import ModelCard, frame_hashes, warn_if_resized
+from posefeed.models.forward import staged
+from posefeed.models.priors import Priors
+from posefeed.models.protocols import LearnsRig
+from posefeed.pipelines.augment import Augmentation
+from posefeed.pipelines.graphs import Pipeline, describe_own_pipeline
+from posefeed.training.data import PoseData
+from posefeed.video.index import index_video
+
+__all__ = ["Parts", "check_and_split", "data_module", "model_card", "unlabelled_video"]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What train.py's `prepare` builds.
+
+    Attributes:
+        dataset: The checked labels, and their split.
+        card: What is saved with the weights.
+        model: The network.
+        losses: Its losses, by name.
+        data: The loaders.
+    """
+
+    dataset: SplitDataset
+    card: ModelCard
+    model: nn.Module
+    losses: dict[str, WeightedLoss]
+    data: PoseData
+
+
+def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline) -> ModelCard:
+    """Describe the model that `make` will build, for `dataset` as it comes through `pipeline`."""
+    labels, views, trained_on = dataset.splits.train, dataset.project.views, frame_hashes(dataset.splits.train)
+    if earlier := make.initial_model:
+        trained_on |= set(earlier.card.trained_on)
+        for name, held_out in (("validation", dataset.splits.val), ("test", dataset.splits.test)):
+            if count := earlier.card.count_trained_on(held_out):
+                log.warning(
+                    "%s was trained on %d of the %s frames, so their error is too low.", earlier.path, count, name
+                )
+    return ModelCard(
+        architecture=make.config.model,
+        keypoint_names=labels.keypoint_names,
+        image_size=dataset.image_size,
+        skeleton=labels.skeleton,
+        box_rule=dataset.box_rule,
+        individuals=list(dict.fromkeys(labels.individuals)),
+        views=views,
+        source_sizes=dataset.source_sizes,
+        priors=Priors.fit(labels, views, make.priors),
+        pipeline=describe_own_pipeline(pipeline),
+        boxes_from=dataset.boxes_from,
+        trained_on=sorted(trained_on),
+    )
+
+
+def data_module(
+    dataset: SplitDataset,
+    model: nn.Module,
+    losses: dict[str, WeightedLoss],
+    make: TrainComponents,
+    *,
+    cache: Cache,
+    pipeline: Pipeline,
+    augment: Augmentation,
+) -> PoseData:
+    """Build loaders that give the model and its losses what they ask for: other views, nearby frames, or video.
+
+    Args:
+        dataset: The split labels.
+        model: The network. If it learns how the cameras relate, it does so here.
+        losses: Its losses.
+        make: Supplies the loader's settings, the device and the ranks.
+        cache: Where resized frames are kept.
+        pipeline: What augments and normalises them.
+        augment: What is done to labelled training frames.
+    """
+    config, views = make.config, dataset.project.rig.views
+    splits, together = dataset.splits, needs_views(model, losses.values())
+    if together:
+        splits = Splits(*(by_moment(part, views) for part in (splits.train, splits.val, splits.test)))
+        if isinstance(model, LearnsRig):
+            model.learn_rig(splits.train.keypoints.reshape(-1, len(views), len(splits.train.keypoint_names), 2))
+        if augment.flip:
+            log.warning("augment.flip is ignored: a mirrored image would not agree with the other views.")
+            augment = replace(augment, flip=0)
+    if batches := make.settings.overfit_batches:
+        rows = batches * make.loader.batch_size * (len(views) if together else 1)
+        few = splits.train.take(range(min(rows, len(splits.train))))
+        splits = Splits(few, few, few.take([]))
+        log.warning("trainer.overfit_batches trains and validates on the same %d instances.", len(few))
+    if staged(model).margin:
+        splits = _with_context(splits, dataset.project, config.dataset.context)
+    needs_video = any(loss.needs_video for loss in losses.values())
+    return PoseData(
+        splits,
+        dataset.image_size,
+        crop=dataset.box_rule is not None,
+        jitter=config.dataset.jitter,
+        views=len(views) if together else 1,
+        unlabelled=unlabelled_video(dataset, model, losses, make, pipeline) if needs_video else None,
+        first_video_step=first_video_step(losses.values(), make.settings.steps_for(len(splits.train))),
+        cache=cache,
+        settings=make.loader,
+        augmentation=augment,
+        flip_pairs=config.dataset.flip_pairs,
+        seed=config.seed,
+        device=make.device,
+        pipeline=pipeline,
+        ranks=make.ranks,
+    )
+
+
+def unlabelled_video(
+    dataset: SplitDataset, model: nn.Module, losses: dict[str, WeightedLoss], make: TrainComponents, pipeline: Pipeline
+) -> UnlabelledVideo:
+    """Open the videos of `dataset`, or those that `make` names, in windows that suit the `model` and its `losses`."""
+    video = UnlabelledVideo(
+        dataset.project,
+        make.unlabelled,
+        dataset.image_size,
+        margin=staged(model).margin,
+        cropped=dataset.box_rule is not None,
+        with_plain=any(getattr(each.loss, "needs_lesson", False) for each in losses.values()),
+        seed=make.config.seed,
+        device=make.device,
+        pipeline=pipeline,
+    )
+    for path in chain(*video.prepared.filenames):
+        warn_if_resized(index_video(path), dataset.source_sizes)
+    return video
+
+
+def _with_context(splits: Splits, project: Project, source: ContextSource) -> Splits:
+    find = ContextFinder(source, project.videos, filter(None, (project.labels, project.test_labels)))
+    tested = project.test_labels.instances if project.test_labels else []
+    return Splits(
+        find(
+            splits.train,
+            "training",
+            barred=[*(splits.val.instances if splits.val is not splits.train else []), *tested],
+        ),
+        find(splits.val, "validation", barred=tested),
+        find(splits.test, "test"),
+    )
