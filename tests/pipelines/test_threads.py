@@ -19,6 +19,7 @@ from tests.marked_videos import decode_in_order, write_marked
 
 @pytest.fixture(params=[1, 2, 8])
 def cpus(request, monkeypatch):
+    monkeypatch.setattr(clips, "_PIXELS_PER_TASK", 3 * 96 * 128)
     for module in (clips, decoding):
         monkeypatch.setattr(module, "available_cpus", lambda: request.param)
 

@@ -17,7 +17,7 @@ from posefeed.video.index import VideoIndex
 from posefeed.video.reader import Picture, VideoReader
 
 _NOWHERE = (-2, -2, 1, 1)  # The region of a frame without a box. It lies off the picture, so the frame is black.
-_FRAMES_PER_TASK = 4
+_PIXELS_PER_TASK = 1 << 22  # Handing small frames to the pool one by one would waste time.
 _MOST_THREADS = 8  # This many keep up with FFmpeg's 16, and each holds frames at full resolution.
 
 
@@ -77,11 +77,12 @@ def read_with_pyav(clips: Sequence[Clip], size: Size) -> Generator[torch.Tensor,
 def _decode(clips: Sequence[Clip], size: Size) -> Generator[Callable[[], list[np.ndarray]], None, None]:
     """Decode a few frames at a time, and yield the task of converting and resizing them."""
     for source, run in groupby(clips, key=lambda clip: clip.source):
+        per_task = max(1, _PIXELS_PER_TASK // (source.video.height * source.video.width))
         with VideoReader(source.video) as reader:
             for clip in run:
                 cuts = source.cuts(clip.frames).tolist()
-                for start in range(0, len(cuts), _FRAMES_PER_TASK):
-                    rows = slice(start, start + _FRAMES_PER_TASK)
+                for start in range(0, len(cuts), per_task):
+                    rows = slice(start, start + per_task)
                     yield partial(_resize, reader, list(map(reader.decode, clip.frames[rows])), size, cuts[rows])
 
 

@@ -54,11 +54,11 @@ def to_images(frames: Tensor) -> np.ndarray:
 
 def _normalise_on_host(frames: np.ndarray) -> Tensor:
     """Turn (N, H, W, 3) uint8 `frames` into normalised (N, 3, H, W) floats in a third of the time that torch takes."""
-    images = torch.empty(len(frames), 3, *frames.shape[1:3], dtype=torch.float32, device="cpu")
-    for frame, image in zip(frames, images.numpy(), strict=True):
+    images = np.empty((len(frames), 3, *frames.shape[1:3]), np.float32)
+    for frame, image in zip(frames, images, strict=True):
         for plane, target, mean, std in zip(cv2.split(frame), image, MEAN, STD, strict=True):
             cv2.addWeighted(plane, 1 / std, plane, 0, -mean / std, target, cv2.CV_32F)
-    return images
+    return torch.from_numpy(images)
 
 
 def _warp(images: Tensor, affines: np.ndarray) -> Tensor:
