@@ -149,7 +149,7 @@ def rate(size: str, options: argparse.Namespace, scratch: Path) -> None:
 
 
 def cores(size: str, options: argparse.Namespace, scratch: Path) -> None:
-    video, frames = repeated(options.data / CASES[size][0], scratch / "cores.mp4", 2)
+    video, frames = repeated(options.data / CASES[size][0], scratch / "cores.mp4", 4)
     one, every = medians(options.rounds, lambda: [measure(reading, "auto", video, frames, cores=n) for n in (1, 0)])
     print(f"{size:10} one core {frames / one:.0f} frames/s, all {frames / every:.0f}: {one / every:.2f} times")
 

@@ -58,7 +58,7 @@ def run_in_order(tasks: Iterable[Callable[[], T]], threads: int) -> Generator[T,
     try:
         for future in _submitted(tasks, pool):
             running.append(future)
-            if len(running) > threads:
+            while running and (len(running) > threads or running[0].done()):
                 yield running.popleft().result()
         yield from (future.result() for future in running)
     finally:

@@ -29,7 +29,6 @@ FORMAT_VERSION = 2
 MAX_REORDER = 16  # No codec shows a frame further than this from where it is stored.
 
 _USUAL_RATE = 30.0
-_REORDERINGS_TO_CONFIRM = 2  # Timestamps are trusted once the decoder has reordered frames this often as they say.
 _NO_TIMES = cast(int, av.format.Flags.no_timestamps.value)  # FFmpeg makes up the times of such raw streams.
 
 
@@ -201,7 +200,7 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
         for packet, _ in islice(frames, 2 * MAX_REORDER + 1 if reordered else 0):
             timed = timed and times[packet] > times[opening[-1]]
             opening.append(packet)
-            if timed and (np.diff(opening) < 0).sum() == _REORDERINGS_TO_CONFIRM:
+            if timed and packet < opening[-2]:  # The decoder has reordered a frame just as the timestamps say.
                 break
         codec, rate = stream.codec_context.codec.canonical_name, stream.average_rate or stream.guessed_rate
         kind, tick = container.format.name, 0.0 if container.format.flags & _NO_TIMES else float(stream.time_base or 0)
