@@ -63,6 +63,8 @@ STACKS = {
     "12_bit_big_endian.tif": (tiff(RGB.astype(np.uint16) << 4, byteorder=">"), RGB),
     "imagej.tif": (tiff(GREY, imagej=True, metadata={"axes": "TYX"}), GREY_AS_RGB),
     "imagej_unpaged.tif": (tiff(GREY.astype(np.uint16) << 8, imagej=True, truncate=True, byteorder=">"), GREY_AS_RGB),
+    "unpaged.tif": (tiff(GREY, truncate=True), GREY_AS_RGB),
+    "1_bit.tif": (tiff(GREY > 60, photometric="minisblack"), 255 * (GREY_AS_RGB > 60)),
     "a.ome.tif": (tiff(RGB, metadata={"axes": "TYXS"}), RGB),
     "page_by_page.tif": (page_by_page, RGB),
     "thumbnails.tif": (lambda path: page_by_page(path, thumbnails=True), RGB),
@@ -151,6 +153,27 @@ def test_a_stack_that_cannot_be_read_is_refused_with_the_cause(tmp_path, name, w
     write(tmp_path / name)
     with pytest.raises(InputError, match=f"{name} .*{message}"):
         index_video(tmp_path / name)
+
+
+def test_a_virtual_dataset_needs_the_file_that_it_names(tmp_path):
+    hdf5(video=RGB)(tmp_path / "part.h5")
+    layout = h5py.VirtualLayout(RGB.shape, RGB.dtype)
+    layout[:] = h5py.VirtualSource("part.h5", "video", RGB.shape)
+    for name in ("a.h5", "b.h5"):
+        with h5py.File(tmp_path / name, "w") as file:
+            file.create_virtual_dataset("video", layout)
+    with VideoReader(tmp_path / "a.h5") as reader:
+        np.testing.assert_array_equal(reader[7], RGB[7])
+    (tmp_path / "part.h5").unlink()
+    with pytest.raises(InputError, match=r"b\.h5 takes its frames from part\.h5, which is missing"):
+        index_video(tmp_path / "b.h5")
+
+
+def test_frames_that_a_recording_never_wrote_are_warned_of(tmp_path, caplog):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("video", (48, 64, 90), np.uint8, chunks=(1, 64, 90))[:12] = GREY
+    assert index_video(tmp_path / "a.h5").frame_count == 48
+    assert "75% of" in caplog.text
 
 
 def test_a_page_of_another_size_is_named(tmp_path):

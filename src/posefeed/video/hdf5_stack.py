@@ -1,6 +1,7 @@
 """HDF5 files that hold one dataset of frames."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,6 +49,8 @@ class Hdf5Stack:
 
     def contents(self) -> Contents:
         """Say how many frames there are. HDF5 has no standard place for their rate."""
+        with self._reading():
+            self._check_written()
         if self._channels_first:
             log.warning(
                 "%s has its channels first, so its shape %s is read as SLEAP reads it: frames, channels, width, "
@@ -81,6 +84,24 @@ class Hdf5Stack:
                 f"of its own, as with `h5copy -i {self._path.name} -o OUT.h5 -s {videos[0].name} -d video`."
             )
         return videos[0]
+
+    def _check_written(self) -> None:
+        """Refuse or name the frames that were never stored, for which HDF5 makes up black ones."""
+        frames = self._frames
+        for source in frames.virtual_sources() if frames.is_virtual else ():
+            if source.file_name != "." and not any(
+                (self._path.parent / name).exists() for name in (source.file_name, Path(source.file_name).name)
+            ):
+                raise InputError(
+                    f"{self._path} takes its frames from {source.file_name}, which is missing. Copy it too."
+                )
+        if frames.chunks:
+            expected = math.prod(-(-length // chunk) for length, chunk in zip(frames.shape, frames.chunks, strict=True))
+            if (stored := frames.id.get_num_chunks()) < expected:
+                log.warning(
+                    "%.0f%% of %s was never written, as when a recording stops early. Those frames are blank.",
+                    *(100 * (1 - stored / expected), self._path),
+                )
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -88,8 +88,11 @@ class TiffStack:
             pixels = np.moveaxis(pixels.reshape(planes, height, width, samples), 0, 2).reshape(height, width, -1)
             if stored.photometric == PHOTOMETRIC.PALETTE:
                 return (stored.colormap.T >> 8 * (stored.colormap.max() > 255)).astype(np.uint8)[pixels[..., 0]]
+            white = 2**stored.bitspersample - 1
             if stored.photometric == PHOTOMETRIC.MINISWHITE:
-                return 2**stored.bitspersample - 1 - pixels[..., :1]
+                pixels = white - pixels[..., :1]
+            if stored.bitspersample < 8:
+                pixels = pixels.astype(np.uint8) * (255 // white)
             return pixels[..., : 3 if pixels.shape[-1] >= 3 else 1]
 
     def close(self) -> None:
@@ -100,9 +103,13 @@ class TiffStack:
 
     @cached_property
     def _unpaged_count(self) -> int:
-        """How many frames follow the only page, in a stack of over 4 GB as ImageJ saves it. It is 0 for other files."""
-        count = int((self._file.imagej_metadata or {}).get("images", 0))
-        return count if count > 1 and len(self._file.pages) == 1 and self._file.pages.first.is_final else 0
+        """How many frames follow the only page, as when ImageJ saves a stack of over 4 GB. It is 0 for other files."""
+        first = self._file.pages.first
+        if not (first.is_imagej or first.is_shaped or first.is_stk) or len(self._file.pages) > 1 or not first.is_final:
+            return 0
+        # ImageJ's own count comes first, because tifffile ignores it if the file is cut short.
+        count = int((self._file.imagej_metadata or {}).get("images", 0)) or self._file.series[0].size // first.size
+        return count if count > 1 else 0
 
     def _pages(self) -> Iterator[Any]:
         """Yield every page. Raise if one is missing or cut short, where tifffile would only log that."""
