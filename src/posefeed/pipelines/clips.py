@@ -17,7 +17,7 @@ from posefeed.video.index import VideoIndex
 from posefeed.video.reader import Picture, VideoReader
 
 _NOWHERE = (-2, -2, 1, 1)  # The region of a frame without a box. It lies off the picture, so the frame is black.
-_PIXELS_PER_TASK = 1 << 22  # Handing small frames to the pool one by one would waste time.
+_PIXELS_PER_TASK = 1 << 21  # Handing small frames to the pool one by one would waste time.
 _MOST_THREADS = 8  # This many keep up with FFmpeg's 16, and each holds frames at full resolution.
 
 

@@ -228,5 +228,12 @@ def _rows(windows: Sequence[Window], view: Sequence[Source], size: Size, route: 
             shared = len(window.span) - len(span)
             parts = ([frames[-shared:]] if shared else []) + ([next(decoded)] if span else [])
             frames = parts[0] if len(parts) == 1 else torch.cat(parts)
-            rows = torch.from_numpy((window.frames - window.span.start) // window.stride)
-            yield frames[upload(rows, route.device)] if len(frames) < window.length else frames
+            yield _padded(frames, window) if len(frames) < window.length else frames
+
+
+def _padded(frames: Tensor, window: Window) -> Tensor:
+    """Return a row for each of the `window`'s, by repeating the first or last of the (N, H, W, 3) `frames`."""
+    rows = (window.frames - window.span.start) // window.stride
+    if frames.is_cpu:  # Torch would start a team of threads for this copy, and they would spin long after it.
+        return torch.from_numpy(frames.numpy()[rows])
+    return frames[upload(torch.from_numpy(rows), frames.device)]
