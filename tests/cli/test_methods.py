@@ -195,9 +195,7 @@ def test_diagnostics_single_out_the_frame_that_is_wrong(multiview):
         points[16, 0] += [35, 12] if shot.view == "side" else 0
         with keypoint_csv(table, projects.NAMES) as write:
             write(range(FRAMES), np.dstack([points, np.ones((FRAMES, 3))]))
-    write_diagnostics(
-        Path(), tables, projects.NAMES, ModelFile.open(multiview).card.priors, range(FRAMES), 3
-    )
+    write_diagnostics(Path(), tables, projects.NAMES, ModelFile.open(multiview).card.priors, range(FRAMES), 3)
     errors = diagnostics("side_errors.csv")
     assert errors["pose_pca"].idxmax() == errors["multiview_pca"].idxmax() == 16
     worst = pd.read_csv("side_to_label.csv")["frame"]

@@ -1,5 +1,6 @@
 import json
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,9 @@ def test_a_video_becomes_a_csv_in_source_pixels(trained, project, pipeline):
     assert 0 <= found[1, 0, 2] < 0.5 < np.median(found[..., 2]) <= 1
     record = json.loads(Path("out/clip.json").read_text())
     assert (record["frames"], record["paths"]["decoder"]["name"]) == (40, "pyav")
+    assert record["paths"]["pipeline"]["name"] == {"auto": "dali" if find_spec("nvidia.dali") else "portable"}.get(
+        pipeline, pipeline
+    )
     assert record["frames_per_second"] == pytest.approx(40 / record["seconds"])
 
 
@@ -75,7 +79,7 @@ def test_a_bad_video_does_not_stop_the_rest_and_alike_names_stay_apart(trained, 
     for name in ("b.mp4", "b.mov"):
         shutil.copy(project / "videos/clip.MP4", f"in/{name}")
     assert "a.mp4 is empty" in predict(trained, "in", status=1)
-    assert sorted(path.name for path in Path("out").glob("*.*")) == [
+    assert sorted(path.name for path in Path("out").glob("[!.]*.*")) == [
         "b_mov.csv",
         "b_mov.json",
         "b_mp4.csv",
@@ -100,7 +104,7 @@ def test_the_jobs_of_a_sweep_do_not_overwrite_each_other(trained, project):
 
 
 def test_mistakes(trained, project):
-    assert "device is 'mps'" in predict(trained, project / "videos", "device=mps", status=1)
+    assert "device is 'tpu'" in predict(trained, project / "videos", "device=tpu", status=1)
     assert "checkpoint is required" in command("predict", "input=a.mp4", status=1)
     assert "nowhere does not exist" in predict("nowhere", project / "videos", status=1)
     assert "not a posefeed model" in predict(trained / "checkpoints/last.ckpt", project / "videos", status=1)

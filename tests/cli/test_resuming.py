@@ -96,7 +96,7 @@ def test_a_run_is_never_overwritten(project, trained):
 
 @pytest.mark.slow
 def test_two_processes_do_not_share_a_folder(project):
-    with file_lock(Path("run/.lock"), "the run"):
+    with file_lock(Path("run/.posefeed/run.lock"), "the run"):
         assert "Another process is writing the run" in script("train", *training(project, "run"), status=1)
 
 

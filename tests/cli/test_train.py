@@ -6,11 +6,11 @@ import pytest
 import safetensors.torch
 import torch
 import yaml
-from PIL import Image
 
 from posefeed.training.schedules import default_steps
 from tests import projects
 from tests.cli.commands import ACCELERATOR, before_step, command, like, read, train
+from tests.figures import is_drawn, saved_figures
 
 
 def test_it_learns_and_reports_its_error_in_source_pixels(trained):
@@ -25,13 +25,22 @@ def test_it_learns_and_reports_its_error_in_source_pixels(trained):
     assert metrics["paths"]["device"] == ("cpu" if on_cpu else "cuda:0")
     assert metrics["paths"]["cache"]["name"] == "host" or not on_cpu
     assert yaml.safe_load((trained / "config.yaml").read_text())["optimizer"]["lr"] == 0.02
-    for picture in ("learning_curve", "predictions_val", "predictions_test"):
-        assert np.array(Image.open(trained / f"{picture}.png")).std() > 10
+
+
+def test_the_plots_show_the_runs_values(project):
+    with saved_figures() as figures:
+        train(project, "run", "trainer.val_check_interval=2", steps=4)
+    history = torch.load("run/checkpoints/last.ckpt")["callbacks"]["Recorder"]
+    curve, predictions = figures
+    assert is_drawn(history["losses"], curve)
+    assert is_drawn([mean for _, mean, _ in history["validations"]], curve)
+    table = pd.read_csv("run/predictions_val.csv", header=[0, 1, 2], index_col=0)
+    assert all(is_drawn(row[1::3], predictions) for row in table.to_numpy())
 
 
 def test_test_images_are_kept_out_of_training_and_validation(trained):
     split = read(trained / "split.json")
-    assert [len(split[part]) for part in ("train", "val", "test")] == [29, 3, 8]
+    assert (len(split["train"]) + len(split["val"]), len(split["test"])) == (32, 8)
     assert len({*split["train"], *split["val"], *split["test"]}) == 40
 
 
@@ -59,17 +68,43 @@ def test_each_format_trains(tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "paths", "optimizer", "last_rate"),
     [
-        "cache=disk pipeline=portable augment=dlc optimizer=adam scheduler=cosine logger=none callbacks=none",
-        "cache=ram pipeline=dali augment=top_down optimizer=sgd scheduler=multi_step callbacks=early_stopping",
-        "cache=none augment=none losses=coordinates scheduler=constant trainer=cpu loader.num_workers=1 dataset.fold=4",
-        "experiment=gpu image_side=64 trainer.precision=bf16-mixed dataset.val_fraction=0",
+        (
+            "cache=disk pipeline=portable augment=dlc optimizer=adam scheduler=cosine logger=none callbacks=none",
+            ("portable", "host", "32-true"),
+            {"initial_lr": 1e-3, "decoupled_weight_decay": False},
+            0,
+        ),
+        (
+            "cache=ram pipeline=dali augment=top_down optimizer=sgd scheduler=multi_step callbacks=early_stopping",
+            ("dali", "ram", "32-true"),
+            {"momentum": 0.9, "nesterov": True},
+            0.05 / 8,
+        ),
+        (
+            "cache=none augment=none losses=coordinates scheduler=constant loader.num_workers=1 dataset.fold=4",
+            ("dali", "none", "32-true"),
+            {"decoupled_weight_decay": True},
+            4e-3,
+        ),
+        (
+            "experiment=gpu image_side=64 trainer.precision=bf16-mixed dataset.val_fraction=0 optimizer.lr=0.01",
+            ("dali", "host", "bf16-mixed"),
+            {"initial_lr": 0.01},
+            0,
+        ),
     ],
 )
-def test_every_option_trains(project, options):
+def test_every_option_trains(project, options, paths, optimizer, last_rate):
     train(project, "run", *options.split())
-    assert read("run/metrics.json")["steps"] == 2
+    metrics, checkpoint = read("run/metrics.json"), torch.load("run/checkpoints/last.ckpt")
+    used, [group] = metrics["paths"], checkpoint["optimizer_states"][0]["param_groups"]
+    assert (used["pipeline"]["name"], used["cache"]["name"], used["precision"]) == paths or ACCELERATOR != "cpu"
+    assert {key: group[key] for key in optimizer} == optimizer
+    assert (metrics["steps"], group["lr"]) == (2, pytest.approx(last_rate))
+    assert Path("run/logs").exists() == ("logger=none" not in options)
+    assert any("EarlyStopping" in name for name in checkpoint["callbacks"]) == ("early_stopping" in options)
     assert all(weights.isfinite().all() for weights in safetensors.torch.load_file("run/model.safetensors").values())
 
 

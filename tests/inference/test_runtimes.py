@@ -1,8 +1,10 @@
 """Every form of a model against eager torch. The weights are random, which is the hard case for rounding."""
 
 import json
+import threading
 from contextlib import nullcontext
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -13,6 +15,7 @@ from torch import nn
 from posefeed import Predictor
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
+from posefeed.models import heatmap
 from posefeed.models.building import build_model
 from posefeed.models.card import ModelCard
 from posefeed.models.heatmap import HeatmapModel
@@ -106,7 +109,7 @@ def test_the_onnx_graph_gives_what_predicting_the_video_does(tmp_path, videos, k
     assert_agree(session.run(["keypoints"], inputs)[0], expected)
 
 
-def test_a_compiled_model_is_cached_until_it_is_damaged_or_the_weights_change(tmp_path, monkeypatch):
+def test_a_compiled_model_is_cached_until_it_is_damaged_or_a_weight_or_the_code_changes(tmp_path, monkeypatch):
     conversions, convert = [], runtimes.convert
     monkeypatch.setattr(runtimes, "convert", lambda *a, **k: conversions.append(a) or convert(*a, **k))
     file = saved(tmp_path)
@@ -116,8 +119,44 @@ def test_a_compiled_model_is_cached_until_it_is_damaged_or_the_weights_change(tm
     stored.write_bytes(stored.read_bytes()[:-9] + b"damaged!!")
     load(file, "openvino")
     assert len(conversions) == 2
-    load(saved(tmp_path, "context"), "openvino")
+    opened = ModelFile.open(file)
+    model = opened.network()
+    model.head.bias.data[0] += 1e-3
+    save_model(file, model, opened.card)
+    load(file, "openvino")
     assert len(conversions) == 3
+    edited = tmp_path / "heatmap.py"
+    edited.write_text(Path(heatmap.__file__).read_text() + "# An edit.")
+    monkeypatch.setattr(heatmap.__spec__, "origin", str(edited))
+    load(file, "openvino")
+    assert len(conversions) == 4
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_torch_compile_gets_one_shape_in_one_thread_and_may_reuse_its_outputs(tmp_path, videos, monkeypatch, kind):
+    """CUDA graphs need the first two, and do the third."""
+    calls = set()
+
+    def like_a_cuda_graph(function, **_):
+        outputs = []
+
+        def replay(*tensors):
+            calls.add((function.__name__, threading.get_ident(), *(each.shape for each in tensors)))
+            found = function(*tensors)
+            fresh = [found] if isinstance(found, torch.Tensor) else [found.keypoints, found.confidence]
+            outputs[:] = [old.copy_(new) for old, new in zip(outputs or fresh, fresh, strict=True)]
+            return outputs[0] if len(outputs) == 1 else Prediction(*outputs)
+
+        return replay
+
+    monkeypatch.setattr(torch, "compile", like_a_cuda_graph)
+    file = saved(tmp_path, kind)
+    compiled, eager = load(file, "compile", batch_size=6), load(file, "torch")
+    assert_agree(points(compiled, videos), points(eager, videos))
+    images = decode_in_order(videos[0])[::2]
+    assert_agree(compiled.predict(images).keypoints, eager.predict(images).keypoints)
+    assert sorted(name for name, *_ in calls) == ["decode", "encode"]
+    assert len({thread for _, thread, *_ in calls}) == 1
 
 
 def test_a_graph_that_disagrees_is_not_used(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice, tee
 from typing import Any, Self, TypedDict
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from posefeed.core.devices import resolve_device
+from posefeed.core.devices import resolve_device, select_device
 from posefeed.core.prefetch import prefetch
 from posefeed.core.signals import leave_signals_to_parent
 from posefeed.core.timing import timed
@@ -175,7 +176,7 @@ class LabelledLoader:
         # Workers are started here, so that they are not forked from the prefetching thread.
         samples = timed("storage", iter(reader))
         batches = on_own_stream(self._augment(zip(steps, samples, strict=True)), self.device)
-        return prefetch(timed("decoding", batches), self.settings.prefetch)
+        return prefetch(timed("decoding", batches), self.settings.prefetch, partial(select_device, self.device))
 
     def _augment(self, steps: Iterator[tuple[_Step, dict[str, Any]]]) -> Generator[LabelledBatch, None, None]:
         graph = self._pipeline.graph(self.device, 1)

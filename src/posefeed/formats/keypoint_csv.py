@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from posefeed.tracks import BLOCK_FRAMES, PREDICTION_COORDS, SCORER
 
 
 def header_text(keypoint_names: Sequence[str], coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER) -> str:
+    """Return the three header rows: the `scorer`, the `keypoint_names`, and the `coords` that each keypoint has."""
     return _text(
         [
             ["scorer", *[scorer] * (len(keypoint_names) * len(coords))],
@@ -26,11 +28,15 @@ def header_text(keypoint_names: Sequence[str], coords: Sequence[str] = PREDICTIO
 
 
 def rows_text(index: Iterable[int | str], values: np.ndarray) -> str:
-    """`values` is (rows, keypoints, coords). NaN is written as an empty cell."""
-    return _text(
-        [as_text_cell(str(key)), *(f"{value:.4f}" if value == value else "" for value in row.ravel().tolist())]
-        for key, row in zip(index, values, strict=True)
-    )
+    """Return the CSV rows of (rows, keypoints, coords) `values`, each after its frame number or name in `index`.
+
+    Numbers have four decimals, and NaN is an empty cell.
+    """
+    # One format for the whole block is several times faster than one for each cell.
+    row_format = ",%.4f" * math.prod(values.shape[1:]) + "\n"
+    rows = (row_format * len(values) % tuple(values.ravel().tolist())).replace("nan", "").splitlines(keepends=True)
+    keys = (_text([[as_text_cell(key), ""]])[:-2] if isinstance(key, str) else str(key) for key in index)
+    return "".join(key + row for key, row in zip(keys, rows, strict=True))
 
 
 def _text(rows: Iterable[list[str]]) -> str:
@@ -43,14 +49,21 @@ def _text(rows: Iterable[list[str]]) -> str:
 def keypoint_csv(
     path: Path, keypoint_names: Sequence[str], *, coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER
 ) -> Iterator[Callable[[Iterable[int | str], np.ndarray], object]]:
-    """Yield `write(index, values)`. The file appears when the block ends without an error."""
+    """Yield `write(index, values)`, which takes what `rows_text` does. The file appears if the block succeeds.
+
+    Args:
+        path: The CSV to write.
+        keypoint_names: The K keypoints.
+        coords: The names of each keypoint's columns.
+        scorer: The text of the first header row.
+    """
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         file.write(header_text(keypoint_names, coords, scorer))
         yield lambda index, values: file.write(rows_text(index, values))
 
 
 def read_blocks(paths: Sequence[Path]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Frame numbers and (rows, files, keypoints, 3) values, from video predictions just as posefeed wrote them."""
+    """Yield frame numbers and (rows, files, keypoints, 3) values from the CSVs at `paths`, as posefeed wrote them."""
 
     def blocks(path: Path) -> Iterator[np.ndarray]:
         try:

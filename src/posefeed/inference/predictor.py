@@ -85,8 +85,9 @@ class Predictor:
             run: A run folder, its `model.safetensors`, or that file already opened.
             runtime: What runs the model. `"auto"` is OpenVINO on a CPU, and torch on a GPU.
         """
+        device = resolve_device(device)
         file = run if isinstance(run, ModelFile) else ModelFile.open(run)
-        loaded = load_runtime(runtime, file, resolve_device(device))
+        loaded = load_runtime(runtime, file, device, batch_size)
         predictor = cls(loaded, file.card, device=device, batch_size=batch_size, pipeline=pipeline)
         predictor.model_file = file
         return predictor

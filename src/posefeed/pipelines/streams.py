@@ -1,7 +1,7 @@
 """Keeping a GPU's loaders and its model from waiting for each other."""
 
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -40,6 +40,19 @@ def on_own_stream(source: Generator[T, None, None], device: torch.device) -> Gen
         device: Where it makes them. Unless that is a CUDA device, `source` is returned as it is.
     """
     return _handed_over(source, torch.cuda.current_stream(device)) if device.type == "cuda" else source
+
+
+@contextmanager
+def off_the_default_stream(device: torch.device) -> Iterator[None]:
+    """Queue the block's work on `device` in a new CUDA stream, because GPUDirect reads wait for the default one."""
+    if device.type != "cuda":
+        yield
+        return
+    outer, own = torch.cuda.current_stream(device), torch.cuda.Stream(device)
+    own.wait_stream(outer)
+    with torch.cuda.stream(own):
+        yield
+    outer.wait_stream(own)
 
 
 def _handed_over(source: Generator[T, None, None], consumer: Any) -> Generator[T, None, None]:

@@ -82,7 +82,11 @@ class ModelFile:
     def network(self) -> nn.Module:
         """Build the network with these weights, on the CPU and in evaluation mode. Nothing is downloaded."""
         check_trusted(self.card.architecture, self.path)
-        model = build_model(self.card, str(self.path), download=False)
+        try:
+            model = build_model(self.card, str(self.path), download=False)
+        except Exception as error:  # A card can give a network any arguments, and so cause any error.
+            cause = str(error).removeprefix(str(self.path)).lstrip(".: ") or repr(error)
+            raise InputError(f"{self.path} describes a model that cannot be built: {cause}") from error
         check_finite(self.weights, model.state_dict(), self.path)
         try:
             model.load_state_dict(self.weights)

@@ -23,6 +23,7 @@ from posefeed.core.cpus import available_cpus
 from posefeed.core.extras import import_quietly
 from posefeed.core.files import atomic_path, user_cache_dir
 from posefeed.models.protocols import Prediction
+from posefeed.runtimes.padding import padded
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +157,7 @@ class CompiledModel:
         if "encode" not in self._pools:
             return frames
         (features,) = self._pools["encode"].map(
-            [[part] for part in _padded(frames, self.num_views).split(self.num_views)]
+            [[part] for part in padded(frames, self.num_views).split(self.num_views)]
         )
         return features[: len(frames)]
 
@@ -165,8 +166,8 @@ class CompiledModel:
         views, moments, around = self.num_views, self._moments, 2 * self.margin
         count, images = len(features) - around, features.shape[1]
         affines = torch.full((count * images, 2, 3), torch.nan) if to_source is None else to_source.float()
-        affines = _padded(_padded(affines.unflatten(0, (count, images)), views, 1), moments)
-        features = _padded(_padded(features, views, 1), len(affines) + around)
+        affines = padded(padded(affines.unflatten(0, (count, images)), views, 1), moments)
+        features = padded(padded(features, views, 1), len(affines) + around)
         outputs = self._pools["decode"].map(
             [
                 [
@@ -180,10 +181,3 @@ class CompiledModel:
         by_time = (each.unflatten(0, (-1, len(affines), views)).transpose(0, 1).flatten(1, 2) for each in outputs)
         keypoints, confidence = (each[:count, :images].flatten(0, 1) for each in by_time)
         return Prediction(keypoints, confidence)
-
-
-def _padded(tensor: Tensor, multiple: int, axis: int = 0) -> Tensor:
-    """With its last entry repeated, up to a length that is a multiple."""
-    length = tensor.shape[axis]
-    missing = -length % multiple
-    return tensor.index_select(axis, torch.arange(length + missing).clamp(max=length - 1)) if missing else tensor

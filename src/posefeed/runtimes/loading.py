@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from posefeed.core.choice import Choice
 from posefeed.core.devices import default_precision
 from posefeed.errors import PosefeedError, UnavailableError, check_choice
 from posefeed.models.forward import staged
-from posefeed.models.protocols import Prediction, StagedModel
+from posefeed.models.protocols import StagedModel
 from posefeed.runs.model_file import ModelFile
 from posefeed.runs.samples import FILE_NAME as SAMPLES
 from posefeed.runtimes import compiled
 from posefeed.runtimes.agreement import check_close, check_identical, predict_samples, sample_frames
 from posefeed.runtimes.conversion import convert
+from posefeed.runtimes.torch_compiled import TorchCompiled
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +44,14 @@ def eager(model: nn.Module, device: torch.device, reason: str = "asked for") -> 
     return Runtime(staged(model.to(device).eval()), Choice("torch", reason), 64 if device.type == "cuda" else 4)
 
 
-def load_runtime(name: RuntimeName, file: ModelFile, device: torch.device) -> Runtime:
+def load_runtime(name: RuntimeName, file: ModelFile, device: torch.device, batch_size: int | None = None) -> Runtime:
     """Make a saved model ready to run.
 
     Args:
         name: `"auto"` is OpenVINO on a CPU, and falls back to torch with a warning. Any other fails instead.
         file: The model.
         device: Where it is to run.
+        batch_size: The frames in each call, for a runtime that is compiled for one number. None suits the device.
     """
     check_choice("runtime", name, get_args(RuntimeName))
     if name == "torch" or (name == "auto" and device.type != "cpu"):
@@ -57,7 +59,7 @@ def load_runtime(name: RuntimeName, file: ModelFile, device: torch.device) -> Ru
     if name in ("openvino", "int8") and device.type != "cpu":
         raise UnavailableError(f"runtime={name} runs on a CPU. Add device=cpu, or use runtime=auto.")
     try:
-        return _torch_compiled(file, device) if name == "compile" else _openvino(file, int8=name == "int8")
+        return _torch_compiled(file, device, batch_size) if name == "compile" else _openvino(file, int8=name == "int8")
     except Exception as error:  # A compiler has many errors, with no base in common.
         if isinstance(error, PosefeedError) and not (name == "auto" and isinstance(error, UnavailableError)):
             raise
@@ -96,26 +98,17 @@ def _openvino(file: ModelFile, *, int8: bool) -> Runtime:
     return Runtime(stages, Choice("int8" if int8 else "openvino", reason), max(32, 8 * stages.streams))
 
 
-class _TorchCompiled:
-    def __init__(self, stages: StagedModel) -> None:
-        self.margin, self.num_views = stages.margin, stages.num_views
-        self._encode, self._decode = torch.compile(stages.encode), torch.compile(stages.decode)
-
-    def encode(self, frames: Tensor) -> Tensor:
-        return self._encode(frames)
-
-    def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
-        return self._decode(features, to_source)
-
-
-def _torch_compiled(file: ModelFile, device: torch.device) -> Runtime:
-    """Torch caches the kernels itself. The trial has the precision and batch size that predicting will."""
+def _torch_compiled(file: ModelFile, device: torch.device, batch_size: int | None) -> Runtime:
+    """Torch caches the kernels itself. The check has the precision and the batch size that predicting will have."""
     log.info("Compiling the model with torch.compile, which can take minutes the first time.")
     plain = eager(file.network(), device)
-    stages = _TorchCompiled(plain.stages)
+    batch_size = batch_size or plain.batch_size
+    stages = TorchCompiled(plain.stages, device, batch_size)
     frames = sample_frames(file.samples, file.card.image_size).to(device)
     check = check_identical if device.type == "cpu" else check_close
     with default_precision(device):
-        moments = max(1, plain.batch_size // stages.num_views)
-        check(*(predict_samples(each, frames, moments) for each in (stages, plain.stages)))
-    return Runtime(stages, Choice("compile", "agreed with eager torch"), plain.batch_size)
+        # A CUDA graph is recorded on the second call and replayed from the third, so other frames are given to each.
+        for shift in range(3):
+            rolled = frames.roll(shift, 0)
+            check(*(predict_samples(each, rolled, stages.moments) for each in (stages, plain.stages)))
+    return Runtime(stages, Choice("compile", "agreed with eager torch"), batch_size)

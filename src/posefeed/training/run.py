@@ -20,6 +20,7 @@ from posefeed.errors import InputError
 from posefeed.evaluation.pixel_errors import evaluate
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
+from posefeed.pipelines.streams import off_the_default_stream
 from posefeed.runs.folder import METRICS, MODEL, RunResult, save_config
 from posefeed.runs.samples import save_samples
 from posefeed.training.callbacks import EARLY_STOPPING, Recorder
@@ -113,7 +114,7 @@ class TrainingRun:
             log.info("Resuming from %s.", self.checkpoint)
         stopwatch = Stopwatch()
         try:
-            with self.signals, spent_on("model"):
+            with self.signals, spent_on("model"), off_the_default_stream(self.data.device):
                 yield
         except MisconfigurationException as error:
             raise InputError(f"Lightning refuses the trainer's or the callbacks' settings: {error}") from error

@@ -1,0 +1,2 @@
+_target_: examples.npz_cache.NpzCache
+dir: outputs/npz_cache

@@ -1,0 +1,2 @@
+_target_: examples.grey_pipeline.GreyPipeline
+saturation: 0.0

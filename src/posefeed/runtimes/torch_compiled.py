@@ -1,0 +1,79 @@
+"""A model under `torch.compile`, which on a GPU replays it as CUDA graphs."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from posefeed.core.devices import default_precision, select_device
+from posefeed.models.protocols import Prediction, StagedModel
+from posefeed.runtimes.padding import padded
+
+# CUDA graphs belong to the thread that recorded them, so every call goes through this one.
+_THREAD = ThreadPoolExecutor(1, thread_name_prefix="posefeed-compiled")
+
+
+class TorchCompiled:
+    """A `StagedModel` that calls the compiled model with one shape only, so that it is compiled and recorded once.
+
+    Args:
+        stages: The model, on `device`.
+        device: Where it runs.
+        batch_size: The frames in each call. More are cut into several calls, and fewer are padded.
+
+    Attributes:
+        moments: The moments that one call predicts.
+    """
+
+    def __init__(self, stages: StagedModel, device: torch.device, batch_size: int) -> None:
+        self.margin, self.num_views, self._device = stages.margin, stages.num_views, device
+        self.moments = max(1, batch_size // stages.num_views)
+        options: Any = {"mode": "reduce-overhead" if device.type == "cuda" else None, "dynamic": False}
+        self._encode, self._decode = torch.compile(stages.encode, **options), torch.compile(stages.decode, **options)
+
+    def encode(self, frames: Tensor) -> Tensor:
+        """Return the (N, ...) features of (N, 3, H, W) normalised `frames`."""
+        size = self.moments * self.num_views
+        parts = [self._call(self._encode_copy, part) for part in padded(frames, size).split(size)]
+        return torch.cat(parts)[: len(frames)]
+
+    def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
+        """Predict from (T + 2 margin, N, ...) `features` and (T * N, 2, 3) `to_source`, as `StagedModel` says."""
+        views, moments, around = self.num_views, self.moments, 2 * self.margin
+        count, images = len(features) - around, features.shape[1]
+        unrelated = torch.full((count * images, 2, 3), torch.nan, device=features.device)
+        affines = (unrelated if to_source is None else to_source.float()).unflatten(0, (count, images))
+        if not around and views == 1:  # Every image stands alone, so they can fill a call whichever axis they are on.
+            features, affines = features.flatten(0, 1)[:, None], affines.flatten(0, 1)[:, None]
+        rows, columns = affines.shape[:2]
+        affines = padded(padded(affines, views, 1), moments)
+        features = padded(padded(features, views, 1), len(affines) + around)
+
+        def table_of(t: int, v: int) -> Tensor:
+            window = features[t : t + moments + around, v : v + views]
+            return self._call(self._decode_copy, window, affines[t : t + moments, v : v + views].flatten(0, 1))
+
+        by_view = [torch.cat([table_of(t, v) for t in range(0, rows, moments)]) for v in range(0, columns, views)]
+        table = torch.cat(by_view, dim=1)[:rows, :columns].flatten(0, 1)
+        return Prediction(table[..., :2], table[..., 2])
+
+    def _encode_copy(self, frames: Tensor) -> Tensor:
+        return self._encode(frames).clone()  # The next replay overwrites a graph's outputs.
+
+    def _decode_copy(self, features: Tensor, to_source: Tensor) -> Tensor:
+        found = self._decode(features, to_source)
+        table = torch.cat([found.keypoints.float(), found.confidence.float()[..., None]], dim=-1)
+        return table.unflatten(0, (self.moments, self.num_views))
+
+    def _call(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
+
+        def on_the_callers_stream() -> Tensor:
+            select_device(self._device)
+            with torch.cuda.stream(stream), torch.inference_mode(), default_precision(self._device):
+                # Torch would compile again for a tensor with other strides, or for one made outside inference mode.
+                return function(*(each.clone(memory_format=torch.contiguous_format) for each in tensors))
+
+        return _THREAD.submit(on_the_callers_stream).result()

@@ -1,0 +1,3 @@
+from tests.cli.conftest import in_tmp_path, project, trained
+
+__all__ = ["in_tmp_path", "project", "trained"]

@@ -1,0 +1,93 @@
+"""The components in examples/, chosen as their docstrings say."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from examples.grey_pipeline import GreyPipeline
+from posefeed import Predictor, read_tracks
+from posefeed.pipelines.portable_graph import to_images
+from tests import projects
+from tests.cli.commands import REPOSITORY, assert_same_weights, predict, read, train
+
+EXAMPLES = f"--config-dir={REPOSITORY / 'examples/conf'}"
+
+
+def test_the_cache_changes_no_weight_and_is_read_the_second_time(project):
+    train(project, "usual", "cache=none")
+    train(project, "run", EXAMPLES, "cache=npz")
+    written = {path: path.stat().st_mtime_ns for path in Path("outputs/npz_cache").iterdir()}
+    train(project, "again", EXAMPLES, "cache=npz")
+    assert_same_weights("run", "usual")
+    assert_same_weights("again", "usual")
+    assert len(written) > 8
+    assert written == {path: path.stat().st_mtime_ns for path in Path("outputs/npz_cache").iterdir()}
+    assert read("run/metrics.json")["paths"]["cache"]["name"] == "NpzCache"
+
+
+def test_the_pipelines_operator_runs_in_training_and_on_every_kind_of_input(project, trained):
+    video, images = project / "videos/clip.MP4", project / "labeled-data/007"
+    train(project, "run", EXAMPLES, "pipeline=grey")
+    assert "GreyPipeline" in read("run/metrics.json")["paths"]["pipeline"]["reason"]
+    assert "was trained through" in predict("run", video)
+    assert "was trained through" not in predict("run", video, EXAMPLES, "pipeline=grey")
+
+    loader = Predictor.load(trained, runtime="torch", pipeline=GreyPipeline(0)).open_views([video])
+    frames = to_images(next(iter(loader))["frames"].flatten(0, -4).cpu()).astype(int)
+    assert np.ptp(frames, axis=-1).max() <= 1 < frames.max()
+    # The model tells its keypoints apart by their colours alone, so in grey it must get them wrong.
+    inputs = f"[{video.name},images,labels/heldout.csv]"
+    for name, target in ((video.name, video), ("images", images), ("labels", project)):
+        Path(name).symlink_to(target)
+    for pipeline, is_right in (("dali", True), ("grey", False)):
+        predict(trained, inputs, EXAMPLES, f"pipeline={pipeline}", f"output_dir={pipeline}")
+        for table, rows in (("clip", slice(40)), ("007_images", slice(40)), ("heldout_predictions", slice(32, 40))):
+            found = np.genfromtxt(f"{pipeline}/{table}.csv", delimiter=",", skip_header=3, usecols=range(-9, 0))
+            errors = np.linalg.norm(found.reshape(-1, 3, 3)[..., :2] - projects.make_points(40)[rows], axis=-1)
+            assert (np.nanmean(errors) < 1) == is_right, table
+
+
+def test_the_writer_runs_again_only_when_its_settings_change(project, trained):
+    def written(*overrides):
+        predict(trained, project / "videos", EXAMPLES, "writers=[csv,npz]", *overrides)
+        return Path("out/clip.npz").stat().st_mtime_ns, np.load("out/clip.npz")["keypoints"]
+
+    (time, points), tracks = written(), read_tracks("out/clip.csv")
+    assert np.isnan(points[..., 0]).tolist() == (tracks.confidence < 0.5).tolist()
+    assert written()[0] == time
+    np.testing.assert_array_equal(written("writers.npz.min_confidence=0")[1], tracks.keypoints)
+
+
+class Shift:
+    folder = "shifted"
+
+    def __init__(self, pixels: float):
+        self.pixels = pixels
+
+    def __call__(self, views):
+        for blocks in zip(*(view.blocks() for view in views), strict=True):
+            yield [block.replace(keypoints=block.keypoints + self.pixels) for block in blocks]
+
+
+def test_post_processed_tracks_get_a_folder_and_the_same_writers(project, trained):
+    Path("conf/postprocess").mkdir(parents=True)
+    Path("conf/postprocess/shift.yaml").write_text(f"_target_: {__name__}.Shift\npixels: 1")
+    for pixels in (3, 5):
+        predict(
+            trained,
+            project / "videos",
+            "--config-dir=conf",
+            "postprocess=shift",
+            f"postprocess.pixels={pixels}",
+            "h5=true",
+        )
+        raw = read_tracks("out/clip.csv")
+        for name in ("clip.csv", "clip.h5"):
+            np.testing.assert_allclose(read_tracks(f"out/shifted/{name}").keypoints, raw.keypoints + pixels, atol=1e-4)
+    np.testing.assert_array_equal(read_tracks("out/shifted/clip.csv").time, raw.time)
+
+
+@pytest.mark.parametrize("node", ["pipeline", "+writers.mine", "++postprocess"])
+def test_a_component_that_breaks_its_protocol_is_named(project, trained, node):
+    assert "object has no `" in predict(trained, project / "videos", f"{node}._target_=builtins.object", status=1)
