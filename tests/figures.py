@@ -15,9 +15,9 @@ def saved_figures():
         yield figures
 
 
-def is_drawn(values, figure):
-    """Whether each of the values is the y of some point of a line or a scatter."""
-    lines = [np.asarray(line.get_ydata(), float) for axes in figure.axes for line in axes.lines]
-    scatters = [np.asarray(each.get_offsets())[:, 1] for axes in figure.axes for each in axes.collections]
+def is_drawn(values, figure, axis=1):
+    """Whether each of the values is a coordinate of some point of a line or a scatter."""
+    lines = [line.get_xydata()[:, axis] for axes in figure.axes for line in axes.lines]
+    scatters = [np.asarray(each.get_offsets())[:, axis] for axes in figure.axes for each in axes.collections]
     drawn = np.concatenate(lines + scatters)
     return len(values) > 0 and all(np.isclose(drawn, value, atol=1e-3).any() for value in values)

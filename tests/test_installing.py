@@ -5,9 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 import pytest
 
+from posefeed import read_tracks
 from tests import projects
 from tests.cli.commands import TINY
 from tests.marked_videos import write_marked
@@ -48,4 +49,8 @@ def test_the_installed_command_trains_and_predicts(tmp_path, source):
         *TINY,
     )
     call(programs / "posefeed", "predict", "checkpoint=run", "input=a.mp4", "output_dir=out")
-    assert pd.read_csv(tmp_path / "out/a.csv", header=[0, 1, 2], index_col=0).shape == (5, 9)
+    checkout = "dataset=project", "dataset.root=data", "run_dir=ours", "trainer.max_steps=2", *TINY
+    call(sys.executable, REPOSITORY / "train.py", *checkout)
+    call(sys.executable, REPOSITORY / "predict.py", "checkpoint=ours", "input=a.mp4", "output_dir=ours")
+    installed, ours = (read_tracks(tmp_path / folder / "a.csv").keypoints for folder in ("out", "ours"))
+    np.testing.assert_allclose(installed, ours, atol=0.01, equal_nan=False)

@@ -137,7 +137,7 @@ def test_an_edit_to_a_script_takes_effect(project):
         script.read_text().replace("torch.manual_seed(config.seed)", "torch.manual_seed(config.seed + 1)")
     )
     train(project, run_dir="edited", script=script, seed=5)
-    with pytest.raises(AssertionError, match="not close|not equal"):
+    with pytest.raises(AssertionError, match=r"not close|not equal"):
         assert_same_weights("edited", "usual")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 from posefeed.compat.jobs import write_diagnostics
 from posefeed.formats.boxes import read_boxes, write_boxes
@@ -170,6 +171,11 @@ def test_the_methods_combine(rig, options):
         steps=3,
     )
     logged = pd.read_csv("run/logs/version_0/metrics.csv").filter(like="train/").dropna(how="all")
+    expected = {
+        "train/loss",
+        *(f"train/{name}" for name in yaml.safe_load(Path("run/config.yaml").read_text())["losses"]),
+    }
+    assert (set(logged), len(logged)) == (expected, 3)
     assert np.isfinite(logged).all(axis=None)
     if "semi_supervised" in options:
         assert (logged[["train/pose_pca", "train/multiview_pca"]].iloc[-1] > 0).all()

@@ -10,6 +10,7 @@ import pytest
 from posefeed import Predictor
 from tests import projects
 from tests.cli.commands import train
+from tests.releases.record import losses_of
 
 STORED = sorted(Path(__file__).parent.glob("stored/version-*"))
 SMALLEST = (
@@ -33,3 +34,4 @@ def test_its_checkpoint_resumes(run, tmp_path):
         projects.write_views(tmp_path / "data"), "run", *SMALLEST.split(), "resume=true", steps=32
     )
     assert json.loads(Path("run/metrics.json").read_text())["steps"] == 32
+    np.testing.assert_allclose(losses_of("run"), json.loads((run / "continued_losses.json").read_text()), rtol=1e-3)

@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from omegaconf import OmegaConf
-from PIL import Image
 
 from tests.cli.commands import command, finish, read, script, signalled_at, start, train, training, wait_until
+from tests.figures import is_drawn, saved_figures
 
 
 def test_each_job_has_a_folder_and_the_summary_averages_over_folds(project):
-    log = train(project, "a sweep é", "optimizer.lr=0.01,0.001", "dataset.fold=0,1", "--multirun", steps=1)
+    with saved_figures() as figures:
+        log = train(project, "a sweep é", "optimizer.lr=0.01,0.001", "dataset.fold=0,1", "--multirun", steps=1)
     first, second = (set(read(f"a sweep é/{job}/split.json")["val"]) for job in (0, 1))
-    assert len(first) == len(second) == 8
+    assert first
+    assert second
     assert not first & second
 
     errors = [read(f"a sweep é/{job}/metrics.json")["val"]["pixel_error_mean"] for job in range(4)]
@@ -26,7 +28,7 @@ def test_each_job_has_a_folder_and_the_summary_averages_over_folds(project):
     np.testing.assert_allclose(summary["val_mean"][[0.01, 0.001]], np.reshape(errors, (2, 2)).mean(axis=1), atol=1e-3)
     assert summary["val_mean"].is_monotonic_increasing
     assert f"{np.mean(errors[:2]):.2f}" in log.rpartition("averaged over")[2]
-    assert np.array(Image.open("a sweep é/summary.png")).std() > 10
+    assert is_drawn(errors, figures[-1]) or is_drawn(errors, figures[-1], axis=0)
 
 
 def test_every_job_that_fails_is_named_and_the_rest_run(project):

@@ -2,7 +2,10 @@
 
 import json
 import os
+import socket
 import struct
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -78,6 +81,30 @@ def test_a_run_is_closed_when_it_fails_and_continued_when_it_resumes(project):
     assert before["run"][0].run_id == after["run"][0].run_id
     assert (before["exit"][0].exit_code, after["exit"][0].exit_code) == (1, 0)
     assert max(filter(None, logged(before, "step"))) < min(filter(None, logged(after, "step")))
+
+
+def test_a_server_that_refuses_costs_neither_the_run_nor_the_local_log(project, monkeypatch):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.send_error(401)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        assert "cannot be used" in train(project, "run", "logger=wandb")
+        server.shutdown()
+    assert len(logged(list(sessions("run"))[-1], "val/pixel_error_mean")) == 2
+    assert "val/pixel_error_mean" in Path("run/logs/version_0/metrics.csv").read_text()
+
+
+@pytest.mark.slow
+def test_a_server_that_never_answers_does_not_cost_the_run(project, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        assert "W&B is offline" in train(project, "run", "logger=wandb")
+    assert len(logged(list(sessions("run"))[-1], "val/pixel_error_mean")) == 2
 
 
 def test_the_default_logger_leaves_wandb_alone(project, monkeypatch):

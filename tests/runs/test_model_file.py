@@ -29,7 +29,18 @@ class Inner(Base):
 class Mine(Inner):
     pass
 """
-SCRIPT = "from pathlib import Path\nfrom torch.nn import Linear\nPath('mark').touch()\nclass Plain(Path): pass\ndef run(): pass"
+SCRIPT = """
+from pathlib import Path
+from torch.nn import Linear
+
+Path("mark").touch()
+
+class Plain(Path):
+    pass
+
+def run():
+    pass
+"""
 
 
 @pytest.fixture
