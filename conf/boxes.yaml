@@ -2,8 +2,9 @@ defaults:
   - quiet_hydra
   - _self_
 
-input: ??? # a CSV of predictions, a folder of them, or a list of those
+input: ??? # a CSV or H5 file of predictions, a folder of them, or a list of those
 output_dir: outputs/boxes
+overwrite: false # also replace files that posefeed did not write, or that have been edited
 keypoints: null # those that the box goes around; null is all
 
 boxes:

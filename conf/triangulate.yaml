@@ -2,10 +2,11 @@ defaults:
   - quiet_hydra
   - _self_
 
-input: null # <session>_<view>.csv files, or folders of them
+input: null # <session>_<view>.csv or .h5 files, or folders of them
 sessions: null # or a table of each session's files
 calibration: ??? # a file, or a folder of <session>.toml
 output_dir: outputs/predictions
+overwrite: false # also replace files that posefeed did not write, or that have been edited
 views: null # the cameras to use; null is all of the calibration's
 
 triangulation:

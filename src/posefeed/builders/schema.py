@@ -247,6 +247,7 @@ class BoxesConfig(Schema):
     output_dir: UserPath
     keypoints: Names
     boxes: BoxMakingConfig
+    overwrite: bool = False
 
 
 class TriangulateConfig(Schema):
@@ -260,3 +261,4 @@ class TriangulateConfig(Schema):
     triangulation: TriangulationConfig
     draw: bool
     frames_per_second: PositiveFloat
+    overwrite: bool = False

@@ -45,14 +45,19 @@ def write_boxes(path: Path, boxes: np.ndarray) -> None:
     write_box_blocks(path, [boxes])
 
 
-def write_box_blocks(path: Path, blocks: Iterable[np.ndarray]) -> None:
-    """Write consecutive `blocks` of (N, 4) boxes to one CSV at `path`, rounded to whole pixels."""
+def write_box_blocks(path: Path, blocks: Iterable[np.ndarray]) -> tuple[int, np.ndarray]:
+    """Write consecutive `blocks` of (N, 4) boxes to one CSV at `path`, rounded to whole pixels.
+
+    Returns:
+        The number of boxes, and their mean height and width, which are NaN if any box is blank.
+    """
+    count, sizes = 0, np.zeros(2)
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        count = 0
         for boxes in blocks:
             table = pd.DataFrame(whole_pixels(boxes), index=range(count, count + len(boxes)), columns=list(COLUMNS))
             table.astype("Int64").to_csv(file, header=not file.tell())
-            count += len(boxes)
+            count, sizes = count + len(boxes), sizes + boxes[:, 2:].sum(axis=0)
+    return count, sizes / max(1, count)
 
 
 def boxes_from_dataframe(frame: pd.DataFrame, name: str) -> np.ndarray:

@@ -31,6 +31,8 @@ class Problems:
             yield
         except PosefeedError as error:
             self.errors.append(f"{where}: {error}" if where else str(error))
+        except (PermissionError, IsADirectoryError) as error:
+            self.errors.append(f"{error.filename}: {error.strerror}.")
 
     def report_and_raise(self, *, limit: int | None = 10, advice: str = "") -> None:
         """Log the warnings, and then raise `InputError` if there are errors.

@@ -18,6 +18,11 @@ _Files = dict[str, dict[str, list[Path]]]
 _MODEL_NAME = re.compile(r"(DLC|DeepCut)_.+shuffle.*")  # DeepLabCut adds it to the name of a prediction file.
 
 
+def video_name(path: Path) -> str:
+    """Return the name, without its suffix, of the video at `path` or of the one that a table there was made from."""
+    return _MODEL_NAME.sub("", path.stem)
+
+
 def session_of(name: str, view: str) -> str | None:
     """Return a `name` without the `view` in it, or None if it belongs to another view.
 
@@ -42,7 +47,7 @@ def view_of(name: str, views: Iterable[str]) -> str | None:
 
 def files_by_session(paths: Iterable[Path], views: Sequence[str]) -> _Files:
     """Return those of the `paths` whose names hold one of the `views`, by session and then by view."""
-    stems = {path: _MODEL_NAME.sub("", path.stem) for path in paths}
+    stems = {path: video_name(path) for path in paths}
     pattern_in = cache(camera_pattern)
     found: _Files = defaultdict(lambda: defaultdict(list))
     inner: _Files = defaultdict(lambda: defaultdict(list))

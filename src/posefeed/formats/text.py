@@ -28,7 +28,7 @@ def encoding_of(path: Path, what: str) -> str:
         encodings = ["utf-16-be" if start[0] == 0 else "utf-16-le"]
     for encoding in encodings or ["utf-8-sig", "cp1252"]:
         with suppress(UnicodeError), path.open(encoding=encoding) as text:
-            if not any("\0" in chunk for chunk in iter(lambda: text.read(2**20), "")):
+            if not any("\0" in chunk for chunk in iter(lambda: text.read(2**16), "")):
                 return encoding
     advice = " Save the workbook as CSV." if start.startswith((b"PK", b"\xd0\xcf")) else " Save it as UTF-8."
     raise InputError(f"The {what} {path} is not a text file.{advice}")

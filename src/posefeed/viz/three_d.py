@@ -1,6 +1,6 @@
 """A video of 3D points, seen along each axis of the calibration's frame."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -17,19 +17,44 @@ _PANELS = ("xy", "xz", "yz")  # To the right, and upwards.
 def write_3d_video(
     path: Path, world: np.ndarray, names: Sequence[str], skeleton: Sequence[tuple[str, str]], frames_per_second: float
 ) -> None:
-    """(frames, K, 3) points, at one scale that fits nearly all of them."""
-    low, high = np.nanpercentile(world.reshape(-1, 3), [0.5, 99.5], axis=0)
+    """Do what `write_3d_poses` does, for the (frames, K, 3) points in `world`."""
+    write_3d_poses(path, world, names, skeleton, frames_per_second, count=len(world), sample=world)
+
+
+def write_3d_poses(
+    path: Path,
+    poses: Iterable[np.ndarray],
+    names: Sequence[str],
+    skeleton: Sequence[tuple[str, str]],
+    frames_per_second: float,
+    *,
+    count: int,
+    sample: np.ndarray,
+) -> None:
+    """Write a video of poses, all at one scale.
+
+    Args:
+        path: The video.
+        poses: Each frame's (K, 3) points, in the calibration's units.
+        names: The K keypoints' names.
+        skeleton: Pairs of names that are joined by a line.
+        frames_per_second: The video's rate.
+        count: The number of poses, for the progress bar.
+        sample: (..., 3) points that stand for all the poses. The scale fits nearly all of them.
+    """
+    low, high = np.nanpercentile(sample.reshape(-1, 3), [0.5, 99.5], axis=0)
     reach = max(1.15 * (high - low).max(), 1e-9)
     panels = [(_backdrop(axes, reach), ["xyz".index(axis) for axis in axes]) for axes in _PANELS]
 
     def frames() -> Iterator[np.ndarray]:
-        for pose in (world - (low + high) / 2) / reach * _SIDE:
+        for world in poses:
+            pose = (world - (low + high) / 2) / reach * _SIDE
             yield np.hstack(
                 [draw_pose(back, pose[:, axes] * [1, -1] + _SIDE / 2, names, skeleton) for back, axes in panels]
             )
             bar.advance()
 
-    with ProgressBar(path.name, len(world), "frames") as bar:
+    with ProgressBar(path.name, count, "frames") as bar:
         write_video(path, frames(), frames_per_second)
 
 

@@ -1,21 +1,25 @@
 """From each view's CSV of a session to its CSV in 3D."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from posefeed.core.files import atomic_path, digest_of
 from posefeed.data.views import bad_camera_message
 from posefeed.errors import InputError, some_of
 from posefeed.formats.calibration import cameras_for
-from posefeed.formats.predictions import Predictions, read_predictions, table_3d
+from posefeed.formats.predictions import table_3d
+from posefeed.formats.table import as_text_cell
+from posefeed.formats.track_tables import one_animal_blocks
 from posefeed.geometry.triangulation import disagreeing_camera, good_error, overall_error, triangulate
-from posefeed.tracks import PoseTracks, side_by_side
-from posefeed.viz.three_d import write_3d_video
+from posefeed.tracks import BLOCK_FRAMES, PoseTracks, side_by_side
+from posefeed.viz.three_d import write_3d_poses
 from posefeed.writers.overlay import playback_rate
 from posefeed.writers.protocols import Session
 
@@ -27,8 +31,15 @@ _SAMPLE_MOMENTS = 2048
 
 @dataclass(frozen=True, kw_only=True)
 class Triangulator:
-    min_confidence: float = 0.1  # Of the 2D points that are used.
-    max_error: float = 15  # Pixels. Beyond it a view is an outlier, if two others remain.
+    """Triangulates one animal, a block of frames at a time.
+
+    Attributes:
+        min_confidence: 2D points below it are not used.
+        max_error: The distance in pixels from its reprojection beyond which a view is dropped, if two others remain.
+    """
+
+    min_confidence: float = 0.1
+    max_error: float = 15
 
     def __call__(
         self,
@@ -39,15 +50,12 @@ class Triangulator:
         draw_at: float | None = None,
         skeleton: Sequence[tuple[str, str]] = (),
     ) -> str:
-        """Write `<output>_3d.csv` from each view's file, and with a frame rate `draw_at` a video. Returns a summary."""
-        views = [read_predictions(path) for path in tables.values()]
-        names = views[0].keypoint_names
-        _check_alike(list(tables.values()), views)
-        values = [
-            np.dstack([view.keypoints, view.confidence])[:, [view.keypoint_names.index(name) for name in names]]
-            for view in views
-        ]
-        blocks = [(views[0].frames, np.stack(values, axis=1))]
+        """Do what `write` does, for the CSV or H5 file that `tables` has for each camera's name."""
+        paths = list(tables.values())
+        streams = [one_animal_blocks(path) for path in paths]
+        first = next(streams[0])
+        streams[0], names = chain([first], streams[0]), first.keypoint_names
+        blocks = (_aligned(views, paths, names) for views in zip_longest(*streams))
         return self.write(blocks, list(tables), names, calibration, output, draw_at=draw_at, skeleton=skeleton)
 
     def write(
@@ -61,9 +69,20 @@ class Triangulator:
         draw_at: float | None = None,
         skeleton: Sequence[tuple[str, str]] = (),
     ) -> str:
-        """Likewise, from blocks of frame numbers and their (N, V, K, 3) values."""
+        """Write `<output>_3d.csv`, and return a summary.
+
+        Args:
+            blocks: Consecutive (N,) frame numbers with their (N, V, K, 3) x, y and confidence.
+            views: The V cameras' names.
+            names: The K keypoints' names.
+            calibration: The Anipose TOML file.
+            output: The path of the files, without their endings.
+            draw_at: Also write `<output>_3d.mp4`, at this many frames a second.
+            skeleton: Pairs of keypoint names that the video joins by a line.
+        """
         cameras, path = cameras_for(calibration, views), output.with_name(output.name + SUFFIX)
-        sample, worlds, counts = _Sample(), [], np.zeros(4, int)
+        sample, world_sample, counts = _Sample(), _Sample(), np.zeros(4, int)
+        frame_count = 0
         with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             for frames, values in blocks:
                 confidence = np.nan_to_num(values[..., 2])
@@ -79,8 +98,9 @@ class Triangulator:
                     (seen & np.isnan(found.view_errors) & solved[:, None]).sum(),
                     seen.sum(),
                 )
-                sample.add(points)
-                worlds += [found.world.astype(np.float32)] if draw_at else []
+                sample.add(points[(seen.sum(axis=1) > 1).any(axis=1)])
+                world_sample.add(found.world[solved.any(axis=1)])
+                frame_count += len(frames)
 
         if not counts[0]:
             log.warning("%s is blank: no point has triangulation.min_confidence in two views.", path.name)
@@ -93,9 +113,8 @@ class Triangulator:
                 "%s: the views disagree. Are the cameras' names, the videos' sizes and their timing right?", calibration
             )
         if draw_at:
-            write_3d_video(
-                output.with_name(output.name + DRAWING_SUFFIX), np.concatenate(worlds), names, skeleton, draw_at
-            )
+            drawing, poses = output.with_name(output.name + DRAWING_SUFFIX), _poses_in(path, names)
+            write_3d_poses(drawing, poses, names, skeleton, draw_at, count=frame_count, sample=world_sample.points)
         return (
             f"Median reprojection error {error:.2f} px. {counts[0] / counts[1]:.0%} of points triangulated, with "
             f"{counts[2] / counts[3]:.0%} of their views dropped as outliers: {path}"
@@ -141,24 +160,38 @@ class ThreeDWriter:
 
 
 class _Sample:
-    """A bounded number of the moments at which two views share a point, spread over all that were added."""
+    """A bounded number of frames, spread over all that were added."""
 
     def __init__(self) -> None:
         self.points, self._step = np.empty(0), 1
 
     def add(self, points: np.ndarray) -> None:
-        shared = points[(np.isfinite(points[..., 0]).sum(axis=1) > 1).any(axis=1)][:: self._step]
-        self.points = np.concatenate([self.points, shared]) if len(self.points) else shared
+        points = points[:: self._step]
+        self.points = np.concatenate([self.points, points]) if len(self.points) else points
         while len(self.points) > _SAMPLE_MOMENTS:
             self.points, self._step = self.points[::2].copy(), 2 * self._step
 
 
-def _check_alike(paths: list[Path], views: list[Predictions]) -> None:
-    for path, view in zip(paths[1:], views[1:], strict=True):
-        if different := set(view.keypoint_names) ^ set(views[0].keypoint_names):
-            raise InputError(f"{path} and {paths[0]} differ in their keypoints: {some_of(sorted(different))}.")
-        if not np.array_equal(view.frames, views[0].frames):
+def _aligned(views: Sequence[PoseTracks | None], paths: list[Path], names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the frame numbers and the (N, V, K, 3) values of each file's block. A file that has ended has None."""
+    frames, values = [np.empty(0) if view is None else view.frame_index for view in views], []
+    for path, view, numbers in zip(paths, views, frames, strict=True):
+        if not np.array_equal(numbers, frames[0]):
+            ours, theirs = next(pair for pair in zip_longest(numbers, frames[0]) if pair[0] != pair[1])
+            ours, theirs = ("has ended" if number is None else f"has frame {number}" for number in (ours, theirs))
             raise InputError(
-                f"{path} and {paths[0]} do not hold the same frames: {len(view.frames)} from {view.frames[0]} on, and "
-                f"{len(views[0].frames)} from {views[0].frames[0]} on."
+                f"{path} and {paths[0]} do not hold the same frames: the first {ours} where the second {theirs}."
             )
+        if view is not None:
+            if different := set(view.keypoint_names) ^ set(names):
+                raise InputError(f"{path} and {paths[0]} differ in their keypoints: {some_of(sorted(different))}.")
+            values.append(view.table()[:, 0, [view.keypoint_names.index(name) for name in names]])
+    return frames[0], np.stack(values, axis=1)
+
+
+def _poses_in(path: Path, names: Sequence[str]) -> Iterator[np.ndarray]:
+    """Yield the (K, 3) points of each frame in the 3D file that has just been written."""
+    columns = [as_text_cell(f"{name}_{axis}") for name in names for axis in "xyz"]
+    with pd.read_csv(path, usecols=columns, dtype=float, chunksize=BLOCK_FRAMES) as blocks:
+        for block in blocks:
+            yield from block[columns].to_numpy().reshape(len(block), -1, 3)

@@ -32,7 +32,7 @@ def read_deeplabcut(path: Path, root: Path | None, problems: Problems, *, unique
     if sheet.unique_parts and not unique_parts:
         problems.warnings.append(
             f"{path}: unique body parts belong to no animal, and are left out: {some_of(sheet.unique_parts)}. "
-            f"+dataset.unique_parts=true reads them as an individual called {UNIQUE}."
+            f"dataset.unique_parts=true reads them as an individual called {UNIQUE}."
         )
         sheet = sheet.animals_only()
     individuals, names = sheet.individuals, sheet.keypoint_names
