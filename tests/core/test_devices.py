@@ -31,7 +31,7 @@ def test_an_mps_that_fails_its_self_check_gives_way_to_the_cpu(claims_mps, caplo
 
 
 def test_an_mps_that_passes_is_used_in_float32(claims_mps, monkeypatch):
-    monkeypatch.setattr(devices, "check_unless_passed", lambda *_: [None])
+    monkeypatch.setattr(devices, "check_once", lambda *_: [None])
     assert resolve_device(resolve_device("mps")) == torch.device("mps", 0)
     with default_precision(resolve_device("mps")):
         assert not torch.is_autocast_enabled("mps")

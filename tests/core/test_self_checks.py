@@ -6,7 +6,7 @@ from importlib import import_module
 import pytest
 
 from posefeed.core import self_checks
-from posefeed.core.self_checks import check_unless_passed
+from posefeed.core.self_checks import check_once
 
 _CHECK = """
 import os
@@ -39,7 +39,7 @@ def check(tmp_path, monkeypatch):
         (log := tmp_path / "attempts").write_text("")
         cases = [{"name": name, "code": code} for name, code in CASES.items()] * 2
         conditions = [[case["name"], version] for case in cases]
-        return check_unless_passed(import_module("logged_check").attempt, cases, conditions), log.read_text().split()
+        return check_once(import_module("logged_check").attempt, cases, conditions), log.read_text().split()
 
     return run
 

@@ -13,7 +13,7 @@ from posefeed import PrepareDALI
 from posefeed.core import self_checks
 from posefeed.core.choice import Choice
 from posefeed.errors import UnavailableError
-from posefeed.pipelines import frame_checks
+from posefeed.pipelines import decoders, frame_checks
 from posefeed.pipelines.clips import Clip, Source, read_with_pyav
 from posefeed.pipelines.decoders import DECODER_TOLERANCE, choose_decoders, try_native_reader
 from posefeed.pipelines.portable_graph import to_images
@@ -36,6 +36,11 @@ def decoder_of(path):
 
 def shown(batches):
     return [read_number(image) for batch in batches for image in to_images(batch["frames"][batch["valid"]])]
+
+
+@pytest.fixture(autouse=True)
+def choosing_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(decoders, "_NATIVE_BY_DEFAULT_ON", {"cpu"})
 
 
 @pytest.fixture
@@ -158,9 +163,9 @@ class TestColours:
     def test_a_wrong_colour_is_noticed_in_one_small_marker_of_one_file(self, tmp_path, monkeypatch):
         monkeypatch.setattr(native, "correction_from_bt601", lambda _: np.eye(3, dtype=np.float32))
         grey, marked = write_tagged(tmp_path / "a.webm", 1, marker=(9, 9, 9)), write_tagged(tmp_path / "b.webm", 1)
-        decoders = loader([grey, marked]).route.decoders
-        assert decoders[grey].name == "native"
-        assert "pixels differ" in decoders[marked].reason
+        choices = loader([grey, marked]).route.decoders
+        assert choices[grey].name == "native"
+        assert "pixels differ" in choices[marked].reason
 
 
 class TestChoosing:
@@ -178,6 +183,11 @@ class TestChoosing:
         assert "rotation" in choices[2].reason
         for batch in batches:
             assert shown([batch]) == (batch["frame_index"] + 50 * batch["video_index"]).tolist()
+
+    def test_on_a_cpu_pyav_is_the_default_and_no_child_is_started(self, tmp_path, monkeypatch):
+        monkeypatch.undo()
+        monkeypatch.delattr(decoders, "check_once")
+        assert str(decoder_of(write_marked(tmp_path / "a.webm", 5, **VP9))) == "pyav (DALI's reader is slower on cpu)"
 
     def test_one_child_serves_every_video_of_a_kind(self, tmp_path, monkeypatch):
         def children_for(first):

@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch.nn import functional
 
-from posefeed.core.self_checks import check_unless_passed
+from posefeed.core.self_checks import check_once
 from posefeed.errors import InputError, UnavailableError
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def resolve_device(device: str | int | torch.device) -> torch.device:
 def _checked_mps() -> torch.device:
     if not torch.backends.mps.is_available():
         raise UnavailableError("Device mps was asked for, but torch finds no Apple GPU. Use device=cpu.")
-    (failure,) = check_unless_passed(try_torch, [{"device": "mps"}], [["mps", torch.__version__, platform.platform()]])
+    (failure,) = check_once(try_torch, [{"device": "mps"}], [["mps", torch.__version__, platform.platform()]])
     if failure:
         log.warning("The CPU is used, because mps failed its self-check: %s", failure)
     return torch.device("cpu") if failure else torch.device("mps", 0)

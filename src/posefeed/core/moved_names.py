@@ -114,7 +114,7 @@ NAMES = {
     "training.run.Tracker": "training.loggers.RunLogger",
     "training.terms.Term": "losses.weighted.WeightedLoss",
     "trials.run_trials": "core.self_checks.check_in_subprocess",
-    "trials.run_unless_passed": "core.self_checks.check_unless_passed",
+    "trials.run_unless_passed": "core.self_checks.check_once",
 }
 _WITH_MOVED_NAMES = {name.rpartition(".")[0] for name in NAMES}
 

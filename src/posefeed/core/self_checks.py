@@ -84,7 +84,7 @@ def check_in_subprocess(
     return [verdict.failure for verdict in _run_children(trial, cases, seconds_per_case)]
 
 
-def check_unless_passed(
+def check_once(
     trial: Callable[..., None], cases: Sequence[dict[str, Any]], conditions: Sequence[list[str]]
 ) -> list[str | None]:
     """Do as `check_in_subprocess` does, but skip the cases whose verdict is remembered.

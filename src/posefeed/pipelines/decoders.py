@@ -1,4 +1,4 @@
-"""Choosing a decoder for each file: DALI's reader where it passes a self-check on that file, PyAV otherwise."""
+"""Choosing a decoder for each file: DALI's reader on a GPU where it passes a self-check, else PyAV."""
 
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -11,7 +11,7 @@ import torch
 from posefeed.core.choice import Choice
 from posefeed.core.files import fingerprint
 from posefeed.core.prefetch import prefetch
-from posefeed.core.self_checks import Verdict, VerdictRecord, check_unless_passed
+from posefeed.core.self_checks import Verdict, VerdictRecord, check_once
 from posefeed.core.timing import timed
 from posefeed.errors import InputError, UnavailableError
 from posefeed.geometry.spaces import Size
@@ -26,6 +26,7 @@ from posefeed.video.reader import VideoReader
 DecoderName = Literal["auto", "native", "pyav"]
 
 _NATIVE_CODECS = {"cpu": {"vp8", "vp9", "mjpeg"}, "cuda": {"vp8", "vp9", "mjpeg", "av1", "mpeg4", "h264", "hevc"}}
+_NATIVE_BY_DEFAULT_ON = {"cuda"}
 _KEYFRAMES_SAMPLED = 16
 _MOST_NATIVE_FRAMES = 1 << 24  # DALI reads the numbers in a file list as float32.
 
@@ -37,13 +38,17 @@ def choose_decoders(
 
     Args:
         videos: The videos to be read.
-        decoder: `"auto"` falls back to PyAV for each file that DALI's reader gets wrong, and `"native"` fails instead.
+        decoder: `"auto"` is PyAV on a CPU, and on a GPU for each file that DALI's reader gets wrong. `"native"` fails
+            for such a file instead.
         graph: The pipeline that was chosen. Only `"dali"` may use DALI's reader.
         device: Where DALI's reader would decode.
     """
     if decoder == "pyav":
         return {video.path: Choice("pyav", "asked for") for video in videos}
     obstacles = {video.path: _known_obstacle(video, graph, device) for video in videos}
+    if decoder == "auto" and device.type not in _NATIVE_BY_DEFAULT_ON:
+        slower = f"DALI's reader is slower on {device}"
+        return {path: Choice("pyav", obstacle or slower) for path, obstacle in obstacles.items()}
     obstacles |= _check_videos([video for video in videos if obstacles[video.path] is None], device)
     for path, obstacle in obstacles.items():
         if obstacle and decoder == "native":
@@ -107,7 +112,7 @@ def _check_videos(videos: Sequence[VideoIndex], device: torch.device) -> dict[Pa
     setup = [device.type, *dali_setup(device), av.__version__]
     videos = sorted(videos, key=lambda video: video.frame_count)  # The shortest of a kind is the quickest to try.
     cases = [{"path": str(video.path), "device": str(device)} for video in videos]
-    failures = check_unless_passed(try_kind_of_video, cases, [[_kind(video), *setup] for video in videos])
+    failures = check_once(try_kind_of_video, cases, [[_kind(video), *setup] for video in videos])
     return {
         video.path: failure or _compare_once(video, device, setup)
         for video, failure in zip(videos, failures, strict=True)

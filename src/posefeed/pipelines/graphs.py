@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from posefeed.core.choice import Choice
-from posefeed.core.self_checks import check_unless_passed
+from posefeed.core.self_checks import check_once
 from posefeed.core.settings import settings_of
 from posefeed.errors import UnavailableError, check_choice
 from posefeed.pipelines.augment import STD, Augmentation, Draws
@@ -141,7 +141,7 @@ def _obstacle_to_dali(device: torch.device) -> str | None:
         return f"DALI cannot be imported: {error}"
     if device.type == "cpu":
         return None
-    (failure,) = check_unless_passed(try_dali_graph, [{"device": str(device)}], [dali_setup(device)])
+    (failure,) = check_once(try_dali_graph, [{"device": str(device)}], [dali_setup(device)])
     if failure:
         log.warning("DALI's GPU operators are not used: %s", failure)
     return failure and f"DALI failed on {device}: {failure}"
