@@ -35,7 +35,7 @@ class PoseTracks:
     keypoints: np.ndarray
     confidence: np.ndarray
     frame_index: np.ndarray
-    time: np.ndarray | None = None
+    time: np.ndarray | None = field(default_factory=lambda: None)  # A class attribute would hide a subclass's lazy one.
     keypoint_names: list[str]
     individuals: list[str] = field(default_factory=lambda: [ONLY_ANIMAL])
     skeleton: list[tuple[str, str]] = field(default_factory=list)

@@ -6,20 +6,41 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator, BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from posefeed.core.files import StrPath, describe_file, existing_file, expand_home, read_record
 from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.keypoint_csv import read_blocks
-from posefeed.formats.problems import Problems
-from posefeed.formats.sheet import arrange, read_sheet
 from posefeed.formats.table import from_text_cell
-from posefeed.tracks import ONLY_ANIMAL, PER_FRAME, PREDICTION_COORDS, PoseTracks
+from posefeed.formats.track_tables import track_blocks
+from posefeed.tracks import ONLY_ANIMAL, PER_FRAME, PoseTracks
 from posefeed.video.index import frame_times, index_video
 
-_FARTHEST = 10**7
+
+def _as_path(text: Any) -> Path:
+    if not isinstance(text, str) or "\0" in text:
+        raise ValueError("This is not a path.")
+    return Path(text)
+
+
+class _Video(BaseModel):
+    path: Annotated[Any, AfterValidator(_as_path)]  # Pydantic's own text refuses a name that is not UTF-8.
+    bytes: int | None = None
+    sampled_xxh3: str | None = None
+
+
+class _Record(BaseModel):
+    """What tracks take from the `.json` beside a CSV of posefeed's."""
+
+    table_bytes: int
+    frames: PositiveInt
+    video: _Video
+    individual: str | None = None
+    skeleton: list[tuple[str, str]] | None = None
+    frame_rate: PositiveFloat | None = None
 
 
 def read_tracks(path: StrPath) -> PoseTracks:
@@ -37,8 +58,9 @@ def open_tracks(path: StrPath) -> PoseTracks:
     path = existing_file(expand_home(Path(path)), "prediction file")
     record = read_record(path.with_suffix(".json"))
     if path.suffix == ".csv" and record.get("table_bytes") == path.stat().st_size:
-        return StoredTracks(path, record)
-    return _read_whole(path)
+        with suppress(ValidationError, UnicodeError):  # Anyone may have edited the record, and the CSV does without it.
+            return StoredTracks(path, record)
+    return next(track_blocks(path, frames=None))
 
 
 class StoredTracks(PoseTracks):
@@ -54,12 +76,12 @@ class StoredTracks(PoseTracks):
         with path.open(encoding="utf-8", newline="") as file:
             _, bodyparts = islice(csv.reader(file), 2)
         self.keypoint_names = [from_text_cell(cell) for cell in bodyparts[1::3]]
-        self.individuals = [record.get("individual") or ONLY_ANIMAL]
-        self.skeleton = [(a, b) for a, b in record.get("skeleton", [])]
-        self.video, self._length, self._record = Path(record["video"]["path"]), record["frames"], record
+        self._record = _Record.model_validate(record)
+        self.individuals, self.skeleton = [self._record.individual or ONLY_ANIMAL], self._record.skeleton or []
+        self.video = self._record.video.path
 
     def __len__(self) -> int:
-        return self._length
+        return self._record.frames
 
     def __getattr__(self, name: str) -> Any:
         if name not in PER_FRAME:
@@ -68,7 +90,7 @@ class StoredTracks(PoseTracks):
 
     def blocks(self) -> Iterator[PoseTracks]:
         """Yield the frames in order, a few thousand at a time."""
-        if "_loaded" in vars(self):
+        if vars(self).keys() & {"_loaded", *PER_FRAME}:  # The caller may have changed the arrays.
             yield from super().blocks()
             return
         if _contents_of(self.path) != self._contents:
@@ -79,18 +101,20 @@ class StoredTracks(PoseTracks):
 
     @property
     def stride(self) -> int:
-        """The step between frames."""
-        return self._record["identity"]["frames"][2] if "identity" in self._record else super().stride
+        """The step from the first frame to the second, or 1 if there is only one."""
+        with self.path.open(encoding="utf-8", newline="") as file:
+            numbers = [int(row[0]) for row in islice(csv.reader(file), 3, 5)]
+        return numbers[-1] - numbers[0] or 1
 
     def _times_of(self, frames: np.ndarray) -> np.ndarray | None:
-        if rate := self._record.get("frame_rate"):
+        if rate := self._record.frame_rate:
             return frames / rate
         return None if self._video_times is None else self._video_times[frames]
 
     @cached_property
     def _video_times(self) -> np.ndarray | None:
         """Frames that are not evenly spaced have their times in the video alone, which may be gone."""
-        recorded = self._record["video"].get("bytes"), self._record["video"].get("sampled_xxh3")
+        recorded = self._record.video.bytes, self._record.video.sampled_xxh3
         with suppress(OSError, PosefeedError):
             if self.video and _contents_of(self.video) == recorded:
                 return frame_times(index_video(self.video))
@@ -106,28 +130,3 @@ class StoredTracks(PoseTracks):
 def _contents_of(path: Path) -> tuple[int, str]:
     facts = describe_file(path)
     return facts["bytes"], facts["sampled_xxh3"]
-
-
-def _read_whole(path: Path) -> PoseTracks:
-    problems = Problems()
-    sheet = read_sheet(path, "prediction file", problems)
-    problems.report_and_raise()
-    individuals = list(dict.fromkeys(individual for individual, _, _ in sheet.columns))
-    names = list(dict.fromkeys(name for _, name, _ in sheet.columns))
-    if not sheet.keys:
-        raise InputError(f"{path} has no rows.")
-    for key, origin in zip(sheet.keys, sheet.origins, strict=True):
-        if not (key.isdecimal() and len(key) < 18):
-            raise InputError(f"{origin}: {key!r} is not a frame number, so this is not a video's prediction file.")
-    values = arrange(sheet, individuals, names, PREDICTION_COORDS, path)
-    for row in np.flatnonzero((np.abs(values) > _FARTHEST).any(axis=(1, 2, 3)))[:1]:
-        raise InputError(f"{sheet.origins[row]}: a number beyond {_FARTHEST:,} cannot be a place in a picture.")
-    has_likelihoods = any(coord == "likelihood" for _, _, coord in sheet.columns)
-    absent = np.isnan(values[..., :2]).any(axis=-1)
-    return PoseTracks(
-        keypoints=np.where(absent[..., None], np.nan, values[..., :2]),
-        confidence=np.where(absent, np.nan, np.nan_to_num(values[..., 2], nan=0 if has_likelihoods else 1)),
-        frame_index=np.array(sheet.keys, dtype=np.int64),
-        keypoint_names=names,
-        individuals=[name or ONLY_ANIMAL for name in individuals],
-    )
