@@ -55,6 +55,12 @@ def test_plain_normalising_on_the_host_gives_what_dali_gives(name, size):
     torch.testing.assert_close(ours, expected)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_read_only_image_is_resized_without_a_warning():
+    image = np.frombuffer(bytes([7] * 48), np.uint8).reshape(4, 4, 3)
+    assert (resample(image, (2, 2)) == 7).all()
+
+
 def test_shrinking_is_antialiased():
     stripes = np.zeros((90, 90, 3), np.uint8)
     stripes[:, ::2] = 255

@@ -1,11 +1,13 @@
 """Choosing a decoder for each file: DALI's reader on a GPU where it passes a self-check, else PyAV."""
 
 from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
 
 import av
+import numpy as np
 import torch
 
 from posefeed.core.choice import Choice
@@ -137,30 +139,37 @@ def _compare(video: VideoIndex, device: torch.device) -> Verdict:
 
     source, count = Source(video), video.frame_count
     # The order makes the reader seek forwards, go on to the next frame, and seek backwards.
-    places = [range(start, min(start + 2, count)) for start in dict.fromkeys((count // 2, 0, max(count - 2, 0)))]
+    starts = dict.fromkeys((count // 2, 0, max(count - 2, 0)))
+    clips = [Clip(source, range(start, min(start + 2, count))) for start in starts]
     size = (-(-video.height // 2), -(-video.width // 2))  # Shrinking further would hide small movements.
     try:
-        _check_size_stays(video)
-        if (found := count_with_dali(video.path, device)) != count:
+        with ThreadPoolExecutor(1) as thread:
+            reference = thread.submit(_reference_frames, clips, size)  # Meanwhile, DALI scans the whole file.
+            found, expected = count_with_dali(video.path, device), reference.result()
+        if found != count:
             return Verdict(f"DALI's reader finds {found} frames, not {count}")
-        decoded = list(read_with_dali([Clip(source, frames) for frames in places], size, device, 1))
-        with VideoReader(video) as reader:
-            for frames, pictures in zip(places, decoded, strict=True):
-                expected = frames_around(reader, Clip(source, frames), size)
-                for number, actual in zip(frames, pictures.cpu().numpy(), strict=True):
-                    if fault := wrong_colours(actual, expected[number]) or wrong_picture(actual, number, expected):
-                        return Verdict(fault)
+        decoded = torch.cat(list(read_with_dali(clips, size, device, 1))).cpu().numpy()
     except (RuntimeError, InputError) as error:  # PyAV reads a damaged file up to the damage, and then names it.
         return Verdict(" ".join(str(error).split())[:400], lasting=False)
+    for number, actual in zip((number for clip in clips for number in clip.frames), decoded, strict=True):
+        if fault := wrong_colours(actual, expected[number]) or wrong_picture(actual, number, expected):
+            return Verdict(fault)
     return Verdict(None)
 
 
-def _check_size_stays(video: VideoIndex) -> None:
-    """Raise if a sample of the keyframes shows a change of size. DALI's reader would garble the smaller frames."""
-    keyframes = video.keyframes["frame"]
-    with VideoReader(video) as reader:
+def _reference_frames(clips: Sequence[Clip], size: Size) -> dict[int, np.ndarray]:
+    """Return PyAV's pictures in and around the clips of one video, by number.
+
+    Raise if a sample of its keyframes shows a change of size, since DALI's reader would garble the smaller frames.
+    """
+    pictures: dict[int, np.ndarray] = {}
+    with VideoReader(clips[0].source.video) as reader:
+        for clip in sorted(clips, key=lambda clip: clip.frames.start):
+            pictures |= frames_around(reader, clip, size)
+        keyframes = reader.index.keyframes["frame"]
         for number in keyframes[:: len(keyframes) // _KEYFRAMES_SAMPLED + 1].tolist():
             reader.decode(min(number, len(reader) - 1))
+    return pictures
 
 
 def try_kind_of_video(path: str, device: str) -> None:
