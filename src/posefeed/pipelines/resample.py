@@ -18,7 +18,7 @@ def resample(image: np.ndarray, size: Size, region: Sequence[int] | None = None)
         region: x, y, h, w in whole pixels of the image. What lies beyond the image is black. None is the whole image.
     """
     whole = region is None or tuple(region) == (0, 0, *image.shape[:2])
-    pixels = _crop(image, *region) if region is not None and not whole else np.require(image, requirements="CW")
+    pixels = _crop(image, *region) if region is not None and not whole else np.require(image, requirements=["C", "W"])
     # Torch resizes channels-last uint8 in fixed point, several times faster than OpenCV's or DALI's antialiasing.
     planes = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
     return interpolate(planes, size, mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
