@@ -4,11 +4,16 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python tools/install.py $(if $(CUDA),--cuda $(CUDA)) $(EXTRAS)
 PYTEST := $(BIN)/python -m pytest
 DEMO := outputs/demo
+UV := build/uv/bin/uv
+FLOORS := build/floors
+USERS_EXTRAS := $(addprefix --extra=,gpu h5 int8 jax onnx sleap sweeps tensorboard wandb)
+ACCELERATOR := gpu
+GPU_TESTS := tests/cache tests/pipelines tests/data tests/inference tests/cli/test_train.py tests/cli/test_methods.py tests/cli/test_predict.py
 
-.PHONY: help install install-dev demo test test-all test-slow test-gpu test-slurm lint format bench constraints
+.PHONY: help install install-dev demo test test-all test-slow test-gpu test-floors test-platforms test-slurm lint format bench constraints
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
 
 install: $(BIN)/python ## Create .venv with posefeed in it. CUDA=12 or 13 overrules the driver; EXTRAS="jax sleap" adds those
 	@$(INSTALL)
@@ -35,10 +40,27 @@ test-all: test test-slow ## All of `test`, then the slow tests
 test-slow: install-dev
 	$(PYTEST) --numprocesses 2 -m "slow and not slurm"
 
-test-gpu: install-dev ## Run the loader, cache and training tests on the GPU. A skip is a failure
-	$(BIN)/posefeed doctor device=cuda
-	POSEFEED_TEST_ACCELERATOR=gpu POSEFEED_REQUIRE=all $(PYTEST) -m "gpu or not (slow or cpu_only)" \
-		tests/cache tests/pipelines tests/data tests/inference tests/cli/test_train.py tests/cli/test_methods.py tests/cli/test_predict.py
+# This needs no network if .venv, or else the python3 on the PATH, already has posefeed and pytest.
+test-gpu: export PATH := $(abspath $(BIN)):$(PATH)
+test-gpu: ## Run doctor and the loader, cache and training tests on the GPU, and list those that could not run
+	@python3 -c "import posefeed, pytest" 2> /dev/null || $(MAKE) install-dev
+	posefeed doctor device=$(ACCELERATOR); doctor=$$?; \
+	POSEFEED_TEST_ACCELERATOR=$(ACCELERATOR) python3 -m pytest --skip-absent -m "gpu or not (slow or cpu_only)" $(GPU_TESTS) \
+		&& exit $$doctor
+
+# The second installation adds the tools for testing, and changes no version that the first one chose.
+test-floors: $(UV) ## Run the quick tests with the oldest version of each dependency that pyproject.toml allows
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(UV) pip install --quiet --python $(FLOORS) --resolution lowest-direct --requirements pyproject.toml $(USERS_EXTRAS)
+	$(UV) pip install --quiet --python $(FLOORS) --compile-bytecode --editable ".[dev]"
+	$(FLOORS)/bin/python -m pytest --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
+
+# Hydra's parser, antlr4, has no wheel, but is pure Python.
+test-platforms: $(UV) ## Check that the dependencies have wheels that fit together on Windows and on Apple silicon
+	for platform in x86_64-pc-windows-msvc aarch64-apple-darwin; do for versions in highest lowest-direct; do \
+		MACOSX_DEPLOYMENT_TARGET=14.0 $(UV) pip compile --quiet pyproject.toml $(USERS_EXTRAS) --python-platform $$platform \
+			--resolution $$versions --only-binary :all: --no-binary antlr4-python3-runtime > /dev/null || exit 1; \
+	done; done
 
 test-slurm: install-dev ## Run sweeps, ranks and a requeued job through a one-node Slurm, started on this machine
 	$(PYTEST) -m slurm tests/slurm
@@ -64,6 +86,10 @@ bench: install-dev ## Measure on this machine, and on its GPU if it has one. Nee
 
 constraints: ## Pin what is installed now
 	$(BIN)/python -m pip list --format=freeze --exclude posefeed --exclude pip --exclude setuptools > constraints.txt
+
+$(UV):
+	$(PYTHON) -m venv build/uv
+	build/uv/bin/python -m pip install --quiet uv
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

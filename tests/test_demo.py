@@ -10,6 +10,7 @@ import pytest
 from posefeed import read_labels
 from posefeed.data.check import check_project
 from posefeed.data.project import demo
+from posefeed.demo import project
 from posefeed.demo.animal import KEYPOINTS
 from posefeed.formats.calibration import read_calibration
 from posefeed.formats.images import read_image
@@ -47,6 +48,18 @@ def test_it_is_not_written_over_other_files(tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(ValueError, match=r"is not this demo project.*dataset=project"):
         demo(tmp_path)
+
+
+def test_an_empty_folder_is_filled_where_renaming_cannot_replace_it(tmp_path, monkeypatch):
+    def replace_as_windows_does(source, target):
+        if Path(target).is_dir():
+            raise PermissionError("Access is denied")
+        return source.rename(target)
+
+    monkeypatch.setattr(Path, "replace", replace_as_windows_does)
+    monkeypatch.setattr(project, "_write", lambda folder, *_: folder.mkdir())
+    project.ensure_demo_project(tmp_path)
+    assert (tmp_path / "config.yaml").is_file()
 
 
 @pytest.mark.slow

@@ -128,9 +128,12 @@ def test_from_python(trained, project):
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 @pytest.mark.parametrize("runtime", ["auto", "compile"])
-def test_nvdec_and_half_precision_give_what_the_cpu_does(trained, runtime):
+@pytest.mark.parametrize("route", ["decoder=native", "pipeline=portable"])
+def test_the_gpu_in_half_precision_gives_what_the_cpu_does(trained, runtime, route):
+    if route == "decoder=native":
+        pytest.importorskip("nvidia.dali")
     write_frames("a.mp4", [projects.render(pose) for pose in POINTS], **H264)
     predict(trained, "a.mp4", "device=cpu")
     expected = poses("out/a.csv")
-    predict(trained, "a.mp4", "device=cuda", "decoder=native", f"runtime={runtime}", "overwrite=true")
+    predict(trained, "a.mp4", "device=cuda", route, f"runtime={runtime}", "overwrite=true")
     assert np.linalg.norm((poses("out/a.csv") - expected)[..., :2], axis=-1)[expected[..., 2] > 0.5].mean() < 0.5

@@ -207,7 +207,8 @@ def _image(parts: tuple[Any, ...]) -> Any:
         raise DamagedError("an image is larger than its pixels")
     image = import_module("PIL.Image").frombytes(mode, (width, height), pixels)
     if palette:
-        image.putpalette(*_checked(palette, tuple))
+        colours, palette_mode = palette
+        image.putpalette(_checked(colours, list), palette_mode)
     image.info = info
     return image
 
