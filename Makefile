@@ -78,6 +78,8 @@ format: install-dev ## Format the code
 bench: install-dev ## Measure on this machine, and on its GPU if it has one. Needs POSEFEED_DATA; see docs/performance.md for PEERS
 	$(BIN)/python benchmarks/speed.py $(PEERS)
 	$(BIN)/python benchmarks/video_loader.py
+	$(BIN)/python benchmarks/video_to_csv.py
+	$(BIN)/python benchmarks/track_memory.py
 	$(BIN)/python benchmarks/context.py
 	$(BIN)/python benchmarks/cache.py speed
 	$(BIN)/python benchmarks/cache.py memory

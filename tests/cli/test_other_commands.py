@@ -63,7 +63,7 @@ def test_training_checks_first_and_can_drop_what_has_no_partner(tmp_path):
     assert "line 6: The image" in log
     assert "dataset.drop_unpaired=true" in log
     assert not Path("run").exists()
-    log = train("data", "run", "dataset.drop_unpaired=true")
+    log = train("data", "run", "dataset.drop_unpaired=true", "dataset.split_method=shuffle")
     assert "Dropped 1 " in log
     assert "6 training, 1 validation" in log
 

@@ -115,7 +115,8 @@ def test_a_range_and_a_stride_give_those_rows_of_the_whole(project, model, decod
     predict("run", "a.webm", f"decoder={decoder}")
     whole = table("out/a.csv")
     for start, stop, stride in ((5, 60, 1), (1, 999, 3), (20, 41, 20)):
-        predict("run", "a.webm", f"decoder={decoder}", f"start={start}", f"stop={stop}", f"stride={stride}")
+        frames = f"start={start}", f"stop={stop}", f"stride={stride}"
+        predict("run", "a.webm", f"decoder={decoder}", *frames, "overwrite=true")
         pd.testing.assert_frame_equal(table("out/a.csv"), whole.iloc[start:stop:stride], atol=0.01)
     assert "has 70 frames, and start is 70" in predict("run", "a.webm", "start=70", status=1)
 

@@ -107,7 +107,7 @@ class Predictor:
             Keypoints (N, K, 2) in each image's own pixels, and confidence (N, K).
         """
         if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] == 3:
-            raise InputError(f"{images.shape} is the shape of one image, but images must be (N, height, width, 3).")
+            raise InputError(f"{images.shape} is one image's shape, but images must be uint8 (N, height, width, 3).")
         images = [_as_rgb(np.asarray(image)) for image in images]
         for image in images or [np.empty(0)]:
             if image.dtype != np.uint8 or image.ndim != 3 or image.shape[-1] != 3 or not image.size:
@@ -171,7 +171,7 @@ class Predictor:
 
         Args:
             pipeline: A pipeline to use instead of the predictor's.
-            decoder: `"native"` is DALI's reader, and `"auto"` uses that wherever it agrees with `"pyav"`.
+            decoder: `"native"` is DALI's reader. `"auto"` uses that on a GPU, wherever it agrees with `"pyav"`.
         """
         if self.stages.num_views not in (1, len(videos)):
             raise InputError(f"This model needs one video for each of {', '.join(self.card.views)}: use predict_views.")

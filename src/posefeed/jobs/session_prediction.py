@@ -36,7 +36,7 @@ class Reading:
     Attributes:
         frames: Which frames are predicted.
         pipeline: A pipeline to use instead of the predictor's, or None.
-        decoder: `"native"` is DALI's reader, and `"auto"` uses that wherever it agrees with `"pyav"`.
+        decoder: `"native"` is DALI's reader. `"auto"` uses that on a GPU, wherever it agrees with `"pyav"`.
     """
 
     frames: slice

@@ -51,7 +51,7 @@ class WandbLogger(loggers.WandbLogger):
         own, parent = save_dir.resolve().name, sweep and sweep.resolve().name
         super().__init__(name or (f"{parent}/{own}" if parent else own), save_dir, project=project)
         self._options = {"project": project, "entity": entity, "group": group or parent, "tags": tags}
-        self._record = save_dir / "wandb.json"
+        self._record, self._has_failed = save_dir / "wandb.json", False
 
     @property
     def name(self) -> str | None:
@@ -66,10 +66,7 @@ class WandbLogger(loggers.WandbLogger):
         if settings.mode == "disabled":
             self._start(run_id, "disabled")
         elif obstacle := self._go_online(run_id, settings):
-            try:
-                self._start(run_id, "offline")
-            except self._wandb.Error:  # The client still holds the id of the start that failed.
-                self._start(_new_id(), "offline")
+            self._start(_new_id() if self._has_failed else run_id, "offline")  # The client keeps a failed start's id.
             log.info(
                 "W&B is offline: %s. To upload later: wandb sync %s/wandb/offline-run-*",
                 obstacle,
@@ -105,7 +102,8 @@ class WandbLogger(loggers.WandbLogger):
             return "there is no login (`wandb login` makes one)"
         try:
             self._start(run_id, "online", resume="allow")
-        except self._wandb.Error as error:
+        except Exception as error:  # The client's errors have no base in common.
+            self._has_failed = True
             return f"{settings.base_url} cannot be used ({str(error).strip().partition(chr(10))[0]})"
         log.info("W&B: %s", self.experiment.url)
         return None
