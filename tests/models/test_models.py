@@ -130,9 +130,9 @@ class TestModelFile:
         [
             (2, TINY, "format version 2.*Upgrade"),
             ("", TINY, "not a posefeed model"),
-            (1, {"_target_": "builtins.print"}, "not a subclass of torch.nn.Module"),
-            (1, TINY | {"channels": {"_target_": "builtins.print"}}, "not a subclass of torch.nn.Module"),
-            (1, {"_target_": "gone.Model"}, "gone.Model cannot be imported"),
+            (1, {"_target_": "builtins.print"}, "not a torch.nn.Module"),
+            (1, TINY | {"channels": {"_target_": "builtins.print"}}, "not a torch.nn.Module"),
+            (1, {"_target_": "gone.Model"}, "gone.Model, which is not"),
             (1, TINY, "does not fit"),
         ],
     )
