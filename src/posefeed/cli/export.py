@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def export(config: ExportConfig) -> None:
+    """Write the model in `config` as ONNX."""
     file = find_model(config.checkpoint)
     output = config.output or file.with_suffix(".onnx")
     if output.suffix.lower() != ".onnx":

@@ -98,10 +98,13 @@ class JoinedEnvironment(LightningEnvironment):
 
     @property
     def creates_processes_externally(self) -> bool:
+        """True, because the ranks are already running."""
         return True
 
     def local_rank(self) -> int:
+        """Return 0, because each rank is alone on its node as Lightning sees it."""
         return 0
 
     def node_rank(self) -> int:
+        """Return this process's rank."""
         return self._ranks.rank

@@ -10,14 +10,21 @@ _SUBPIXEL_BITS = 4
 
 
 def keypoint_colours(count: int) -> list[tuple[int, ...]]:
-    """Bright RGB colours, with neighbours in the list far apart in hue."""
+    """Return `count` bright RGB colours. Neighbours in the list are far apart in hue."""
     return [tuple(round(255 * value) for value in colorsys.hsv_to_rgb(k * 0.382 % 1, 0.8, 1)) for k in range(count)]
 
 
 def draw_pose(
     image: np.ndarray, points: np.ndarray, names: Sequence[str], skeleton: Sequence[tuple[str, str]] = ()
 ) -> np.ndarray:
-    """A copy of an RGB image with (K, 2) points and the skeleton between them. Missing points are left out."""
+    """Return a copy of an image with one pose drawn on it.
+
+    Args:
+        image: (H, W, 3) uint8 RGB.
+        points: (K, 2) x and y in its pixels. Those that are NaN are left out.
+        names: The K keypoints.
+        skeleton: Pairs of names that are joined by a line.
+    """
     canvas = np.array(image, order="C")
     scale = 1 << _SUBPIXEL_BITS
     radius = max(2, max(image.shape[:2]) / 130)

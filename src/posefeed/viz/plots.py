@@ -22,7 +22,7 @@ _SWEEP_ROWS = 40
 
 
 def plot_learning_curve(path: Path, losses: Sequence[float], validations: Sequence[tuple[int, float, float]]) -> None:
-    """`losses` has one entry per step; `validations` holds a step with its mean and median error."""
+    """Draw each step's `losses`, and the `validations` as (step, mean error, median error), to the picture `path`."""
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     left, right = figure.subplots(1, 2)
     steps, window = np.arange(1, len(losses) + 1), max(1, len(losses) // 40)
@@ -43,7 +43,14 @@ def plot_learning_curve(path: Path, losses: Sequence[float], validations: Sequen
 
 
 def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarray) -> None:
-    """Instances spread evenly from the best to the worst, each zoomed to its labels and predictions."""
+    """Draw some instances, from the best to the worst, each zoomed to its labels and predictions.
+
+    Args:
+        path: The picture to write.
+        title: Its heading.
+        labels: N instances.
+        predicted: (N, K, 2) points in source pixels.
+    """
     errors = np.ma.masked_invalid(np.linalg.norm(predicted - labels.keypoints, axis=-1)).mean(axis=1).filled(0)
     rows = np.argsort(errors)[np.linspace(0, len(errors) - 1, min(len(errors), _EXAMPLES)).round().astype(int)]
     figure, panels = _grid(len(rows), f"{title}, best to worst: labels ○, predictions +", labels.keypoint_names)
@@ -63,7 +70,15 @@ def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarr
 
 
 def plot_batches(path: Path, images: np.ndarray, points: np.ndarray, labels: Labels, rows: Sequence[int]) -> None:
-    """(N, H, W, 3) images with their (N, K, 2) points, made from these rows of the labels."""
+    """Draw training frames as the model gets them.
+
+    Args:
+        path: The picture to write.
+        images: (N, H, W, 3) uint8 RGB.
+        points: (N, K, 2) in their pixels.
+        labels: The labels that they were made from.
+        rows: The row of each in `labels`.
+    """
     figure, panels = _grid(len(images), "Training frames as the model gets them", labels.keypoint_names)
     for panel, image, pose, row in zip(panels, images, points, rows, strict=True):
         panel.imshow(image)
@@ -77,7 +92,13 @@ def plot_batches(path: Path, images: np.ndarray, points: np.ndarray, labels: Lab
 
 
 def plot_sweep(path: Path, errors: Mapping[Any, Sequence[float]], title: str) -> None:
-    """A row for each of the best settings: a dot for each seed or fold, and a bar for their mean."""
+    """Draw a row for each of a sweep's best settings: a dot for each seed or fold, and a bar for their mean.
+
+    Args:
+        path: The picture to write.
+        errors: The errors in source pixels, by the text of their settings.
+        title: Its heading.
+    """
     best = sorted(errors, key=lambda settings: np.mean(errors[settings]))[:_SWEEP_ROWS]
     figure = Figure(figsize=(6 + 0.08 * min(max(map(len, best)), 150), 1.2 + 0.3 * len(best)), layout="constrained")
     panel = figure.add_subplot(title=title, xlabel="mean error in source pixels")

@@ -17,7 +17,15 @@ _PANELS = ("xy", "xz", "yz")  # To the right, and upwards.
 def write_3d_video(
     path: Path, world: np.ndarray, names: Sequence[str], skeleton: Sequence[tuple[str, str]], frames_per_second: float
 ) -> None:
-    """Do what `write_3d_poses` does, for the (frames, K, 3) points in `world`."""
+    """Draw 3D points, at one scale that fits nearly all of them.
+
+    Args:
+        path: The MP4 file to write.
+        world: (frames, K, 3) points in the calibration's units, NaN where absent.
+        names: The K keypoints.
+        skeleton: Pairs of names that are joined by a line.
+        frames_per_second: The rate at which it plays.
+    """
     write_3d_poses(path, world, names, skeleton, frames_per_second, count=len(world), sample=world)
 
 
