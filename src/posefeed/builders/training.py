@@ -134,7 +134,7 @@ def data_module(
 def unlabelled_video(
     dataset: SplitDataset, model: nn.Module, losses: dict[str, WeightedLoss], make: TrainComponents, pipeline: Pipeline
 ) -> UnlabelledVideo:
-    """Open the videos of `dataset`, or those that `make` names, for the `model` and its `losses`, through `pipeline`."""
+    """Open the videos of `dataset`, or those that `make` names, for the `model`, its `losses` and its `pipeline`."""
     video = UnlabelledVideo(
         dataset.project,
         make.unlabelled,

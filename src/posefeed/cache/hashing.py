@@ -38,7 +38,7 @@ class UnhashableError(InputError):
 
 
 def pickle_hashing(item: object) -> bytes:
-    """A hash of anything that can be pickled, and of lambdas and closures, that is the same in every process."""
+    """Return a hash of `item` that is the same in every process. It may hold what pickles, lambdas and closures."""
     return Digest(item, ordered=False).hex().encode()
 
 

@@ -16,7 +16,7 @@ _ERRORS = {
 
 
 def write_summary(folder: Path, jobs: list[dict[str, Any]]) -> str:
-    """Write `jobs.csv`, `summary.csv` and `summary.png`, and return the summary as text."""
+    """Write `jobs.csv`, `summary.csv` and `summary.png` of these `jobs` in `folder`, and return the summary as text."""
     overrides = pd.DataFrame([dict(map(_key_and_value, job["overrides"])) for job in jobs]).fillna("")
     varied = [str(key) for key in overrides if overrides[key].nunique() > 1]
     results = pd.DataFrame(map(_results, jobs), columns=[*_ERRORS, "train_seconds"], dtype=float)
