@@ -57,9 +57,8 @@ class Ranks:
             return
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        if "SLURM_NODELIST" in os.environ:
-            slurm = SLURMEnvironment(auto_requeue=False)
-            os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+        if "SLURM_STEP_NODELIST" in os.environ:
+            _meet_on_first_node_of_step()
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, rank=self.rank, world_size=self.count, timeout=_PATIENCE)
         yield
@@ -87,6 +86,16 @@ class Ranks:
         yield
         if self.is_first:
             self.gather(None)
+
+
+def _meet_on_first_node_of_step() -> None:
+    """Say where the ranks of this srun find each other, unless torchrun or the user has.
+
+    A job may run several sruns at once, and on only some of its nodes, so both address and port follow the step.
+    """
+    job, step = int(os.environ["SLURM_JOB_ID"]), int(os.environ["SLURM_STEP_ID"])
+    os.environ.setdefault("MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"]))
+    os.environ.setdefault("MASTER_PORT", str(15000 + (101 * job + step) % 10000))  # Consecutive jobs stay apart too.
 
 
 class JoinedEnvironment(LightningEnvironment):
