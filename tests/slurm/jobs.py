@@ -16,10 +16,13 @@ PAUSED = Path("paused")
 
 
 class PauseUntilSignalled(Callback):
-    """Holds a job at `PAUSE_STEP` until a signal arrives, unless it was requeued or the file `no-pause` exists."""
+    """Holds a job at `PAUSE_STEP` until a signal arrives, unless it was requeued or has `NO_PAUSE` set."""
+
+    def __init__(self, enabled=True):
+        self.enabled = enabled and not {"SLURM_RESTART_COUNT", "NO_PAUSE"} & os.environ.keys()
 
     def on_train_batch_start(self, trainer, *_):
-        if trainer.global_step + 1 != PAUSE_STEP or "SLURM_RESTART_COUNT" in os.environ or Path("no-pause").exists():
+        if not self.enabled or trainer.global_step + 1 != PAUSE_STEP:
             return
         arrived, sent = os.pipe()
         os.set_blocking(sent, False)

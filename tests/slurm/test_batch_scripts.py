@@ -50,7 +50,7 @@ def test_ranks_that_are_warned_of_the_time_limit_are_requeued_and_end_with_the_s
 @pytest.mark.parametrize("prefix", ["", "srun"], ids=["plain", "srun"])
 def test_the_same_command_twice_trains_twice_and_a_requeue_resumes_the_second(slurm, project, prefix):
     line = f"{prefix} {train_line(project, PAUSE)}"
-    job = slurm.submit("--requeue", "set -e", "touch no-pause", line, "rm no-pause", line)
+    job = slurm.submit("--requeue", "set -e", f"NO_PAUSE=1 {line}", line)
     slurm.wait_for(PAUSED.exists, job)
     first, second = sorted(Path("outputs").iterdir())
     finished = read(first / "metrics.json")

@@ -48,15 +48,14 @@ def test_shards_predict_each_video_once_and_as_one_process_does(slurm, project, 
     ids=["warned", "warned with two ranks", "preempted"],
 )
 def test_an_interrupted_job_is_requeued_and_ends_with_the_same_weights(slurm, project, interrupt, ranks):
-    options = *SWEEP, "trainer=ddp", f"trainer.devices={ranks}"
-    sweep = slurm.start(*train_words(project, *options, "run_dir=sweep", PAUSE))
+    """The sweep's two jobs differ only in that the first waits to be interrupted."""
+    options = "trainer=ddp", f"trainer.devices={ranks}", PAUSE, "+callbacks.pause.enabled=true,false"
+    sweep = slurm.start(*train_words(project, *SWEEP, "run_dir=sweep", *options))
     wait_until(PAUSED.exists, sweep)
-    (job,) = (path.name for path in Path("sweep/.submitit").glob("[0-9]*"))
-    slurm.run(*interrupt.split(), job)
+    tasks = array_tasks("sweep")
+    slurm.run(*interrupt.split(), tasks[0])
     finish(sweep)
-    assert slurm.field(job, "RestartCnt") == "1"
-    assert f"continues from step {PAUSE_STEP}." in job_logs()
-    assert "Resuming from" in job_logs()
-
-    slurm.run(*train_words(project, *options, "run_dir=unbroken"))
-    assert_same_weights("sweep/0", "unbroken/0")
+    assert [slurm.field(task, "RestartCnt") for task in tasks] == ["1", "0"]
+    log = job_logs()
+    assert log.count(f"continues from step {PAUSE_STEP}.") == log.count("Resuming from") == 1, log
+    assert_same_weights("sweep/0", "sweep/1")
