@@ -43,7 +43,7 @@ SelectTypeParameters=CR_Core
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 MessageTimeout=60
-MinJobAge=0
+MinJobAge=86400  # The tests ask about jobs that have ended.
 GresTypes=gpu
 NodeName=localhost CPUs=16 RealMemory=65536 Gres=gpu:2
 PartitionName=main Nodes=localhost Default=YES
