@@ -51,8 +51,9 @@ def test_an_interrupted_job_is_requeued_and_ends_with_the_same_weights(slurm, pr
     """The sweep's two jobs differ only in that the first waits to be interrupted."""
     options = "trainer=ddp", f"trainer.devices={ranks}", PAUSE, "+callbacks.pause.enabled=true,false"
     sweep = slurm.start(*train_words(project, *SWEEP, "run_dir=sweep", *options))
-    wait_until(PAUSED.exists, sweep)
+    wait_until(lambda: len(array_tasks("sweep")) == 2, sweep)
     tasks = array_tasks("sweep")
+    slurm.wait_for(PAUSED.exists, tasks[0])
     slurm.run(*interrupt.split(), tasks[0])
     finish(sweep)
     assert [slurm.field(task, "RestartCnt") for task in tasks] == ["1", "0"]
