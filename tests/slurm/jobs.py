@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+import time
 from pathlib import Path
 
 from lightning import Callback
@@ -22,6 +23,8 @@ class PauseUntilSignalled(Callback):
         self.enabled = enabled and not {"SLURM_RESTART_COUNT", "NO_PAUSE"} & os.environ.keys()
 
     def on_train_batch_start(self, trainer, *_):
+        if self.enabled and trainer.global_step == PAUSE_STEP:
+            time.sleep(600)  # submitit carries on after SIGTERM, and so short a run would finish before Slurm kills it.
         if not self.enabled or trainer.global_step + 1 != PAUSE_STEP:
             return
         arrived, sent = os.pipe()

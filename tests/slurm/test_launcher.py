@@ -55,6 +55,7 @@ def test_an_interrupted_job_is_requeued_and_ends_with_the_same_weights(slurm, pr
     tasks = array_tasks("sweep")
     slurm.wait_for(PAUSED.exists, tasks[0])
     slurm.run(*interrupt.split(), tasks[0])
+    slurm.wait_for(Path("sweep/0/metrics.json").exists, tasks[0])
     finish(sweep)
     assert [slurm.field(task, "RestartCnt") for task in tasks] == ["1", "0"]
     log = job_logs()
