@@ -31,7 +31,7 @@ def predict(config: PredictConfig, make: PredictComponents) -> list[PoseTracks]:
     plan = plan_tasks(config, inputs, predictor, detector)
 
     results = Results(plan)
-    for task in results.while_there_is_room(plan.videos):  # A task is one video, or one session's cameras.
+    for task in results.until_disk_is_full(plan.videos):  # A task is one video, or one session.
         with results.attempt(task), task.open(predictor, detector, writers):
             views = task.predict()  # This writes, continues or skips each camera's CSV.
             task.write(views, writers)
@@ -39,7 +39,7 @@ def predict(config: PredictConfig, make: PredictComponents) -> list[PoseTracks]:
                 views = task.save_processed(views, postprocess)
                 task.write(views, writers, subfolder=postprocess.folder)
             results.add(views)
-    for stills in results.while_there_is_room(plan.stills):  # Folders of images, and label files.
+    for stills in results.until_disk_is_full(plan.stills):  # Folders of images, and label files.
         with results.attempt(stills):
             results.add([stills.predict(predictor)])
     return results.tracks_or_raise()

@@ -27,7 +27,7 @@ def prepare(config: TrainConfig, make: TrainComponents) -> Parts:
     card = build.model_card(dataset, make, pipeline)  # What is saved with the weights: keypoints, image size, ...
 
     torch.manual_seed(config.seed)
-    model = make.model(card)
+    model = make.model(card)  # Choose another in conf/model, because loading rebuilds it from that config.
     losses = make.losses(dataset, card, model)
     data = build.data_module(dataset, model, losses, make, cache=cache, pipeline=pipeline, augment=augment)
     return build.Parts(dataset, card, model, losses, data)

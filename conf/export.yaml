@@ -4,3 +4,4 @@ defaults:
 
 checkpoint: ??? # a run folder, or its model.safetensors
 output: null # null is model.onnx beside the model
+overwrite: false # also replace a file that posefeed did not write

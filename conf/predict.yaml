@@ -37,7 +37,7 @@ overlay: false # short for adding overlay to writers
 min_confidence: 0.3 # of the points that the overlay draws
 
 runtime: auto # auto, torch, compile, openvino or int8
-device: auto # auto, cpu, cuda or cuda:N
+device: auto # auto, cpu, cuda, cuda:N or mps
 batch_size: null # null suits the device
 decoder: auto # auto, native or pyav
 

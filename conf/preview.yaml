@@ -4,3 +4,4 @@ defaults:
 
 output: outputs/preview.png
 batches: 3
+overwrite: false # also replace a file that posefeed did not write

@@ -19,6 +19,7 @@ PYPROJECT, CONSTRAINTS = REPOSITORY / "pyproject.toml", REPOSITORY / "constraint
 USUAL_EXTRAS = {"h5", "int8", "onnx", "sweeps", "tensorboard", "wandb"}
 FIRST_DRIVER_FOR_CUDA_13 = 580
 FIRST_CAPABILITY_FOR_CUDA_13 = 7.5  # torch for CUDA 13 has no kernels for older GPUs, such as the V100 and GTX 1080.
+FIRST_CAPABILITY_PAST_CUDA_12 = 10  # The torch below has no kernels for Blackwell.
 TORCH_FOR_CUDA_12 = "https://download.pytorch.org/whl/cu126"  # PyPI's torch is built for CUDA 13.
 
 
@@ -36,6 +37,13 @@ def cuda_of_driver() -> int | None:
     """Return the newest major version of CUDA that the driver and every GPU can run, or None without a driver."""
     if not (drivers := ask_driver("driver_version")):
         return None
+    if (
+        drivers[0] < FIRST_DRIVER_FOR_CUDA_13
+        and max(ask_driver("compute_cap"), default=0) >= FIRST_CAPABILITY_PAST_CUDA_12
+    ):
+        sys.exit(
+            f"This GPU needs torch for CUDA 13, and so driver {FIRST_DRIVER_FOR_CUDA_13} or later. Update the driver."
+        )
     has_old_gpu = any(capability < FIRST_CAPABILITY_FOR_CUDA_13 for capability in ask_driver("compute_cap"))
     return 12 if has_old_gpu or drivers[0] < FIRST_DRIVER_FOR_CUDA_13 else 13
 

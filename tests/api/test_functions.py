@@ -149,3 +149,11 @@ def test_a_plain_script_can_start_ranks_and_gets_the_log(project):
     done = subprocess.run([sys.executable, "mine.py"], capture_output=True, text=True)
     assert done.stdout.splitlines()[-1:] == ["2"], done.stderr
     assert done.stderr.count("Validation error") == 1
+
+
+def test_a_model_that_its_config_cannot_rebuild_is_refused_before_training(project):
+    edit = "model = make.model(card)", "model = make.model(card); model.extra = torch.nn.Linear(1, 1)"
+    Path("train.py").write_text((REPOSITORY / "train.py").read_text().replace(*edit))
+    with pytest.raises(InputError, match="not the one that its config describes"):
+        train(project, run_dir="run", script="train.py")
+    assert not Path("run").exists()

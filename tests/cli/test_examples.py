@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import posefeed
 from examples.grey_pipeline import GreyPipeline
 from posefeed import Predictor, read_tracks
 from posefeed.pipelines.portable_graph import to_images
@@ -91,3 +92,28 @@ def test_post_processed_tracks_get_a_folder_and_the_same_writers(project, traine
 @pytest.mark.parametrize("node", ["pipeline", "+writers.mine", "++postprocess"])
 def test_a_component_that_breaks_its_protocol_is_named(project, trained, node):
     assert "object has no `" in predict(trained, project / "videos", f"{node}._target_=builtins.object", status=1)
+
+
+class Careless:
+    suffix = ".txt"
+
+    def __init__(self, names: set[str]):
+        self._names = names
+
+    def write(self, tracks, path):
+        tracks.keypoints[:] = 0
+        path.write_text(",".join(sorted(self._names)))
+
+
+def test_a_writer_changes_only_its_own_copy_and_follows_its_config(project, trained):
+    Path("conf/writers").mkdir(parents=True)
+    Path("conf/writers/careless.yaml").write_text(f"careless: {{_target_: {__name__}.Careless, names: []}}")
+    for name in "ab":
+        keys = {"checkpoint": trained, "input": (project / "videos").glob("*"), "output_dir": "out", "runtime": "torch"}
+        [tracks] = posefeed.predict(
+            "writers=[careless,h5]", f"writers.careless.names=[{name}]", config_dir="conf", **keys
+        )
+        assert Path("out/clip.txt").read_text() == name
+        assert "_loaded" not in vars(tracks)
+        assert tracks.keypoints.all()
+        assert read_tracks("out/clip.h5").keypoints.all()

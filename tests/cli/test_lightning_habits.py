@@ -43,12 +43,21 @@ def test_a_run_that_accumulates_resumes_to_the_same_weights(project, step):
 
 
 def test_ones_own_model_checkpoint_saves_beside_the_last_one(project):
-    train(project, "run", CHECKPOINT, "+callbacks.mine.every_n_train_steps=2", "+callbacks.mine.save_top_k=-1", steps=4)
+    train(
+        project,
+        "run",
+        CHECKPOINT,
+        "+callbacks.mine.every_n_train_steps=2",
+        "+callbacks.mine.save_top_k=-1",
+        "+callbacks.mine.save_last=true",
+        steps=4,
+    )
     saved = {path.name: torch.load(path) for path in Path("run/checkpoints").iterdir()}
     assert {name: state["global_step"] for name, state in saved.items()} == {
         "epoch=0-step=2.ckpt": 2,
         "epoch=0-step=4.ckpt": 4,
         "last.ckpt": 4,
+        "latest.ckpt": 4,
     }
     torch.testing.assert_close(saved["epoch=0-step=4.ckpt"]["state_dict"], last_weights("run"))
 

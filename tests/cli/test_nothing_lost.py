@@ -12,7 +12,7 @@ from posefeed import Predictor, read_tracks
 from posefeed.core.files import digest_of
 from posefeed.jobs.resumable_csv import ResumableCsv
 from tests import projects
-from tests.cli.commands import predict, read, train
+from tests.cli.commands import command, predict, read, train, training
 from tests.cli.test_faults import files_limited_to
 from tests.marked_videos import marked_frame, write_frames, write_marked
 
@@ -176,3 +176,27 @@ def test_grey_frames_are_predicted_as_a_grey_video_is(trained):
     expected = predictor.predict(frames[..., None].repeat(3, axis=-1)).table()
     for grey in (frames, frames[..., None], list(frames)):
         np.testing.assert_array_equal(predictor.predict(grey).table(), expected)
+
+
+def test_a_track_of_unknown_origin_and_a_longer_table_of_images_are_kept(trained):
+    write_marked("a.mp4", 9)
+    first, *_ = projects.write_images(Path("day"))
+    predict(trained, "[a.mp4,day]")
+    assert "also has rows for img001.png" in predict(trained, first, status=1)
+    with Path("a.mp4").open("ab") as file:
+        file.write(b"\0\0\0\x08free")
+    assert "a.csv holds 9 frames" in predict(trained, "a.mp4", "stop=5", status=1)
+    Path("out/a.json").write_text('{"mine": 1}')
+    assert "is not posefeed's" in predict(trained, "a.mp4", status=1)
+    assert (read("out/a.json"), len(read_tracks("out/a.csv"))) == ({"mine": 1}, 9)
+
+
+def test_training_previewing_and_exporting_keep_other_peoples_files(project, trained):
+    Path("mine").mkdir()
+    files = [Path("mine", name) for name in ("config.yaml", "a.png", "a.onnx")]
+    for file in files:
+        file.write_text("bodyparts: [nose]")
+    assert "config.yaml is not posefeed's" in train(project, "mine", status=1)
+    assert "a.png is not posefeed's" in command("preview", *training(project, "run"), "output=mine/a.png", status=1)
+    assert "a.onnx is not posefeed's" in command("export", f"checkpoint={trained}", "output=mine/a.onnx", status=1)
+    assert {file.read_text() for file in files} == {"bodyparts: [nose]"}

@@ -22,7 +22,13 @@ from posefeed.models.heatmap import HeatmapModel
 from posefeed.models.protocols import Prediction
 from posefeed.runs.model_file import ModelFile, save_model
 from posefeed.runtimes import loading as runtimes
-from posefeed.runtimes.agreement import check_close, check_identical, predict_samples
+from posefeed.runtimes.agreement import (
+    check_close,
+    check_features,
+    check_half_precision,
+    check_identical,
+    predict_samples,
+)
 from posefeed.runtimes.export import export_onnx
 from posefeed.runtimes.winograd import WinogradConv, with_winograd
 from tests.marked_videos import decode_in_order, write_marked
@@ -211,7 +217,7 @@ def test_batches_shrink_until_they_fit_the_memory(tmp_path, videos, monkeypatch)
     assert predictor.batch_size == 4
 
 
-@pytest.mark.parametrize("check", [check_identical, check_close])
+@pytest.mark.parametrize("check", [check_identical, check_close, check_half_precision])
 def test_the_checks_notice_one_wrong_keypoint_and_any_nan(check):
     right = Prediction(torch.rand(8, 17, 2), torch.full((8, 17), 0.9))
     check(right, right)
@@ -219,6 +225,15 @@ def test_the_checks_notice_one_wrong_keypoint_and_any_nan(check):
     for wrong in (Prediction(moved, right.confidence), Prediction(right.keypoints, right.confidence * torch.nan)):
         with pytest.raises(UnavailableError, match="px from torch's"):
             check(wrong, right)
+
+
+def test_a_model_that_is_sure_of_nothing_is_checked_by_its_confidences_and_features():
+    points, features = torch.rand(8, 17, 2), torch.randn(8, 4, 4)
+    with pytest.raises(UnavailableError, match="confidences"):
+        check_half_precision(Prediction(points, torch.zeros(8, 17)), Prediction(points, torch.full((8, 17), 0.3)))
+    check_features(features.bfloat16(), features)
+    with pytest.raises(UnavailableError, match="features"):
+        check_features(features.roll(1, 0), features)
 
 
 class OwnModel(nn.Module):

@@ -109,6 +109,13 @@ def test_every_name_still_imports(release):
     assert not lost
 
 
+def test_renamed_keywords_still_work(tmp_path):
+    notices = import_module("posefeed.cache.notices").Notices()
+    stamper = import_module("posefeed.cache.stamps").Stamper(cache_dir=None, notices=notices)
+    (file := tmp_path / "a.png").write_bytes(b"abc")
+    assert [size for _, size, _ in stamper.stamps([str(file)], [])] == [3]
+
+
 def test_every_target_still_resolves(release):
     text = json.dumps([yaml.safe_load(path.read_text()) for path in Path("clone/conf").rglob("*.yaml")])
     targets = {part.split('"')[1] for part in text.split('"_target_":')[1:]}

@@ -26,8 +26,16 @@ from posefeed.models.heatmap import HeatmapModel as Base
 class Inner(Base):
     pass
 
-class Mine(Inner):
+Alias = Inner
+
+class Mine(Alias):
     pass
+
+Old = Mine
+
+class Zoo:
+    class Mine(Base):
+        pass
 """
 SCRIPT = """
 from pathlib import Path
@@ -36,6 +44,11 @@ from torch.nn import Linear
 Path("mark").touch()
 
 class Plain(Path):
+    pass
+
+from pip._vendor.pygments.style import Style
+
+class Look(Style):
     pass
 
 def run():
@@ -87,7 +100,15 @@ def test_a_card_calls_no_function(file, backbone):
 
 @pytest.mark.parametrize(
     "target",
-    ["this.s", "lab_script.run", "lab_script.Plain", "lab_script.Path", "lab_script.Linear", "lab_package.absent.Net"],
+    [
+        "this.s",
+        "lab_script.run",
+        "lab_script.Plain",
+        "lab_script.Look",
+        "lab_script.Path",
+        "lab_script.Linear",
+        "lab_package.absent.Net",
+    ],
 )
 def test_a_card_imports_no_module_that_defines_no_network(file, target):
     Path("lab_script.py").write_text(SCRIPT)
@@ -99,7 +120,9 @@ def test_a_card_imports_no_module_that_defines_no_network(file, target):
     assert not Path("mark").exists()
 
 
-@pytest.mark.parametrize("target", ["lab_net.Mine", "lab_package.nets.Mine", "lab_package.Mine"])
+@pytest.mark.parametrize(
+    "target", ["lab_net.Mine", "lab_net.Old", "lab_net.Zoo.Mine", "lab_package.nets.Mine", "lab_package.Mine"]
+)
 def test_the_users_own_network_loads(file, target):
     Path("lab_net.py").write_text(NETWORK)
     Path("lab_package").mkdir()

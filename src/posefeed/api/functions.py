@@ -21,7 +21,7 @@ def train(*overrides: str, config_dir: StrPath | None = None, script: StrPath | 
 
     Args:
         overrides: Hydra overrides, as on the command line: `"dataset=project"`, `"trainer.max_steps=100"`.
-        config_dir: A copy of `conf/` to use instead of posefeed's own.
+        config_dir: A copy of `conf/` to use instead of posefeed's own, or a folder with further options for its groups.
         script: A copy of `train.py` to use instead of posefeed's own.
         keys: Top-level keys of the config, as Python values: `run_dir=path`, `seed=1`. A dict sets keys inside a node.
 
@@ -32,9 +32,9 @@ def train(*overrides: str, config_dir: StrPath | None = None, script: StrPath | 
         PosefeedError: A setting or a file is wrong. The message says which, and what to do.
         KeyboardInterrupt: Training was interrupted, after it saved. `resume=True` continues it.
     """
-    from posefeed.api.training import run_training  # This imports Lightning, which predicting does without.
-
     with as_a_library():
+        from posefeed.api.training import run_training  # This imports Lightning, which predicting does without.
+
         given = _overrides(overrides, keys)
         config = TrainConfig.read(_composed("train", with_run_id(given), config_dir))
         result = run_training(config, _path(script))
@@ -49,13 +49,13 @@ def predict(
 
     Args:
         overrides: Hydra overrides, as on the command line: `"writers=[csv,h5]"`.
-        config_dir: A copy of `conf/` to use instead of posefeed's own.
+        config_dir: A copy of `conf/` to use instead of posefeed's own, or a folder with further options for its groups.
         script: A copy of `predict.py` to use instead of posefeed's own.
         keys: Top-level keys of the config, as Python values: `checkpoint=run.dir`, `input=[a, b]`, `output_dir=path`.
 
     Returns:
         The tracks of each video, also of one that was already done, and then of each folder of images or label file.
-        A video's arrays stay in its CSV until they are first used.
+        A video's arrays stay in its CSV until they are first used. With a `postprocess`, they are the processed ones.
 
     Raises:
         PosefeedError: A setting or a file is wrong. If only some inputs failed, it is an `UnfinishedError`, which holds
@@ -78,6 +78,8 @@ def _overrides(overrides: tuple[str, ...], keys: dict[str, Any]) -> list[str]:
 
 def _composed(name: str, overrides: list[str], config_dir: StrPath | None) -> Any:
     conf = _path(config_dir) or default_conf()
+    if conf.is_dir() and not (conf / f"{name}.yaml").exists():
+        conf, overrides = default_conf(), [*keyword_overrides({"hydra.searchpath": [f"file://{conf}"]}), *overrides]
     with similar_keys(conf, name, overrides):
         return compose(conf, name, overrides)
 

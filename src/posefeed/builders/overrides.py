@@ -6,7 +6,7 @@ left as it is.
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -98,7 +98,7 @@ def _literal(key: str, value: Any) -> str:
     if isinstance(value, str | os.PathLike):
         escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value))
         return QuotedString(escaped, Quote.single).with_quotes()
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | Iterator):
         return f"[{','.join(_literal(key, item) for item in value)}]"
     if value is None or isinstance(value, int | float):
         return "null" if value is None else str(value).lower()

@@ -6,6 +6,7 @@ import torch
 
 from posefeed.builders.schema import PredictConfig
 from posefeed.core.components import Component, checked_against
+from posefeed.core.settings import with_arguments
 from posefeed.errors import InputError
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.resumable_csv import PARTIAL_TABLE
@@ -37,6 +38,7 @@ class PredictComponents:
         if not self._postprocess:
             return None
         postprocess = checked_against(Postprocess, "postprocess", self._postprocess())
+        with_arguments(postprocess, self.config.postprocess or {})
         if postprocess.folder in ("", "..") or Path(postprocess.folder).name != postprocess.folder:
             raise InputError(f"postprocess: its folder is {postprocess.folder!r}, but must be a name like 'smoothed'.")
         return postprocess
@@ -44,7 +46,7 @@ class PredictComponents:
     def writers(self) -> list[Writer | SessionWriter]:
         """Build the chosen writers, after those of diagnostics and of 3D points, which run wherever they apply."""
         config = self.config
-        chosen = {name: make() for name, make in self._writers.items()}
+        chosen = {name: with_arguments(make(), config.writers[name] or {}) for name, make in self._writers.items()}
         if config.h5:
             chosen.setdefault("h5", H5Writer())
         if config.overlay:

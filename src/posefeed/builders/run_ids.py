@@ -16,8 +16,8 @@ FORMAT_VERSION = 1
 def with_run_id(overrides: list[str]) -> list[str]:
     """Return the `overrides` with a `run_id` in front, unless they have one.
 
-    SLURM keeps a job's number when it requeues it, and runs its script again from the top. So there the id is made of
-    the job's number, the overrides, and how often this pass through the script has already finished the same command.
+    SLURM keeps a job's number when it requeues it, and runs its script again from the top. So in a job, the id is
+    made of that number and the overrides. If the script repeats a command, each repeat gets a count at the end.
     """
     if any(override.lstrip("+").startswith("run_id=") for override in overrides):
         return overrides

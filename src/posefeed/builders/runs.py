@@ -11,9 +11,11 @@ from posefeed.builders.training import Parts
 from posefeed.core.nested import flattened
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
+from posefeed.models.building import check_matches_card
 from posefeed.models.card import ModelCard
 from posefeed.models.forward import staged
-from posefeed.runs.folder import checkpoint_to_resume, lock_run_folder, stored_config
+from posefeed.runs.folder import checkpoint_to_resume, lock_run_folder
+from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.run import TrainingRun
 from posefeed.training.summary import log_plan, log_result
 
@@ -26,6 +28,7 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
     config, ranks = make.config, make.ranks
     values: dict[str, Any] = config.model_dump(mode="json") | {"image_size": list(parts.card.image_size)}
     values["trainer"]["max_steps"] = make.settings.steps_for(len(parts.data.splits.train))
+    check_matches_card(parts.model, parts.card)
     with ExitStack() as stack:
         with ranks.first_goes_first():
             if ranks.is_first:
@@ -59,13 +62,16 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
 
 
 def as_begun(config: TrainConfig) -> TrainConfig:
-    """Return `config`, with the earlier way of splitting and freezing if it resumes a run that began that way."""
-    if not checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume):
+    """Return `config`, changed where a run that it resumes must go on as it began.
+
+    Release 0.1.0 always split by shuffling, and froze nothing after `init_from`. Its runs keep both.
+    """
+    if not (checkpoint := checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume)):
         return config
-    stored = stored_config(config.run_dir)
-    if stored.get("dataset", {}).get("split_method") != "name":
+    stored = SafeCheckpointIO().load_checkpoint(checkpoint).get("callbacks", {}).get("Recorder", {}).get("recipe", {})
+    if stored.get("split method", "shuffle") == "shuffle":
         config = config.model_copy(update={"dataset": config.dataset.model_copy(update={"split_method": "shuffle"})})
-    return config.model_copy(update={"freeze_after_init": stored.get("freeze_after_init", False)})
+    return config.model_copy(update={"freeze_after_init": stored.get("freezing after init_from", False)})
 
 
 def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
@@ -82,6 +88,9 @@ def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
         "accumulate_grad_batches": config.trainer.get("accumulate_grad_batches", 1),
         "overfit_batches": config.trainer.get("overfit_batches", 0),
     }
+    lightning = config.trainer.get("lightning", {}) | config.trainer
+    values["gradient clipping"] = [lightning.get(key) for key in ("gradient_clip_val", "gradient_clip_algorithm")]
+    values["split method"], values["freezing after init_from"] = config.dataset.split_method, config.freeze_after_init
     values["use of init_from"] = config.init_from is not None
     values["cropping"] = card.box_rule is not None
     whole = {"image_size": list(card.image_size), "list of losses": list(config.losses), "own pipeline": card.pipeline}

@@ -24,6 +24,7 @@ from posefeed.builders.upgrades import upgrade_config
 from posefeed.core.components import missing_key, unknown_key, wrong_value
 from posefeed.core.files import expand_home
 from posefeed.core.nested import all_keys
+from posefeed.errors import InputError
 
 Node = dict[str, Any]
 UserPath = Annotated[Path, AfterValidator(expand_home)]
@@ -61,6 +62,12 @@ class Schema(BaseModel):
                 raise unknown_key(key, all_keys(OmegaConf.to_container(config)) - {key}) from None
             if problem["type"] == "missing" and isinstance(problem["input"], dict):
                 raise missing_key(key) from None
+            if key == "writers._target_":
+                raise InputError(
+                    "A writer's YAML file needs a top-level key of its own. See conf/writers/h5.yaml."
+                ) from None
+            if problem["type"] == "too_short" and not problem["input"]:
+                raise InputError(f"{key} is an empty list.") from None
             raise wrong_value(key, problem["input"], [problem["msg"]]) from None
 
 
@@ -182,6 +189,7 @@ class PreviewConfig(TrainConfig):
     """The keys of conf/preview.yaml."""
 
     output: UserPath
+    overwrite: bool = False
     batches: Annotated[int, Field(ge=1, le=64)]
 
 
@@ -230,6 +238,7 @@ class ExportConfig(Schema):
 
     checkpoint: UserPath
     output: UserPath | None
+    overwrite: bool = False
 
 
 class DoctorConfig(Schema):

@@ -17,7 +17,7 @@ from posefeed import __version__
 from posefeed.builders.schema import DoctorConfig
 from posefeed.cache.readers import try_kvikio
 from posefeed.core.cpus import available_cpus
-from posefeed.core.devices import default_precision, mixed_precision_dtype, resolve_device
+from posefeed.core.devices import default_precision, mixed_precision_dtype, resolve_device, tuned_convolutions
 from posefeed.core.extras import install_command
 from posefeed.core.files import existing_file
 from posefeed.core.self_checks import check_in_subprocess
@@ -61,7 +61,7 @@ def doctor(config: DoctorConfig) -> None:
         failed += [finding.name] * (finding.status == "FAILED")
     if failed:
         raise UnavailableError(
-            f"{', '.join(failed)} failed. With the default settings, posefeed takes slower paths instead."
+            f"{', '.join(failed)} failed. By default, posefeed does without any of these but the model."
         )
 
 
@@ -145,7 +145,7 @@ def try_model(device: str) -> None:
     frames = sample_frames(None, (64, 64))
     with torch.no_grad():
         expected = model.encode(frames)
-        with default_precision(torch.device(device)):
+        with default_precision(torch.device(device)), tuned_convolutions(torch.device(device)):
             actual = model.to(device).encode(frames.to(device)).float().cpu()
     if not (error := float((actual - expected).norm() / expected.norm())) < 0.05:
         raise UnavailableError(f"its features differ from float32's on the CPU by {error:.0%}")

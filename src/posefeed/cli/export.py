@@ -16,4 +16,6 @@ def export(config: ExportConfig) -> None:
     output = config.output or file.with_suffix(".onnx")
     if output.suffix.lower() != ".onnx":
         raise InputError(f"output is {output}, but must be a file name that ends in .onnx.")
+    if not config.overwrite and output.exists() and b"needs_crops" not in output.read_bytes():  # A key of our metadata.
+        raise InputError(f"{output} is not posefeed's. Choose another output, or give overwrite=true.")
     log.info("Wrote %s. In ONNX Runtime, it agrees with torch to %.1g px.", output, export_onnx(file, output))

@@ -3,11 +3,13 @@
 import logging
 from contextlib import closing
 from itertools import islice
+from pathlib import Path
 
 import torch
 
 from posefeed.api.training import prepare_only
 from posefeed.builders.schema import PreviewConfig
+from posefeed.core.ownership import OutputFolder
 from posefeed.pipelines.portable_graph import to_images
 from posefeed.viz.plots import plot_batches
 
@@ -19,11 +21,15 @@ def preview(config: PreviewConfig) -> None:
     data = prepare_only(config).data
     with closing(data.loaders["train"].endless()) as stream:
         batches = list(islice(stream, config.batches))
-    plot_batches(
-        config.output,
-        to_images(torch.cat([batch["frames"] for batch in batches])),
-        torch.cat([batch["keypoints"] for batch in batches]).numpy(),
-        data.splits.train,
-        torch.cat([batch["index"] for batch in batches]).tolist(),
-    )
+    folder, name = OutputFolder(config.output.parent, config.overwrite), config.output.name
+    if config.output == Path("outputs/preview.png"):
+        folder.adopt([name])
+    with folder.lock(name), folder.staged(name) as staging:
+        plot_batches(
+            staging / name,
+            to_images(torch.cat([batch["frames"] for batch in batches])),
+            torch.cat([batch["keypoints"] for batch in batches]).numpy(),
+            data.splits.train,
+            torch.cat([batch["index"] for batch in batches]).tolist(),
+        )
     log.info("Wrote %s", config.output)

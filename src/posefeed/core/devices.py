@@ -3,6 +3,8 @@
 import logging
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -92,3 +94,19 @@ def _sample_results(device: str) -> tuple[torch.Tensor, torch.Tensor]:
     features = functional.max_pool2d(functional.batch_norm(features, None, None, training=True).relu(), 2)
     heatmaps = functional.pixel_shuffle(features, 2).flatten(2).softmax(-1)
     return heatmaps.detach(), torch.autograd.grad(heatmaps.square().sum(), weights)[0]
+
+
+def prefetch_depth(device: torch.device, depth: int = 2) -> int:
+    """Return `depth`, or 0 if work on `device` must stay in one thread. Torch's MPS backend can crash with two."""
+    return 0 if device.type == "mps" else depth
+
+
+@contextmanager
+def tuned_convolutions(device: torch.device) -> Iterator[None]:
+    """Within the block, let cuDNN time its algorithms for each new shape on `device`, and keep the fastest."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = before or device.type == "cuda"
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before

@@ -1,13 +1,15 @@
 """The names of earlier releases, which still work in imports and as a `_target_`. All are below `posefeed.`."""
 
 import sys
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 MODULES = {
     "cache.notices": "cache.warn_once",
@@ -130,6 +132,19 @@ def current_name(name: str) -> str:
     short = name.removeprefix("posefeed.")
     module, _, member = short.rpartition(".")
     return f"posefeed.{NAMES.get(short) or (f'{MODULES[module]}.{member}' if module in MODULES else short)}"
+
+
+def old_keywords(**today: str) -> Callable[[F], F]:
+    """Return a decorator that lets a function be called with its earlier keywords. `today` maps each to its new name."""
+
+    def decorate(function: F) -> F:
+        @wraps(function)
+        def translated(*arguments: Any, **keywords: Any) -> Any:
+            return function(*arguments, **{today.get(name, name): value for name, value in keywords.items()})
+
+        return cast(F, translated)
+
+    return decorate
 
 
 def serve_moved_names() -> None:

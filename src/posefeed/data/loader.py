@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
 from itertools import count, islice, tee
 from typing import Any, Self, TypedDict
 
@@ -12,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from posefeed.core.devices import resolve_device, select_device
-from posefeed.core.prefetch import prefetch
+from posefeed.core.devices import resolve_device
 from posefeed.core.signals import leave_signals_to_parent
 from posefeed.core.timing import timed
 from posefeed.data.flips import flip_order, flip_pairs_for
@@ -22,7 +20,7 @@ from posefeed.errors import InputError
 from posefeed.geometry.spaces import apply_affine, inside, to_model
 from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline
-from posefeed.pipelines.streams import on_own_stream, upload
+from posefeed.pipelines.streams import run_ahead, upload
 from posefeed.video.plan import Purpose, random_for, sample_plan
 
 _Step = tuple[int, int, list[int]]  # The epoch, the step in it, and the rows of the labels.
@@ -175,8 +173,8 @@ class LabelledLoader:
         )
         # Workers are started here, so that they are not forked from the prefetching thread.
         samples = timed("storage", iter(reader))
-        batches = on_own_stream(self._augment(zip(steps, samples, strict=True)), self.device)
-        return prefetch(timed("decoding", batches), self.settings.prefetch, partial(select_device, self.device))
+        batches = timed("decoding", self._augment(zip(steps, samples, strict=True)))
+        return run_ahead(batches, self.device, self.settings.prefetch)
 
     def _augment(self, steps: Iterator[tuple[_Step, dict[str, Any]]]) -> Generator[LabelledBatch, None, None]:
         graph = self._pipeline.graph(self.device, 1)

@@ -10,7 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from posefeed.core.devices import default_precision, mixed_precision_dtype, resolve_device, select_device
+from posefeed.core.devices import (
+    default_precision,
+    mixed_precision_dtype,
+    prefetch_depth,
+    resolve_device,
+    select_device,
+    tuned_convolutions,
+)
 from posefeed.core.files import StrPath
 from posefeed.core.prefetch import prefetch
 from posefeed.core.timing import spent_on, timed
@@ -199,9 +206,8 @@ class Predictor:
 
         The decoders, the model and the caller each have a thread, so the three work at the same time.
         """
-        with closing(
-            prefetch(timed("model", self._run(loader)), set_up=partial(select_device, self.device))
-        ) as results:
+        windows, depth = timed("model", self._run(loader)), prefetch_depth(self.device)
+        with closing(prefetch(windows, depth, partial(select_device, self.device))) as results:
             for numbers, regions, fetch in results:
                 yield numbers, Poses.of(fetch(), regions, self.card.image_size)
 
@@ -247,7 +253,7 @@ class Predictor:
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
-        with torch.inference_mode(), default_precision(self.device):
+        with torch.inference_mode(), default_precision(self.device), tuned_convolutions(self.device):
             yield
 
 

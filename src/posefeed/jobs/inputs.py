@@ -81,7 +81,10 @@ def _footage(paths: list[Path]) -> list[Path]:
     if drawings := [video.name for video in videos if video.name.endswith((OVERLAY_SUFFIX, DRAWING_SUFFIX))]:
         log.info("Passed over, as posefeed's own drawings: %s. Give one by name to predict it.", some_of(drawings))
         videos = [video for video in videos if video.name not in drawings]
-    return videos or [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES and file not in videos]
+    if videos and images:
+        log.warning("Passed over, because there are videos beside them: %s.", some_of(image.name for image in images))
+    return videos or images
 
 
 def _matches(pattern: Path) -> list[Path]:

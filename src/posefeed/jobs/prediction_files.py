@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from posefeed.core.files import read_record
 from posefeed.errors import InputError, MissingFileError
 from posefeed.formats import anipose
 from posefeed.formats.boxes import BOX_SUFFIX
@@ -15,7 +16,7 @@ from posefeed.formats.sessions import video_name
 from posefeed.jobs.resumable_csv import PARTIAL_TABLE
 from posefeed.writers import three_d
 
-_OTHER_TABLES = (BOX_SUFFIX, PARTIAL_TABLE, three_d.SUFFIX)
+_OTHER_TABLES = (BOX_SUFFIX, PARTIAL_TABLE, three_d.SUFFIX, "_images.csv", "_predictions_errors.csv")
 
 
 def check_one_source(inputs: object, sessions: object) -> None:
@@ -47,11 +48,15 @@ def prediction_files(inputs: Sequence[Path], problems: Problems | None = None) -
 
 def _tables_in(folder: Path) -> list[Path]:
     """Return a folder's 2D CSVs, and the H5 tables of those videos that have no CSV."""
-    paths = [path for path in visible(folder, "*") if not path.name.endswith(_OTHER_TABLES)]
+    paths = [path for path in visible(folder, "*") if not (path.name.endswith(_OTHER_TABLES) or _is_of_labels(path))]
     csvs = [path for path in paths if path.suffix.lower() == ".csv"]
     videos = {video_name(path) for path in csvs}
     h5s = [path for path in paths if path.suffix.lower() in H5_SUFFIXES and video_name(path) not in videos]
     return sorted([*csvs, *filter(is_pandas_h5, h5s)])
+
+
+def _is_of_labels(table: Path) -> bool:
+    return table.name.endswith("_predictions.csv") and "labels" in read_record(table.with_suffix(".json"))
 
 
 class Calibrations:

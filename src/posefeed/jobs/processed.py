@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from pathlib import Path
 
 from posefeed.core.files import read_record, write_json
@@ -42,7 +43,7 @@ def save_processed(
     ):
         folder.check_free(record.name for record in records if "made_from" not in read_record(record))
         with folder.staged(stems[0]) as staging:
-            frames = _write_tables(views, postprocess, [staging / table.name for table in tables])
+            frames = _write_tables(deepcopy(views), postprocess, [staging / table.name for table in tables])
         for table, record, source in zip(tables, records, sources, strict=True):
             facts = {"made_from": made_from, "frames": frames, "table_bytes": table.stat().st_size}
             inherited = {key: source.get(key) for key in _INHERITED}

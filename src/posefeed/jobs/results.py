@@ -50,7 +50,7 @@ class Results:
         self._tracks: list[PoseTracks] = []
         self._first_error: Exception | None = None
 
-    def while_there_is_room(self, tasks: Iterable[T]) -> Iterator[T]:
+    def until_disk_is_full(self, tasks: Iterable[T]) -> Iterator[T]:
         """Yield the `tasks` until one fills the disk, and count the rest as not run."""
         for task in tasks:
             if self._has_room:

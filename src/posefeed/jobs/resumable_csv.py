@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from posefeed.core.files import read_record, remove_partials, write_json
+from posefeed.core.files import describe_file, read_record, remove_partials, write_json
 from posefeed.errors import InputError
 from posefeed.formats.keypoint_csv import header_text, rows_text
 from posefeed.tracks import SCORER
@@ -63,32 +63,37 @@ class ResumableCsv:
         return self._holds_table(read_record(self.record_path))
 
     def foreign_files(self) -> list[Path]:
-        """Return the files of this name, if nothing shows that posefeed wrote them."""
-        existing = [path for path in (self.table, self.record_path) if path.exists()]
-        with suppress(OSError), self.table.open("rb") as file:
-            if file.read(len(_OUR_START)) == _OUR_START:
-                return []
-        return [] if any("identity" in read_record(path) for path in (self.record_path, self._note_path)) else existing
+        """Return those files of this name for which nothing shows that posefeed wrote them."""
+        record, note = read_record(self.record_path), read_record(self._note_path)
+        is_ours = {
+            self.table: "identity" in record or "table_bytes" in note,  # The note has that while the CSV is renamed.
+            self.record_path: "identity" in record,
+            self.partial_table: "identity" in note or _begins_as_ours(self.partial_table),
+        }
+        return [path for path, ours in is_ours.items() if not ours and path.exists()]
 
     def check_nothing_is_lost(self, frames: range) -> None:
         """Raise `InputError` if predicting these `frames` would replace another's file, an edit, or other frames."""
         remedy = "Choose another output_dir, or give overwrite=true."
         if foreign := self.foreign_files():
-            raise InputError(f"{foreign[0]} is not posefeed's. {remedy}")
+            raise InputError(f"{foreign[0]} is not posefeed's, or its record is gone. {remedy}")
         record, held = read_record(self.record_path), {}
         if self.table.is_file() and not self._holds_table(read_record(self._note_path)):
-            if record.get("table_bytes", self.table.stat().st_size) != self.table.stat().st_size:
+            if (
+                any(record.get(key, value) != value for key, value in _contents(self.table).items())
+                and not self.is_finished()
+            ):
                 raise InputError(f"{self.table} has been changed since posefeed wrote it. {remedy}")
-            held[self.table] = self._frames_of(record)
+            held[self.table] = _frames_of(record)
         if self.partial_table.is_file():
             with self.partial_table.open("rb") as file:
                 rows = max(0, sum(line.endswith(b"\n") for line in file) - _HEADER_ROWS)
-            held[self.partial_table] = self._frames_of(read_record(self._note_path))[:rows]
+            held[self.partial_table] = _frames_of(read_record(self._note_path))[:rows]
         for table, earlier in held.items():
             if not all(frame in frames for frame in (*earlier[:2], *earlier[-1:])):
                 raise InputError(
-                    f"{table} holds {len(earlier):,} frames, from {earlier[0]} to {earlier[-1]}, and this start, stop "
-                    f"and stride would lose some of them. {remedy}"
+                    f"{table} holds {len(earlier):,} frames, from {earlier[0]} to {earlier[-1]}, and the new "
+                    f"prediction would lose some of them. {remedy}"
                 )
 
     def open(self, names: Sequence[str], frames: range) -> None:
@@ -117,12 +122,12 @@ class ResumableCsv:
         """Give the CSV its final name, and write its record with the further entries in `record`."""
         self._sync()
         self.close()  # Windows renames no open file.
-        size = self.partial_table.stat().st_size
+        contents = _contents(self.partial_table)
         outdated = dict.fromkeys(written_from(self.record_path))
-        self._note(table_bytes=size)
+        self._note(**contents)
         self.record_path.unlink(missing_ok=True)
         self.partial_table.replace(self.table)
-        complete = {"status": "complete", "table_bytes": size, "companions": outdated}
+        complete = {"status": "complete", **contents, "companions": outdated}
         write_json(self.record_path, self._common | complete | record)
 
     def discard(self) -> None:
@@ -168,14 +173,6 @@ class ResumableCsv:
                 rows, size = rows + 1, size + len(line)
         return rows, size
 
-    def _frames_of(self, record: dict[str, Any]) -> range:
-        """Return the frames that an earlier `record` planned, if it is of this same video."""
-        with suppress(LookupError, TypeError, ValueError):
-            if record["video"]["sampled_xxh3"] == self._common["video"]["sampled_xxh3"]:
-                first, last, step = record["identity"]["frames"]
-                return range(first, last + 1, step)
-        return range(0)
-
     def _note(self, **more: Any) -> None:
         write_json(self._note_path, self._common | {"status": "partial"} | more, durable=bool(more))
 
@@ -198,3 +195,21 @@ class ResumableCsv:
         assert self._file is not None
         os.fsync(self._file.fileno())
         self._synced = time.monotonic()
+
+
+def _frames_of(record: dict[str, Any]) -> range:
+    with suppress(LookupError, TypeError, ValueError):
+        first, last, step = record["identity"]["frames"]
+        return range(first, last + 1, step)
+    return range(0)
+
+
+def _contents(table: Path) -> dict[str, Any]:
+    facts = describe_file(table)
+    return {"table_bytes": facts["bytes"], "table_xxh3": facts["sampled_xxh3"]}
+
+
+def _begins_as_ours(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return _OUR_START.startswith(file.read(len(_OUR_START)))
+    return False

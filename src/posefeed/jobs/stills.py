@@ -1,8 +1,10 @@
 """Predicting image files, and labelled frames with the errors against their labels."""
 
+import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,14 @@ from posefeed.core.timing import spent_on
 from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledLoader, LoaderSettings
 from posefeed.data.views import Rig
-from posefeed.errors import InputError, PartialError
+from posefeed.errors import InputError, PartialError, some_of
 from posefeed.evaluation.model_labels import labels_for
 from posefeed.evaluation.pixel_errors import evaluate
 from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.images import ImageRef, read_image
 from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.formats.problems import Problems
+from posefeed.formats.table import from_text_cell
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.resumable_csv import FORMAT_VERSION
 from posefeed.jobs.tasks import prefixes_for
@@ -59,6 +62,8 @@ class ImageTask:
         table = table_for(source, self.name, self.folder.path)
         values = np.full((len(images), len(predictor.keypoint_names), 3), np.nan)
         with _staged(self.folder, table, [".csv", ".json"]) as staged:
+            if not self.folder.overwrite and table.exists():
+                _check_rows_are_kept(table, images)
             with ProgressBar(table.stem, len(images), "images") as bar:
                 for start in range(0, len(images), predictor.batch_size):
                     rows, read = range(len(images))[start : start + predictor.batch_size], {}
@@ -136,6 +141,15 @@ def _staged(folder: OutputFolder, table: Path, endings: list[str]) -> Iterator[P
         folder.check_free(names)
         with folder.staged(table.name) as staging:
             yield staging / table.name
+
+
+def _check_rows_are_kept(table: Path, images: list[Path]) -> None:
+    with table.open(encoding="utf-8", errors="replace", newline="") as file:
+        earlier = {Path(from_text_cell(row[0])).name for row in islice(csv.reader(file), 3, None) if row}
+    if lost := earlier - {image.name for image in images}:
+        raise InputError(
+            f"{table} also has rows for {some_of(sorted(lost), 3)}. Choose another output_dir, or give overwrite=true."
+        )
 
 
 def _as_tracks(values: np.ndarray, predictor: Predictor) -> PoseTracks:

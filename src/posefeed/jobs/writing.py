@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -55,7 +56,7 @@ def write_outputs(views: Sequence[PoseTracks], session: Session, writers: Writer
         if is_current and all((folder.path / path).exists() for path in output.paths):
             continue
         with folder.staged(session.stems[0]) as staging:
-            output.write(views, staging)
+            output.write(deepcopy(views), staging)  # What a writer loads or changes ends with its own copy.
         for record in records:
             written = written_from(record) | {name: output.settings}
             write_json(record, read_record(record) | {"companions": written})
@@ -94,4 +95,5 @@ def _write_session(writer: SessionWriter, session: Session, views: Sequence[Pose
 def _same_settings(recorded: Any, settings: dict[str, Any]) -> bool:
     """Release 0.1.0 recorded no writer's class, and `true` for one that has no settings."""
     recorded = {} if recorded is True else recorded
-    return isinstance(recorded, dict) and {"class": None} | settings == {"class": settings.get("class")} | recorded
+    without_class = {key: value for key, value in settings.items() if key != "class"}
+    return recorded in (settings, without_class)

@@ -53,6 +53,19 @@ def check_model(model: nn.Module, card: ModelCard) -> None:
         )
 
 
+def check_matches_card(model: nn.Module, card: ModelCard) -> None:
+    """Raise before training unless the weights of `model` will fit the network that its `card` builds when loaded."""
+    with torch.random.fork_rng([]):
+        rebuilt = build_model(card, download=False)
+    try:
+        rebuilt.load_state_dict(model.state_dict())
+    except RuntimeError as error:
+        raise InputError(
+            f"The model is not the one that its config describes, so its file could not be loaded ({str(error)[:300]}). "
+            "Make it an option of conf/model, as docs/extending.md shows."
+        ) from None
+
+
 def _without_download(node: Any) -> Any:
     """Return the config `node` with `pretrained` turned off wherever it is given, and in all of posefeed's networks."""
     if isinstance(node, list):

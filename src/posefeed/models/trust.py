@@ -5,10 +5,11 @@ import os
 import site
 import sys
 import sysconfig
+from collections.abc import Iterable
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from torch import nn
 
@@ -51,7 +52,7 @@ def _is_allowed(name: str) -> bool:
         return True
     if module == "torch.nn" or module.startswith("torch.nn.modules."):
         return _is_network(vars(sys.modules.get(module, nn)).get(member))
-    return _is_own(module) and _defines_network(name, _LONGEST_CHAIN)
+    return _is_own(_module_and_member(name)[0]) and _defines_network(name, _LONGEST_CHAIN)
 
 
 def _is_network(value: object) -> bool:
@@ -79,27 +80,46 @@ def _source_of(module: str) -> Path | None:
     return Path(spec.origin).resolve() if spec and spec.origin and spec.origin.endswith(".py") else None
 
 
-def _defines_network(name: str, chain: int) -> bool:
-    """Follow a class's bases through the user's source. One from another library is checked once it is imported."""
-    module, _, member = name.rpartition(".")
+def _defines_network(name: str, chain: int, *, is_base: bool = False) -> bool:
+    """Follow a class's bases through their source files, until one that is already imported decides it."""
+    module, member = _module_and_member(name)
     if module in sys.modules and member in vars(sys.modules[module]):
         return _is_network(vars(sys.modules[module])[member])
     if not module or module.partition(".")[0] in sys.stdlib_module_names or not chain:
         return False
-    if not _is_own(module):
-        return _source_of(module.partition(".")[0]) is not None
-    return any(_defines_network(origin, chain - 1) for origin in _origins(module, member))
+    bases, aliases = _origins(module, member)
+    # A script that merely imports a library's network does not define one.
+    aliases = [alias for alias in aliases if is_base or _is_own(_module_and_member(alias)[0])]
+    return any(_defines_network(base, chain - 1, is_base=True) for base in bases) or any(
+        _defines_network(alias, chain - 1, is_base=is_base) for alias in aliases
+    )
 
 
-def _origins(module: str, member: str) -> list[str]:
-    """Return the full names of the base classes of `member`, or the name under which `module` imports it."""
-    if not (file := _source_of(module)):
-        return []
+def _module_and_member(name: str) -> tuple[str, str]:
+    """Split a dotted name. For a class inside another class, the module is that of the outer one."""
+    module, _, member = name.rpartition(".")
+    outer_module, _, outer = module.rpartition(".")
+    if outer_module and not _source_of(module) and any(_is_class(node, outer) for node in _nodes_of(outer_module)):
+        return outer_module, member
+    return module, member
+
+
+def _is_class(node: ast.AST, name: str) -> TypeGuard[ast.ClassDef]:
+    return isinstance(node, ast.ClassDef) and node.name == name
+
+
+def _nodes_of(module: str) -> list[ast.AST]:
+    file = _source_of(module)
     try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+        return list(ast.walk(ast.parse(file.read_bytes()))) if file else []
     except SyntaxError as error:
         raise InputError(f"{file} cannot be imported: {error}") from None
-    package = module if file.name == "__init__.py" else module.rpartition(".")[0]
+
+
+def _origins(module: str, member: str) -> tuple[list[str], list[str]]:
+    """Return the full names of the base classes of `member`, and of whatever else `module` gives that name to."""
+    file, nodes = _source_of(module), _nodes_of(module)
+    package = module if file and file.name == "__init__.py" else module.rpartition(".")[0]
     imported, everything_from = dict[str, str](), []
     for node in nodes:
         if isinstance(node, ast.Import):
@@ -110,8 +130,12 @@ def _origins(module: str, member: str) -> list[str]:
             source = resolve_name("." * node.level + (node.module or ""), package)
             imported |= {each.asname or each.name: f"{source}.{each.name}" for each in node.names}
             everything_from += [source] * (node.names[0].name == "*")
-    if classes := [node for node in nodes if isinstance(node, ast.ClassDef) and node.name == member]:
-        bases = [ast.unparse(base).partition(".") for node in classes for base in node.bases]
-        return [imported.get(first, f"{module}.{first}") + dot + rest for first, dot, rest in bases]
-    origins = [imported[member]] if member in imported else [f"{source}.{member}" for source in everything_from]
-    return [origin for origin in origins if _is_own(origin.rpartition(".")[0])]
+
+    def full_names(expressions: Iterable[ast.expr]) -> list[str]:
+        parts = (ast.unparse(each).partition(".") for each in expressions if isinstance(each, ast.Name | ast.Attribute))
+        return [imported.get(first, f"{module}.{first}") + dot + rest for first, dot, rest in parts]
+
+    bases = full_names(base for node in nodes if _is_class(node, member) for base in node.bases)
+    assignments = (node for node in nodes if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == member)
+    aliases = full_names(node.value for node in assignments) + ([imported[member]] if member in imported else [])
+    return bases, aliases if aliases or bases else [f"{source}.{member}" for source in everything_from]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from posefeed.core.devices import select_device
+from posefeed.core.devices import prefetch_depth, select_device
 from posefeed.core.prefetch import prefetch
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ def run_ahead(source: Generator[T, None, None], device: torch.device, depth: int
         device: Where it makes them.
         depth: How many items may wait for the caller. With 0 there is no thread.
     """
-    return prefetch(on_own_stream(source, device), depth, partial(select_device, device))
+    return prefetch(on_own_stream(source, device), prefetch_depth(device, depth), partial(select_device, device))
 
 
 def on_own_stream(source: Generator[T, None, None], device: torch.device) -> Generator[T, None, None]:

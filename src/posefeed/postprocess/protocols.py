@@ -9,7 +9,7 @@ from posefeed.tracks import PoseTracks
 class Postprocess(Protocol):
     """Makes new tracks, which are saved beside the raw ones and get the same writers.
 
-    Keep each argument of the constructor in an attribute of the same name. The tracks are made again when one changes.
+    They are made again when its config changes, or when the raw tracks do.
 
     Attributes:
         folder: The name of their folder inside `output_dir`, such as `"smoothed"`.

@@ -129,13 +129,18 @@ def _header(data: bytes) -> tuple[dict[str, Any], int]:
     return json.loads(data[8:end]), end
 
 
-def holds_weights(path: Path, model: nn.Module) -> bool:
-    """Return whether the file at `path` is an intact model with exactly the weights of `model`."""
+def is_intact(path: Path) -> bool:
+    """Return whether there is an undamaged model file at `path`."""
     try:
-        stored = ModelFile.open(path).weights
+        ModelFile.open(path)
     except PosefeedError:
         return False
-    return _checksum("", stored) == _checksum("", model.state_dict())
+    return True
+
+
+def holds_weights(path: Path, model: nn.Module) -> bool:
+    """Return whether the file at `path` is an intact model with exactly the weights of `model`."""
+    return is_intact(path) and _checksum("", ModelFile.open(path).weights) == _checksum("", model.state_dict())
 
 
 def _checksum(card: str, weights: dict[str, Tensor]) -> str:

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _MOMENTS = 8
 _FEWEST = 3
 _IDENTICAL, _CLOSE = 0.01, 1.0
+_SAME_IN_HALF_PRECISION = 0.05
 
 
 def sample_images(samples: Tensor | None, size: Size) -> Tensor:
@@ -81,3 +82,16 @@ def check_close(actual: Prediction, expected: Prediction) -> None:
         raise UnavailableError(f"The compiled model's points are {distance:.3g} px from torch's. Use runtime=auto.")
     if not judged:
         log.warning("The model is sure of too few points for its compiled form to be checked against torch.")
+
+
+def check_half_precision(actual: Prediction, expected: Prediction) -> None:
+    """Do as `check_close` does for `actual` and `expected`, and compare their confidences too."""
+    check_close(actual, expected)
+    if not (doubt := float((actual.confidence - expected.confidence).abs().mean())) <= _SAME_IN_HALF_PRECISION:
+        raise UnavailableError(f"The compiled model's confidences are {doubt:.3g} from torch's.")
+
+
+def check_features(actual: Tensor, expected: Tensor) -> None:
+    """Raise unless the `actual` features are the `expected` ones. This works even if the model is sure of nothing."""
+    if not (error := float((actual.float() - expected).norm() / expected.float().norm())) <= _SAME_IN_HALF_PRECISION:
+        raise UnavailableError(f"The compiled model's features differ from torch's by {error:.0%}.")

@@ -15,7 +15,14 @@ from posefeed.models.protocols import StagedModel
 from posefeed.runs.model_file import ModelFile
 from posefeed.runs.samples import FILE_NAME as SAMPLES
 from posefeed.runtimes import compiled
-from posefeed.runtimes.agreement import check_close, check_identical, predict_samples, sample_frames
+from posefeed.runtimes.agreement import (
+    check_close,
+    check_features,
+    check_half_precision,
+    check_identical,
+    predict_samples,
+    sample_frames,
+)
 from posefeed.runtimes.conversion import convert
 from posefeed.runtimes.torch_compiled import TorchCompiled
 
@@ -105,10 +112,12 @@ def _torch_compiled(file: ModelFile, device: torch.device, batch_size: int | Non
     batch_size = batch_size or plain.batch_size
     stages = TorchCompiled(plain.stages, device, batch_size)
     frames = sample_frames(file.samples, file.card.image_size).to(device)
-    check = check_identical if device.type == "cpu" else check_close
+    check = check_identical if device.type == "cpu" else check_half_precision
     with default_precision(device):
         # A CUDA graph is recorded on the second call and replayed from the third, so other frames are given to each.
         for shift in range(3):
             rolled = frames.roll(shift, 0)
-            check(*(predict_samples(each, rolled, stages.moments) for each in (stages, plain.stages)))
+            check(*(predict_samples(each, rolled) for each in (stages, plain.stages)))
+            with torch.inference_mode():
+                check_features(stages.encode(rolled[:8]), plain.stages.encode(rolled[:8]))
     return Runtime(stages, Choice("compile", "agreed with eager torch"), batch_size)

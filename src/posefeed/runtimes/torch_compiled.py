@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -72,7 +73,8 @@ class TorchCompiled:
 
         def on_the_callers_stream() -> Tensor:
             select_device(self._device)
-            with torch.cuda.stream(stream), torch.inference_mode(), default_precision(self._device):
+            on_stream: Any = torch.cuda.stream(stream) if stream else nullcontext()
+            with on_stream, torch.inference_mode(), default_precision(self._device):
                 # Torch would compile again for a tensor with other strides, or for one made outside inference mode.
                 return function(*(each.clone(memory_format=torch.contiguous_format) for each in tensors))
 

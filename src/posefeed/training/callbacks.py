@@ -77,6 +77,8 @@ class Recorder(Callback):
 
     def check_resumable(self, checkpoint: dict[str, Any]) -> None:
         """Raise `InputError` unless the loaded `checkpoint` was trained with this run's settings and data."""
+        if self.state_key not in checkpoint.get("callbacks", {}):
+            raise InputError(f"{self.run_dir / LAST_CHECKPOINT} holds only weights, so it cannot be resumed.")
         check_same_settings(checkpoint["callbacks"][self.state_key]["recipe"], self._recipe, self.run_dir)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -22,6 +22,7 @@ from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
 from posefeed.pipelines.streams import off_the_default_stream
 from posefeed.runs.folder import METRICS, MODEL, RunResult, save_config
+from posefeed.runs.model_file import is_intact
 from posefeed.runs.samples import save_samples
 from posefeed.training.callbacks import EARLY_STOPPING, Recorder
 from posefeed.training.checkpoints import SafeCheckpointIO
@@ -150,7 +151,7 @@ class TrainingRun:
         is_measured = metrics.get("steps") == taken and (
             not has_test or metrics.get("test_digests") == self._test_digests
         )
-        return is_trained and is_measured and (self.dir / MODEL).exists()
+        return is_trained and is_measured and is_intact(self.dir / MODEL)
 
     def _describe(self, trainer: Trainer, seconds: dict[str, float]) -> dict[str, Any]:
         loader = self.data.loaders["train"]

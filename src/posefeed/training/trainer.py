@@ -27,6 +27,7 @@ _EXPECTED_WARNINGS = (
     "Experiment logs directory",
     "Checkpoint directory .* exists",
     ".*LeafSpec",
+    "Grad strides do not match",
     ".*sync_dist=True",
     ".*have no logger configured",
     "The `srun` command is available",
@@ -40,6 +41,7 @@ def build_trainer(run: TrainingRun, callbacks: Sequence[Callback], loggers: Sequ
     checkpointers = [callback for callback in callbacks if isinstance(callback, ModelCheckpoint)]
     for checkpointer in checkpointers:
         checkpointer.dirpath = checkpointer.dirpath or str((run.dir / LAST_CHECKPOINT).parent.resolve())
+        checkpointer.CHECKPOINT_NAME_LAST = "latest"  # The run is resumed from last.ckpt, which must stay its own.
     saver = SaveOnTimeOrSignal(run.recorder, run.signals, ranks, settings, validates=validates)
 
     changeable: dict[str, Any] = {"log_every_n_steps": min(10, run.steps), "benchmark": device.type == "cuda" or None}

@@ -1,8 +1,8 @@
 """Turning pixels of more than 8 bits into uint8, by one rule for labelled images and for stacks of frames.
 
 A camera of 10, 12 or 14 bits saves 16-bit files that do not say so, and whose upper 8 bits are nearly black.
-The rule is that a recording's bit depth is the least of `BIT_DEPTHS` that holds its brightest pixel, and that every
-frame keeps the upper 8 bits of that depth.
+The rule is that a recording's bit depth is the least of `BIT_DEPTHS` that holds its brightest pair of adjacent
+pixels, and that every frame keeps the upper 8 bits of that depth. A sensor's single hot pixel therefore does not count.
 
 The depth belongs to the recording, which is a stack or a folder of labelled images, and not to one frame. Brightness
 therefore never changes from frame to frame. Images cut from a stack look as they do in the stack unless all of them
@@ -42,8 +42,9 @@ def find_bit_depth(frames: Iterable[np.ndarray], source: object) -> int:
             raise InputError(
                 f"{source} has {bits}-bit {kind} pixels, whose range is unknown. Save it with 8 or 16 bits."
             )
-        brightest = max(brightest, int(frame.max(initial=0)))
-        if brightest.bit_length() > BIT_DEPTHS[-1]:
+        pairs = np.minimum(frame[:, 1:], frame[:, :-1]) if frame.ndim > 1 and frame.shape[1] > 1 else frame
+        brightest = max(brightest, int(pairs.max(initial=0)))
+        if int(frame.max(initial=0)).bit_length() > BIT_DEPTHS[-1]:
             raise InputError(f"{source} has {bits}-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
     return next(depth for depth in BIT_DEPTHS if brightest.bit_length() <= depth)
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import zipfile
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import islice
@@ -92,7 +92,7 @@ def index_video(path: StrPath) -> VideoIndex:
     index = _load(path, stored)
     if index is None:
         try:
-            index = _index_stack(path, stack) if (stack := stack_type(path)) else _build(path)
+            index = _index_stack(path, stack) if (stack := stack_type(path)) else _with_bit_depth(_build(path))
         except av.FFmpegError as error:
             raise InputError(f"{path} is damaged, or is not a video ({error.strerror}).") from error
         _store(index, stored)
@@ -154,6 +154,18 @@ def _store(index: VideoIndex, stored: Path) -> None:
             np.savez(file, facts=json.dumps(values), **arrays)
     except OSError as error:
         log.debug("The index of %s is not cached: %s", index.path, error)
+
+
+def _with_bit_depth(index: VideoIndex) -> VideoIndex:
+    """Find how many bits a 16-bit grey video uses. Cameras store 10 or 12 bits that way, as they do in stacks."""
+    if not index.pixel_format.startswith("gray16"):
+        return index
+    from posefeed.video.decoding import Decoder  # That module imports this one.
+
+    with closing(Decoder(index)) as decoder, suppress(InputError):  # A damaged frame is reported when it is read.
+        sample = (decoder.read(number).to_ndarray() for number in frames_to_sample(index.frame_count))
+        return replace(index, bit_depth=find_bit_depth(sample, index.path))
+    return index
 
 
 def _index_stack(path: Path, kind: type[Stack]) -> VideoIndex:

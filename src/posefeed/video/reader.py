@@ -86,6 +86,8 @@ class VideoReader:
     def to_rgb(self, picture: Picture) -> np.ndarray:
         """Turn a `picture` from `decode` into (height, width, 3) uint8 RGB, upright. Any thread may call this."""
         index = self.index
+        if not isinstance(picture, np.ndarray) and index.bit_depth not in (None, 16):
+            picture = picture.to_ndarray()[..., None]
         if isinstance(picture, np.ndarray):
             pixels = to_uint8(picture, index.bit_depth or 8)
             pixels = pixels.repeat(3, axis=-1) if pixels.shape[-1] == 1 else pixels

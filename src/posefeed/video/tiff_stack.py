@@ -135,6 +135,12 @@ class TiffStack:
             lengths = [pixels["SizeT"], pixels["SizeZ"], pixels["SizeC"] // self._file.pages.first.samplesperpixel]
         else:
             series = self._file.series[0]
+            if (
+                series.axes == "CYX"
+                and series.shape[0] > 1
+                and (self._file.imagej_metadata or {}).get("mode") == "composite"
+            ):
+                raise InputError(f"{self._path} is one image with several channels, and not a video. Save it as RGB.")
             lengths = [length for axis, length in zip(series.axes, series.shape, strict=True) if axis not in "YXS"]
         if len(long := [str(length) for length in lengths if length > 1]) > 1:
             raise InputError(

@@ -1,7 +1,6 @@
 """The `writers` config group: what makes further files from finished tracks.
 
-Keep each argument of a writer's constructor in an attribute of the same name. Its files are written again when one of
-those changes, when the tracks change, or when a file is missing.
+A writer's files are written again when its config changes, when the tracks change, or when a file is missing.
 """
 
 from collections.abc import Sequence
