@@ -38,12 +38,18 @@ def test_kvikio_comes_with_a_driver(venv, answer, gpu):
 
 
 def test_an_older_driver_gets_cuda_12_throughout(venv):
-    program(venv, "nvidia-smi", "echo 550.54.15")
+    program(venv, "nvidia-smi", 'case "$1" in *compute_cap) echo 8.0;; *) echo 550.54.15;; esac')
     install(venv, None, [])
     torch, rest, own = calls(venv)
     assert "cu126 torch>=" in torch
     assert ("nvidia-dali-cuda120" in rest, "kvikio-cu12" in rest, "--no-deps" in own) == (True, True, True)
     assert not any(name in rest + (venv / "constraints-cuda12.txt").read_text() for name in ("cu13", "cuda13"))
+
+
+def test_a_gpu_that_is_too_new_for_cuda_12_needs_the_newer_driver(venv):
+    program(venv, "nvidia-smi", 'case "$1" in *compute_cap) echo 12.0;; *) echo 570.86.10;; esac')
+    with pytest.raises(SystemExit, match="driver 580"):
+        install(venv, None, [])
 
 
 def test_a_login_nodes_choice_is_remembered_and_never_mixed(venv):

@@ -144,7 +144,8 @@ def _nested(key: str, value: Any) -> Any:
 
 
 def _built(key: str, build: Callable[[], Any], *mistakes: type[Exception]) -> Any:
-    refusals = (ValueError, RuntimeError, OverflowError, *mistakes)  # Torch refuses with RuntimeError.
+    # Torch refuses an argument with RuntimeError.
+    refusals: tuple[type[Exception], ...] = (ValueError, RuntimeError, OverflowError, *mistakes)
     try:
         return build()
     except PosefeedError:

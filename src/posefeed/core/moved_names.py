@@ -135,7 +135,7 @@ def current_name(name: str) -> str:
 
 
 def old_keywords(**today: str) -> Callable[[F], F]:
-    """Return a decorator that lets a function be called with its earlier keywords. `today` maps each to its new name."""
+    """Return a decorator that lets a function be called with its earlier keywords. `today` has their new names."""
 
     def decorate(function: F) -> F:
         @wraps(function)

@@ -61,7 +61,7 @@ def check_matches_card(model: nn.Module, card: ModelCard) -> None:
         rebuilt.load_state_dict(model.state_dict())
     except RuntimeError as error:
         raise InputError(
-            f"The model is not the one that its config describes, so its file could not be loaded ({str(error)[:300]}). "
+            f"The model is not the one that its config describes, so its file would not load ({str(error)[:300]}). "
             "Make it an option of conf/model, as docs/extending.md shows."
         ) from None
 
