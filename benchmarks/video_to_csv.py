@@ -1,11 +1,10 @@
 """What limits `predict` when the model costs nothing, each time beside a yardstick from the same run.
 
-    POSEFEED_DATA=... python benchmarks/video_to_csv.py [--parts PART ...] [--run RUN]
+    POSEFEED_DATA=... python benchmarks/video_to_csv.py [--parts PART ...]
 
 whole      video to CSV and diagnostics, beside bare PyAV with the same threads
 per_frame  geometry, diagnostics and writing alone, beside bare decoding
 clips      a folder of 100 short clips, beside one long video
-winograd   video to CSV with the real model in RUN, with and without Winograd's convolutions
 
 Everything runs in this process, so the one start-up is left out. Contenders take turns, and the figures are medians.
 """
@@ -18,7 +17,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from itertools import repeat
 from pathlib import Path
 from unittest.mock import patch
@@ -58,19 +56,19 @@ class FreeModel(nn.Module):
 
 class Bench:
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
-        self.data, self.rounds, self.run, self.scratch = options.data, options.rounds, options.run, scratch
+        self.data, self.rounds, self.scratch = options.data, options.rounds, scratch
         labels = posefeed.read_labels(self.data / "mirror-mouse/train.csv")
         priors = Priors.fit(labels, [], PriorSettings())
         card = ModelCard({"_target_": "__main__.FreeModel"}, labels.keypoint_names, SIZE, priors=priors)
         save_model(scratch / "model.safetensors", FreeModel(len(labels.keypoint_names)), card)
         self.predict(self.data / MOUSE)
 
-    def predict(self, source: Path | str, **keys: object) -> float:
+    def predict(self, source: Path | str) -> float:
         """Return the seconds from the first video's opening to the last file. No video has been indexed before."""
         shutil.rmtree(self.scratch / "out", ignore_errors=True)
         for path in self.scratch.rglob("*.mp4"):
             path.touch()
-        keys = {"checkpoint": self.scratch, "runtime": "torch", "batch_size": BATCH} | keys
+        keys = {"checkpoint": self.scratch, "runtime": "torch", "batch_size": BATCH}
         loaded, load = [], posefeed.Predictor.load
         with patch.object(posefeed.Predictor, "load", lambda *a, **k: (load(*a, **k), loaded.append(now()))[0]):
             posefeed.predict(input=source, output_dir=self.scratch / "out", **keys)
@@ -112,20 +110,6 @@ class Bench:
             f"{CLIPS} clips of {CLIP_FRAMES} frames: {frames / apart:.0f} frames/s, {joined / apart:.2f} of one video"
         )
 
-    def winograd(self) -> None:
-        def seconds(name: str) -> float:
-            plain = patch("posefeed.runtimes.conversion.with_winograd", lambda model, _: model)
-            with (
-                patch.dict(os.environ, POSEFEED_CACHE_DIR=str(self.scratch / name)),
-                plain if name == "plain" else nullcontext(),
-            ):
-                return self.predict(
-                    self.data / MOUSE, checkpoint=self.run, runtime="openvino", batch_size=None, stop=320
-                )
-
-        winograd, plain = self.medians(lambda: seconds("winograd"), lambda: seconds("plain"))
-        print(f"Winograd's convolutions: {plain / winograd:.2f} times the rate of OpenVINO's own")
-
 
 def now() -> float:
     return time.perf_counter()
@@ -145,8 +129,7 @@ def bare_pyav(video: str, scaling_threads: int) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parts = ["whole", "per_frame", "clips"]
-    parser.add_argument("--parts", nargs="+", choices=[*parts, "winograd"], default=parts)
-    parser.add_argument("--run", type=Path, help="a run with the default model, for the part winograd")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--data", type=Path, default=os.environ.get("POSEFEED_DATA"), help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from posefeed import Predictor
+from posefeed.compat.winograd import WinogradConv, with_winograd
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.models import heatmap
@@ -30,7 +31,6 @@ from posefeed.runtimes.agreement import (
     predict_samples,
 )
 from posefeed.runtimes.export import export_onnx
-from posefeed.runtimes.winograd import WinogradConv, with_winograd
 from tests.marked_videos import decode_in_order, write_marked
 
 SIZE = 96, 128

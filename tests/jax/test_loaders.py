@@ -32,6 +32,7 @@ def data(tmp_path):
             "dataset=project",
             f"dataset.root={root}",
             f"cache.dir={tmp_path / 'cache'}",
+            "dataset.split_method=shuffle",
             "loader.drop_last=false",
             "unlabelled.frames=8",
             *TINY,
