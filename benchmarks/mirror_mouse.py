@@ -26,7 +26,7 @@ def timed(script: str, *overrides: str) -> float:
 
 def measure(root: Path, run: Path, seed: int) -> dict[str, float]:
     """Times are of the whole commands, from starting Python to its exit."""
-    split = "dataset.labels=train.csv", "dataset.test_labels=heldout.csv"
+    split = "dataset.labels=train.csv", "dataset.test_labels=heldout.csv", "dataset.split_method=shuffle"
     training = timed("train.py", "dataset=project", f"dataset.root={root}", *split, f"run_dir={run}", f"seed={seed}")
     test = json.loads((run / "metrics.json").read_text())["test"]
     return {

@@ -84,7 +84,13 @@ def peer(name: str, python: str, model: str, video: Path) -> float:
 
 
 def train(root: Path, runs: Path) -> None:
-    data = "dataset=project", f"dataset.root={root}", "dataset.labels=train.csv", "dataset.test_labels=heldout.csv"
+    data = (
+        "dataset=project",
+        f"dataset.root={root}",
+        "dataset.labels=train.csv",
+        "dataset.test_labels=heldout.csv",
+        "dataset.split_method=shuffle",
+    )
     for model, overrides in MODELS.items():
         if not (record := runs / model / "metrics.json").exists():
             script("train.py", *data, *overrides, f"run_dir={runs / model}", "resume=true")

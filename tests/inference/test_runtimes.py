@@ -13,7 +13,6 @@ import torch
 from torch import nn
 
 from posefeed import Predictor
-from posefeed.compat.winograd import WinogradConv, with_winograd
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.models import heatmap
@@ -31,6 +30,7 @@ from posefeed.runtimes.agreement import (
     predict_samples,
 )
 from posefeed.runtimes.export import export_onnx
+from posefeed.runtimes.winograd import WinogradConv, with_winograd
 from tests.marked_videos import decode_in_order, write_marked
 
 SIZE = 96, 128

@@ -49,7 +49,7 @@ MODULES = {
     "inference.three_d": "writers.three_d",
     "inference.tracking": "jobs.session_prediction",
     "inference.videos": "jobs.videos",
-    "inference.winograd": "compat.winograd",
+    "inference.winograd": "runtimes.winograd",
     "models.calling": "models.forward",
     "models.consistency": "losses.consistency",
     "models.losses": "losses.labelled",

@@ -32,7 +32,7 @@ _KEPT = 64  # Compiled models in the cache.
 _OWN_CODE = (
     *(f"posefeed.models.{name}" for name in ("backbone", "forward", "fusion", "heatmap", "recurrent")),
     *("posefeed.geometry.heatmaps", "posefeed.geometry.spaces"),
-    "posefeed.runtimes.conversion",
+    *("posefeed.runtimes.conversion", "posefeed.runtimes.winograd"),
 )
 
 

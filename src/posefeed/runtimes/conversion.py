@@ -16,6 +16,7 @@ from posefeed.models.forward import encode_window, staged
 from posefeed.models.protocols import StagedModel
 from posefeed.runtimes.agreement import as_window
 from posefeed.runtimes.compiled import Graphs
+from posefeed.runtimes.winograd import with_winograd
 
 _OF_DECODING = ["Divide", "Multiply", "ReduceMean", "ReduceSum", "Softmax"]  # Kept in float in a model of one stage.
 # Several small frames go into one request, so that the weights are read once for all of them. A context model always
@@ -59,7 +60,7 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool) -> Graphs:
     graphs = {"decode": _trace(_Decoder(model), features, affines)}
     if isinstance(model, StagedModel):
         batch = window[:together].flatten(0, 1)
-        graphs["encode"] = _trace(_Encoder(model), batch)
+        graphs["encode"] = _trace(_Encoder(model if int8 else with_winograd(model, batch)), batch)
     if nncf:
         name = "encode" if "encode" in graphs else "decode"
         requests = max(1, len(frames) // stages.num_views // together)

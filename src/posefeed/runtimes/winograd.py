@@ -1,4 +1,8 @@
-"""Release 0.1.0's convolutions by Winograd's method. posefeed does not use them, as OpenVINO's own are as fast."""
+"""Wide 3x3 convolutions with a quarter of the multiplications, by Winograd's F(4x4, 3x3).
+
+OpenVINO's direct float32 convolutions already run at a CPU's peak rate, so only less arithmetic is any faster. Each 6x6
+tile is transformed, multiplied by the transformed kernel, and transformed back into 4x4 outputs.
+"""
 
 from collections import defaultdict
 from copy import deepcopy
