@@ -26,5 +26,6 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(project, tmp_path_factory):
     run_dir = tmp_path_factory.mktemp("runs") / "run [1] é=2"
-    train(project, run_dir, "dataset.test_labels=heldout.csv", "image_size=[56,72]", "optimizer.lr=0.02", steps=150)
+    split = "dataset.test_labels=heldout.csv", "dataset.split_method=shuffle"
+    train(project, run_dir, *split, "image_size=[56,72]", "optimizer.lr=0.02", steps=150)
     return run_dir

@@ -30,10 +30,12 @@ log = logging.getLogger(__name__)
 
 
 def in_sweep() -> bool:
+    """Return whether this is a job of a `--multirun`."""
     return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
 
 
 def sweep_dir() -> Path | None:
+    """Return the folder of the sweep that this is a job of, or None."""
     return Path(HydraConfig.get().sweep.dir) if in_sweep() else None
 
 
@@ -60,6 +62,7 @@ class Failure:
 
 
 def run_sweep_job(work: Callable[[], Any]) -> Any:
+    """Return what `work` does, or a `Failure` if it raises, so that the other jobs go on."""
     hydra = HydraConfig.get()
     log.info("Job %d: %s", hydra.job.num, " ".join(text for text in hydra.overrides.task if "+run_id=" not in text))
     try:
@@ -111,7 +114,7 @@ class Sweep(Callback):
     @classmethod
     @contextmanager
     def concluded(cls, *, trains: bool) -> Iterator[None]:
-        """Around a command. If it was a sweep, sum up its jobs however it ended, and fail if any did."""
+        """Wrap a command. After a sweep, fail if any job did, and if the command `trains`, write a summary first."""
         cls._running = None
         try:
             with cls._until_the_end:
