@@ -45,7 +45,7 @@ test-gpu: export PATH := $(abspath $(BIN)):$(PATH)
 test-gpu: ## Run doctor and the loader, cache and training tests on the GPU, and list those that could not run
 	@python3 -c "import posefeed, pytest" 2> /dev/null || $(MAKE) install-dev
 	posefeed doctor device=$(ACCELERATOR); doctor=$$?; \
-	POSEFEED_TEST_ACCELERATOR=$(ACCELERATOR) python3 -m pytest --skip-absent -m "gpu or not (slow or cpu_only)" $(GPU_TESTS) \
+	POSEFEED_TEST_ACCELERATOR=$(ACCELERATOR) python3 -m pytest -ra --skip-absent -m "gpu or not (slow or cpu_only)" $(GPU_TESTS) \
 		&& exit $$doctor
 
 # The second installation adds the tools for testing, and changes no version that the first one chose.
