@@ -19,11 +19,11 @@ def predict(config: PredictConfig, make: PredictComponents) -> list[PoseTracks]:
     """Write each input's files, and return its tracks. An input that fails does not stop the others."""
     from posefeed.builders.predicting import find_inputs, plan_tasks
     from posefeed.jobs.results import Results
-    from posefeed.runs.model_file import ModelFile
+    from posefeed.runs.ensembles import open_models
 
     pipeline, postprocess, writers = make.pipeline(), make.postprocess(), make.writers()
-    model = ModelFile.open(config.checkpoint)
-    box_model = ModelFile.open(config.detector) if config.detector else None
+    model = open_models(config.checkpoint)  # One model, or the members of an ensemble.
+    box_model = open_models(config.detector) if config.detector else None
     inputs = find_inputs(config, model, box_model)
 
     predictor = make.predictor(model, pipeline)
@@ -32,7 +32,7 @@ def predict(config: PredictConfig, make: PredictComponents) -> list[PoseTracks]:
 
     results = Results(plan)
     for task in results.until_disk_is_full(plan.videos):  # A task is one video, or one session.
-        with results.attempt(task), task.open(predictor, detector, writers):
+        with results.attempt(task), task.open(predictor, detector, writers, postprocess):
             views = task.predict()  # This writes, continues or skips each camera's CSV.
             task.write(views, writers)
             if postprocess:

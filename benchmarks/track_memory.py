@@ -1,4 +1,4 @@
-"""The peak memory of `posefeed boxes` and `posefeed triangulate` for a track, and for one ten times as long.
+"""The peak memory of `posefeed boxes`, `triangulate` and `smooth` for a track, and for one ten times as long.
 
 python benchmarks/track_memory.py [FRAMES]
 """
@@ -45,6 +45,6 @@ if __name__ == "__main__":
         folders = [Path(root, "short"), Path(root, "long")]
         for folder, times in zip(folders, (1, 10), strict=True):
             write_session(folder, times * frames)
-        for command in ("boxes", "triangulate"):
+        for command in ("boxes", "triangulate", "smooth"):
             short, long = (peak_megabytes(command, folder) for folder in folders)
             print(f"{command}: {short:.0f} MB for {frames:,} frames, {long:.0f} MB for ten times: {long / short:.3f}.")

@@ -6,7 +6,7 @@ defaults:
   - writers: [csv]
   - launcher: null
 
-checkpoint: ??? # a run folder, or its model.safetensors
+checkpoint: ??? # a run folder or its model.safetensors; a list of those, or a sweep's folder, is an ensemble
 input: null # a video, an image, a folder, a glob, a label file, or a list of those
 sessions: null # or a table of each session's videos
 output_dir: outputs/predictions

@@ -23,6 +23,7 @@ run_dir: outputs/${run_id}
 resume: false # continue from run_dir's last checkpoint, if it has one; a run with the same run_id always does
 init_from: null # a run or a model file, whose weights a new run starts from
 freeze_after_init: true # with init_from, model.frozen_stride still freezes the early layers
+calibrate_confidence: true # on the validation frames, so that it is the chance that a point is right
 precompile: true # after training on a CPU, compile the model so that predict.py starts at once
 
 image_size: null # [height, width] that the model sees; null keeps the images' aspect ratio ...
@@ -31,6 +32,7 @@ image_side: 256 # ... at about this many pixels squared
 # What every dataset has, beside its own keys. docs/datasets.md explains them.
 dataset:
   drop_unpaired: false
+  blank: auto # an empty label is hidden or unknown; auto is hidden for DeepLabCut and SLEAP, unknown for COCO and YOLO
   individuals: null
   classes: null
   keypoints: null

@@ -24,6 +24,7 @@ _HOMES = {
     "RunResult": "posefeed.runs.folder",
     "train": "posefeed.api.functions",
     "predict": "posefeed.api.functions",
+    "evaluate": "posefeed.api.functions",
     "read_tracks": "posefeed.formats.tracks",
     "read_labels": "posefeed.formats.labels",
 }

@@ -12,9 +12,12 @@ from posefeed.errors import InputError
 
 SCORER = "posefeed"
 PREDICTION_COORDS = ("x", "y", "likelihood")
+STD_COORDS = ("x_std", "y_std")
 ONLY_ANIMAL = "animal"  # The name of an individual whose file does not name it.
 BLOCK_FRAMES = 2048
-PER_FRAME = ("keypoints", "confidence", "frame_index", "time")
+CANDIDATES = 5  # For each point.
+PER_FRAME = ("keypoints", "confidence", "frame_index", "time", "std", "candidates")
+RADIUS_95 = 2.4477  # In two dimensions, 95% of a normal distribution lies within this many standard deviations.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -30,6 +33,10 @@ class PoseTracks:
         individuals: The A names.
         skeleton: Pairs of keypoint names that are joined by a line.
         video: The video's path, if it is known.
+        std: (T, A, K, 2) standard deviations of x and y in pixels, if the tracks are smoothed.
+        candidates: (T, A, K, C, 4) the places where each point may be, if they were kept: x, y, confidence, and the
+            standard deviation in pixels among an ensemble's members. The first is the point itself.
+        model_error: The standard deviation in pixels of a fully confident point from its label, if it is known.
     """
 
     keypoints: np.ndarray
@@ -40,6 +47,9 @@ class PoseTracks:
     individuals: list[str] = field(default_factory=lambda: [ONLY_ANIMAL])
     skeleton: list[tuple[str, str]] = field(default_factory=list)
     video: Path | None = None
+    std: np.ndarray | None = field(default_factory=lambda: None)
+    candidates: np.ndarray | None = field(default_factory=lambda: None)
+    model_error: float | None = None
 
     def __post_init__(self) -> None:
         shape = len(self.frame_index), len(self.individuals), len(self.keypoint_names)
@@ -68,9 +78,13 @@ class PoseTracks:
 
     def blocks(self) -> Iterator["PoseTracks"]:
         """Yield the frames in order, a few thousand at a time. Tracks in a file are then never held whole."""
-        arrays = {name: getattr(self, name) for name in PER_FRAME if getattr(self, name) is not None}
         for start in range(0, len(self), BLOCK_FRAMES):
-            yield self.replace(**{name: array[start : start + BLOCK_FRAMES] for name, array in arrays.items()})
+            yield self.rows(slice(start, start + BLOCK_FRAMES))
+
+    def rows(self, rows: slice) -> "PoseTracks":
+        """Return tracks in memory that have only these `rows`."""
+        arrays = {name: getattr(self, name) for name in PER_FRAME}
+        return self.replace(**{name: array[rows] for name, array in arrays.items() if array is not None})
 
     def table(self) -> np.ndarray:
         """Return (T, A, K, 3) values: x, y and confidence."""
@@ -82,6 +96,12 @@ class PoseTracks:
         levels = {"scorer": [SCORER], **animals, "bodyparts": self.keypoint_names, "coords": list(PREDICTION_COORDS)}
         columns = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
         return pd.DataFrame(self.table().reshape(len(self), len(columns)), index=self.frame_index, columns=columns)
+
+
+def joined(blocks: Sequence[PoseTracks]) -> PoseTracks:
+    """Return consecutive `blocks` of frames as one `PoseTracks`."""
+    names = (name for name in PER_FRAME if getattr(blocks[0], name) is not None)
+    return blocks[0].replace(**{name: np.concatenate([getattr(each, name) for each in blocks]) for name in names})
 
 
 def side_by_side(views: Sequence[PoseTracks]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,4 +1,4 @@
-"""`posefeed.train` and `posefeed.predict`: the two scripts as functions, for notebooks and other programs."""
+"""`posefeed.train`, `predict` and `evaluate`: commands as functions, for notebooks and other programs."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from posefeed.builders.composing import compose, default_conf, similar_keys
 from posefeed.builders.overrides import keyword_overrides, quote_overrides
 from posefeed.builders.predict_components import PredictComponents
 from posefeed.builders.run_ids import count_as_finished, with_run_id
-from posefeed.builders.schema import PredictConfig, TrainConfig
+from posefeed.builders.schema import EvaluateConfig, PredictConfig, TrainConfig
 from posefeed.core.files import StrPath, expand_home
 from posefeed.errors import InputError
 from posefeed.runs.folder import RunResult
@@ -64,6 +64,28 @@ def predict(
     with as_a_library():
         config = PredictConfig.read(_composed("predict", _overrides(overrides, keys), config_dir))
         return load_script("predict", _path(script)).predict(config, PredictComponents(config))
+
+
+def evaluate(*overrides: str, config_dir: StrPath | None = None, **keys: Any) -> dict[str, Any]:
+    """Measure a model or prediction files against labels, as `posefeed evaluate` does.
+
+    Args:
+        overrides: Hydra overrides, as on the command line: `"pck_pixels=5"`.
+        config_dir: A copy of `conf/` to use instead of posefeed's own, or a folder with further options for its groups.
+        keys: Top-level keys of the config, as Python values: `labels=path`, and `checkpoint=run.dir` or
+            `predictions=path`. Files are written only if `output_dir` is given.
+
+    Returns:
+        What the command's `metrics.json` holds.
+
+    Raises:
+        PosefeedError: A setting or a file is wrong. The message says which, and what to do.
+    """
+    with as_a_library():
+        from posefeed.builders.evaluating import run_evaluation  # This imports matplotlib, which is slow.
+
+        given = ["output_dir=null", *_overrides(overrides, keys)]
+        return run_evaluation(EvaluateConfig.read(_composed("evaluate", given, config_dir)))
 
 
 def _overrides(overrides: tuple[str, ...], keys: dict[str, Any]) -> list[str]:

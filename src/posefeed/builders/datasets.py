@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from posefeed.builders.schema import DatasetConfig, TrainConfig
+from posefeed.builders.schema import Blank, DatasetConfig, TrainConfig
 from posefeed.core.files import expand_home
 from posefeed.data.check import check_project, summarise
 from posefeed.data.crops import Cropper, crop_for
@@ -110,6 +110,7 @@ def _checked(project: Project, dataset: DatasetConfig, *, thorough: bool) -> tup
     project, sizes = check_project(project, thorough=thorough)
     for line in summarise(project, sizes):
         log.info("%s", line)
+    project = _with_blanks(project, dataset.blank)
     problems, advice = project.problems, ""
     if problems.unpaired and dataset.drop_unpaired:
         log.warning("Dropped %d images or labels that have no partner.", len(problems.unpaired))
@@ -119,6 +120,15 @@ def _checked(project: Project, dataset: DatasetConfig, *, thorough: bool) -> tup
     problems.unpaired.clear()
     problems.report_and_raise(limit=None if thorough else 10, advice=advice)
     return project, sizes
+
+
+def _with_blanks(project: Project, meaning: Blank) -> Project:
+    labels = project.labels.with_blanks_as(meaning)
+    if count := labels.hidden.sum() - project.labels.hidden.sum():
+        log.info("Empty labels that are taken for hidden points: %s (dataset.blank).", f"{count:,}")
+    return replace(
+        project, labels=labels, test_labels=project.test_labels and project.test_labels.with_blanks_as(meaning)
+    )
 
 
 def _fitting_size(shapes: np.ndarray, side: int) -> Size:

@@ -19,9 +19,12 @@ _KEY = r"(?!-)[\w./@$-]+"
 _KEY_AND_VALUE = re.compile(rf"([+~]{{0,2}}{_KEY})=(.+)", re.DOTALL)
 _DELETION_OR_EMPTY = re.compile(rf"~{_KEY}|\+{{0,2}}{_KEY}=")
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|interval|range|shuffle|sort|tag)\(.*\)")
-_KEYS_OF_PATH_LISTS = {"input", "dataset.labels", "dataset.test_labels", "unlabelled.input"}
+_KEYS_OF_PATH_LISTS = {
+    *("checkpoint", "input", "labels", "predictions"),
+    *("dataset.labels", "dataset.test_labels", "unlabelled.input"),
+}
 _KEYS_OF_PATHS = _KEYS_OF_PATH_LISTS | {
-    *("bbox", "cache_dir", "calibration", "checkpoint", "detector", "init_from", "output", "output_dir", "run_dir"),
+    *("bbox", "cache_dir", "calibration", "detector", "init_from", "output", "output_dir", "run_dir"),
     *("sessions", "video", "cache.dir", "dataset.bbox", "dataset.root", "unlabelled.sessions"),
 }
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from posefeed.builders.postprocessing import build_postprocess
 from posefeed.builders.schema import PredictConfig
 from posefeed.core.components import Component, checked_against
 from posefeed.core.settings import with_arguments
@@ -12,6 +13,7 @@ from posefeed.inference.predictor import Predictor
 from posefeed.jobs.resumable_csv import PARTIAL_TABLE
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.postprocess.protocols import Postprocess
+from posefeed.runs.ensembles import EnsembleFiles
 from posefeed.runs.model_file import ModelFile
 from posefeed.writers.diagnostics import DiagnosticsWriter
 from posefeed.writers.h5 import H5Writer
@@ -26,7 +28,8 @@ class PredictComponents:
     def __init__(self, config: PredictConfig) -> None:
         self.config = config
         self._pipeline = Component("pipeline", config.pipeline)
-        self._postprocess = config.postprocess and Component("postprocess", config.postprocess)
+        if config.postprocess:
+            Component("postprocess", config.postprocess)
         self._writers = {name: Component(f"writers.{name}", node) for name, node in config.writers.items() if node}
 
     def pipeline(self) -> Pipeline:
@@ -35,13 +38,7 @@ class PredictComponents:
 
     def postprocess(self) -> Postprocess | None:
         """Build what makes better tracks from the raw ones, if anything does."""
-        if not self._postprocess:
-            return None
-        postprocess = checked_against(Postprocess, "postprocess", self._postprocess())
-        with_arguments(postprocess, self.config.postprocess or {})
-        if postprocess.folder in ("", "..") or Path(postprocess.folder).name != postprocess.folder:
-            raise InputError(f"postprocess: its folder is {postprocess.folder!r}, but must be a name like 'smoothed'.")
-        return postprocess
+        return build_postprocess(self.config.postprocess) if self.config.postprocess else None
 
     def writers(self) -> list[Writer | SessionWriter]:
         """Build the chosen writers, after those of diagnostics and of 3D points, which run wherever they apply."""
@@ -63,7 +60,7 @@ class PredictComponents:
         three_d = ThreeDWriter(Triangulator(**config.triangulation.model_dump()), draw="overlay" in chosen)
         return [DiagnosticsWriter(config.frames_to_label), three_d, *chosen.values()]
 
-    def predictor(self, file: ModelFile, pipeline: Pipeline) -> Predictor:
+    def predictor(self, file: ModelFile | EnsembleFiles, pipeline: Pipeline) -> Predictor:
         """Load the model in `file`, to see its frames through `pipeline`. Shards spread themselves over the GPUs."""
         config, device = self.config, self.config.device
         if device in ("auto", "cuda", "gpu") and config.num_shards > 1 and torch.cuda.is_available():

@@ -21,6 +21,7 @@ from posefeed.jobs.stills import ImageTask, LabelTask
 from posefeed.jobs.tasks import with_boxes
 from posefeed.jobs.videos import VideoTask
 from posefeed.models.card import ModelCard
+from posefeed.runs.ensembles import EnsembleFiles
 from posefeed.runs.model_file import ModelFile
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,9 @@ class FoundInputs:
     problems: Problems
 
 
-def find_inputs(config: PredictConfig, model: ModelFile, detector: ModelFile | None) -> FoundInputs:
+def find_inputs(
+    config: PredictConfig, model: ModelFile | EnsembleFiles, detector: ModelFile | EnsembleFiles | None
+) -> FoundInputs:
     """Find the inputs in `config`, and check that they suit the `model` and the `detector` before those are loaded."""
     check_one_source(config.input, config.sessions)
     if config.shard >= config.num_shards:

@@ -47,6 +47,7 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
             checkpoint=checkpoint,
             config=values,
             started=make.started,
+            calibrates=config.calibrate_confidence,
         )
         if run.is_finished:
             log.info("%s had already finished.", run.dir)
@@ -64,14 +65,19 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
 def as_begun(config: TrainConfig) -> TrainConfig:
     """Return `config`, changed where a run that it resumes must go on as it began.
 
-    Release 0.1.0 always split by shuffling, and froze nothing after `init_from`. Its runs keep both.
+    Release 0.1.0 split by shuffling, took empty labels for unknown, and froze nothing after `init_from`. Its runs keep
+    all three.
     """
     if not (checkpoint := checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume)):
         return config
     stored = SafeCheckpointIO().load_checkpoint(checkpoint).get("callbacks", {}).get("Recorder", {}).get("recipe", {})
+    dataset = config.dataset
     if stored.get("split method", "shuffle") == "shuffle":
-        config = config.model_copy(update={"dataset": config.dataset.model_copy(update={"split_method": "shuffle"})})
-    return config.model_copy(update={"freeze_after_init": stored.get("freezing after init_from", False)})
+        dataset = dataset.model_copy(update={"split_method": "shuffle"})
+    if stored.get("meaning of an empty label", "unknown") == "unknown" and dataset.blank == "auto":
+        dataset = dataset.model_copy(update={"blank": "unknown"})
+    freezes = stored.get("freezing after init_from", False)
+    return config.model_copy(update={"dataset": dataset, "freeze_after_init": freezes})
 
 
 def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
@@ -91,6 +97,7 @@ def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
     lightning = config.trainer.get("lightning", {}) | config.trainer
     values["gradient clipping"] = [lightning.get(key) for key in ("gradient_clip_val", "gradient_clip_algorithm")]
     values["split method"], values["freezing after init_from"] = config.dataset.split_method, config.freeze_after_init
+    values["meaning of an empty label"] = config.dataset.blank
     values["use of init_from"] = config.init_from is not None
     values["cropping"] = card.box_rule is not None
     whole = {"image_size": list(card.image_size), "list of losses": list(config.losses), "own pipeline": card.pipeline}

@@ -30,6 +30,8 @@ Node = dict[str, Any]
 UserPath = Annotated[Path, AfterValidator(expand_home)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=8192)]
+Blank = Literal["auto", "hidden", "unknown"]
+RuntimeName = Literal["auto", "torch", "compile", "openvino", "int8"]
 
 _MOST_FRAMES = 10**15
 
@@ -77,6 +79,7 @@ class DatasetConfig(Schema):
     model_config = ConfigDict(extra="allow")
 
     drop_unpaired: bool
+    blank: Blank = "unknown"
     individuals: Names
     classes: Names
     keypoints: Names
@@ -148,6 +151,7 @@ class TrainConfig(Schema):
     resume: bool
     init_from: UserPath | None
     freeze_after_init: bool = True
+    calibrate_confidence: bool = False
     precompile: bool
     image_size: tuple[Side, Side] | None
     image_side: Side
@@ -204,7 +208,7 @@ class CacheConfig(TrainConfig):
 class PredictConfig(Schema):
     """The keys of conf/predict.yaml."""
 
-    checkpoint: UserPath
+    checkpoint: UserPath | Inputs
     input: Inputs | None
     sessions: UserPath | None
     output_dir: UserPath
@@ -224,7 +228,7 @@ class PredictConfig(Schema):
     num_shards: PositiveInt
     overwrite: bool
     h5: bool
-    runtime: Literal["auto", "torch", "compile", "openvino", "int8"]
+    runtime: RuntimeName
     device: str
     batch_size: Annotated[int, Field(ge=1, le=100_000)] | None
     decoder: Literal["auto", "native", "pyav"]
@@ -271,3 +275,36 @@ class TriangulateConfig(Schema):
     draw: bool
     frames_per_second: PositiveFloat
     overwrite: bool = False
+
+
+class EvaluateConfig(Schema):
+    """The keys of conf/evaluate.yaml."""
+
+    checkpoint: Inputs | None
+    predictions: Inputs | None
+    labels: Inputs
+    output_dir: UserPath | None
+    overwrite: bool
+    blank: Blank
+    min_confidence: Fraction
+    pck_fraction: PositiveFloat
+    pck_pixels: PositiveFloat | None
+    oks_sigma: PositiveFloat | dict[str, PositiveFloat]
+    resamples: Annotated[int, Field(ge=0, le=100_000)]
+    seed: NonNegativeInt
+    bbox: UserPath | None
+    runtime: RuntimeName
+    device: str
+    pipeline: Node
+
+
+class SmoothConfig(Schema):
+    """The keys of conf/smooth.yaml."""
+
+    input: Inputs | None
+    sessions: UserPath | None
+    output_dir: UserPath
+    overwrite: bool
+    views: Names
+    ensemble: bool
+    postprocess: Node

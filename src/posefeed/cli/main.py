@@ -39,6 +39,8 @@ class Command:
 COMMANDS = {
     "train": Command("train", schema.TrainConfig, "train a model on labelled frames"),
     "predict": Command("predict", schema.PredictConfig, "write a CSV of keypoints for each video, or for images"),
+    "smooth": Command("smooth", schema.SmoothConfig, "smooth the tracks in any tool's prediction files"),
+    "evaluate": Command("evaluate", schema.EvaluateConfig, "measure a model or any tool's predictions against labels"),
     "check": Command("train", schema.TrainConfig, "list every problem of a dataset"),
     "preview": Command("preview", schema.PreviewConfig, "draw training batches as the model gets them"),
     "cache": Command("manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames"),

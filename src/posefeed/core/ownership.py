@@ -47,6 +47,10 @@ class OutputFolder:
             if (self.path / name).is_file() and not self._hidden("written", name).exists():
                 self._note(name, [self.path / name])
 
+    def workplace(self, name: str) -> Path:
+        """Return a hidden folder for unfinished work on the results called `name`. It outlasts a killed process."""
+        return self._hidden("unfinished", name)
+
     @contextmanager
     def staged(self, name: str) -> Iterator[Path]:
         """Yield an empty folder. If the block succeeds, its files are moved to the same places in the results.

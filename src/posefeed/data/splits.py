@@ -29,7 +29,7 @@ class Splits:
 
     Attributes:
         train: What the model learns from. An instance is there as many times as it is repeated.
-        val: What chooses the best checkpoint.
+        val: What training is watched by, and the confidence is calibrated on.
         test: What the finished model is measured on.
     """
 

@@ -1,4 +1,4 @@
-"""Reading label files so that a trained model sees their frames as it saw those of its training."""
+"""Running a trained model on label files, so that it sees their frames as it saw those of its training."""
 
 import logging
 from collections import Counter
@@ -6,10 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
+from posefeed.core.timing import spent_on
 from posefeed.data.context import ContextFinder
 from posefeed.data.crops import Cropper
-from posefeed.data.views import by_moment
+from posefeed.data.frames import LabelledFrames
+from posefeed.data.loader import LabelledLoader, LoaderSettings
+from posefeed.data.views import Rig, by_moment
 from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.evaluation.pixel_errors import Evaluation, evaluate
+from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.labels import Labels, read_labels
 from posefeed.formats.labels.folders import read_project_labels
 from posefeed.formats.problems import Problems
@@ -19,6 +24,20 @@ from posefeed.models.card import ModelCard
 from posefeed.video.container import videos_in
 
 log = logging.getLogger(__name__)
+
+
+def evaluate_files(predictor: Predictor, files: list[Path], box_dir: Path | None = None) -> Evaluation:
+    """Predict the frames in the label `files` with `predictor`. `box_dir` is as in `labels_for`."""
+    card, views = predictor.card, predictor.stages.num_views
+    loader = LabelledLoader(
+        LabelledFrames(labels_for(predictor, files, box_dir), card.image_size, crop=card.box_rule is not None),
+        LoaderSettings(batch_size=predictor.batch_size, shuffle=False),
+        views=views,
+        device=predictor.device,
+        pipeline=predictor.pipeline,
+    )
+    with spent_on("model"):
+        return evaluate(predictor, loader, Rig(card.views, calibrations_in(files[0].parent)) if views > 1 else Rig())
 
 
 def labels_for(predictor: Predictor, files: list[Path], box_dir: Path | None = None) -> Labels:
@@ -37,8 +56,7 @@ def labels_for(predictor: Predictor, files: list[Path], box_dir: Path | None = N
     if others := set(labels.keypoint_names) ^ set(card.keypoint_names):
         log.warning("Only one of the model and %s has %s, which go unmeasured.", files[0], some_of(sorted(others)))
     labels = labels.with_keypoints(card.keypoint_names)
-    if count := card.count_trained_on(labels):
-        log.warning("The model was trained on %d of the frames in %s, so their error is too low.", count, files[0])
+    card.warn_if_trained_on(labels, files[0])
     if card.box_rule:
         labels = _cropper(card, card.box_rule, labels, root, box_dir)(labels)
     elif max(Counter(instance.image for instance in labels.instances).values()) > 1:

@@ -5,6 +5,7 @@ import io
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +17,17 @@ from posefeed.formats.table import as_text_cell
 from posefeed.tracks import BLOCK_FRAMES, PREDICTION_COORDS, SCORER
 
 
-def header_text(keypoint_names: Sequence[str], coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER) -> str:
-    """Return the three header rows: the `scorer`, the `keypoint_names`, and the `coords` that each keypoint has."""
-    return _text(
-        [
-            ["scorer", *[scorer] * (len(keypoint_names) * len(coords))],
-            ["bodyparts", *(as_text_cell(name) for name in keypoint_names for _ in coords)],
-            ["coords", *list(coords) * len(keypoint_names)],
-        ]
-    )
+def header_text(
+    keypoint_names: Sequence[str],
+    coords: Sequence[str] = PREDICTION_COORDS,
+    scorer: str = SCORER,
+    individuals: Sequence[str] = (),
+) -> str:
+    """Return the header rows: the `scorer`, any `individuals`, the `keypoint_names`, and each keypoint's `coords`."""
+    animals = {"individuals": individuals} if individuals else {}
+    levels = {"scorer": [scorer], **animals, "bodyparts": keypoint_names, "coords": coords}
+    rows = zip(*product(*levels.values()), strict=True)
+    return _text([title, *map(as_text_cell, row)] for title, row in zip(levels, rows, strict=True))
 
 
 def rows_text(index: Iterable[int | str], values: np.ndarray) -> str:
@@ -62,8 +65,8 @@ def keypoint_csv(
         yield lambda index, values: file.write(rows_text(index, values))
 
 
-def read_blocks(paths: Sequence[Path]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield frame numbers and (rows, files, keypoints, 3) values from the CSVs at `paths`, as posefeed wrote them."""
+def read_blocks(paths: Sequence[Path], coords: int = 3) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield frame numbers and (rows, files, keypoints, `coords`) values from posefeed's own CSVs at `paths`."""
 
     def blocks(path: Path) -> Iterator[np.ndarray]:
         try:
@@ -75,5 +78,5 @@ def read_blocks(paths: Sequence[Path]) -> Iterator[tuple[np.ndarray, np.ndarray]
     for views in zip(*map(blocks, paths), strict=True):
         yield (
             views[0][:, 0].astype(np.int64),
-            np.stack([view[:, 1:].reshape(len(view), -1, 3) for view in views], axis=1),
+            np.stack([view[:, 1:].reshape(len(view), -1, coords) for view in views], axis=1),
         )

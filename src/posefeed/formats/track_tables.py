@@ -14,21 +14,26 @@ _FARTHEST = 10**7
 _MOST_DIGITS = 17
 
 
-def track_blocks(path: Path, *, frames: int | None = BLOCK_FRAMES) -> Iterator[PoseTracks]:
+def track_blocks(path: Path, *, frames: int | None = BLOCK_FRAMES, warn: bool = True) -> Iterator[PoseTracks]:
     """Yield the tracks in a table of any size, in order. There is at least one block, and none is empty.
 
     Args:
         path: A CSV or H5 file, of one animal or several. Reading raises `InputError` at a block that has a bad row.
         frames: The number of frames in every block but the last. None reads the whole table as one.
+        warn: Whether to log what is left out. A second reading need not.
     """
     problems = Problems()
+
+    def report() -> None:
+        Problems(problems.errors, warnings=problems.warnings if warn else []).report_and_raise()
+        problems.warnings.clear()
+
     for number, sheet in enumerate(sheet_blocks(path, "prediction file", problems, rows=frames)):
         if number == 0 and (unique := some_of(sheet.unique_parts)):
             problems.warnings.append(f"{path}: unique body parts belong to no animal, and are left out: {unique}.")
-        problems.report_and_raise()
-        problems.warnings.clear()
+        report()
         yield _tracks_of(sheet.animals_only(), path)
-    problems.report_and_raise()
+    report()
 
 
 def one_animal_blocks(path: Path) -> Iterator[PoseTracks]:
@@ -39,20 +44,27 @@ def one_animal_blocks(path: Path) -> Iterator[PoseTracks]:
         yield block
 
 
+def points_of(sheet: Sheet, path: Path) -> np.ndarray:
+    """Return (rows, animals, keypoints, 3) x, y and confidence from a `sheet` of the file at `path`, NaN if absent."""
+    values = arrange(sheet, sheet.individuals, sheet.keypoint_names, PREDICTION_COORDS, path)
+    for row in np.flatnonzero((np.abs(values) > _FARTHEST).any(axis=(1, 2, 3)))[:1]:
+        raise InputError(f"{sheet.origins[row]}: a number beyond {_FARTHEST:,} cannot be a place in a picture.")
+    has_likelihoods = any(coord == "likelihood" for _, _, coord in sheet.columns)
+    values[..., 2] = np.nan_to_num(values[..., 2], nan=0 if has_likelihoods else 1)
+    values[np.isnan(values).any(axis=-1)] = np.nan
+    return values
+
+
 def _tracks_of(sheet: Sheet, path: Path) -> PoseTracks:
     if not sheet.keys:
         raise InputError(f"{path} has no rows.")
     for key, origin in zip(sheet.keys, sheet.origins, strict=True):
         if not (key.isdecimal() and len(key) <= _MOST_DIGITS):
             raise InputError(f"{origin}: {key!r} is not a frame number, so this is not a video's prediction file.")
-    values = arrange(sheet, sheet.individuals, sheet.keypoint_names, PREDICTION_COORDS, path)
-    for row in np.flatnonzero((np.abs(values) > _FARTHEST).any(axis=(1, 2, 3)))[:1]:
-        raise InputError(f"{sheet.origins[row]}: a number beyond {_FARTHEST:,} cannot be a place in a picture.")
-    has_likelihoods = any(coord == "likelihood" for _, _, coord in sheet.columns)
-    absent = np.isnan(values[..., :2]).any(axis=-1)
+    values = points_of(sheet, path)
     return PoseTracks(
-        keypoints=np.where(absent[..., None], np.nan, values[..., :2]),
-        confidence=np.where(absent, np.nan, np.nan_to_num(values[..., 2], nan=0 if has_likelihoods else 1)),
+        keypoints=values[..., :2],
+        confidence=values[..., 2],
         frame_index=np.array([int(key) for key in sheet.keys], dtype=np.int64),
         keypoint_names=sheet.keypoint_names,
         individuals=[name or ONLY_ANIMAL for name in sheet.individuals],

@@ -13,10 +13,12 @@ from pydantic import AfterValidator, BaseModel, PositiveFloat, PositiveInt, Vali
 
 from posefeed.core.files import StrPath, describe_file, existing_file, expand_home, read_record
 from posefeed.errors import InputError, PosefeedError
+from posefeed.formats.candidates import CandidatesFile
 from posefeed.formats.keypoint_csv import read_blocks
+from posefeed.formats.lazy_tracks import LazyTracks, TableTracks
 from posefeed.formats.table import from_text_cell
 from posefeed.formats.track_tables import track_blocks
-from posefeed.tracks import ONLY_ANIMAL, PER_FRAME, PoseTracks
+from posefeed.tracks import ONLY_ANIMAL, PoseTracks
 from posefeed.video.index import frame_times, index_video
 
 
@@ -37,7 +39,10 @@ class _Record(BaseModel):
 
     table_bytes: int
     frames: PositiveInt
-    video: _Video
+    video: _Video | None
+    identity: Any = None
+    has_std: bool = False
+    model_error: PositiveFloat | None = None
     individual: str | None = None
     skeleton: list[tuple[str, str]] | None = None
     frame_rate: PositiveFloat | None = None
@@ -56,15 +61,31 @@ def read_tracks(path: StrPath) -> PoseTracks:
 def open_tracks(path: StrPath) -> PoseTracks:
     """Like `read_tracks`, but leave the rows in the file at `path` until they are used."""
     path = existing_file(expand_home(Path(path)), "prediction file")
+    stored = _stored(path)
+    return next(track_blocks(path, frames=None)) if stored is None else stored
+
+
+def stream_tracks(path: Path) -> PoseTracks:
+    """Like `open_tracks`, but leave another tool's rows in the file at `path` too. A bad row raises when it is used."""
+    stored = _stored(path)
+    return TableTracks(path) if stored is None else stored
+
+
+def std_table(table: Path) -> Path:
+    """Return where the standard deviations of the smoothed tracks in `table` are kept."""
+    return table.parent / "std" / table.name
+
+
+def _stored(path: Path) -> "StoredTracks | None":
     record = read_record(path.with_suffix(".json"))
-    if path.suffix == ".csv" and record.get("table_bytes") == path.stat().st_size:
+    if path.suffix == ".csv" and record.get("table_bytes") == path.stat().st_size and not record.get("individuals"):
         with suppress(ValidationError, UnicodeError):  # Anyone may have edited the record, and the CSV does without it.
             return StoredTracks(path, record)
-    return next(track_blocks(path, frames=None))
+    return None
 
 
-class StoredTracks(PoseTracks):
-    """Tracks in a CSV of posefeed's. The arrays are loaded when one is first used, and `blocks` never loads them.
+class StoredTracks(LazyTracks):
+    """Tracks in a CSV of posefeed's, with their candidates and standard deviations if those lie beside it.
 
     Args:
         path: The CSV. Reading raises `InputError` if it has been replaced by other tracks meanwhile.
@@ -78,26 +99,28 @@ class StoredTracks(PoseTracks):
         self.keypoint_names = [from_text_cell(cell) for cell in bodyparts[1::3]]
         self._record = _Record.model_validate(record)
         self.individuals, self.skeleton = [self._record.individual or ONLY_ANIMAL], self._record.skeleton or []
-        self.video = self._record.video.path
+        self.video, self.model_error = self._record.video.path if self._record.video else None, self._record.model_error
 
     def __len__(self) -> int:
         return self._record.frames
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in PER_FRAME:
-            raise AttributeError(name)
-        return getattr(self._loaded, name)
-
-    def blocks(self) -> Iterator[PoseTracks]:
-        """Yield the frames in order, a few thousand at a time."""
-        if vars(self).keys() & {"_loaded", *PER_FRAME}:  # The caller may have changed the arrays.
-            yield from super().blocks()
-            return
+    def read_blocks(self) -> Iterator[PoseTracks]:
+        """Yield the frames as the files have them."""
         if _contents_of(self.path) != self._contents:
             raise InputError(f"{self.path} has been replaced since these tracks were opened. Read it again.")
+        kept = CandidatesFile(self.path, self._record.identity, len(self), len(self.keypoint_names))
+        candidates = kept.blocks() if kept.is_finished() else iter(())
+        has_std = self._record.has_std and std_table(self.path).is_file()
+        deviations = (values for _, values in read_blocks([std_table(self.path)] if has_std else [], coords=2))
         for frames, values in read_blocks([self.path]):
-            time = self._times_of(frames)
-            yield self.replace(keypoints=values[..., :2], confidence=values[..., 2], frame_index=frames, time=time)
+            yield self.replace(
+                keypoints=values[..., :2],
+                confidence=values[..., 2],
+                frame_index=frames,
+                time=self._times_of(frames),
+                std=next(deviations, None),
+                candidates=next(candidates, None),
+            )
 
     @property
     def stride(self) -> int:
@@ -114,17 +137,11 @@ class StoredTracks(PoseTracks):
     @cached_property
     def _video_times(self) -> np.ndarray | None:
         """Frames that are not evenly spaced have their times in the video alone, which may be gone."""
-        recorded = self._record.video.bytes, self._record.video.sampled_xxh3
+        recorded = self._record.video
         with suppress(OSError, PosefeedError):
-            if self.video and _contents_of(self.video) == recorded:
+            if self.video and recorded and _contents_of(self.video) == (recorded.bytes, recorded.sampled_xxh3):
                 return frame_times(index_video(self.video))
         return None
-
-    @cached_property
-    def _loaded(self) -> PoseTracks:
-        blocks = list(self.blocks())
-        arrays = (name for name in PER_FRAME if getattr(blocks[0], name) is not None)
-        return blocks[0].replace(**{name: np.concatenate([getattr(each, name) for each in blocks]) for name in arrays})
 
 
 def _contents_of(path: Path) -> tuple[int, str]:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import max_pool2d
 
 from posefeed.geometry.spaces import Size
 
@@ -40,14 +41,38 @@ def decode_heatmaps(logits: Tensor, *, stride: int, radius: int = 2) -> tuple[Te
         stride: The width of a cell in pixels.
         radius: How many cells the window reaches to each side of the peak.
     """
-    height, width = logits.shape[-2:]
     probabilities = logits.float().flatten(-2).softmax(-1)
-    peak = probabilities.argmax(-1, keepdim=True)
-    steps = torch.arange(-radius, radius + 1, device=logits.device)
+    return _around(probabilities.argmax(-1, keepdim=True), probabilities, logits.shape[-2:], stride, radius)
+
+
+def highest_peaks(logits: Tensor, count: int, *, stride: int, radius: int = 2) -> Tensor:
+    """Return (B, K, count, 3) x, y and confidence, as `decode_heatmaps` finds them, for each heatmap's highest peaks.
+
+    Where a heatmap has fewer peaks, the rest have no confidence.
+
+    Args:
+        logits: (B, K, h, w) heatmaps before the softmax.
+        count: How many peaks, from the highest down.
+        stride: The width of a cell in pixels.
+        radius: A peak is the highest cell within this many cells to each side.
+    """
+    logits = logits.float()
+    highest = max_pool2d(logits, 2 * radius + 1, stride=1, padding=radius)
+    probabilities = logits.flatten(-2).softmax(-1)
+    heights, peaks = (probabilities * (logits >= highest).flatten(-2)).topk(count)
+    points, mass = _around(peaks[..., None], probabilities, logits.shape[-2:], stride, radius)
+    return torch.cat([points, mass[..., None]], dim=-1).where(heights[..., None] > 0, 0)
+
+
+def _around(peak: Tensor, probabilities: Tensor, size: torch.Size, stride: int, radius: int) -> tuple[Tensor, Tensor]:
+    """Return the centre and the mass of the window around each `peak`, which is an index into the flat heatmap."""
+    height, width = size
+    steps = torch.arange(-radius, radius + 1, device=peak.device)
     x = peak % width + steps.repeat(len(steps))
     y = peak // width + steps.repeat_interleave(len(steps))
     on_map = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    weights = probabilities.gather(-1, (y * width + x) * on_map) * on_map
+    indices = ((y * width + x) * on_map).flatten(probabilities.ndim - 1)
+    weights = probabilities.gather(-1, indices).view_as(on_map) * on_map
     mass = weights.sum(-1)
     cells = torch.stack([(weights * x).sum(-1), (weights * y).sum(-1)], dim=-1) / mass[..., None]
     return (cells + 0.5) * stride - 0.5, mass.clamp(max=1)

@@ -19,13 +19,17 @@ class Poses:
     Attributes:
         keypoints: (N, K, 2) x and y in source pixels, NaN for a frame with a blank box.
         confidence: (N, K), from 0 to 1.
+        candidates: (N, K, C, 4) as in `PoseTracks`, for the frames of a video.
     """
 
     keypoints: np.ndarray
     confidence: np.ndarray
+    candidates: np.ndarray | None = None
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.keypoints[rows], self.confidence[rows])
+        return type(self)(
+            self.keypoints[rows], self.confidence[rows], None if self.candidates is None else self.candidates[rows]
+        )
 
     def table(self) -> np.ndarray:
         """Return (N, K, 3) values: x, y and likelihood, as prediction files hold them."""
@@ -50,7 +54,17 @@ class Poses:
         return cls(points.numpy(force=True), confidence.numpy(force=True))
 
     @classmethod
+    def of_candidates(cls, candidates: Tensor, regions: Tensor, size: Size) -> Self:
+        """Do as `of` does for a model's (B, K, C, 4) `candidates`, and keep them, in source pixels too."""
+        values = candidates.unflatten(0, regions.shape[:-1]).numpy(force=True).copy()
+        shown = regions.numpy(force=True)[..., None, :]
+        values[..., :2] = to_source(values[..., :2], shown, size)
+        values[..., 3] *= np.sqrt(shown[..., 2:].prod(axis=-1, keepdims=True) / np.prod(size))
+        values[np.isnan(values[..., 0])] = np.nan
+        return cls(values[..., 0, :2], values[..., 0, 2], values)
+
+    @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self:
-        """Join the `parts` along their first axis."""
+        """Join the points of the `parts` along their first axis."""
         keypoints, confidence = zip(*((part.keypoints, part.confidence) for part in parts), strict=True)
         return cls(np.concatenate(keypoints), np.concatenate(confidence))

@@ -25,9 +25,10 @@ from posefeed.data.loader import LabelledBatch
 from posefeed.errors import InputError
 from posefeed.geometry.spaces import source_affines
 from posefeed.inference.poses import Poses
+from posefeed.models.candidates import candidates_of
 from posefeed.models.card import ModelCard
+from posefeed.models.confidence import calibrated
 from posefeed.models.forward import by_view, encode_window, predict_labelled
-from posefeed.models.protocols import Prediction
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.graphs import AutoPipeline, Pipeline, PipelineName, PortablePipeline, describe_own_pipeline
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
@@ -35,6 +36,7 @@ from posefeed.pipelines.resample import resample
 from posefeed.pipelines.sources import Boxes, Video
 from posefeed.pipelines.streams import upload
 from posefeed.pipelines.wrapper import LitDaliWrapper
+from posefeed.runs.ensembles import EnsembleFiles, open_models
 from posefeed.runs.model_file import ModelFile
 from posefeed.runtimes.loading import Runtime, RuntimeName, eager, load_runtime
 from posefeed.video.plan import ALL
@@ -55,7 +57,7 @@ class Predictor:
         pipeline: What normalises the frames. Give the one that the model was trained through, if that was your own.
     """
 
-    model_file: ModelFile  # Set by `load`.
+    model_file: ModelFile | EnsembleFiles  # Set by `load`.
 
     def __init__(
         self,
@@ -69,7 +71,8 @@ class Predictor:
         self.card, self.device = card, resolve_device(device)
         self.dtype = mixed_precision_dtype(self.device)
         runtime = model if isinstance(model, Runtime) else eager(model, self.device)
-        self.stages, self.runtime, self.batch_size = runtime.stages, runtime.choice, batch_size or runtime.batch_size
+        self.stages = runtime.stages if runtime is model else calibrated(runtime.stages, card.confidence)
+        self.runtime, self.batch_size = runtime.choice, batch_size or runtime.batch_size
         self.window_length = max(self.batch_size, _SHORTEST_WINDOW)  # In predicted frames.
         self.pipeline, self._array_pipeline = pipeline or AutoPipeline(), pipeline or PortablePipeline()
         if (own := describe_own_pipeline(self.pipeline)) != card.pipeline:
@@ -79,7 +82,7 @@ class Predictor:
     @classmethod
     def load(
         cls,
-        run: StrPath | ModelFile,
+        run: StrPath | Sequence[StrPath] | ModelFile | EnsembleFiles,
         *,
         device: str | torch.device = "auto",
         batch_size: int | None = None,
@@ -89,11 +92,12 @@ class Predictor:
         """Load a trained model. `device`, `batch_size` and `pipeline` are the constructor's.
 
         Args:
-            run: A run folder, its `model.safetensors`, or that file already opened.
+            run: A run folder, its `model.safetensors`, or that file already opened. Several runs, or the
+                folder of a sweep, make an ensemble.
             runtime: What runs the model. `"auto"` is OpenVINO on a CPU, and torch on a GPU.
         """
         device = resolve_device(device)
-        file = run if isinstance(run, ModelFile) else ModelFile.open(run)
+        file = run if isinstance(run, ModelFile | EnsembleFiles) else open_models(run)
         loaded = load_runtime(runtime, file, device, batch_size)
         predictor = cls(loaded, file.card, device=device, batch_size=batch_size, pipeline=pipeline)
         predictor.model_file = file
@@ -209,9 +213,9 @@ class Predictor:
         windows, depth = timed("model", self._run(loader)), prefetch_depth(self.device)
         with closing(prefetch(windows, depth, partial(select_device, self.device))) as results:
             for numbers, regions, fetch in results:
-                yield numbers, Poses.of(fetch(), regions, self.card.image_size)
+                yield numbers, Poses.of_candidates(fetch(), regions, self.card.image_size)
 
-    def _run(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Tensor, Callable[[], Prediction]], None, None]:
+    def _run(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Tensor, Callable[[], Tensor]], None, None]:
         """The features of the frames that two windows share are carried over, so each frame is encoded once."""
         margin, carried, carried_end = self.stages.margin, torch.empty(0), 0
         with closing(iter(loader)) as batches:
@@ -229,7 +233,7 @@ class Predictor:
                     fetch = _download(parts)
                 yield numbers, shown, fetch
 
-    def _predict_rows(self, frames: Tensor, affines: Tensor, carried: Tensor) -> tuple[list[Prediction], Tensor]:
+    def _predict_rows(self, frames: Tensor, affines: Tensor, carried: Tensor) -> tuple[list[Tensor], Tensor]:
         """In batches, which shrink until they fit the memory. `carried` holds the features that precede `frames`."""
         parts, done, margin = [], 0, self.stages.margin
         while done < len(frames):
@@ -244,7 +248,7 @@ class Predictor:
                 self.batch_size //= 2
                 log.warning("The GPU is short of memory, so batch_size is now %d.", self.batch_size)
                 continue
-            parts.append(Prediction(found.keypoints, found.confidence))  # Lets go of the heatmaps.
+            parts.append(candidates_of(found))  # Lets go of the heatmaps.
             carried, done = features[-2 * margin :] if margin else carried, rows.stop
         return parts, carried
 
@@ -261,18 +265,16 @@ def _as_rgb(image: np.ndarray) -> np.ndarray:
     return np.dstack([image] * 3) if image.ndim == 2 or image.shape[2:] == (1,) else image
 
 
-def _download(parts: list[Prediction]) -> Callable[[], Prediction]:
+def _download(parts: list[Tensor]) -> Callable[[], Tensor]:
     """Queue the copy to the host. The function returned waits for it."""
-    table = torch.cat(
-        [torch.cat([part.keypoints.float(), part.confidence.float()[..., None]], dim=-1) for part in parts]
-    )
+    table = torch.cat(parts)
     on_host = table.to("cpu", non_blocking=table.is_cuda)  # Only CUDA has an event to wait for.
     copied = torch.cuda.current_stream(table.device).record_event() if table.is_cuda else None
 
-    def fetch() -> Prediction:
+    def fetch() -> Tensor:
         if copied:
             with spent_on("model"):
                 copied.synchronize()
-        return Prediction(on_host[..., :2], on_host[..., 2])
+        return on_host
 
     return fetch

@@ -54,7 +54,7 @@ class ResumableCsv:
     def __init__(self, folder: Path, name: str, video: dict[str, Any], identity: dict[str, Any]) -> None:
         self.table, self.partial_table = folder / f"{name}.csv", folder / f"{name}{PARTIAL_TABLE}"
         self.record_path, self._note_path = folder / f"{name}.json", folder / f"{name}.partial.json"
-        self.rows = 0
+        self.rows, self.identity = 0, identity
         self._common: dict[str, Any] = {"format_version": FORMAT_VERSION, "video": video, "identity": identity}
         self._file: BinaryIO | None = None
 

@@ -16,6 +16,7 @@ from posefeed.core.console import ProgressBar
 from posefeed.core.files import describe_file, digest_of, existing_file
 from posefeed.core.timing import STAGES, Stopwatch, spent_on
 from posefeed.errors import InputError, PartialError, PosefeedError, describe
+from posefeed.formats.candidates import CandidatesFile
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.resumable_csv import ResumableCsv
 from posefeed.jobs.tasks import CameraVideo
@@ -60,6 +61,7 @@ class SessionPrediction:
         folder: Where the CSVs go.
         reading: Which frames are read, and how.
         cropping: Whatever besides the videos' own box files decides the boxes, as JSON values.
+        keep_candidates: Whether each point's candidates are saved too.
 
     Attributes:
         videos: The index of each video.
@@ -68,7 +70,14 @@ class SessionPrediction:
     """
 
     def __init__(
-        self, predictor: Predictor, shots: Sequence[CameraVideo], folder: Path, reading: Reading, cropping: Any = None
+        self,
+        predictor: Predictor,
+        shots: Sequence[CameraVideo],
+        folder: Path,
+        reading: Reading,
+        cropping: Any = None,
+        *,
+        keep_candidates: bool = False,
     ) -> None:
         self.predictor, self._shots, self._reading = predictor, shots, reading
         self._damage: InputError | None = None
@@ -94,10 +103,25 @@ class SessionPrediction:
                 "height": video.height,
                 "width": video.width,
                 "codec": video.codec,
+                "frame_rate": video.frames_per_second,
             }
             self.csvs.append(
                 ResumableCsv(folder, shot.name, facts, shared | {"videos": files[seen], "boxes": boxes[seen]})
             )
+        sizes = len(self.frames), len(predictor.keypoint_names)
+        self._candidates = [CandidatesFile(csv.table, csv.identity, *sizes) for csv in self.csvs if keep_candidates]
+
+    def lacks_candidates(self) -> bool:
+        """Return whether candidates are wanted, and are not all there."""
+        return not all(file.is_finished() for file in self._candidates)
+
+    def add_candidates(self, title: str, boxes: Sequence[Path | None]) -> None:
+        """Predict again for the candidates, and leave the finished CSVs alone. `title` and `boxes` are as in `run`."""
+        log.info("%s: predicting again, for the candidates that were not kept. The CSV stays as it is.", title)
+        for file in self._candidates:
+            file.open(keep=len(self.frames))
+        with ProgressBar(title, len(self.frames), "frames", done=self._rows_done([])) as bar:
+            self._write_rows([], boxes, self.frames.stop, bar.advance)
 
     def is_finished(self) -> bool:
         """Return whether every video's CSV is already there, from this model and these settings."""
@@ -119,7 +143,9 @@ class SessionPrediction:
         try:
             for csv in self.csvs:
                 csv.open(self.predictor.keypoint_names, self.frames)
-            done = min(csv.rows for csv in self.csvs)
+            for file, csv in zip(self._candidates, self.csvs, strict=False):
+                file.open(keep=csv.rows)
+            done = self._rows_done(self.csvs)
             if done:
                 log.info("%s: continuing after %s of %s frames.", title, f"{done:,}", f"{len(self.frames):,}")
             with ProgressBar(title, len(self.frames), "frames", done=done) as bar:
@@ -161,19 +187,24 @@ class SessionPrediction:
 
     def _write_good_rows(self, boxes: Sequence[Path | None], advance: Callable[[int], None]) -> Route:
         try:
-            route = self._write_rows(boxes, self.frames.stop, advance)
+            route = self._write_rows(self.csvs, boxes, self.frames.stop, advance)
         except DamagedFrameError as damage:  # The good frames of the window that held it are not written yet.
             with suppress(InputError):
-                self._write_rows(boxes, damage.frame - self.predictor.stages.margin, advance)
+                self._write_rows(self.csvs, boxes, damage.frame - self.predictor.stages.margin, advance)
             raise self._damage or damage from None
         if self._damage:
             raise self._damage
         return route
 
-    def _write_rows(self, boxes: Sequence[Path | None], stop: int, advance: Callable[[int], None]) -> Route:
+    def _rows_done(self, csvs: Sequence[ResumableCsv]) -> int:
+        return min([csv.rows for csv in csvs] + [file.rows for file in self._candidates])
+
+    def _write_rows(
+        self, csvs: Sequence[ResumableCsv], boxes: Sequence[Path | None], stop: int, advance: Callable[[int], None]
+    ) -> Route:
         """Start at a window that an unbroken run also has, because a frame's place in its batch affects rounding."""
         predictor, reading = self.predictor, self._reading
-        length, done = predictor.window_length, min(csv.rows for csv in self.csvs)
+        length, done = predictor.window_length, self._rows_done(csvs)
         row = max(0, done // length - 1) * length
         frames = slice(self.frames[row], max(stop, 0), self.frames.step)
         decoder = "pyav" if self._damage else reading.decoder
@@ -181,8 +212,11 @@ class SessionPrediction:
         with closing(predictor.stream(loader)) as windows:
             for numbers, poses in windows:
                 with spent_on("writing"):
-                    for view, csv in enumerate(self.csvs):
+                    for view, csv in enumerate(csvs):
                         csv.write(numbers[csv.rows - row :], poses.view(view).table()[csv.rows - row :])
+                    for view, file in enumerate(self._candidates):
+                        assert poses.candidates is not None
+                        file.write(poses.candidates[file.rows - row :, view])
                 row += len(numbers)
                 if row > done:
                     advance(row - done)
@@ -212,6 +246,7 @@ class SessionPrediction:
                     "skeleton": predictor.card.skeleton,
                     "frame_rate": _even_frame_rate(video),
                     "model": predictor.model_file.record,
+                    "model_error": predictor.card.confidence and predictor.card.confidence.error,
                     "bbox": box_file and str(box_file.absolute()),
                     **provenance,
                     "paths": paths,

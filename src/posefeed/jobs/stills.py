@@ -15,13 +15,8 @@ from posefeed.core.console import ProgressBar
 from posefeed.core.files import read_record, write_json
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import spent_on
-from posefeed.data.frames import LabelledFrames
-from posefeed.data.loader import LabelledLoader, LoaderSettings
-from posefeed.data.views import Rig
 from posefeed.errors import InputError, PartialError, some_of
-from posefeed.evaluation.model_labels import labels_for
-from posefeed.evaluation.pixel_errors import evaluate
-from posefeed.formats.calibration import calibrations_in
+from posefeed.evaluation.model_labels import evaluate_files
 from posefeed.formats.images import ImageRef, read_image
 from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.formats.problems import Problems
@@ -105,19 +100,11 @@ class LabelTask:
         """Predict with `predictor`, and write the points, their errors, a picture and a record with the metrics."""
         from posefeed.viz.plots import plot_predictions  # matplotlib is slow to import, and videos do without it.
 
-        card, views, source = predictor.card, predictor.stages.num_views, self.files[0]
-        labels, table = labels_for(predictor, self.files, self.box_dir), table_for(source, self.name, self.folder.path)
-        loader = LabelledLoader(
-            LabelledFrames(labels, card.image_size, crop=card.box_rule is not None),
-            LoaderSettings(batch_size=predictor.batch_size, shuffle=False),
-            views=views,
-            device=predictor.device,
-            pipeline=predictor.pipeline,
-        )
-        rig = Rig(card.views, calibrations_in(source.parent)) if views > 1 else Rig()
+        source = self.files[0]
+        table = table_for(source, self.name, self.folder.path)
         with _staged(self.folder, table, [".csv", ".json", "_errors.csv", ".png"]) as staged:
-            with spent_on("model"):
-                evaluation = evaluate(predictor, loader, rig)
+            evaluation = evaluate_files(predictor, self.files, self.box_dir)
+            labels = evaluation.labels
             metrics, errors = evaluation.metrics(), staged.with_name(f"{table.stem}_errors.csv")
             with spent_on("writing"), keypoint_csv(errors, labels.keypoint_names, coords=["pixel_error"]) as write:
                 write((str(instance.image) for instance in labels.instances), evaluation.errors[..., None])

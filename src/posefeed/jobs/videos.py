@@ -18,7 +18,7 @@ from posefeed.formats.calibration import cameras_for
 from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
-from posefeed.jobs.processed import save_processed
+from posefeed.jobs.processed import write_processed
 from posefeed.jobs.session_prediction import Reading, SessionPrediction, identity_of
 from posefeed.jobs.tasks import Task, with_unique_names
 from posefeed.jobs.writing import Writers, check_outputs, write_outputs
@@ -54,20 +54,30 @@ class VideoTask:
         self.summary: str | None = None
 
     @contextmanager
-    def open(self, predictor: Predictor, detector: Predictor | None, writers: Writers) -> Iterator[None]:
+    def open(
+        self, predictor: Predictor, detector: Predictor | None, writers: Writers, postprocess: Postprocess | None = None
+    ) -> Iterator[None]:
         """Index the videos, lock their files for the block, and check what would otherwise fail only after hours.
 
         Args:
             predictor: The model.
             detector: A model of whole frames that finds the boxes for it, or None.
             writers: The writers that will be used.
+            postprocess: What will process the tracks, or None.
         """
         self._started, self._detector, boxes = time.perf_counter(), detector, self._make_boxes
         self._task = task = with_unique_names(self._task, self._folder.path)
         self._session = session_of(task, predictor.card.priors)
         cropping = detector and [identity_of(detector), boxes.smoothing, boxes.min_confidence]
         with spent_on("storage"):
-            self._prediction = SessionPrediction(predictor, task.shots, self._folder.path, self._reading, cropping)
+            self._prediction = SessionPrediction(
+                predictor,
+                task.shots,
+                self._folder.path,
+                self._reading,
+                cropping,
+                keep_candidates=getattr(postprocess, "needs_candidates", False),
+            )
         self._check_videos(predictor)
         with ExitStack() as stack:
             for csv in self._prediction.csvs:
@@ -84,14 +94,15 @@ class VideoTask:
         """Write, continue or skip each camera's CSV, and return the tracks in them."""
         task, prediction, detector = self._task, self._prediction, self._detector
         if self._folder.overwrite or not prediction.is_finished():
-            boxes = self._detect(detector) if detector else [shot.boxes for shot in task.shots]
             provenance = {
                 "detector": detector and detector.model_file.record,
                 "calibration": task.calibration and str(task.calibration.absolute()),
             }
-            rate = prediction.run(task.name, boxes, provenance, self._started)
+            rate = prediction.run(task.name, self._boxes(), provenance, self._started)
             tables = ", ".join(str(csv.table) for csv in prediction.csvs)
             self.summary = f"{len(prediction.frames):,} frames at {rate:.1f} frames/s: {tables}"
+        elif prediction.lacks_candidates():
+            prediction.add_candidates(task.name, self._boxes())
         return self._tracks_in(prediction)
 
     def write(self, views: Sequence[PoseTracks], writers: Writers, subfolder: str = "") -> None:
@@ -104,7 +115,16 @@ class VideoTask:
         raw = self._folder.path
         with spent_on("writing"):
             folder = replace(self._folder, path=raw / postprocess.folder)
-            return save_processed(views, postprocess, self._session.stems, raw, folder)
+            sources = {stem: read_record(raw / f"{stem}.json") for stem in self._session.stems}
+            version = [[record["created"], record["seconds"]] for record in sources.values()]
+            tables = [folder.path / f"{stem}.csv" for stem in sources]
+            if write_processed(views, postprocess, sources, version, folder):
+                listed = ", ".join(map(str, tables))
+                self.summary = f"{self.summary}, {listed}" if self.summary else listed
+            return [open_tracks(table) for table in tables]
+
+    def _boxes(self) -> list[Path | None]:
+        return self._detect(self._detector) if self._detector else [shot.boxes for shot in self._task.shots]
 
     def _tracks_in(self, prediction: SessionPrediction) -> list[PoseTracks]:
         views = [open_tracks(csv.table) for csv in prediction.csvs]

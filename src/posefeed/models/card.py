@@ -9,6 +9,7 @@ import xxhash
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.spaces import Size
+from posefeed.models.confidence import ConfidenceCurve
 from posefeed.models.priors import Priors
 from posefeed.video.index import VideoIndex
 
@@ -38,6 +39,7 @@ class ModelCard:
         pipeline: The class and settings of the user's own pipeline, if it was trained through one.
         boxes_from: Where its training boxes came from: `"keypoints"`, `"labels"`, or the path of a folder of box files.
         trained_on: A short hash of the name of each frame that it, or the model that it started from, learnt from.
+        confidence: What calibrates its confidence, or None if that is used as the network gives it.
     """
 
     architecture: dict[str, Any]
@@ -52,10 +54,16 @@ class ModelCard:
     pipeline: dict[str, Any] | None = None
     boxes_from: str | None = None
     trained_on: list[str] = field(default_factory=list)
+    confidence: ConfidenceCurve | None = None
 
     def count_trained_on(self, labels: Labels) -> int:
         """Return how many of the frames in `labels` have the name of one that the model learnt from."""
         return len(frame_hashes(labels).intersection(self.trained_on))
+
+    def warn_if_trained_on(self, labels: Labels, source: object) -> None:
+        """Warn if the model learnt from some of the `labels`, which were read from `source`."""
+        if count := self.count_trained_on(labels):
+            log.warning("The model was trained on %d of the frames in %s, so their error is too low.", count, source)
 
     def warn_if_resized(self, video: VideoIndex) -> None:
         """Warn if `video` has a size that no labelled image had."""

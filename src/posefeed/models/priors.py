@@ -3,8 +3,6 @@
 Training on unlabelled video penalises these distances, and predicting writes them. All are in source pixels.
 """
 
-import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Self
@@ -15,17 +13,14 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from posefeed.data.views import moment_rows
-from posefeed.errors import InputError, some_of
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import boxes_around
+from posefeed.geometry.mirrors import mirrored_keypoints
 from posefeed.geometry.subspaces import Subspace
 from posefeed.models.protocols import Track
 
-log = logging.getLogger(__name__)
-
 _JUMP_PER_EXTENT = 0.07
 _MOST_POSE_COMPONENTS = 30
-_MIRROR_WORDS = ("top", "bot", "bottom", "side", "front", "back", "mirror")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +72,8 @@ class Priors:
                 _distinct(examples), most=_MOST_POSE_COMPONENTS, variance=settings.pose_variance, movable=True
             ):
                 poses[view] = subspace
-        mirrored = [] if len(views) > 1 else _mirrored_keypoints(labels.keypoint_names, settings.mirrored_views)
+        names, mirrors = labels.keypoint_names, settings.mirrored_views
+        mirrored = [] if len(views) > 1 else mirrored_keypoints(names, mirrors, "priors.mirrored_views")
         across_views = None
         if mirrored or len(views) > 1:
             places = (
@@ -126,30 +122,3 @@ class Priors:
 def _distinct(examples: np.ndarray) -> np.ndarray:
     """Drop repeated examples, which would lie on both sides of the cross-validation that finds the tolerance."""
     return examples[np.sort(np.unique(np.nan_to_num(examples), axis=0, return_index=True)[1])]
-
-
-def _mirrored_keypoints(names: Sequence[str], mirrors: Sequence[str] | None) -> list[list[int]]:
-    """Group the keypoints that are named `<part>_<mirror>`. Guessed mirrors must cover half of the names."""
-    parts: dict[str, dict[str, int]] = defaultdict(dict)
-    for column, name in enumerate(names):
-        part, _, ending = name.rpartition("_")
-        parts[part][ending] = column
-    endings = (
-        [word for word in _MIRROR_WORDS if sum(word in found for found in parts.values()) > 1]
-        if mirrors is None
-        else mirrors
-    )
-    groups = [
-        [found[ending] for ending in endings]
-        for found in parts.values()
-        if len(endings) > 1 and set(endings) <= set(found)
-    ]
-    if mirrors and not groups:
-        raise InputError(
-            f"priors.mirrored_views is {list(mirrors)}, but must be two endings or more that the names of one body "
-            f"part share, as in paw_top and paw_bot. The names are {some_of(names, 40)}."
-        )
-    if not groups or (not mirrors and 2 * len(groups) * len(endings) < len(names)):
-        return []
-    log.info("Mirrored views: %s, of %d body parts (priors.mirrored_views).", ", ".join(endings), len(groups))
-    return groups

@@ -19,6 +19,7 @@ class Prediction:
         heatmaps: (B, K, H / stride, W / stride) logits, for the losses that need them.
         stride: The side of a heatmap's cell, in pixels of the frames.
         heads: The logits of each head, if `heatmaps` is made from several. These are then trained in its place.
+        candidates: (B, K, C, 4) as `candidates_of` returns them, from a runtime that gives no heatmaps.
     """
 
     keypoints: Tensor
@@ -26,6 +27,7 @@ class Prediction:
     heatmaps: Tensor | None = None
     stride: int = 1
     heads: tuple[Tensor, ...] = ()
+    candidates: Tensor | None = None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from posefeed import __version__
 from posefeed.core.cpus import available_cpus
 from posefeed.core.extras import import_quietly
 from posefeed.core.files import atomic_path, user_cache_dir
+from posefeed.models.candidates import prediction_of
 from posefeed.models.protocols import Prediction
 from posefeed.runtimes.padding import padded
 
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _KEPT = 64  # Compiled models in the cache.
 _OWN_CODE = (
-    *(f"posefeed.models.{name}" for name in ("backbone", "forward", "fusion", "heatmap", "recurrent")),
+    *(f"posefeed.models.{name}" for name in ("backbone", "candidates", "forward", "fusion", "heatmap", "recurrent")),
     *("posefeed.geometry.heatmaps", "posefeed.geometry.spaces"),
     *("posefeed.runtimes.conversion", "posefeed.runtimes.winograd"),
 )
@@ -168,7 +169,7 @@ class CompiledModel:
         affines = torch.full((count * images, 2, 3), torch.nan) if to_source is None else to_source.float()
         affines = padded(padded(affines.unflatten(0, (count, images)), views, 1), moments)
         features = padded(padded(features, views, 1), len(affines) + around)
-        outputs = self._pools["decode"].map(
+        (candidates,) = self._pools["decode"].map(
             [
                 [
                     features[t : t + moments + around, v : v + views].flatten(0, 1),
@@ -178,6 +179,5 @@ class CompiledModel:
                 for t in range(0, count, moments)
             ]
         )
-        by_time = (each.unflatten(0, (-1, len(affines), views)).transpose(0, 1).flatten(1, 2) for each in outputs)
-        keypoints, confidence = (each[:count, :images].flatten(0, 1) for each in by_time)
-        return Prediction(keypoints, confidence)
+        by_time = candidates.unflatten(0, (-1, len(affines), views)).transpose(0, 1).flatten(1, 2)
+        return prediction_of(by_time[:count, :images].flatten(0, 1))

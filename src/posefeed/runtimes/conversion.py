@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from posefeed.core.extras import import_extra, import_quietly
+from posefeed.models.candidates import candidates_of
 from posefeed.models.forward import encode_window, staged
 from posefeed.models.protocols import StagedModel
 from posefeed.runtimes.agreement import as_window
@@ -34,10 +35,9 @@ class _Encoder(nn.Module):
 
 
 class _Decoder(_Encoder):
-    def forward(self, features: Tensor, to_source: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def forward(self, features: Tensor, to_source: Tensor) -> Tensor:  # type: ignore[override]
         stages = staged(self.model)
-        found = stages.decode(features.unflatten(0, (-1, stages.num_views)), to_source)
-        return found.keypoints, found.confidence
+        return candidates_of(stages.decode(features.unflatten(0, (-1, stages.num_views)), to_source))
 
 
 def convert(model: nn.Module, frames: Tensor, *, int8: bool) -> Graphs:

@@ -12,6 +12,7 @@ from posefeed import __version__
 from posefeed.core.extras import import_extra
 from posefeed.core.files import atomic_path
 from posefeed.errors import UnavailableError
+from posefeed.models.confidence import ConfidenceCurve
 from posefeed.models.forward import encode_window, staged
 from posefeed.models.protocols import Prediction
 from posefeed.pipelines.portable_graph import normalise
@@ -26,19 +27,20 @@ FORMAT_VERSION = 1
 class _Whole(nn.Module):
     """A model of one view has no axis of views, and takes no `to_source`."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, curve: ConfidenceCurve | None) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._calibrate = model, curve or nn.Identity()
 
     def forward(self, frames: Tensor, to_source: Tensor | None = None) -> tuple[Tensor, Tensor]:
         stages = staged(self.model)
         window = normalise((frames[:, None] if to_source is None else frames).permute(0, 1, 4, 2, 3).float())
         if to_source is None:
             found = stages.decode(encode_window(stages, window), None)
-            return found.keypoints, found.confidence
+            return found.keypoints, self._calibrate(found.confidence)
         kept = to_source[stages.margin : to_source.shape[0] - stages.margin]
         found = stages.decode(encode_window(stages, window), kept.flatten(0, 1))
-        return found.keypoints.unflatten(0, kept.shape[:2]), found.confidence.unflatten(0, kept.shape[:2])
+        confidence = self._calibrate(found.confidence)
+        return found.keypoints.unflatten(0, kept.shape[:2]), confidence.unflatten(0, kept.shape[:2])
 
 
 def export_onnx(file: Path, output: Path) -> float:
@@ -52,7 +54,7 @@ def export_onnx(file: Path, output: Path) -> float:
     model, card = saved.network(), saved.card
     if card.pipeline:
         log.warning("The graph leaves out %s. Apply its operators to the frames first.", card.pipeline.get("class"))
-    whole, stages = _Whole(model).eval(), staged(model)
+    whole, stages = _Whole(model, card.confidence).eval(), staged(model)
     images = sample_images(saved.samples, card.image_size)
 
     def inputs(moments: int) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """Choosing what runs a model, and holding each compiled form to eager torch before it is used."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import torch
@@ -9,9 +9,11 @@ from torch import nn
 
 from posefeed.core.choice import Choice
 from posefeed.core.devices import default_precision
-from posefeed.errors import PosefeedError, UnavailableError, check_choice
+from posefeed.errors import InputError, PosefeedError, UnavailableError, check_choice
+from posefeed.models.confidence import calibrated
 from posefeed.models.forward import staged
 from posefeed.models.protocols import StagedModel
+from posefeed.runs.ensembles import EnsembleFiles
 from posefeed.runs.model_file import ModelFile
 from posefeed.runs.samples import FILE_NAME as SAMPLES
 from posefeed.runtimes import compiled
@@ -24,6 +26,7 @@ from posefeed.runtimes.agreement import (
     sample_frames,
 )
 from posefeed.runtimes.conversion import convert
+from posefeed.runtimes.ensemble import Ensemble
 from posefeed.runtimes.torch_compiled import TorchCompiled
 
 log = logging.getLogger(__name__)
@@ -51,16 +54,37 @@ def eager(model: nn.Module, device: torch.device, reason: str = "asked for") -> 
     return Runtime(staged(model.to(device).eval()), Choice("torch", reason), 64 if device.type == "cuda" else 4)
 
 
-def load_runtime(name: RuntimeName, file: ModelFile, device: torch.device, batch_size: int | None = None) -> Runtime:
-    """Make a saved model ready to run.
+def load_runtime(
+    name: RuntimeName, file: ModelFile | EnsembleFiles, device: torch.device, batch_size: int | None = None
+) -> Runtime:
+    """Make a saved model ready to run, with its confidence calibrated.
 
     Args:
         name: `"auto"` is OpenVINO on a CPU, and falls back to torch with a warning. Any other fails instead.
-        file: The model.
+        file: The model, or the members of an ensemble.
         device: Where it is to run.
         batch_size: The frames in each call, for a runtime that is compiled for one number. None suits the device.
     """
     check_choice("runtime", name, get_args(RuntimeName))
+    if isinstance(file, EnsembleFiles):
+        return _ensemble(file, [load_runtime(name, member, device, batch_size) for member in file.members])
+    runtime = _uncalibrated(name, file, device, batch_size)
+    return replace(runtime, stages=calibrated(runtime.stages, file.card.confidence))
+
+
+def _ensemble(files: EnsembleFiles, members: list[Runtime]) -> Runtime:
+    first = members[0]
+    for file, member in zip(files.members, members, strict=True):
+        if (member.stages.margin, member.stages.num_views) != (first.stages.margin, first.stages.num_views):
+            raise InputError(
+                f"{files.members[0].path} and {file.path} cannot be one ensemble: only one of them sees neighbouring "
+                "frames, or other views."
+            )
+    log.info("The ensemble has %d members.", len(members))
+    return replace(first, stages=Ensemble([member.stages for member in members]))
+
+
+def _uncalibrated(name: RuntimeName, file: ModelFile, device: torch.device, batch_size: int | None) -> Runtime:
     if name == "torch" or (name == "auto" and device.type != "cpu"):
         return eager(file.network(), device, "asked for" if name == "torch" else f"on {device}")
     if name in ("openvino", "int8") and device.type != "cpu":

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from posefeed.core.devices import default_precision, select_device
+from posefeed.models.candidates import candidates_of, prediction_of
 from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.runtimes.padding import padded
 
@@ -57,16 +58,13 @@ class TorchCompiled:
             return self._call(self._decode_copy, window, affines[t : t + moments, v : v + views].flatten(0, 1))
 
         by_view = [torch.cat([table_of(t, v) for t in range(0, rows, moments)]) for v in range(0, columns, views)]
-        table = torch.cat(by_view, dim=1)[:rows, :columns].flatten(0, 1)
-        return Prediction(table[..., :2], table[..., 2])
+        return prediction_of(torch.cat(by_view, dim=1)[:rows, :columns].flatten(0, 1))
 
     def _encode_copy(self, frames: Tensor) -> Tensor:
         return self._encode(frames).clone()  # The next replay overwrites a graph's outputs.
 
     def _decode_copy(self, features: Tensor, to_source: Tensor) -> Tensor:
-        found = self._decode(features, to_source)
-        table = torch.cat([found.keypoints.float(), found.confidence.float()[..., None]], dim=-1)
-        return table.unflatten(0, (self.moments, self.num_views))
+        return candidates_of(self._decode(features, to_source)).unflatten(0, (self.moments, self.num_views))
 
     def _call(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None

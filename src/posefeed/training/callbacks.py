@@ -25,6 +25,7 @@ from posefeed.training.settings import TrainerSettings
 log = logging.getLogger(__name__)
 
 EARLY_STOPPING, TIME_LIMIT = "early stopping", "time limit"
+_LAST_STEP_ALLOWANCE = 2  # An error above this many times the lowest is not the noise of a small validation split.
 
 
 class Recorder(Callback):
@@ -35,6 +36,7 @@ class Recorder(Callback):
         card: What is saved with the weights.
         recipe: Whatever has to stay the same for a checkpoint to be resumed, by name.
         started: When the work began, by `time.perf_counter`.
+        keep: As in `TrainerSettings`.
 
     Attributes:
         losses: The total loss of each step.
@@ -43,8 +45,10 @@ class Recorder(Callback):
         stopped_by: Why the run ended before its last step, if it did.
     """
 
-    def __init__(self, run_dir: Path, card: ModelCard, recipe: dict[str, Any], *, started: float) -> None:
-        self.run_dir = run_dir
+    def __init__(
+        self, run_dir: Path, card: ModelCard, recipe: dict[str, Any], *, started: float, keep: str = "best"
+    ) -> None:
+        self.run_dir, self._keep = run_dir, keep
         self.losses: list[float] = []
         self.validations: list[tuple[int, float, float]] = []
         self.best_step = 0
@@ -98,7 +102,8 @@ class Recorder(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         mean, median = (float(trainer.callback_metrics[key]) for key in (VAL_MEAN, VAL_MEDIAN))
-        is_best = math.isfinite(mean) and not any(error < mean for _, error, _ in self.validations)
+        allowance = _LAST_STEP_ALLOWANCE if self._keep == "last" and trainer.global_step == trainer.max_steps else 1
+        is_best = math.isfinite(mean) and not any(allowance * error < mean for _, error, _ in self.validations)
         self.validations.append((trainer.global_step, mean, median))
         if trainer.should_stop and trainer.global_step < trainer.max_steps:
             self.stopped_by = self.stopped_by or EARLY_STOPPING

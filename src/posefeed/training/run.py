@@ -24,6 +24,7 @@ from posefeed.pipelines.streams import off_the_default_stream
 from posefeed.runs.folder import METRICS, MODEL, RunResult, save_config
 from posefeed.runs.model_file import is_intact
 from posefeed.runs.samples import save_samples
+from posefeed.training.calibration import calibrate_confidence, draw_reliability
 from posefeed.training.callbacks import EARLY_STOPPING, Recorder
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.data import PoseData
@@ -54,6 +55,7 @@ class TrainingRun:
         checkpoint: The checkpoint to continue from, or None.
         config: The whole config as plain values, for `config.yaml` and the loggers.
         started: When the work began, by `time.perf_counter`.
+        calibrates: Whether the saved model's confidence is calibrated on the validation frames.
 
     Attributes:
         steps: The length of the run.
@@ -74,10 +76,11 @@ class TrainingRun:
         checkpoint: Path | None,
         config: dict[str, Any],
         started: float,
+        calibrates: bool = False,
     ) -> None:
         self.dir, self.data, self.settings, self.ranks, self.checkpoint = run_dir, data, settings, ranks, checkpoint
         self.steps, self.signals, self.config = settings.steps_for(len(data.splits.train)), DeferredSignals(), config
-        self._rig, self._stack = rig, ExitStack()
+        self._rig, self._calibrates, self._stack = rig, calibrates, ExitStack()
         self._loggers: list[RunLogger] = []
 
         digests, video = data.splits.contents(), data.unlabelled
@@ -88,7 +91,7 @@ class TrainingRun:
             "unlabelled video": video and [*video.session_names, video.prepared.frame_count],
             **{f"digest of the {name}": digest for name, digest in digests.items()},
         }
-        self.recorder = Recorder(run_dir, card, resume_settings | of_data, started=started)
+        self.recorder = Recorder(run_dir, card, resume_settings | of_data, started=started, keep=settings.keep)
         self._metrics = read_record(run_dir / METRICS)
         self.is_finished = checkpoint is not None and self._has_finished(checkpoint, callbacks)
 
@@ -126,15 +129,15 @@ class TrainingRun:
         self._metrics = self._describe(trainer, stopwatch.read())
 
     def measure_best_model(self) -> None:
-        """Measure the saved model on the validation and test frames, and write `metrics.json` and the plots."""
+        """Calibrate the saved model, measure it on held-out frames, and write `metrics.json` and the plots."""
         if not self.recorder.best_step:
             raise InputError(f"{self.dir} has no model, because no validation error was finite. Lower optimizer.lr.")
         if self.ranks.is_first:
-            plot_learning_curve(self.dir / "learning_curve.png", self.recorder.losses, self.recorder.validations)
-            # Measuring the saved file, not the module, shows that the file is enough to predict with.
-            predictor = Predictor.load(self.dir, device=self.data.device, runtime="torch", pipeline=self.data.pipeline)
-            self._metrics["val"] = self._measure(predictor, "val", "Validation frames")
-            self._metrics["test"] = self._measure(predictor, "test", "Test frames")
+            recorder = self.recorder
+            plot_learning_curve(
+                self.dir / "learning_curve.png", recorder.losses, recorder.validations, recorder.best_step
+            )
+            self._metrics |= self._measure_saved_model()
             write_json(self.dir / METRICS, self._metrics)
             for logger in self._loggers:
                 logger.log_results(self._metrics, sorted(self.dir.glob("predictions_*.png")))
@@ -173,10 +176,22 @@ class TrainingRun:
             },
         }
 
-    def _measure(self, predictor: Predictor, split: str, title: str) -> dict[str, Any] | None:
-        if split not in self.data.loaders:
-            return None
-        evaluation = evaluate(predictor, self.data.loaders[split], self._rig)
-        evaluation.write_csv(self.dir / f"predictions_{split}.csv")
-        plot_predictions(self.dir / f"predictions_{split}.png", title, evaluation.labels, evaluation.poses.keypoints)
-        return evaluation.metrics()
+    def _measure_saved_model(self) -> dict[str, Any]:
+        """Measuring the saved file, not the module, shows that the file is enough to predict with."""
+        data, evaluations = self.data, {}
+        if self._calibrates and "val" in data.loaders:
+            evaluations["Validation, uncalibrated"] = calibrate_confidence(
+                self.dir / MODEL, data.loaders["val"], data.pipeline
+            )
+        predictor = Predictor.load(self.dir, device=data.device, runtime="torch", pipeline=data.pipeline)
+        curve = predictor.card.confidence
+        metrics: dict[str, Any] = {"confidence": curve and asdict(curve), "val": None, "test": None}
+        for split, title in (("val", "Validation frames"), ("test", "Test frames")):
+            if split in data.loaders:
+                evaluations[title] = found = evaluate(predictor, data.loaders[split], self._rig)
+                found.write_csv(self.dir / f"predictions_{split}.csv")
+                plot_predictions(self.dir / f"predictions_{split}.png", title, found.labels, found.poses.keypoints)
+                metrics[split] = found.metrics()
+        if curve:
+            draw_reliability(self.dir / "reliability.png", evaluations, curve)
+        return metrics

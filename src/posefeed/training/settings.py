@@ -27,6 +27,8 @@ class TrainerSettings:
         steps_scale: See `max_steps`.
         max_minutes: Stop after this long, and finish the run so that it can be continued.
         val_check_interval: The steps between validations. None validates ten times.
+        keep: Which weights become the model: those of the `"last"` step, or those with the `"best"` mean validation
+            error. A run that stops early, or ends with over twice its lowest error, keeps the best either way.
         checkpoint_minutes: The longest time between two checkpoints.
         accumulate_grad_batches: How many batches make one step.
         overfit_batches: If above 0, train and validate on only this many batches' worth of the training frames.
@@ -41,6 +43,7 @@ class TrainerSettings:
     steps_scale: PositiveFloat = 80
     max_minutes: PositiveFloat | None = None
     val_check_interval: PositiveInt | None = None
+    keep: Literal["last", "best"] = "best"
     checkpoint_minutes: PositiveFloat = 5
     accumulate_grad_batches: PositiveInt = 1
     overfit_batches: NonNegativeInt = 0

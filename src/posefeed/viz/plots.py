@@ -1,4 +1,4 @@
-"""The pictures of a run: its learning curve, its predictions against labels and its batches; and that of a sweep."""
+"""The pictures of a run: learning curve, reliability, predictions against labels and batches; and that of a sweep."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,8 +21,17 @@ _EXAMPLES = 8
 _SWEEP_ROWS = 40
 
 
-def plot_learning_curve(path: Path, losses: Sequence[float], validations: Sequence[tuple[int, float, float]]) -> None:
-    """Draw each step's `losses`, and the `validations` as (step, mean error, median error), to the picture `path`."""
+def plot_learning_curve(
+    path: Path, losses: Sequence[float], validations: Sequence[tuple[int, float, float]], kept: int | None = None
+) -> None:
+    """Draw how training went.
+
+    Args:
+        path: The picture to write.
+        losses: The loss of each step.
+        validations: The step of each, and its mean and median error in source pixels.
+        kept: The step whose model was saved. None is the one with the lowest mean error.
+    """
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     left, right = figure.subplots(1, 2)
     steps, window = np.arange(1, len(losses) + 1), max(1, len(losses) // 40)
@@ -34,11 +43,32 @@ def plot_learning_curve(path: Path, losses: Sequence[float], validations: Sequen
         at, means, medians = zip(*validations, strict=True)
         right.plot(at, means, "o-", label="mean")
         right.plot(at, medians, "o-", label="median")
-        right.axvline(at[np.argmin(means)], color="0.5", linestyle=":", label="model kept")
+        right.axvline(kept or at[np.argmin(means)], color="0.5", linestyle=":", label="model kept")
         right.set_yscale("log")
         right.yaxis.set_major_formatter("{x:g}")
         right.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 1)))
         right.legend()
+    _save(figure, path)
+
+
+def plot_reliability(path: Path, curves: Mapping[str, np.ndarray], tolerance: str) -> None:
+    """Draw how often points of each confidence are right. A dot's area shows how many points it stands for.
+
+    Args:
+        path: The picture to write.
+        curves: By their names, (bins, 3) rows of mean confidence, share right, and count.
+        tolerance: The distance within which a point is right, in words.
+    """
+    figure = Figure(figsize=(5.5, 5.5), layout="constrained")
+    panel = figure.add_subplot(xlabel="confidence", ylabel=f"share in sight and within {tolerance}", aspect=1)
+    panel.plot([0, 1], [0, 1], ":", color="0.5", label="perfect")
+    for name, curve in curves.items():
+        (line,) = panel.plot(curve[:, 0], curve[:, 1], linewidth=1, label=name)
+        panel.scatter(
+            curve[:, 0], curve[:, 1], 400 * curve[:, 2] / curve[:, 2].sum(), color=line.get_color(), alpha=0.6
+        )
+    panel.set_title("Reliability of the confidence")
+    panel.legend(loc="upper left")
     _save(figure, path)
 
 

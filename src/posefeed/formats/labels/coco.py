@@ -89,6 +89,7 @@ def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
 
     keypoints = np.full((len(file.annotations), len(names), 2), np.nan)
     instances, animals, kept = [], [], []
+    blank = np.zeros(keypoints.shape[:2], bool)
     for row, annotation in enumerate(file.annotations):
         origin = f"{path}, annotation {annotation.id or row}"
         category = categories.get(annotation.category_id)
@@ -107,12 +108,14 @@ def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
             image, size = images[annotation.image_id], sizes.get(annotation.image_id)
             instances.append(Instance(image, origin, category=category.name, box=_box(annotation), stated_size=size))
             animals.append((image, None if annotation.track in _NO_TRACK else str(annotation.track)))
+            blank[row, columns[category.id]] = ~usable
             kept.append(row)
     instances = [replace(i, individual=name) for i, name in zip(instances, individual_names(animals), strict=True)]
     annotated = {annotation.image_id for annotation in file.annotations}
     problems.unpaired += [f"{path}: image {images[key]} has no annotation." for key in images if key not in annotated]
     skeleton = list(dict.fromkeys(pair for category in categories.values() for pair in _skeleton(category)))
-    return Labels(names, instances, keypoints[kept], np.zeros((len(kept), len(names)), bool), skeleton)
+    labels = Labels(names, instances, keypoints[kept], np.zeros((len(kept), len(names)), bool), skeleton)
+    return labels.noting_blanks("unknown", blank[kept])
 
 
 def _oriented(path: Path, stated_size: tuple[int, int] | None, problems: Problems) -> ImageRef:

@@ -38,6 +38,8 @@ def read_deeplabcut(path: Path, root: Path | None, problems: Problems, *, unique
     individuals, names = sheet.individuals, sheet.keypoint_names
     values = arrange(sheet, individuals, names, _COORDS, path)
     points, visible = values[..., :2], values[..., 2]
+    has_column = {(individual, name) for individual, name, _ in sheet.columns}
+    blank = np.isnan(values).all(axis=-1) & [[(each, name) in has_column for name in names] for each in individuals]
 
     for wrong, what in (
         (np.isnan(points[..., 0]) != np.isnan(points[..., 1]), "has only one of x and y"),
@@ -62,7 +64,7 @@ def read_deeplabcut(path: Path, root: Path | None, problems: Problems, *, unique
         Instance(images[row], sheet.origins[row], individuals[animal] or SOLE_INDIVIDUAL)
         for row, animal in np.argwhere(present).tolist()
     ]
-    return Labels(names, instances, points[present], hidden[present])
+    return Labels(names, instances, points[present], hidden[present]).noting_blanks("hidden", blank[present])
 
 
 def _locator(path: Path, root: Path | None) -> Callable[[str], Path]:

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import compress, count
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ SOLE_CLASS = "animal"
 _ROUNDING = 0.051  # Pixels. A spreadsheet may have rounded a table to one decimal.
 
 Pairs = list[tuple[str, str]]
+Blank = Literal["hidden", "unknown"]  # What an empty label can mean.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,8 @@ class Instance:
         view: The camera's name, in a project with several.
         context: For a context model, the two images before this one and the two after.
         stated_size: The image's height and width, if the label file gives them.
+        blank: The keypoints that the file leaves empty without saying why.
+        blank_means: What the tool that writes such files takes an empty label for.
     """
 
     image: ImageRef
@@ -43,6 +46,8 @@ class Instance:
     view: str | None = None
     context: tuple[ImageRef, ...] = ()
     stated_size: tuple[int, int] | None = None
+    blank: tuple[str, ...] = ()
+    blank_means: Blank = "unknown"
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +116,30 @@ class Labels:
         rows = list(rows)
         instances = [self.instances[row] for row in rows]
         return replace(self, instances=instances, keypoints=self.keypoints[rows], hidden=self.hidden[rows])
+
+    def noting_blanks(self, meaning: Blank, blank: np.ndarray | None = None) -> Self:
+        """Return the labels with their empty points noted in the instances. A reader calls this.
+
+        Args:
+            meaning: What the format's own tool takes an empty label for.
+            blank: (N, K), true where the file leaves a point empty without saying why. None is every missing point.
+        """
+        missing = np.isnan(self.keypoints[..., 0])
+        blank = missing if blank is None else blank
+        is_begun = ~missing.all(axis=1, keepdims=True)  # In a frame without any point, nobody has looked for them.
+        instances = [
+            replace(instance, blank=tuple(compress(self.keypoint_names, row)), blank_means=meaning)
+            for instance, row in zip(self.instances, (blank & is_begun).tolist(), strict=True)
+        ]
+        return replace(self, instances=instances)
+
+    def with_blanks_as(self, meaning: Blank | Literal["auto"]) -> Self:
+        """Return the labels with their empty points hidden, if that is their `meaning`. `"auto"` asks their format."""
+        names, hidden = np.array(self.keypoint_names), self.hidden.copy()
+        for row, instance in enumerate(self.instances):
+            if instance.blank and (instance.blank_means if meaning == "auto" else meaning) == "hidden":
+                hidden[row] |= np.isin(names, instance.blank) & np.isnan(self.keypoints[row, :, 0])
+        return replace(self, hidden=hidden)
 
     def with_keypoints(self, names: Sequence[str]) -> Self:
         """Return the labels with the keypoints in `names`, in that order. A new keypoint is missing everywhere."""

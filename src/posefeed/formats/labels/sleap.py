@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -9,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import h5py
+import numpy as np
 
 from posefeed.core.extras import install_command
 from posefeed.core.files import existing_file
@@ -19,6 +21,7 @@ from posefeed.formats.limits import check_keypoint_count
 from posefeed.formats.problems import Problems
 
 _THIS_FILE = "."
+_Frame = tuple[dict[str, Any], int, list[Any]]  # The video, the frame's number, and its instances.
 
 
 def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
@@ -30,14 +33,7 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
         problems: Gets what is wrong with the file.
     """
     path = existing_file(path, "SLEAP file").absolute()
-    try:
-        slp = import_module("sleap_io.io.slp")
-    except ImportError as error:
-        raise UnavailableError(f"{path} needs sleap-io. {install_command('sleap')}") from error
-    try:
-        frames = _read_frames(slp, path)
-    except Exception as error:  # Whatever h5py, JSON or sleap-io make of a file that is not theirs.
-        raise InputError(f"{path} cannot be read as a SLEAP file: {error}") from None
+    frames = _frames_in(path, predicted=False)
     bases = [*([root.absolute()] if root else []), path.parent, path.parent.parent]
     find = cache(lambda stored: path if stored == _THIS_FILE else _find(stored, bases))
 
@@ -65,8 +61,31 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
     return concatenate([_labels(found, path) for found in by_skeleton.values()])
 
 
-def _read_frames(slp: Any, path: Path) -> list[tuple[dict[str, Any], int, list[Any]]]:
-    """Return each labelled frame's video, number and user instances.
+def read_sleap_predictions(path: Path) -> Iterator[tuple[ImageRef, list[str], np.ndarray]]:
+    """Yield each predicted instance in the file at `path`: its image, its K names, and (K, 3) x, y and confidence."""
+    for video, number, animals in _frames_in(existing_file(path, "SLEAP file"), predicted=True):
+        names = video.get("filenames") or video["filename"]
+        stored = names[number] if isinstance(names, list) else names
+        file = path if stored == _THIS_FILE else Path(stored.replace("\\", "/"))
+        for animal in animals:
+            pose = animal.numpy(scores=True)
+            pose[np.isnan(pose[:, 0])] = np.nan
+            yield ImageRef(file, None if isinstance(names, list) else number), animal.skeleton.node_names, pose
+
+
+def _frames_in(path: Path, *, predicted: bool) -> list[_Frame]:
+    try:
+        slp = import_module("sleap_io.io.slp")
+    except ImportError as error:
+        raise UnavailableError(f"{path} needs sleap-io. {install_command('sleap')}") from error
+    try:
+        return _read_frames(slp, path, predicted)
+    except Exception as error:  # Whatever h5py, JSON or sleap-io make of a file that is not theirs.
+        raise InputError(f"{path} cannot be read as a SLEAP file: {error}") from None
+
+
+def _read_frames(slp: Any, path: Path, predicted: bool) -> list[_Frame]:
+    """Return the frames with their `predicted` instances, or with those that people placed.
 
     This goes part by part because `load_slp` also builds the videos that a package was made from, and fails on those
     that were lists of images.
@@ -86,7 +105,7 @@ def _read_frames(slp: Any, path: Path) -> list[tuple[dict[str, Any], int, list[A
     parts = slp.read_skeletons(name), slp.read_tracks(name), slp.read_points(name), slp.read_pred_points(name)
     animals = slp.read_instances(name, *parts, version)
     return [
-        (videos[video], number, [a for a in animals[first:last] if not isinstance(a, slp.PredictedInstance)])
+        (videos[video], number, [a for a in animals[first:last] if isinstance(a, slp.PredictedInstance) == predicted])
         for _, video, number, first, last in rows
     ]
 
@@ -103,7 +122,7 @@ def _labels(found: list[tuple[Instance, Any]], path: Path) -> Labels:
     check_keypoint_count(len(skeleton.node_names), path)
     labels = visible_only(
         skeleton.node_names, [instance for instance, _ in found], [animal.numpy() for _, animal in found]
-    )
+    ).noting_blanks("hidden")
     pairs = [(min(pair), max(pair)) for pair in skeleton.symmetry_names]
     return replace(labels, skeleton=[tuple(edge) for edge in skeleton.edge_names], flip_pairs=pairs)
 

@@ -90,6 +90,7 @@ def read_yolo(path: Path, problems: Problems) -> Labels:
         )
     names = layout.keypoint_names
     labels = visible_only(names, [instance for instance, _ in found], [line.points for _, line in found])
+    labels = labels.noting_blanks("unknown")
     return replace(labels, flip_pairs=[(names[a], names[b]) for a, b in enumerate(layout.flips) if a < b])
 
 

@@ -1,0 +1,17 @@
+"""Building the `postprocess` node, for predict.py and for `posefeed smooth`."""
+
+from pathlib import Path
+
+from posefeed.builders.schema import Node
+from posefeed.core.components import Component, checked_against
+from posefeed.core.settings import with_arguments
+from posefeed.errors import InputError
+from posefeed.postprocess.protocols import Postprocess
+
+
+def build_postprocess(node: Node) -> Postprocess:
+    """Build what the config `node` describes, and check that its files stay in a folder of their own."""
+    postprocess = checked_against(Postprocess, "postprocess", Component("postprocess", node)())
+    if postprocess.folder in ("", "..") or Path(postprocess.folder).name != postprocess.folder:
+        raise InputError(f"postprocess: its folder is {postprocess.folder!r}, but must be a name like 'smoothed'.")
+    return with_arguments(postprocess, node)

@@ -1,0 +1,57 @@
+"""`posefeed smooth`."""
+
+import logging
+from pathlib import Path
+
+from posefeed.builders.postprocessing import build_postprocess
+from posefeed.builders.schema import SmoothConfig
+from posefeed.cli.sweeps import job_dir
+from posefeed.core.ownership import OutputFolder
+from posefeed.errors import InputError, some_of
+from posefeed.formats.problems import Problems
+from posefeed.formats.sessions import group_by_name, read_sessions, video_name, view_of
+from posefeed.jobs.inputs import distinct_names
+from posefeed.jobs.prediction_files import check_one_source, prediction_files
+from posefeed.jobs.smoothing import SessionFiles, ensemble_name, process_files
+
+log = logging.getLogger(__name__)
+
+
+def smooth(config: SmoothConfig) -> None:
+    """Smooth each file, session or ensemble that `config` names. One bad input does not stop the others."""
+    check_one_source(config.input, config.sessions)
+    postprocess, problems = build_postprocess(config.postprocess), Problems()
+    folder = OutputFolder(job_dir(config.output_dir) / postprocess.folder, config.overwrite)
+    files = prediction_files(config.input or [], None if config.ensemble else problems)
+    for session in [_ensemble(files, config)] if config.ensemble else _sessions(files, config, problems):
+        with problems.caught():
+            status = "done" if process_files(session, postprocess, folder) else "skipped"
+            log.info("%-8s %s", status, ", ".join(str(folder.path / f"{name}.csv") for name in session))
+    problems.report_and_raise(limit=None)
+
+
+def _sessions(files: list[Path], config: SmoothConfig, problems: Problems) -> list[SessionFiles]:
+    if config.sessions and not config.views:
+        raise InputError("A table of sessions needs the names of its views. Add 'views=[a,b]' to the command.")
+    if not config.views:
+        groups = [[file] for file in files]
+    elif config.sessions:
+        groups = list(read_sessions(config.sessions, config.views, problems).values())
+    else:
+        groups = list(group_by_name(files, config.views, problems).values())
+    names = iter(distinct_names([file for group in groups for file in group]))
+    return [{next(names): [file] for file in group} for group in groups]
+
+
+def _ensemble(files: list[Path], config: SmoothConfig) -> SessionFiles:
+    session = {}
+    for view in config.views or [""]:
+        members = [file for file in files if not view or view_of(video_name(file), config.views or []) == view]
+        if len(members) < 2:
+            raise InputError(
+                f"An ensemble needs two files or more in input{view and ' for the view ' + view}, and has "
+                f"{some_of(members) or 'none'}."
+            )
+        name = ensemble_name(members)
+        session[f"{name}_{view}" if view and not view_of(name, [view]) else name] = members
+    return session

@@ -1,0 +1,75 @@
+"""Labels beside predicted poses: which pose belongs to which label, and how alike the two are."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from posefeed.formats.images import ImageRef
+from posefeed.formats.labels import Labels
+from posefeed.geometry.boxes import BoxRule
+
+_TIGHT_BOX = BoxRule(ratio=1, square=False, minimum=32)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """N labelled instances, and the D poses that were predicted in their images.
+
+    Attributes:
+        labels: The instances.
+        poses: (D, K, 3) x and y in source pixels, and confidence. An absent point is NaN.
+        images: The image of each pose.
+        partners: (N,) the pose that each instance is measured against, or -1 if none is left for it.
+    """
+
+    labels: Labels
+    poses: np.ndarray
+    images: Sequence[ImageRef]
+    partners: np.ndarray
+
+    @classmethod
+    def row_by_row(cls, labels: Labels, poses: np.ndarray) -> Self:
+        """Compare N `labels` with the (N, K, 3) `poses` that were predicted for them, one for each."""
+        return cls(labels, poses, [instance.image for instance in labels.instances], np.arange(len(labels)))
+
+    @classmethod
+    def nearest_first(cls, labels: Labels, poses: np.ndarray, images: Sequence[ImageRef]) -> Self:
+        """Pair the `labels` with the (D, K, 3) `poses` in their `images`, beginning with the closest pair of each."""
+        paired = cls(labels, poses, images, np.full(len(labels), -1))
+        for rows, found in paired.by_image():
+            distances = np.linalg.norm(labels.keypoints[rows, None] - poses[found, :, :2], axis=-1)
+            means = np.ma.masked_invalid(distances).mean(axis=-1).filled(np.finfo(float).max)
+            for _ in range(min(means.shape)):
+                row, column = np.unravel_index(means.argmin(), means.shape)
+                paired.partners[rows[row]] = found[column]
+                means[row], means[:, column] = np.inf, np.inf
+        return paired
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """(N, K, 3), the partner of each instance."""
+        return np.pad(self.poses, [(0, 1), (0, 0), (0, 0)], constant_values=np.nan)[self.partners]
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """(N, K) distances in source pixels, NaN where there is no label or no prediction."""
+        return np.linalg.norm(self.predicted[..., :2] - self.labels.keypoints, axis=-1)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """(N, 2) heights and widths in source pixels: of the labelled box, or else of the one around the points."""
+        boxes = self.labels.boxes
+        return np.where(np.isnan(boxes), _TIGHT_BOX.around(self.labels.keypoints), boxes)[:, 2:]
+
+    def by_image(self) -> Iterator[tuple[list[int], list[int]]]:
+        """Yield, for each labelled image, the rows of its instances and those of its poses."""
+        rows: dict[ImageRef, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for row, instance in enumerate(self.labels.instances):
+            rows[instance.image][0].append(row)
+        for row, image in enumerate(self.images):
+            rows[image][1].append(row)
+        yield from rows.values()

@@ -1,0 +1,135 @@
+"""The figures of `posefeed evaluate`: overall, by keypoint and by session, each with a bootstrap interval."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from posefeed.data.views import moment_of
+from posefeed.errors import InputError
+from posefeed.evaluation.comparison import Comparison
+from posefeed.evaluation.oks import RankedPoses
+from posefeed.formats.labels import Labels
+
+_VALUES_AT_ONCE = 2**20  # Resamples are taken in groups, so that their arrays stay about this large.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorer:
+    """Measures predictions against labels.
+
+    Attributes:
+        pck_fraction: A point is correct within this fraction of the longer side of its animal's box.
+        pck_pixels: A fixed distance in source pixels to use instead, or None.
+        oks_sigma: COCO's sigma, as one number or as one for each keypoint by name.
+        min_confidence: A point above this confidence is predicted to be visible.
+        resamples: How often the frames are resampled for the 95% intervals. With 0 there are no intervals.
+        seed: Decides the resamples.
+    """
+
+    pck_fraction: float = 0.05
+    pck_pixels: float | None = None
+    oks_sigma: float | dict[str, float] = 0.025
+    min_confidence: float = 0.6
+    resamples: int = 1000
+    seed: int = 0
+
+    def __call__(self, comparison: Comparison) -> dict[str, Any]:
+        """Return the figures of a `comparison` as JSON values. One that its labels cannot give is None."""
+        labels, every = comparison.labels, np.arange(len(comparison.labels))
+        sigmas = self._sigmas(labels.keypoint_names)
+        whole = RankedPoses.of(comparison, sigmas, slice(None))
+        by_keypoint = {}
+        for k, name in enumerate(labels.keypoint_names):
+            column = slice(k, k + 1)
+            by_keypoint[name] = self._group(comparison, RankedPoses.of(comparison, sigmas, column), every, column)
+        sessions = _session_names(labels)
+        by_session = {
+            name: self._group(comparison, whole, every[sessions == name], slice(None))
+            for name in dict.fromkeys(sessions.tolist())
+        }
+        return self._group(comparison, whole, every, slice(None)) | {"keypoints": by_keypoint, "sessions": by_session}
+
+    def tolerances(self, comparison: Comparison) -> np.ndarray:
+        """Return the (N,) distances in source pixels within which the points of a `comparison` are correct."""
+        if self.pck_pixels:
+            return np.full(len(comparison.labels), self.pck_pixels)
+        return self.pck_fraction * comparison.sizes.max(axis=1)
+
+    def _sigmas(self, names: Sequence[str]) -> np.ndarray:
+        if not isinstance(self.oks_sigma, dict):
+            return np.full(len(names), self.oks_sigma)
+        if lacking := [name for name in names if name not in self.oks_sigma]:
+            raise InputError(f"oks_sigma has no value for {', '.join(lacking)}. Give one number, or one for each.")
+        return np.array([self.oks_sigma[name] for name in names])
+
+    def _group(self, comparison: Comparison, ranked: RankedPoses, rows: np.ndarray, columns: slice) -> dict[str, Any]:
+        """Return the figures of some instances and keypoints. All views and animals of a moment are drawn together."""
+        labels, errors = comparison.labels, comparison.errors[rows, columns]
+        is_labelled, is_hidden = np.isfinite(labels.keypoints[rows, columns, 0]), labels.hidden[rows, columns]
+        is_correct = errors <= self.tolerances(comparison)[rows, None]
+        is_seen = comparison.predicted[rows, columns, 2] > self.min_confidence
+        is_rightly_seen, is_wrongly_seen = is_seen & is_labelled, is_seen & is_hidden
+
+        def figures(weights: np.ndarray) -> dict[str, np.ndarray]:
+            of_all = np.zeros((len(weights), len(labels)))
+            of_all[:, rows] = weights
+            precision = _ratio(is_rightly_seen, is_rightly_seen | is_wrongly_seen, weights)
+            return {
+                "pixel_error_mean": _ratio(np.nan_to_num(errors), np.isfinite(errors), weights),
+                "pixel_error_median": _median(errors, weights),
+                "pck": _ratio(is_correct, is_labelled, weights),
+                "oks_map": ranked.mean_average_precision(of_all),
+                "visibility_precision": precision if is_hidden.any() else precision * np.nan,
+                "visibility_recall": _ratio(is_rightly_seen, is_labelled, weights),
+            }
+
+        moments, moment_of_row = np.unique([moment_of(labels.instances[r]) for r in rows], axis=0, return_inverse=True)
+        group: dict[str, Any] = {key: _number(value[0]) for key, value in figures(np.ones((1, len(rows)))).items()}
+        resampled = [figures(counts[:, moment_of_row]) for counts in self._draws(len(moments), comparison.errors.size)]
+        intervals = {key: _interval([each[key] for each in resampled]) for key in group}
+        return group | {
+            "intervals": intervals,
+            "frames": len(moments),
+            "points": int(is_labelled.sum()),
+            "missing": int((is_labelled & np.isnan(errors)).sum()),
+            "hidden": int(is_hidden.sum()),
+        }
+
+    def _draws(self, moments: int, points: int) -> Iterator[np.ndarray]:
+        """Yield (resamples, moments) counts of how often each moment is drawn. One moment cannot be resampled."""
+        random, step = np.random.default_rng(self.seed), max(1, _VALUES_AT_ONCE // points)
+        for done in range(0, self.resamples if moments > 1 else 0, step):
+            yield random.multinomial(moments, np.full(moments, 1 / moments), min(step, self.resamples - done))
+
+
+def _session_names(labels: Labels) -> np.ndarray:
+    """Return each instance's recording, with its folders where two recordings have the same name."""
+    names = {instance.image.session: instance.image.recording for instance in labels.instances}
+    are_distinct = len(set(names.values())) == len(names)
+    return np.array([each.image.recording if are_distinct else each.image.session for each in labels.instances])
+
+
+def _ratio(above: np.ndarray, below: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return (R,) ratios of the sums of two (N, K) arrays, whose rows count as the (R, N) `weights` say."""
+    with np.errstate(invalid="ignore"):
+        return (weights @ above.sum(axis=1)) / (weights @ below.sum(axis=1))
+
+
+def _median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return (R,) medians of the finite (N, K) `values`, whose rows count as the (R, N) `weights` say."""
+    order = np.argsort(values, axis=None)[: np.isfinite(values).sum()]
+    ranks = weights[:, order // values.shape[1]].cumsum(axis=1)
+    half, ordered = ranks[:, -1:] / 2, np.append(values.ravel()[order], np.nan)
+    return (ordered[(ranks < half).sum(axis=1)] + ordered[(ranks <= half).sum(axis=1)]) / 2
+
+
+def _interval(parts: list[np.ndarray]) -> list[float] | None:
+    values = np.concatenate([[], *parts])
+    values = values[np.isfinite(values)]
+    return np.quantile(values, [0.025, 0.975]).tolist() if len(values) else None
+
+
+def _number(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None

@@ -1,0 +1,104 @@
+"""Measuring a model or prediction files against label files, and writing the report."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from posefeed import __version__
+from posefeed.core.files import read_record, write_json
+from posefeed.core.ownership import OutputFolder
+from posefeed.errors import InputError, PosefeedError, some_of
+from posefeed.evaluation.comparison import Comparison
+from posefeed.evaluation.model_labels import evaluate_files
+from posefeed.evaluation.prediction_files import compare_files
+from posefeed.evaluation.reliability import reliability_curve
+from posefeed.evaluation.scores import Scorer
+from posefeed.formats.labels import read_labels
+from posefeed.formats.labels.model import Blank, concatenate
+from posefeed.inference.predictor import Predictor
+from posefeed.models.card import ModelCard
+from posefeed.runs.ensembles import open_models
+from posefeed.viz.plots import plot_reliability
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Predictions beside their labels, and where both came from.
+
+    Attributes:
+        comparison: The predictions and the labels.
+        card: That of the model which made the predictions, or None if it is unknown.
+        sources: The files, as the report names them.
+    """
+
+    comparison: Comparison
+    card: ModelCard | None
+    sources: dict[str, Any]
+
+    def report(self, scorer: Scorer, folder: OutputFolder | None) -> dict[str, Any]:
+        """Return the figures of `scorer`. With a `folder`, write them there too, and draw the reliability curve."""
+        comparison = self.comparison
+        if not np.isfinite(comparison.labels.keypoints).any():
+            raise InputError(f"{some_of(self.sources['labels'])} has no labelled point that could be measured.")
+        metrics = {
+            "format_version": FORMAT_VERSION,
+            "posefeed": __version__,
+            **self.sources,
+            "settings": asdict(scorer),
+            "frames_trained_on": self.card and self.card.count_trained_on(comparison.labels),
+            **scorer(comparison),
+        }
+        if folder:
+            curve = reliability_curve(comparison, scorer.tolerances(comparison)[:, None])
+            with folder.lock("metrics.json"), folder.staged("metrics.json") as staging:
+                write_json(staging / "metrics.json", metrics)
+                plot_reliability(staging / "reliability.png", {"predictions": curve}, "PCK's distance")
+        return metrics
+
+
+def measure_model(
+    predictor: Predictor, files: list[Path], blank: Blank | Literal["auto"], box_dir: Path | None
+) -> Measured:
+    """Run a model on labelled frames.
+
+    Args:
+        predictor: The model, loaded from its file.
+        files: Label files. A multiview model needs one for each view.
+        blank: What an empty label means.
+        box_dir: A folder of box files to crop by, instead of what the model was trained with.
+    """
+    groups = [files] if predictor.stages.num_views > 1 else [[file] for file in files]
+    parts = [evaluate_files(predictor, group, box_dir) for group in groups]
+    labels = concatenate([part.labels for part in parts]).with_blanks_as(blank)
+    comparison = Comparison.row_by_row(labels, np.concatenate([part.poses.table() for part in parts]).astype(float))
+    return Measured(comparison, predictor.card, {"model": predictor.model_file.record, "labels": _absolute(files)})
+
+
+def measure_files(predictions: list[Path], files: list[Path], blank: Blank | Literal["auto"]) -> Measured:
+    """Set the files of `predictions` beside the label `files`, in which an empty label means `blank`."""
+    labels = concatenate([read_labels(file) for file in files]).with_blanks_as(blank)
+    if not len(labels):
+        raise InputError(f"{some_of(files)} has no labelled frame.")
+    comparison = compare_files(predictions, labels)
+    if card := _card_behind(predictions[0]):
+        card.warn_if_trained_on(comparison.labels, some_of(files))
+    return Measured(comparison, card, {"predictions": _absolute(predictions), "labels": _absolute(files)})
+
+
+def _card_behind(table: Path) -> ModelCard | None:
+    """Return the card of the model that posefeed's record of `table` names, if that model is still there."""
+    with suppress(AttributeError, LookupError, TypeError, OSError, PosefeedError):
+        recorded = read_record(table.with_suffix(".json"))["model"]
+        file = open_models([Path(each["path"]) for each in recorded.get("members", [recorded])])
+        return file.card if file.digest == recorded["xxh3"] else None
+    return None
+
+
+def _absolute(paths: Sequence[Path]) -> list[str]:
+    return [str(path.absolute()) for path in paths]
