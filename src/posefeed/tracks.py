@@ -14,9 +14,10 @@ SCORER = "posefeed"
 PREDICTION_COORDS = ("x", "y", "likelihood")
 STD_COORDS = ("x_std", "y_std")
 ONLY_ANIMAL = "animal"  # The name of an individual whose file does not name it.
+UNIQUE = "single"  # DeepLabCut's name for the individual that has the unique body parts.
 BLOCK_FRAMES = 2048
 CANDIDATES = 5  # For each point.
-PER_FRAME = ("keypoints", "confidence", "frame_index", "time", "std", "candidates")
+PER_FRAME = ("keypoints", "confidence", "frame_index", "time", "std", "candidates", "unique_points")
 RADIUS_95 = 2.4477  # In two dimensions, 95% of a normal distribution lies within this many standard deviations.
 
 
@@ -37,6 +38,8 @@ class PoseTracks:
         candidates: (T, A, K, C, 4) the places where each point may be, if they were kept: x, y, confidence, and the
             standard deviation in pixels among an ensemble's members. The first is the point itself.
         model_error: The standard deviation in pixels of a fully confident point from its label, if it is known.
+        unique_parts: The names of U points that belong to no animal, such as the corners of the arena.
+        unique_points: (T, U, 3) their x, y and confidence, if there are any.
     """
 
     keypoints: np.ndarray
@@ -50,6 +53,8 @@ class PoseTracks:
     std: np.ndarray | None = field(default_factory=lambda: None)
     candidates: np.ndarray | None = field(default_factory=lambda: None)
     model_error: float | None = None
+    unique_parts: Sequence[str] = ()
+    unique_points: np.ndarray | None = field(default_factory=lambda: None)
 
     def __post_init__(self) -> None:
         shape = len(self.frame_index), len(self.individuals), len(self.keypoint_names)
@@ -96,6 +101,11 @@ class PoseTracks:
         levels = {"scorer": [SCORER], **animals, "bodyparts": self.keypoint_names, "coords": list(PREDICTION_COORDS)}
         columns = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
         return pd.DataFrame(self.table().reshape(len(self), len(columns)), index=self.frame_index, columns=columns)
+
+
+def animal_names(count: int) -> list[str]:
+    """Return names for this many tracked animals."""
+    return [f"{ONLY_ANIMAL}{number}" for number in range(1, count + 1)]
 
 
 def joined(blocks: Sequence[PoseTracks]) -> PoseTracks:

@@ -1,0 +1,107 @@
+"""Following poses from frame to frame. It never looks ahead, and gives stretches of track that are called tracklets."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from posefeed.tracking.motion import Motion, common_shift, pose_distance
+from posefeed.tracking.swaps import Doubt, Doubts
+
+_MOST_MISSED = 5  # Steps without a pose, after which a tracklet ends.
+_NEW_VELOCITY = 0.6  # The weight of the latest step in a tracklet's velocity.
+_FAR_POINT = 4  # A point that strays this many times as far as its pose does may be another animal's.
+
+
+@dataclass(eq=False)
+class Tracklet:
+    """One animal, for as long as it was followed without a long gap.
+
+    Attributes:
+        number: Tracklets are counted from 0, in the order in which they begin.
+        start: Its first frame.
+        end: Its latest frame.
+        first_pose: (K, 2) pixels.
+        pose: (K, 2) pixels at its end. A point that was not found there has moved along with the others.
+        velocity: (2,) pixels for each step, at its end.
+        count: The number of its poses.
+        confidence: The sum of their confidences.
+    """
+
+    number: int
+    start: int
+    end: int
+    first_pose: np.ndarray
+    pose: np.ndarray
+    velocity: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    count: int = 0
+    confidence: float = 0
+
+
+class Linker:
+    """Call it with each frame in turn.
+
+    Args:
+        motion: The scales of the video.
+        doubts: Gets the moments at which two tracklets could have been exchanged.
+
+    Attributes:
+        tracklets: All that have begun so far.
+    """
+
+    def __init__(self, motion: Motion, doubts: Doubts) -> None:
+        self._motion, self._doubts = motion, doubts
+        self.tracklets: list[Tracklet] = []
+        self._alive: list[Tracklet] = []
+
+    def __call__(self, frame: int, poses: np.ndarray, confidence: np.ndarray) -> list[int]:
+        """Return the tracklet number of each of a `frame`'s (D, K, 2) `poses`, whose `confidence` is (D,)."""
+        self._alive = [each for each in self._alive if frame - each.end <= (_MOST_MISSED + 1) * self._motion.step]
+        owners = self._continue(frame, poses) if self._alive else {}
+        for place, pose in enumerate(poses):
+            if place not in owners:
+                owners[place] = Tracklet(len(self.tracklets), frame, frame, pose.copy(), pose.copy())
+                self.tracklets.append(owners[place])
+                self._alive.append(owners[place])
+            owners[place].count += 1
+            owners[place].confidence += confidence[place]
+        return [owners[place].number for place in range(len(poses))]
+
+    def _continue(self, frame: int, poses: np.ndarray) -> dict[int, Tracklet]:
+        """Move on the tracklets that one of the `poses` continues, and return them by that pose's place."""
+        motion, alive = self._motion, self._alive
+        steps = np.array([frame - each.end for each in alive]) / motion.step
+        last = np.stack([each.pose for each in alive])
+        expected = last + motion.travel(np.stack([each.velocity for each in alive]), steps)
+        distances = pose_distance(expected[:, None], poses[None], motion.noise)
+        # These are negative log odds. A tracklet that is young, or was missed lately, is more likely a false one.
+        handicap = np.log(np.maximum(steps, 1)) / 2 + 1 / np.array([each.count for each in alive])
+        costs = 3 * np.log(distances / motion.reach) + handicap[:, None] - 1
+        rows, places = linear_sum_assignment(np.minimum(costs, 0))
+        is_near = costs[rows, places] < 0
+        rows, places = rows[is_near], places[is_near]
+        self._note_doubts(frame, costs, rows, places)
+
+        offsets = poses[places] - expected[rows]
+        carried = expected[rows] + common_shift(offsets)[:, None]
+        strays = np.linalg.norm(poses[places] - carried, axis=-1) > _FAR_POINT * distances[rows, places, None]
+        updated = np.where(strays[..., None], 0.75 * carried + 0.25 * poses[places], poses[places])
+        updated = np.where(np.isnan(updated), carried, updated)
+        velocities = common_shift(updated - last[rows]) / steps[rows, None]
+        for row, pose, velocity in zip(rows, updated, velocities, strict=True):
+            tracklet, weight = alive[row], _NEW_VELOCITY if alive[row].count > 1 else 1
+            tracklet.end, tracklet.pose = frame, pose
+            tracklet.velocity = weight * velocity + (1 - weight) * tracklet.velocity
+        return {place: alive[row] for row, place in zip(rows, places, strict=True)}
+
+    def _note_doubts(self, frame: int, costs: np.ndarray, rows: np.ndarray, places: np.ndarray) -> None:
+        """Note what it would have cost for each tracklet to exchange its pose, or its lack of one, with another."""
+        taking = np.zeros((len(costs), len(costs)))  # The cost of the row's tracklet taking the column's pose.
+        taking[:, rows] = costs[:, places]
+        own = taking.diagonal()
+        margins = taking + taking.T - own[:, None] - own[None]
+        for row in rows:
+            for other in np.flatnonzero(margins[row] < Doubts.SURE):
+                if other != row:
+                    numbers = self._alive[row].number, self._alive[other].number
+                    self._doubts.add(Doubt(float(margins[row, other]), frame, *numbers, "close together"))
