@@ -10,6 +10,7 @@ output_dir: outputs/evaluation
 overwrite: false # also replace files that posefeed did not write, or that have been edited
 
 blank: auto # an empty label is hidden or unknown; auto is hidden for DeepLabCut and SLEAP, unknown for COCO and YOLO
+identities: auto # whether the labels are true tracks, for IDF1 and switches; auto is true for named animals in close frames
 min_confidence: 0.6 # above it, a point is predicted to be visible
 pck_fraction: 0.05 # a point is correct within this fraction of its animal's longer side, ...
 pck_pixels: null # ... or within this many source pixels

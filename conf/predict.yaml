@@ -2,6 +2,7 @@ defaults:
   - quiet_hydra
   - _self_
   - pipeline: auto
+  - tracker: motion
   - postprocess: none
   - writers: [csv]
   - launcher: null
@@ -18,6 +19,9 @@ stop: null # ... the one after the last, ...
 stride: 1 # ... and the step between frames
 shard: 0 # this job takes every num_shards-th video, from this one on
 num_shards: 1
+
+animals: null # for a multi-animal model, exactly this many tracks; null lets tracks begin and end
+min_detection: 0.3 # the score from which its detector has found an animal
 
 bbox: null # a box file, or a folder of <video>_bbox.csv
 

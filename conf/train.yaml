@@ -57,6 +57,8 @@ boxes:
   square: true # ... the longer way, or if false each way, ...
   minimum: 32 # ... and at least this large
 
+detection: null # model=multi_animal sets it
+
 # The windows of losses=semi_supervised.
 unlabelled:
   _target_: posefeed.data.unlabelled.UnlabelledSettings

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,46 @@ SCORER = "posefeed"
 PREDICTION_COORDS = ("x", "y", "likelihood")
 STD_COORDS = ("x_std", "y_std")
 ONLY_ANIMAL = "animal"  # The name of an individual whose file does not name it.
-UNIQUE = "single"  # DeepLabCut's name for the individual that has the unique body parts.
+UNIQUE = "single"  # DeepLabCut puts unique body parts, such as a feeder, under an individual of this name.
 BLOCK_FRAMES = 2048
 CANDIDATES = 5  # For each point.
 PER_FRAME = ("keypoints", "confidence", "frame_index", "time", "std", "candidates", "unique_points")
 RADIUS_95 = 2.4477  # In two dimensions, 95% of a normal distribution lies within this many standard deviations.
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The P points in a row of DeepLabCut's table: each animal's keypoints in turn, and then the unique body parts.
+
+    Attributes:
+        keypoint_names: An animal's keypoints.
+        individuals: The animals' names. There are none in a table of one animal that does not name it.
+        unique_parts: The names of the points that belong to no animal.
+    """
+
+    keypoint_names: Sequence[str]
+    individuals: Sequence[str] = ()
+    unique_parts: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.keypoint_names) * max(len(self.individuals), 1) + len(self.unique_parts)
+
+    @property
+    def levels(self) -> list[str]:
+        """The titles of the header rows."""
+        return ["scorer", *(["individuals"] if self.individuals else []), "bodyparts", "coords"]
+
+    def labels(self, coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER) -> list[tuple[str, ...]]:
+        """Return each column's header cells, if every point has these `coords` and the first row says `scorer`."""
+        animals = [self.individuals] if self.individuals else []
+        points = [*product(*animals, self.keypoint_names), *product([UNIQUE], self.unique_parts)]
+        return [(scorer, *point, coord) for point in points for coord in coords]
+
+    def split(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return (T, P, C) `points` as the animals' (T, A, K, C), and the unique parts' (T, U, C) or None."""
+        animals, keypoints = max(len(self.individuals), 1), len(self.keypoint_names)
+        own, unique = np.split(points, [animals * keypoints], axis=1)
+        return own.reshape(len(points), animals, keypoints, points.shape[-1]), unique if unique.shape[1] else None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -95,12 +131,21 @@ class PoseTracks:
         """Return (T, A, K, 3) values: x, y and confidence."""
         return np.concatenate([self.keypoints, self.confidence[..., None]], axis=-1)
 
+    @property
+    def columns(self) -> Columns:
+        """The layout of their table. A tracker's result names its animals even if it has only one."""
+        are_named = len(self.individuals) > 1 or self.unique_parts or self.individuals == animal_names(1)
+        return Columns(self.keypoint_names, self.individuals if are_named else (), self.unique_parts)
+
+    def points(self) -> np.ndarray:
+        """Return (T, P, 3) x, y and confidence, in the order of `columns`."""
+        own = self.table().reshape(len(self), len(self.individuals) * len(self.keypoint_names), 3)
+        return own if self.unique_points is None else np.concatenate([own, self.unique_points], axis=1)
+
     def to_dataframe(self) -> pd.DataFrame:
         """Return DeepLabCut's table, indexed by frame. Its columns have a level of individuals if there are several."""
-        animals = {"individuals": self.individuals} if len(self.individuals) > 1 else {}
-        levels = {"scorer": [SCORER], **animals, "bodyparts": self.keypoint_names, "coords": list(PREDICTION_COORDS)}
-        columns = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
-        return pd.DataFrame(self.table().reshape(len(self), len(columns)), index=self.frame_index, columns=columns)
+        columns = pd.MultiIndex.from_tuples(self.columns.labels(), names=self.columns.levels)
+        return pd.DataFrame(self.points().reshape(len(self), len(columns)), index=self.frame_index, columns=columns)
 
 
 def animal_names(count: int) -> list[str]:

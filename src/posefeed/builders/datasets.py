@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from posefeed.builders.animals import AnimalSamples, animal_samples
 from posefeed.builders.schema import Blank, DatasetConfig, TrainConfig
 from posefeed.core.files import expand_home
 from posefeed.data.check import check_project, summarise
@@ -39,6 +40,7 @@ class SplitDataset:
         image_size: The height and width in pixels that frames are resized to.
         source_sizes: The commonest heights and widths of the labelled images.
         boxes_from: As in `ModelCard`.
+        animals: For a multi-animal model, what its detector needs.
     """
 
     project: Project
@@ -47,6 +49,7 @@ class SplitDataset:
     image_size: Size
     source_sizes: list[Size]
     boxes_from: str | None = None
+    animals: AnimalSamples | None = None
 
 
 def check_and_split(project: Project, config: TrainConfig) -> SplitDataset:
@@ -56,27 +59,36 @@ def check_and_split(project: Project, config: TrainConfig) -> SplitDataset:
     project = replace(project, box_dir=_box_dir(config.dataset, project))
     selection.check_names(project.labels)
     labels = selection.apply(project.labels)
+    commonest = [shape for shape, _ in Counter(sizes.values()).most_common(100)]
+    if config.detection:
+        tested = project.test_labels and selection.apply(project.test_labels)
+        animals = animal_samples(splitter(labels, tested, root=project.root), sizes, config)
+        rule = BoxRule(size=(animals.detection.crop_side, animals.detection.crop_side))
+        return _logged(SplitDataset(project, animals.splits, rule, animals.crop_size, commonest, animals=animals), "anchors")
+
     cropper = _cropper(config, project, labels)
     test_labels = project.test_labels and cropper(selection.apply(project.test_labels))
     splits = splitter(cropper(labels), test_labels, root=project.root)
 
-    if never := [name for k, name in enumerate(labels.keypoint_names) if np.isnan(splits.train.keypoints[:, k]).all()]:
-        log.warning("No training frame has a label for %s, so those predictions mean nothing.", ", ".join(never))
     box_rule = cropper.rule_for(splits.train)
     shapes = splits.train.boxes[:, 2:] if box_rule else np.array([sizes[i.image] for i in splits.train.instances])
-    height, width = size = config.image_size or _fitting_size(shapes, config.image_side)
+    size = config.image_size or _fitting_size(shapes, config.image_side)
+    given = str(cropper.box_dir.absolute()) if cropper.box_dir else "labels"
+    boxes_from = {"keypoints": "keypoints", "boxes": given}.get(cropper.crop)
+    return _logged(SplitDataset(project, splits, box_rule, size, commonest, boxes_from), cropper.crop)
+
+
+def _logged(dataset: SplitDataset, cropped_to: str) -> SplitDataset:
+    splits, train = dataset.splits, dataset.splits.train
+    if never := [name for k, name in enumerate(train.keypoint_names) if np.isnan(train.keypoints[:, k]).all()]:
+        log.warning("No training frame has a label for %s, so those predictions mean nothing.", ", ".join(never))
     log.info(
         "Split: %d training, %d validation and %d test instances, %s to %dx%d.",
-        *(len(part) for part in (splits.train, splits.val, splits.test)),
-        f"cropped to their {cropper.crop} and resized" if box_rule else "resized",
-        width,
-        height,
+        *(len(part) for part in (train, splits.val, splits.test)),
+        f"cropped to their {cropped_to} and resized" if dataset.box_rule else "resized",
+        *dataset.image_size[::-1],
     )
-    commonest = [shape for shape, _ in Counter(sizes.values()).most_common(100)]
-    given = str(cropper.box_dir.absolute()) if cropper.box_dir else "labels"
-    return SplitDataset(
-        project, splits, box_rule, size, commonest, {"keypoints": "keypoints", "boxes": given}.get(cropper.crop)
-    )
+    return dataset
 
 
 def _box_dir(dataset: DatasetConfig, project: Project) -> Path | None:

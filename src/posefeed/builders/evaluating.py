@@ -24,4 +24,5 @@ def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
     else:
         raise InputError("Give either checkpoint=RUN or predictions=FILE, to measure against the labels.")
     scorer = Scorer(**config.model_dump(include=set(Scorer.__dataclass_fields__)))
-    return measured.report(scorer, OutputFolder(config.output_dir, config.overwrite) if config.output_dir else None)
+    folder = OutputFolder(config.output_dir, config.overwrite) if config.output_dir else None
+    return measured.report(scorer, folder, config.identities)

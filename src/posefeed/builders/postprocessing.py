@@ -1,4 +1,4 @@
-"""Building the `postprocess` node, for predict.py and for `posefeed smooth`."""
+"""Building the `postprocess` and `tracker` nodes, for predict.py and for `posefeed smooth` and `track`."""
 
 from pathlib import Path
 
@@ -6,7 +6,9 @@ from posefeed.builders.schema import Node
 from posefeed.core.components import Component, checked_against
 from posefeed.core.settings import with_arguments
 from posefeed.errors import InputError
+from posefeed.jobs.tracking import Tracking
 from posefeed.postprocess.protocols import Postprocess
+from posefeed.tracking.tracker import Identifies
 
 
 def build_postprocess(node: Node) -> Postprocess:
@@ -15,3 +17,8 @@ def build_postprocess(node: Node) -> Postprocess:
     if postprocess.folder in ("", "..") or Path(postprocess.folder).name != postprocess.folder:
         raise InputError(f"postprocess: its folder is {postprocess.folder!r}, but must be a name like 'smoothed'.")
     return with_arguments(postprocess, node)
+
+
+def build_tracking(node: Node, animals: int | None) -> Tracking:
+    """Build the tracker that the config `node` describes, for this number of `animals` or for any."""
+    return Tracking(with_arguments(checked_against(Identifies, "tracker", Component("tracker", node)()), node), animals)

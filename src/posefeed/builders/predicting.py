@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from posefeed.builders.postprocessing import build_tracking
 from posefeed.builders.schema import PredictConfig
 from posefeed.builders.sessions import plan_videos
 from posefeed.core.ownership import OutputFolder
@@ -12,6 +13,7 @@ from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.formats.problems import Problems
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
+from posefeed.jobs.animal_videos import AnimalVideoTask
 from posefeed.jobs.boxes import BoxMaker
 from posefeed.jobs.inputs import Inputs, distinct_names
 from posefeed.jobs.prediction_files import check_one_source
@@ -56,7 +58,12 @@ def find_inputs(
     files = Inputs.find(config.input or [], problems)
     if problems.errors and files == Inputs():
         raise MissingFileError("\n".join(problems.errors))
-    _check_cropping(config, files, model.card, detector.card if detector else None)
+    if model.card.detection and (config.bbox or detector):
+        raise InputError("A multi-animal model finds its own boxes. Leave out bbox and detector.")
+    if not model.card.detection:
+        if (config.animals or 1) > 1:
+            raise InputError(f"animals={config.animals} needs a model that was trained with model=multi_animal.")
+        _check_cropping(config, files, model.card, detector.card if detector else None)
     for_videos = config.h5 or config.overlay or any(config.writers.values()) or config.postprocess
     if (files.images or files.labels) and (for_videos or config.start or config.stop or config.stride > 1):
         log.warning("Writers, postprocess, start, stop and stride apply to videos, and not to images or label files.")
@@ -94,6 +101,9 @@ def _video_tasks(
     tasks = plan_videos(config, inputs.files.videos, predictors, inputs.problems)
     reading = Reading(frames=slice(config.start, config.stop, config.stride), decoder=config.decoder)
     make_boxes = BoxMaker(predictors[0].card.box_rule or BoxRule(), **config.boxes.model_dump())
+    if predictors[0].card.detection:
+        tracking = build_tracking(config.tracker, config.animals)
+        return [AnimalVideoTask(task, folder, reading, make_boxes, tracking=tracking) for task in tasks]
     return [
         VideoTask(task, folder, reading, make_boxes)
         for task in (with_boxes(tasks, config.bbox) if config.bbox else tasks)

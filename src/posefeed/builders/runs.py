@@ -58,7 +58,7 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
             yield run
     if ranks.is_first and "val" in run.result.metrics:
         if config.precompile and make.device.type == "cpu":
-            Predictor.load(run.dir, device=make.device, pipeline=parts.data.pipeline)
+            Predictor.load(run.dir, device=make.device, pipeline=parts.data.pipeline).prepare()
         log_result(run.result)
 
 
@@ -101,7 +101,7 @@ def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
     values["use of init_from"] = config.init_from is not None
     values["cropping"] = card.box_rule is not None
     whole = {"image_size": list(card.image_size), "list of losses": list(config.losses), "own pipeline": card.pipeline}
-    return whole | flattened(values)
+    return whole | flattened(values | config.model_dump(mode="json", include={"detection"} if card.detection else set()))
 
 
 def _warn_of_ignored(config: TrainConfig, parts: Parts) -> None:

@@ -30,6 +30,7 @@ Node = dict[str, Any]
 UserPath = Annotated[Path, AfterValidator(expand_home)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=8192)]
+AnimalCount = Annotated[int, Field(ge=1, le=1000)]
 Blank = Literal["auto", "hidden", "unknown"]
 RuntimeName = Literal["auto", "torch", "compile", "openvino", "int8"]
 
@@ -130,7 +131,17 @@ class FollowingConfig(Schema):
 class BoxMakingConfig(BoxRuleConfig, FollowingConfig):
     """The `boxes` node of conf/boxes.yaml."""
 
-    pass
+
+class DetectionConfig(Schema):
+    """The `detection` node of conf/model/multi_animal.yaml."""
+
+    anchor: str | None
+    crop_side: Side | None
+    scale: Annotated[float, Field(gt=0, le=4)] | None
+    channels: PositiveInt
+    tile_side: Side
+    batch_size: PositiveInt
+    unique_parts: bool
 
 
 class TriangulationConfig(Schema):
@@ -157,6 +168,7 @@ class TrainConfig(Schema):
     image_side: Side
     dataset: DatasetConfig
     boxes: BoxRuleConfig
+    detection: DetectionConfig | None = None
     unlabelled: Node
     priors: Node
     loader: Node
@@ -234,6 +246,9 @@ class PredictConfig(Schema):
     decoder: Literal["auto", "native", "pyav"]
     pipeline: Node
     postprocess: Node | None = None
+    animals: AnimalCount | None = None
+    min_detection: Fraction = 0.3
+    tracker: Node = {"_target_": "posefeed.tracking.tracker.Tracker"}
     writers: dict[str, Node | None] = {}
 
 
@@ -286,6 +301,7 @@ class EvaluateConfig(Schema):
     output_dir: UserPath | None
     overwrite: bool
     blank: Blank
+    identities: bool | Literal["auto"]
     min_confidence: Fraction
     pck_fraction: PositiveFloat
     pck_pixels: PositiveFloat | None
@@ -308,3 +324,13 @@ class SmoothConfig(Schema):
     views: Names
     ensemble: bool
     postprocess: Node
+
+
+class TrackConfig(Schema):
+    """The keys of conf/track.yaml."""
+
+    input: Inputs
+    output_dir: UserPath
+    overwrite: bool
+    animals: AnimalCount | None
+    tracker: Node

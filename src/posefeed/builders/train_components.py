@@ -40,6 +40,8 @@ from posefeed.training.trainer import build_trainer
 
 log = logging.getLogger(__name__)
 
+_OFFERED_TO_LOSSES = ("labels", "image_size", "priors", "rig", "network")
+
 
 def trainer_settings(node: dict[str, Any]) -> TrainerSettings:
     """Build the `trainer` config `node`. Keys that only Lightning's `Trainer` knows are passed on to that."""
@@ -89,7 +91,7 @@ class TrainComponents:
         self._augment = Component("augment", config.augment)()
         model_component(config.model)
         self._losses = {
-            name: Component(f"losses.{name}", loss.model_extra or {}, offered=("labels", "image_size", "priors", "rig"))
+            name: Component(f"losses.{name}", loss.model_extra or {}, offered=_OFFERED_TO_LOSSES)
             for name, loss in config.losses.items()
             if loss.weight
         }
@@ -145,7 +147,7 @@ class TrainComponents:
             built = {}
             for name in names:
                 try:
-                    loss = self._losses[name](labels=labels, image_size=card.image_size, priors=card.priors, rig=rig)
+                    loss = self._losses[name](labels=labels, image_size=card.image_size, priors=card.priors, rig=rig, network=model)
                     built[name] = WeightedLoss(loss, self.config.losses[name].weight, self.config.losses[name].ramp)
                 except NotApplicable as reason:
                     log.info("The %s loss is left out: %s.", name, reason)

@@ -6,14 +6,18 @@ from itertools import chain
 
 from torch import nn
 
+from posefeed.builders.animals import AnimalSamples
 from posefeed.builders.datasets import SplitDataset, check_and_split
 from posefeed.builders.train_components import TrainComponents
 from posefeed.data.caches import Cache
 from posefeed.data.context import ContextFinder, ContextSource
+from posefeed.data.frames import LabelledFrames
+from posefeed.data.loader import LabelledLoader
 from posefeed.data.project import Project
 from posefeed.data.splits import Splits
 from posefeed.data.unlabelled import UnlabelledVideo
 from posefeed.data.views import by_moment
+from posefeed.errors import InputError
 from posefeed.losses.weighted import WeightedLoss, first_video_step, needs_views
 from posefeed.models.card import ModelCard, frame_hashes, warn_if_resized
 from posefeed.models.forward import staged
@@ -21,6 +25,7 @@ from posefeed.models.priors import Priors
 from posefeed.models.protocols import LearnsRig
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import Pipeline, describe_own_pipeline
+from posefeed.training.animal_data import TILES, AnimalData
 from posefeed.training.data import PoseData
 from posefeed.video.index import index_video
 
@@ -71,6 +76,7 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
         pipeline=describe_own_pipeline(pipeline),
         boxes_from=dataset.boxes_from,
         trained_on=sorted(trained_on),
+        detection=dataset.animals.detection if dataset.animals else None,
     )
 
 
@@ -112,7 +118,9 @@ def data_module(
     if staged(model).margin:
         splits = _with_context(splits, dataset.project, config.dataset.context)
     needs_video = any(loss.needs_video for loss in losses.values())
-    return PoseData(
+    if dataset.animals and (needs_video or together or staged(model).margin):
+        raise InputError("model=multi_animal cannot yet use unlabelled video, neighbouring frames or other views.")
+    data = (AnimalData if dataset.animals else PoseData)(
         splits,
         dataset.image_size,
         crop=dataset.box_rule is not None,
@@ -128,6 +136,26 @@ def data_module(
         device=make.device,
         pipeline=pipeline,
         ranks=make.ranks,
+    )
+    if dataset.animals:
+        data.loaders[TILES] = _tile_loader(dataset.animals, make, cache, pipeline, augment)
+    return data
+
+
+def _tile_loader(
+    animals: AnimalSamples, make: TrainComponents, cache: Cache, pipeline: Pipeline, augment: Augmentation
+) -> LabelledLoader:
+    assert make.config.detection is not None
+    return LabelledLoader(
+        LabelledFrames(animals.tiles, animals.tile_size, crop=True, cache=cache, device=make.device),
+        replace(make.loader, batch_size=make.config.detection.batch_size, num_workers=0),
+        augmentation=animals.tile_augmentation(augment),
+        flip_pairs=[],
+        seed=make.config.seed + 1,  # With the crops' seed, tiles would be turned exactly as the crops are.
+        device=make.device,
+        pipeline=pipeline,
+        rank=make.ranks.rank,
+        world_size=make.ranks.count,
     )
 
 

@@ -39,6 +39,7 @@ class Command:
 COMMANDS = {
     "train": Command("train", schema.TrainConfig, "train a model on labelled frames"),
     "predict": Command("predict", schema.PredictConfig, "write a CSV of keypoints for each video, or for images"),
+    "track": Command("track", schema.TrackConfig, "keep who is who in any tool's poses of several animals"),
     "smooth": Command("smooth", schema.SmoothConfig, "smooth the tracks in any tool's prediction files"),
     "evaluate": Command("evaluate", schema.EvaluateConfig, "measure a model or any tool's predictions against labels"),
     "check": Command("train", schema.TrainConfig, "list every problem of a dataset"),

@@ -8,7 +8,9 @@ from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError
 from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import group_by_name, read_sessions
+from posefeed.formats.tracks import stream_tracks
 from posefeed.jobs.prediction_files import Calibrations, check_one_source, prediction_files
+from posefeed.writers.animals_3d import triangulate_animals
 from posefeed.writers.three_d import SUFFIX, Triangulator
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,10 @@ def triangulate(config: TriangulateConfig) -> None:
         tables = dict(zip(views, paths, strict=True))
         with problems.caught():
             with folder.lock(name + SUFFIX), folder.staged(name + SUFFIX) as staging:
-                summary = write(tables, calibrations.of(name), staging / name, draw_at=rate)
+                tracks = {view: stream_tracks(table) for view, table in tables.items()}
+                if any(len(each.individuals) > 1 for each in tracks.values()):
+                    summary = triangulate_animals(write, tracks, calibrations.of(name), staging / name, rate)
+                else:
+                    summary = write(tables, calibrations.of(name), staging / name, draw_at=rate)
             log.info("%s", summary.replace(str(staging), str(folder.path)))
     problems.report_and_raise(limit=None, advice=advice)

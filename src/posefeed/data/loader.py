@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import count, islice, tee
-from typing import Any, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 import torch
@@ -37,6 +37,7 @@ class LabelledBatch(TypedDict):
         bbox: (B, 4), the region of the source image that is shown, as x, y, h, w.
         transforms: (B, 2, 3), the affines from resized to augmented pixels.
         index: (B,), each frame's row in the labels.
+        tiles: For a multi-animal model in training, a batch of the detector's tiles.
     """
 
     frames: Tensor
@@ -46,6 +47,7 @@ class LabelledBatch(TypedDict):
     bbox: Tensor
     transforms: Tensor
     index: Tensor
+    tiles: NotRequired["LabelledBatch"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -78,7 +78,7 @@ def project(root: Path, labels: Files = None, test_labels: Files = None, unique_
 
 
 def demo(
-    root: Path, views: int = 1, occluders: NonNegativeInt = 0, arena: Annotated[int, Field(ge=1, le=8)] = 1
+    root: Path, views: int = 1, occluders: NonNegativeInt = 0, arena: Annotated[int, Field(ge=1, le=8)] = 1, animals: Annotated[int, Field(ge=1, le=20)] = 1
 ) -> Project:
     """Read the generated example project, and write it first if it is not there yet.
 
@@ -87,8 +87,9 @@ def demo(
         views: The number of cameras.
         occluders: The number of leaves that cover parts of each frame.
         arena: Multiplies the size of the floor and the frames, so that the animal is small in them.
+        animals: How many animals there are.
     """
-    ensure_demo_project(root, views=views, occluders=occluders, arena=arena)
+    ensure_demo_project(root, views=views, occluders=occluders, arena=arena, animals=animals)
     return project(root, test_labels=sorted(path.absolute() for path in root.glob("heldout*.csv")))
 
 

@@ -12,11 +12,12 @@ import yaml
 from PIL import Image
 
 from posefeed.demo.animal import KEYPOINTS, SKELETON, walk
-from posefeed.demo.scene import VIEWS, add_occluders, camera_for, render_animal, render_floor
+from posefeed.demo.scene import VIEWS, add_occluders, camera_for, render_animals, render_floor
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.calibration import write_calibration
 from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.geometry.cameras import Camera
+from posefeed.tracks import Columns, animal_names
 from posefeed.video.writer import write_video
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ _FRAMES_PER_SECOND = 30
 _SESSIONS = {"walk0": ("CollectedData", 600, 8), "walk1": ("CollectedData", 600, 8), "unseen": ("heldout", 300, 12)}
 
 
-def ensure_demo_project(root: Path, *, views: int = 1, occluders: int = 0, arena: int = 1) -> None:
+def ensure_demo_project(root: Path, *, views: int = 1, occluders: int = 0, arena: int = 1, animals: int = 1) -> None:
     """Write the example project unless it is already there. It appears whole or not at all.
 
     Args:
@@ -35,6 +36,7 @@ def ensure_demo_project(root: Path, *, views: int = 1, occluders: int = 0, arena
         views: The number of cameras, from 1 to 3.
         occluders: The number of leaves painted over each frame. The keypoints that they hide are still labelled.
         arena: Multiplies the width and height of the floor and of the frames.
+        animals: How many animals walk there. They take no notice of each other, and so they cross.
     """
     check_choice("The demo's number of views", views, range(1, len(VIEWS) + 1))
     description = {
@@ -42,6 +44,7 @@ def ensure_demo_project(root: Path, *, views: int = 1, occluders: int = 0, arena
         "views": VIEWS[:views],
         "occluders": occluders,
         "arena": arena,
+        **({"individuals": animal_names(animals)} if animals > 1 else {}),
         "bodyparts": KEYPOINTS,
         "skeleton": list(map(list, SKELETON)),
     }
@@ -61,7 +64,7 @@ def ensure_demo_project(root: Path, *, views: int = 1, occluders: int = 0, arena
     root.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root.parent, prefix=".demo-") as scratch:
         folder = Path(scratch, "project")
-        _write(folder, [camera_for(view, arena) for view in VIEWS[:views]], occluders, arena)
+        _write(folder, [camera_for(view, arena) for view in VIEWS[:views]], occluders, arena, animals)
         (folder / "config.yaml").write_text(config)
         with suppress(OSError):
             root.rmdir()  # This removes only an empty folder, which Windows would refuse to replace.
@@ -72,34 +75,36 @@ def ensure_demo_project(root: Path, *, views: int = 1, occluders: int = 0, arena
                 raise
 
 
-def _write(root: Path, cameras: list[Camera], occluders: int, arena: int) -> None:
+def _write(root: Path, cameras: list[Camera], occluders: int, arena: int, animals: int) -> None:
     write_calibration(root / "calibration.toml", cameras)
-    walks = {
-        name: walk(length, np.random.default_rng(seed), arena)
-        for seed, (name, (_, length, _)) in enumerate(_SESSIONS.items())
-    }
+    walks = {}  # Each is (frames, animals, keypoints, 3).
+    for seed, (name, (_, length, _)) in enumerate(_SESSIONS.items()):
+        random = np.random.default_rng(seed)
+        walks[name] = np.stack([walk(length, random, arena) for _ in range(animals)], axis=1)
+    names = animal_names(animals) if animals > 1 else []
     for camera in cameras:
-        _write_view(root, camera, walks, occluders, suffix=f"_{camera.name}" if len(cameras) > 1 else "")
+        suffix = f"_{camera.name}" if len(cameras) > 1 else ""
+        _write_view(root, camera, walks, Columns(KEYPOINTS, names), occluders, suffix)
+    columns = [f"{name}_{axis}" for name in KEYPOINTS for axis in "xyz"]
     for session, poses in walks.items():
-        columns = [f"{name}_{axis}" for name in KEYPOINTS for axis in "xyz"]
-        pd.DataFrame(poses.reshape(len(poses), -1), columns=columns).to_csv(
-            root / "truth" / f"{session}_3d.csv", index_label="fnum"
-        )
+        for animal, stem in enumerate([f"{session}_{name}" for name in names] or [session]):
+            table = pd.DataFrame(poses[:, animal].reshape(len(poses), -1), columns=columns)
+            table.to_csv(root / "truth" / f"{stem}_3d.csv", index_label="fnum")
 
 
-def _write_view(root: Path, camera: Camera, walks: dict[str, np.ndarray], occluders: int, suffix: str) -> None:
+def _write_view(root: Path, camera: Camera, walks: dict[str, np.ndarray], columns: Columns, occluders: int, suffix: str) -> None:
     floor, random = render_floor(camera), np.random.default_rng(VIEWS.index(camera.name))
     tables: dict[str, dict[str, np.ndarray]] = {table: {} for table, _, _ in _SESSIONS.values()}
     for session, (table, length, spacing) in _SESSIONS.items():
         name, points = session + suffix, camera.project(walks[session])
         images = {n: f"labeled-data/{name}/img{n:05}.png" for n in range(spacing // 2, length, spacing)}
         tables[table] |= {image: points[number] for number, image in images.items()}
-        frames = (add_occluders(render_animal(floor, camera, pose), occluders, random) for pose in walks[session])
+        frames = (add_occluders(render_animals(floor, camera, poses), occluders, random) for poses in walks[session])
         write_video(root / "videos" / f"{name}.mp4", _saving(frames, root, images), _FRAMES_PER_SECOND)
-        with keypoint_csv(root / "truth" / f"{name}.csv", KEYPOINTS, coords="xy", scorer=_SCORER) as write:
+        with keypoint_csv(root / "truth" / f"{name}.csv", columns, coords="xy", scorer=_SCORER) as write:
             write(range(length), points)
     for table, rows in tables.items():
-        with keypoint_csv(root / f"{table}{suffix}.csv", KEYPOINTS, coords="xy", scorer=_SCORER) as write:
+        with keypoint_csv(root / f"{table}{suffix}.csv", columns, coords="xy", scorer=_SCORER) as write:
             write(rows, np.array(list(rows.values())))
 
 

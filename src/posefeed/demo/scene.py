@@ -95,6 +95,13 @@ def render_animal(floor: np.ndarray, camera: Camera, pose: np.ndarray) -> np.nda
     return image
 
 
+def render_animals(floor: np.ndarray, camera: Camera, poses: np.ndarray) -> np.ndarray:
+    """Do as `render_animal` does with a `floor` and a `camera`, for (animals, keypoints, 3) `poses`, farthest first."""
+    for animal in np.argsort(-camera.depth(poses.mean(axis=1))):
+        floor = render_animal(floor, camera, poses[animal])
+    return floor
+
+
 def add_occluders(image: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Paint leaves, each about as large as the animal's head, over an image in place, and return the image.
 

@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import BoxRule
 
+SAME_ANIMAL = 0.5
 _TIGHT_BOX = BoxRule(ratio=1, square=False, minimum=32)
 
 
@@ -24,12 +26,14 @@ class Comparison:
         poses: (D, K, 3) x and y in source pixels, and confidence. An absent point is NaN.
         images: The image of each pose.
         partners: (N,) the pose that each instance is measured against, or -1 if none is left for it.
+        individuals: The name of each pose's track, if the poses have identities.
     """
 
     labels: Labels
     poses: np.ndarray
     images: Sequence[ImageRef]
     partners: np.ndarray
+    individuals: Sequence[str] = ()
 
     @classmethod
     def row_by_row(cls, labels: Labels, poses: np.ndarray) -> Self:
@@ -64,6 +68,24 @@ class Comparison:
         """(N, 2) heights and widths in source pixels: of the labelled box, or else of the one around the points."""
         boxes = self.labels.boxes
         return np.where(np.isnan(boxes), _TIGHT_BOX.around(self.labels.keypoints), boxes)[:, 2:]
+
+    def similarity(self, rows: Sequence[int], found: Sequence[int]) -> np.ndarray:
+        """Return how alike these `rows` of the labels are to the poses `found`: 1 less their distance in body lengths.
+
+        The distance is the median over the keypoints. From a similarity of `SAME_ANIMAL`, a pose has found its animal.
+        """
+        distances = np.linalg.norm(self.labels.keypoints[rows, None] - self.poses[found, :, :2], axis=-1)
+        medians = np.ma.median(np.ma.masked_invalid(distances), axis=-1).filled(np.inf)
+        return np.nan_to_num(1 - medians / self.sizes[rows].max(axis=1, keepdims=True), neginf=0).clip(0)
+
+    def animal_counts(self) -> dict[str, int]:
+        """Return how many labelled animals have no pose near them, and how many poses are near no animal."""
+        found = 0
+        for rows, poses in self.by_image():
+            is_same = self.similarity(rows, poses) >= SAME_ANIMAL if rows and poses else np.empty((0, 0))
+            found += int(is_same[linear_sum_assignment(is_same, maximize=True)].sum())
+        labelled, posed = (int(np.isfinite(each[..., 0]).any(axis=1).sum()) for each in (self.labels.keypoints, self.poses))
+        return {"missed_animals": labelled - found, "false_animals": posed - found}
 
     def by_image(self) -> Iterator[tuple[list[int], list[int]]]:
         """Yield, for each labelled image, the rows of its instances and those of its poses."""

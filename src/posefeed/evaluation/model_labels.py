@@ -13,12 +13,13 @@ from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledLoader, LoaderSettings
 from posefeed.data.views import Rig, by_moment
 from posefeed.errors import InputError, MissingFileError, some_of
-from posefeed.evaluation.pixel_errors import Evaluation, evaluate
+from posefeed.evaluation.pixel_errors import Evaluation, evaluate, evaluate_animals
 from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.labels import Labels, read_labels
 from posefeed.formats.labels.folders import read_project_labels
 from posefeed.formats.problems import Problems
 from posefeed.geometry.boxes import BoxRule
+from posefeed.inference.animals import AnimalPredictor
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
 from posefeed.video.container import videos_in
@@ -29,6 +30,9 @@ log = logging.getLogger(__name__)
 def evaluate_files(predictor: Predictor, files: list[Path], box_dir: Path | None = None) -> Evaluation:
     """Predict the frames in the label `files` with `predictor`. `box_dir` is as in `labels_for`."""
     card, views = predictor.card, predictor.stages.num_views
+    if isinstance(predictor, AnimalPredictor):
+        with spent_on("model"):
+            return evaluate_animals(predictor, labels_for(predictor, files), Rig())
     loader = LabelledLoader(
         LabelledFrames(labels_for(predictor, files, box_dir), card.image_size, crop=card.box_rule is not None),
         LoaderSettings(batch_size=predictor.batch_size, shuffle=False),
@@ -57,10 +61,12 @@ def labels_for(predictor: Predictor, files: list[Path], box_dir: Path | None = N
         log.warning("Only one of the model and %s has %s, which go unmeasured.", files[0], some_of(sorted(others)))
     labels = labels.with_keypoints(card.keypoint_names)
     card.warn_if_trained_on(labels, files[0])
+    if card.detection:
+        return labels
     if card.box_rule:
         labels = _cropper(card, card.box_rule, labels, root, box_dir)(labels)
     elif max(Counter(instance.image for instance in labels.instances).values()) > 1:
-        raise InputError(f"{files[0]} has several animals in an image, and this model was not trained on crops.")
+        raise InputError(f"{files[0]} has several animals in an image, and this model was not trained on crops. model=multi_animal finds several.")
     if together:
         if {instance.view for instance in labels.instances} != set(card.views):
             raise InputError(

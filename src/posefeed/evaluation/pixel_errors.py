@@ -1,6 +1,6 @@
 """Measuring a model against labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +8,11 @@ import numpy as np
 
 from posefeed.data.loader import LabelledLoader
 from posefeed.data.views import Rig
+from posefeed.evaluation.comparison import Comparison
+from posefeed.formats.images import read_image
 from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.formats.labels import Labels
+from posefeed.inference.animals import AnimalPredictor
 from posefeed.inference.poses import Poses
 from posefeed.inference.predictor import Predictor
 
@@ -22,11 +25,13 @@ class Evaluation:
         labels: N labelled instances.
         poses: The (N, K, 2) predictions for them.
         rig: The views and calibrations, for the errors by view and the reprojection error.
+        found: For a multi-animal model, all the poses that it found. `poses` is NaN for an animal that has none.
     """
 
     labels: Labels
     poses: Poses
     rig: Rig
+    found: Comparison | None = None
 
     @property
     def errors(self) -> np.ndarray:
@@ -36,13 +41,14 @@ class Evaluation:
     def metrics(self) -> dict[str, Any]:
         """Return mean and median distances in source pixels, over every labelled point whatever its confidence."""
         labels, errors = self.labels, self.errors
-        labelled = np.isfinite(labels.keypoints[..., 0])
+        labelled = np.isfinite((errors if self.found else labels.keypoints[..., 0]))
         by_name = {name: _statistics(errors[labelled[:, k], k]) for k, name in enumerate(labels.keypoint_names)}
         metrics = {**_statistics(errors[labelled]), "instances": len(labels), "keypoints": by_name}
+        metrics |= self.found.animal_counts() if self.found else {}
         if self.rig.views:
             views = np.array([[instance.view] for instance in labels.instances])
             metrics["views"] = {view: _statistics(errors[labelled & (views == view)]) for view in self.rig.views}
-        if self.rig.calibrations:
+        if self.rig.calibrations and not self.found:
             predicted = np.where(labelled[..., None], self.poses.keypoints, np.nan)
             of_labels = self.rig.agreement(labels, labels.keypoints)
             metrics["reprojection_error_median"] = self.rig.agreement(labels, predicted).median
@@ -58,7 +64,21 @@ class Evaluation:
 
 def evaluate(predictor: Predictor, loader: LabelledLoader, rig: Rig) -> Evaluation:
     """Run `predictor` over a `loader` that neither shuffles nor augments. `rig` holds the project's cameras."""
+    if isinstance(predictor, AnimalPredictor):
+        return evaluate_animals(predictor, loader.frames.labels, rig)
     return Evaluation(loader.frames.labels, Poses.concatenate(map(predictor.predict_labelled, loader)), rig)
+
+
+def evaluate_animals(predictor: AnimalPredictor, labels: Labels, rig: Rig) -> Evaluation:
+    """Run both stages of `predictor` on the whole images of the `labels`. `rig` holds the project's cameras."""
+    unboxed = replace(labels, instances=[replace(each, box=None) for each in labels.instances])
+    images, poses = [], []
+    for image in dict.fromkeys(each.image for each in labels.instances):
+        (found,) = predictor.predict([read_image(image)]).table()
+        poses.append(found[np.isfinite(found).any(axis=(1, 2))].astype(float))
+        images += [image] * len(poses[-1])
+    paired = Comparison.nearest_first(unboxed, np.concatenate(poses), images)
+    return Evaluation(labels, Poses(paired.predicted[..., :2], paired.predicted[..., 2]), rig, paired)
 
 
 def _statistics(errors: np.ndarray) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +39,9 @@ def compare_files(files: Sequence[Path], labels: Labels) -> Comparison:
     labels = labels.take(row for row, instance in enumerate(labels.instances) if instance.image in covered)
     poses = np.concatenate([_with_keypoints(each, names) for each in found])
     images = [each.image for each in found for _ in each.poses]
-    return Comparison.nearest_first(labels.with_keypoints(names), poses, images)
+    tracks, there = [name for each in found for name in each.individuals], np.isfinite(poses).any(axis=(1, 2))
+    paired = Comparison.nearest_first(labels.with_keypoints(names), poses[there], list(compress(images, there)))
+    return replace(paired, individuals=[name or "" for name in compress(tracks, there)] if any(tracks) else ())
 
 
 def _read(files: Sequence[Path], labels: Labels) -> list[PredictedPoses]:

@@ -5,7 +5,6 @@ import io
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +13,18 @@ import pandas as pd
 from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
 from posefeed.formats.table import as_text_cell
-from posefeed.tracks import BLOCK_FRAMES, PREDICTION_COORDS, SCORER
+from posefeed.tracks import BLOCK_FRAMES, PREDICTION_COORDS, SCORER, Columns
 
 
 def header_text(
-    keypoint_names: Sequence[str],
+    keypoint_names: Sequence[str] | Columns,
     coords: Sequence[str] = PREDICTION_COORDS,
     scorer: str = SCORER,
-    individuals: Sequence[str] = (),
 ) -> str:
-    """Return the header rows: the `scorer`, any `individuals`, the `keypoint_names`, and each keypoint's `coords`."""
-    animals = {"individuals": individuals} if individuals else {}
-    levels = {"scorer": [scorer], **animals, "bodyparts": keypoint_names, "coords": coords}
-    rows = zip(*product(*levels.values()), strict=True)
-    return _text([title, *map(as_text_cell, row)] for title, row in zip(levels, rows, strict=True))
+    """Return the header rows: the `scorer`, the `keypoint_names` or whole columns, and each point's `coords`."""
+    columns = keypoint_names if isinstance(keypoint_names, Columns) else Columns(keypoint_names)
+    rows = zip(*columns.labels(coords, scorer), strict=True)
+    return _text([title, *map(as_text_cell, row)] for title, row in zip(columns.levels, rows, strict=True))
 
 
 def rows_text(index: Iterable[int | str], values: np.ndarray) -> str:
@@ -50,13 +47,13 @@ def _text(rows: Iterable[list[str]]) -> str:
 
 @contextmanager
 def keypoint_csv(
-    path: Path, keypoint_names: Sequence[str], *, coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER
+    path: Path, keypoint_names: Sequence[str] | Columns, *, coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER
 ) -> Iterator[Callable[[Iterable[int | str], np.ndarray], object]]:
     """Yield `write(index, values)`, which takes what `rows_text` does. The file appears if the block succeeds.
 
     Args:
         path: The CSV to write.
-        keypoint_names: The K keypoints.
+        keypoint_names: The K keypoints, or the columns of several animals.
         coords: The names of each keypoint's columns.
         scorer: The text of the first header row.
     """
@@ -65,12 +62,12 @@ def keypoint_csv(
         yield lambda index, values: file.write(rows_text(index, values))
 
 
-def read_blocks(paths: Sequence[Path], coords: int = 3) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield frame numbers and (rows, files, keypoints, `coords`) values from posefeed's own CSVs at `paths`."""
+def read_blocks(paths: Sequence[Path], coords: int = 3, header_rows: int = 3) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield frame numbers and (rows, files, points, `coords`) values from our CSVs at `paths`, after `header_rows`."""
 
     def blocks(path: Path) -> Iterator[np.ndarray]:
         try:
-            with pd.read_csv(path, skiprows=3, header=None, dtype=float, chunksize=BLOCK_FRAMES) as reader:
+            with pd.read_csv(path, skiprows=header_rows, header=None, dtype=float, chunksize=BLOCK_FRAMES) as reader:
                 yield from (block.to_numpy() for block in reader)
         except ValueError as error:
             raise InputError(f"{path} has been changed ({error}). overwrite=true predicts it again.") from None

@@ -46,12 +46,8 @@ class TableTracks(LazyTracks):
 
     def __init__(self, path: Path) -> None:
         first = next(track_blocks(path))
-        self.path, self.keypoint_names, self.individuals, self.skeleton = (
-            path,
-            first.keypoint_names,
-            first.individuals,
-            [],
-        )
+        self.path, self.keypoint_names, self.skeleton = path, first.keypoint_names, []
+        self.individuals, self.unique_parts = first.individuals, first.unique_parts
 
     def read_blocks(self) -> Iterator[PoseTracks]:
         """Yield the frames as the file has them."""
@@ -71,7 +67,7 @@ class EnsembleTracks(LazyTracks):
             if (sorted(other.keypoint_names), other.individuals) != (sorted(first.keypoint_names), first.individuals):
                 raise InputError(f"{path} and {other_path} cannot be one ensemble: their keypoints or animals differ.")
         self._members, self.keypoint_names, self.individuals = members, first.keypoint_names, first.individuals
-        self.path, self.skeleton, self.video = path, first.skeleton, first.video
+        self.path, self.skeleton, self.video, self.unique_parts = path, first.skeleton, first.video, first.unique_parts
         errors = [member.model_error for member in members.values() if member.model_error]
         self.model_error = float(np.mean(errors)) if errors else None
 

@@ -26,11 +26,13 @@ class PredictedPoses:
         image: The labelled image.
         keypoint_names: The file's K keypoints.
         poses: (A, K, 3) x and y in source pixels, and confidence, for A animals. An absent point is NaN.
+        individuals: The name of each animal's track, or None where it has none.
     """
 
     image: ImageRef
     keypoint_names: list[str]
     poses: np.ndarray
+    individuals: Sequence[str | None]
 
 
 def predicted_poses(path: Path, images: Sequence[ImageRef], *, is_alone: bool) -> Iterator[PredictedPoses]:
@@ -51,11 +53,11 @@ def predicted_poses(path: Path, images: Sequence[ImageRef], *, is_alone: bool) -
 
 def _in_sleap_file(path: Path, finder: "_ImageFinder", only: str | None) -> Iterator[PredictedPoses]:
     instances = list(read_sleap_predictions(path))
-    has_one_video = len({shown.recording for shown, _, _ in instances}) == 1
-    for shown, names, pose in instances:
+    has_one_video = len({shown.recording for shown, *_ in instances}) == 1
+    for shown, skeleton, pose, track in instances:
         recording = only if only and has_one_video else shown.recording
         if image := finder.named(str(shown)) if shown.frame is None else finder.frame(recording, shown.frame):
-            yield PredictedPoses(image, names, pose[None])
+            yield PredictedPoses(image, skeleton.node_names, pose[None], [track])
 
 
 def _in_table(path: Path, finder: "_ImageFinder", only: str | None) -> Iterator[PredictedPoses]:
@@ -66,7 +68,7 @@ def _in_table(path: Path, finder: "_ImageFinder", only: str | None) -> Iterator[
         sheet = sheet.animals_only()
         for key, poses in zip(sheet.keys, points_of(sheet, path), strict=True):
             if image := finder.frame(recording, int(key)) if key.isdecimal() else finder.named(from_text_cell(key)):
-                yield PredictedPoses(image, sheet.keypoint_names, poses)
+                yield PredictedPoses(image, sheet.keypoint_names, poses, sheet.individuals)
     problems.report_and_raise()
 
 

@@ -15,8 +15,8 @@ from posefeed.formats.pandas_h5 import H5_SUFFIXES, pandas_h5_blocks
 from posefeed.formats.problems import Problems
 from posefeed.formats.sheet_header import COORDS, Column, SheetHeader, has_words, open_sheet
 from posefeed.formats.table import Table
+from posefeed.tracks import UNIQUE
 
-UNIQUE = "single"  # DeepLabCut puts unique body parts, such as a feeder, under an individual of this name.
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,13 @@ class Sheet:
         """Return the table without the columns of its `unique_parts`."""
         if not self.unique_parts:
             return self
-        kept = [at for at, (individual, _, _) in enumerate(self.columns) if individual != UNIQUE]
+        return self._with_columns([at for at, (individual, _, _) in enumerate(self.columns) if individual != UNIQUE])
+
+    def unique_only(self) -> Self:
+        """Return the table with only the columns of its `unique_parts`, of which there must be some."""
+        return self._with_columns([at for at, (individual, _, _) in enumerate(self.columns) if individual == UNIQUE])
+
+    def _with_columns(self, kept: list[int]) -> Self:
         return replace(self, columns=[self.columns[at] for at in kept], values=self.values[:, kept])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from posefeed.errors import InputError, some_of
+from posefeed.errors import InputError
 from posefeed.formats.problems import Problems
 from posefeed.formats.sheet import Sheet, arrange, sheet_blocks
 from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PREDICTION_COORDS, PoseTracks
@@ -28,11 +28,9 @@ def track_blocks(path: Path, *, frames: int | None = BLOCK_FRAMES, warn: bool = 
         Problems(problems.errors, warnings=problems.warnings if warn else []).report_and_raise()
         problems.warnings.clear()
 
-    for number, sheet in enumerate(sheet_blocks(path, "prediction file", problems, rows=frames)):
-        if number == 0 and (unique := some_of(sheet.unique_parts)):
-            problems.warnings.append(f"{path}: unique body parts belong to no animal, and are left out: {unique}.")
+    for sheet in sheet_blocks(path, "prediction file", problems, rows=frames):
         report()
-        yield _tracks_of(sheet.animals_only(), path)
+        yield _tracks_of(sheet, path)
     report()
 
 
@@ -61,11 +59,14 @@ def _tracks_of(sheet: Sheet, path: Path) -> PoseTracks:
     for key, origin in zip(sheet.keys, sheet.origins, strict=True):
         if not (key.isdecimal() and len(key) <= _MOST_DIGITS):
             raise InputError(f"{origin}: {key!r} is not a frame number, so this is not a video's prediction file.")
-    values = points_of(sheet, path)
+    animals = sheet.animals_only()
+    values = points_of(animals, path)
     return PoseTracks(
         keypoints=values[..., :2],
         confidence=values[..., 2],
         frame_index=np.array([int(key) for key in sheet.keys], dtype=np.int64),
-        keypoint_names=sheet.keypoint_names,
-        individuals=[name or ONLY_ANIMAL for name in sheet.individuals],
+        keypoint_names=animals.keypoint_names,
+        individuals=[name or ONLY_ANIMAL for name in animals.individuals],
+        unique_parts=sheet.unique_parts,
+        unique_points=points_of(sheet.unique_only(), path)[:, 0] if sheet.unique_parts else None,
     )

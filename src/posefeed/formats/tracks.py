@@ -44,6 +44,8 @@ class _Record(BaseModel):
     has_std: bool = False
     model_error: PositiveFloat | None = None
     individual: str | None = None
+    individuals: list[str] = []
+    unique_parts: list[str] = []
     skeleton: list[tuple[str, str]] | None = None
     frame_rate: PositiveFloat | None = None
 
@@ -78,7 +80,7 @@ def std_table(table: Path) -> Path:
 
 def _stored(path: Path) -> "StoredTracks | None":
     record = read_record(path.with_suffix(".json"))
-    if path.suffix == ".csv" and record.get("table_bytes") == path.stat().st_size and not record.get("individuals"):
+    if path.suffix == ".csv" and record.get("table_bytes") == path.stat().st_size:
         with suppress(ValidationError, UnicodeError):  # Anyone may have edited the record, and the CSV does without it.
             return StoredTracks(path, record)
     return None
@@ -94,11 +96,13 @@ class StoredTracks(LazyTracks):
 
     def __init__(self, path: Path, record: dict[str, Any]) -> None:
         self.path, self._contents = path.absolute(), _contents_of(path)
+        self._record = facts = _Record.model_validate(record)
+        self.individuals, self.unique_parts = facts.individuals or [facts.individual or ONLY_ANIMAL], facts.unique_parts
+        self._header_rows, self.skeleton = 4 if facts.individuals else 3, facts.skeleton or []
         with path.open(encoding="utf-8", newline="") as file:
-            _, bodyparts = islice(csv.reader(file), 2)
-        self.keypoint_names = [from_text_cell(cell) for cell in bodyparts[1::3]]
-        self._record = _Record.model_validate(record)
-        self.individuals, self.skeleton = [self._record.individual or ONLY_ANIMAL], self._record.skeleton or []
+            *_, bodyparts, _ = islice(csv.reader(file), self._header_rows)
+        names = [from_text_cell(cell) for cell in bodyparts[1::3]]
+        self.keypoint_names = names[: (len(names) - len(self.unique_parts)) // len(self.individuals)]
         self.video, self.model_error = self._record.video.path if self._record.video else None, self._record.model_error
 
     def __len__(self) -> int:
@@ -111,9 +115,12 @@ class StoredTracks(LazyTracks):
         kept = CandidatesFile(self.path, self._record.identity, len(self), len(self.keypoint_names))
         candidates = kept.blocks() if kept.is_finished() else iter(())
         has_std = self._record.has_std and std_table(self.path).is_file()
-        deviations = (values for _, values in read_blocks([std_table(self.path)] if has_std else [], coords=2))
-        for frames, values in read_blocks([self.path]):
+        spreads = read_blocks([std_table(self.path)] if has_std else [], 2, self._header_rows)
+        deviations = (self.columns.split(values[:, 0])[0] for _, values in spreads)
+        for frames, points in read_blocks([self.path], 3, self._header_rows):
+            values, unique = self.columns.split(points[:, 0])
             yield self.replace(
+                unique_points=unique,
                 keypoints=values[..., :2],
                 confidence=values[..., 2],
                 frame_index=frames,
@@ -126,7 +133,7 @@ class StoredTracks(LazyTracks):
     def stride(self) -> int:
         """The step from the first frame to the second, or 1 if there is only one."""
         with self.path.open(encoding="utf-8", newline="") as file:
-            numbers = [int(row[0]) for row in islice(csv.reader(file), 3, 5)]
+            numbers = [int(row[0]) for row in islice(csv.reader(file), self._header_rows, self._header_rows + 2)]
         return numbers[-1] - numbers[0] or 1
 
     def _times_of(self, frames: np.ndarray) -> np.ndarray | None:

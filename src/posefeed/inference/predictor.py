@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -39,6 +39,7 @@ from posefeed.pipelines.wrapper import LitDaliWrapper
 from posefeed.runs.ensembles import EnsembleFiles, open_models
 from posefeed.runs.model_file import ModelFile
 from posefeed.runtimes.loading import Runtime, RuntimeName, eager, load_runtime
+from posefeed.tracks import Columns
 from posefeed.video.plan import ALL
 
 log = logging.getLogger(__name__)
@@ -99,7 +100,10 @@ class Predictor:
         device = resolve_device(device)
         file = run if isinstance(run, ModelFile | EnsembleFiles) else open_models(run)
         loaded = load_runtime(runtime, file, device, batch_size)
-        predictor = cls(loaded, file.card, device=device, batch_size=batch_size, pipeline=pipeline)
+        from posefeed.inference.animals import AnimalPredictor  # It is a subclass of this one.
+
+        kind: Any = AnimalPredictor if file.card.detection and cls is Predictor else cls
+        predictor = kind(loaded, file.card, device=device, batch_size=batch_size, pipeline=pipeline)
         predictor.model_file = file
         return predictor
 
@@ -107,6 +111,23 @@ class Predictor:
     def keypoint_names(self) -> list[str]:
         """The K keypoints, in the order of the predictions."""
         return self.card.keypoint_names
+
+    @property
+    def columns(self) -> Columns:
+        """The points that are predicted in each frame."""
+        return Columns(self.keypoint_names)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What besides the model decides its poses."""
+        return {}
+
+    def prepare(self) -> None:
+        """Compile whatever would otherwise wait for the first frame. A model of one stage has nothing left."""
+
+    def predict_points(self, images: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
+        """Return (N, P, 3) x, y and confidence for N `images`, in the order of `columns`."""
+        return self.predict(images).table()
 
     def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
         """Predict each image by itself, without context or other views.
@@ -117,14 +138,7 @@ class Predictor:
         Returns:
             Keypoints (N, K, 2) in each image's own pixels, and confidence (N, K).
         """
-        if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] == 3:
-            raise InputError(f"{images.shape} is one image's shape, but images must be uint8 (N, height, width, 3).")
-        images = [_as_rgb(np.asarray(image)) for image in images]
-        for image in images or [np.empty(0)]:
-            if image.dtype != np.uint8 or image.ndim != 3 or image.shape[-1] != 3 or not image.size:
-                raise InputError(
-                    f"An image is {image.dtype} {image.shape}, but images must be uint8 (N, height, width, 3) or grey."
-                )
+        images = as_rgb_images(images)
         normalise, size, parts = self._array_pipeline.graph(self.device, 1), self.card.image_size, []
         for start in range(0, len(images), self.batch_size):
             batch = images[start : start + self.batch_size]
@@ -259,6 +273,19 @@ class Predictor:
     def _computing(self) -> Iterator[None]:
         with torch.inference_mode(), default_precision(self.device), tuned_convolutions(self.device):
             yield
+
+
+def as_rgb_images(images: np.ndarray | Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return uint8 `images`, RGB or grey, each as (height, width, 3). Raise `InputError` for anything else."""
+    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] == 3:
+        raise InputError(f"{images.shape} is one image's shape, but images must be uint8 (N, height, width, 3).")
+    images = [_as_rgb(np.asarray(image)) for image in images]
+    for image in images or [np.empty(0)]:
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[-1] != 3 or not image.size:
+            raise InputError(
+                f"An image is {image.dtype} {image.shape}, but images must be uint8 (N, height, width, 3) or grey."
+            )
+    return images
 
 
 def _as_rgb(image: np.ndarray) -> np.ndarray:

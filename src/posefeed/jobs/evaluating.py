@@ -13,6 +13,7 @@ from posefeed.core.files import read_record, write_json
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, PosefeedError, some_of
 from posefeed.evaluation.comparison import Comparison
+from posefeed.evaluation.identities import are_true_tracks, identity_scores, videos_of
 from posefeed.evaluation.model_labels import evaluate_files
 from posefeed.evaluation.prediction_files import compare_files
 from posefeed.evaluation.reliability import reliability_curve
@@ -41,8 +42,11 @@ class Measured:
     card: ModelCard | None
     sources: dict[str, Any]
 
-    def report(self, scorer: Scorer, folder: OutputFolder | None) -> dict[str, Any]:
-        """Return the figures of `scorer`. With a `folder`, write them there too, and draw the reliability curve."""
+    def report(self, scorer: Scorer, folder: OutputFolder | None, identities: bool | Literal["auto"] = "auto") -> dict[str, Any]:
+        """Return the figures of `scorer`. With a `folder`, write them there too, and draw the reliability curve.
+
+        `identities` says whether the labels are true tracks, against which predicted ones can be measured.
+        """
         comparison = self.comparison
         if not np.isfinite(comparison.labels.keypoints).any():
             raise InputError(f"{some_of(self.sources['labels'])} has no labelled point that could be measured.")
@@ -53,7 +57,12 @@ class Measured:
             "settings": asdict(scorer),
             "frames_trained_on": self.card and self.card.count_trained_on(comparison.labels),
             **scorer(comparison),
+            **comparison.animal_counts(),
         }
+        if identities is True and not comparison.individuals:
+            raise InputError("identities=true needs predictions=FILE with tracks, as predict.py and posefeed track write.")
+        if comparison.individuals and (are_true_tracks(comparison.labels) if identities == "auto" else identities):
+            metrics |= identity_scores(videos_of(comparison))
         if folder:
             curve = reliability_curve(comparison, scorer.tolerances(comparison)[:, None])
             with folder.lock("metrics.json"), folder.staged("metrics.json") as staging:
@@ -76,7 +85,11 @@ def measure_model(
     groups = [files] if predictor.stages.num_views > 1 else [[file] for file in files]
     parts = [evaluate_files(predictor, group, box_dir) for group in groups]
     labels = concatenate([part.labels for part in parts]).with_blanks_as(blank)
-    comparison = Comparison.row_by_row(labels, np.concatenate([part.poses.table() for part in parts]).astype(float))
+    if found := [part.found for part in parts if part.found]:
+        images = [image for each in found for image in each.images]
+        comparison = Comparison.nearest_first(labels, np.concatenate([each.poses for each in found]), images)
+    else:
+        comparison = Comparison.row_by_row(labels, np.concatenate([part.poses.table() for part in parts]).astype(float))
     return Measured(comparison, predictor.card, {"model": predictor.model_file.record, "labels": _absolute(files)})
 
 

@@ -15,8 +15,9 @@ from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import video_name
 from posefeed.jobs.resumable_csv import PARTIAL_TABLE
 from posefeed.writers import three_d
+from posefeed.writers.animals_3d import MATCHES_SUFFIX
 
-_OTHER_TABLES = (BOX_SUFFIX, PARTIAL_TABLE, three_d.SUFFIX, "_images.csv", "_predictions_errors.csv")
+_OTHER_TABLES = (BOX_SUFFIX, PARTIAL_TABLE, three_d.SUFFIX, MATCHES_SUFFIX, "_images.csv", "_predictions_errors.csv")
 
 
 def check_one_source(inputs: object, sessions: object) -> None:
@@ -27,12 +28,13 @@ def check_one_source(inputs: object, sessions: object) -> None:
         raise InputError("The table of sessions lists the files itself. Give input or sessions, and not both.")
 
 
-def prediction_files(inputs: Sequence[Path], problems: Problems | None = None) -> list[Path]:
+def prediction_files(inputs: Sequence[Path], problems: Problems | None = None, *, with_sleap: bool = False) -> list[Path]:
     """Return the tables of 2D predictions that the user named.
 
     Args:
         inputs: Files, folders of them, or folders of an Anipose project that have a `pose-2d`.
         problems: Gets an error for each input that gives no table. Without it, such an input raises.
+        with_sleap: Whether a folder's SLEAP files count too.
     """
     found = []
     for path in inputs:
@@ -40,6 +42,7 @@ def prediction_files(inputs: Sequence[Path], problems: Problems | None = None) -
             if not path.exists():
                 raise MissingFileError(f"input {path} does not exist.")
             tables = _tables_in(path / anipose.POSE_FOLDER) or _tables_in(path) if path.is_dir() else [path]
+            tables += visible(path, "*.slp") if with_sleap and path.is_dir() else []
             if not tables:
                 raise MissingFileError(f"input {path} holds no CSV or H5 file of predictions.")
             found += tables

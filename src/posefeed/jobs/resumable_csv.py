@@ -13,12 +13,11 @@ import numpy as np
 from posefeed.core.files import describe_file, read_record, remove_partials, write_json
 from posefeed.errors import InputError
 from posefeed.formats.keypoint_csv import header_text, rows_text
-from posefeed.tracks import SCORER
+from posefeed.tracks import SCORER, Columns
 
 FORMAT_VERSION = 1
 PARTIAL_TABLE = ".partial.csv"
 _OUR_START = f"scorer,{SCORER},".encode()
-_HEADER_ROWS = 3
 _SECONDS_BETWEEN_SYNCS = 30
 
 
@@ -87,7 +86,7 @@ class ResumableCsv:
             held[self.table] = _frames_of(record)
         if self.partial_table.is_file():
             with self.partial_table.open("rb") as file:
-                rows = max(0, sum(line.endswith(b"\n") for line in file) - _HEADER_ROWS)
+                rows = (sum(line.endswith(b"\n") and line[:1].isdigit() for line in file))
             held[self.partial_table] = _frames_of(read_record(self._note_path))[:rows]
         for table, earlier in held.items():
             if not all(frame in frames for frame in (*earlier[:2], *earlier[-1:])):
@@ -96,8 +95,8 @@ class ResumableCsv:
                     f"prediction would lose some of them. {remedy}"
                 )
 
-    def open(self, names: Sequence[str], frames: range) -> None:
-        """Begin the CSV of these keypoint `names` and `frames`, and keep the good rows of an earlier command."""
+    def open(self, names: Sequence[str] | Columns, frames: range) -> None:
+        """Begin the CSV of these keypoint `names`, or whole columns, and `frames`. Keep an earlier command's good rows."""
         for path in (self.record_path, self._note_path):
             remove_partials(path)
         note, header = read_record(self._note_path), header_text(names).encode()

@@ -47,7 +47,7 @@ class Reading:
 
 def identity_of(predictor: Predictor) -> dict[str, Any]:
     """Return what decides the rows of `predictor`. Float runtimes, devices and batch sizes differ only by rounding."""
-    identity = {"xxh3": predictor.model_file.digest, "int8": predictor.runtime.name == "int8"}
+    identity = {"xxh3": predictor.model_file.digest, "int8": predictor.runtime.name == "int8", **predictor.settings}
     own_pipeline = describe_own_pipeline(predictor.pipeline)
     return identity | {"pipeline": own_pipeline} if own_pipeline else identity
 
@@ -142,7 +142,7 @@ class SessionPrediction:
         error, stopwatch = None, Stopwatch()
         try:
             for csv in self.csvs:
-                csv.open(self.predictor.keypoint_names, self.frames)
+                csv.open(self.predictor.columns, self.frames)
             for file, csv in zip(self._candidates, self.csvs, strict=False):
                 file.open(keep=csv.rows)
             done = self._rows_done(self.csvs)
@@ -243,6 +243,8 @@ class SessionPrediction:
                     "created": datetime.now(UTC).isoformat(timespec="seconds"),
                     "view": shot.view or None,
                     "individual": shot.individual,
+                    "individuals": predictor.columns.individuals,
+                    "unique_parts": predictor.columns.unique_parts,
                     "skeleton": predictor.card.skeleton,
                     "frame_rate": _even_frame_rate(video),
                     "model": predictor.model_file.record,

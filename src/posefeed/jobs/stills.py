@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from posefeed.formats.table import from_text_cell
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.resumable_csv import FORMAT_VERSION
 from posefeed.jobs.tasks import prefixes_for
-from posefeed.tracks import PoseTracks
+from posefeed.tracks import ONLY_ANIMAL, Columns, PoseTracks
 
 
 def table_for(source: Path, name: str, folder: Path) -> Path:
@@ -55,7 +55,7 @@ class ImageTask:
         """Predict with `predictor`. An image that cannot be read gets a blank row, and raises after the others."""
         images, problems, source = self.images, Problems(), self.images[0].parent
         table = table_for(source, self.name, self.folder.path)
-        values = np.full((len(images), len(predictor.keypoint_names), 3), np.nan)
+        values = np.full((len(images), len(predictor.columns), 3), np.nan)
         with _staged(self.folder, table, [".csv", ".json"]) as staged:
             if not self.folder.overwrite and table.exists():
                 _check_rows_are_kept(table, images)
@@ -67,15 +67,15 @@ class ImageTask:
                             read[row] = read_image(ImageRef(images[row], upright=True))
                     if read:
                         with spent_on("model"):
-                            values[list(read)] = predictor.predict(list(read.values())).table()
+                            values[list(read)] = predictor.predict_points(list(read.values()))
                     bar.advance(len(rows))
-            with spent_on("writing"), keypoint_csv(staged, predictor.keypoint_names) as write:
+            with spent_on("writing"), keypoint_csv(staged, predictor.columns) as write:
                 write(map(str, images), values)
             _write_record(staged, predictor, source, {"images": len(images), "unreadable": problems.errors})
         if errors := problems.errors:
             raise PartialError(f"{len(errors)} of the rows in {table} are blank. {' '.join(errors[:5])}")
         self.summary = f"{len(images):,} images: {table}"
-        return _as_tracks(values, predictor)
+        return _as_tracks(values, predictor.columns, predictor)
 
 
 @dataclass
@@ -114,8 +114,9 @@ class LabelTask:
                 staged, predictor, source, {"labels": [str(file.absolute()) for file in self.files], **metrics}
             )
         mean, median = metrics["pixel_error_mean"], metrics["pixel_error_median"]
-        self.summary = f"error mean {mean:.2f} px, median {median:.2f} px: {table}"
-        return _as_tracks(evaluation.poses.table(), predictor)
+        figures = "no animal was found" if mean is None else f"error mean {mean:.2f} px, median {median:.2f} px"
+        self.summary = f"{figures}: {table}"
+        return _as_tracks(evaluation.poses.table(), Columns(predictor.keypoint_names), predictor)
 
 
 @contextmanager
@@ -132,17 +133,22 @@ def _staged(folder: OutputFolder, table: Path, endings: list[str]) -> Iterator[P
 
 def _check_rows_are_kept(table: Path, images: list[Path]) -> None:
     with table.open(encoding="utf-8", errors="replace", newline="") as file:
-        earlier = {Path(from_text_cell(row[0])).name for row in islice(csv.reader(file), 3, None) if row}
+        rows = islice(dropwhile(lambda row: row[:1] != ["coords"], csv.reader(file)), 1, None)
+        earlier = {Path(from_text_cell(row[0])).name for row in rows if row}
     if lost := earlier - {image.name for image in images}:
         raise InputError(
             f"{table} also has rows for {some_of(sorted(lost), 3)}. Choose another output_dir, or give overwrite=true."
         )
 
 
-def _as_tracks(values: np.ndarray, predictor: Predictor) -> PoseTracks:
+def _as_tracks(points: np.ndarray, columns: Columns, predictor: Predictor) -> PoseTracks:
+    values, unique = columns.split(points)
     return PoseTracks(
-        keypoints=values[:, None, :, :2],
-        confidence=values[:, None, :, 2],
+        keypoints=values[..., :2],
+        confidence=values[..., 2],
+        individuals=list(columns.individuals) or [ONLY_ANIMAL],
+        unique_parts=columns.unique_parts,
+        unique_points=unique,
         frame_index=np.arange(len(values)),
         keypoint_names=predictor.keypoint_names,
         skeleton=predictor.card.skeleton,

@@ -43,6 +43,8 @@ class VideoTask:
         summary: A line on what `predict` did, or None if the CSVs were already there.
     """
 
+    raw_folder = ""  # Where the model's own CSVs go, within the folder.
+
     def __init__(self, task: Task, folder: OutputFolder, reading: Reading, make_boxes: BoxMaker) -> None:
         self.name, self._task, self._folder, self._reading, self._make_boxes = (
             task.name,
@@ -66,17 +68,18 @@ class VideoTask:
             postprocess: What will process the tracks, or None.
         """
         self._started, self._detector, boxes = time.perf_counter(), detector, self._make_boxes
-        self._task = task = with_unique_names(self._task, self._folder.path)
-        self._session = session_of(task, predictor.card.priors)
+        raw = replace(self._folder, path=self._folder.path / self.raw_folder)
+        self._task = task = with_unique_names(self._task, raw.path)
+        self._session = replace(session_of(task, predictor.card.priors), several_animals=bool(predictor.card.detection))
         cropping = detector and [identity_of(detector), boxes.smoothing, boxes.min_confidence]
         with spent_on("storage"):
             self._prediction = SessionPrediction(
                 predictor,
                 task.shots,
-                self._folder.path,
+                raw.path,
                 self._reading,
                 cropping,
-                keep_candidates=getattr(postprocess, "needs_candidates", False),
+                keep_candidates=getattr(postprocess, "needs_candidates", False) and not self.raw_folder,
             )
         self._check_videos(predictor)
         with ExitStack() as stack:
@@ -116,7 +119,7 @@ class VideoTask:
         with spent_on("writing"):
             folder = replace(self._folder, path=raw / postprocess.folder)
             sources = {stem: read_record(raw / f"{stem}.json") for stem in self._session.stems}
-            version = [[record["created"], record["seconds"]] for record in sources.values()]
+            version = [each.get("made_from") or [each["created"], each["seconds"]] for each in sources.values()]
             tables = [folder.path / f"{stem}.csv" for stem in sources]
             if write_processed(views, postprocess, sources, version, folder):
                 listed = ", ".join(map(str, tables))

@@ -9,6 +9,7 @@ from torch import nn
 from posefeed.core.components import Component, find_target, targets_in
 from posefeed.errors import InputError
 from posefeed.models.card import ModelCard
+from posefeed.models.detector import DETECTOR, AnchorDetector
 from posefeed.models.forward import encode_window, staged
 from posefeed.models.protocols import Prediction
 
@@ -26,12 +27,15 @@ def build_model(card: ModelCard, where: str = "model", *, download: bool = True)
     """Build a network with fresh weights.
 
     Args:
-        card: Its architecture, keypoints, image size and views.
+        card: Its architecture, keypoints, image size and views. With a `detection`, the network also holds a detector.
         where: The card's source, for messages.
         download: If false, `pretrained` is turned off, for a network whose weights are replaced or not needed.
     """
     make = model_component(card.architecture if download else _without_download(card.architecture), where)
-    return make(num_keypoints=len(card.keypoint_names), image_size=card.image_size, num_views=len(card.views) or 1)
+    model = make(num_keypoints=len(card.keypoint_names), image_size=card.image_size, num_views=len(card.views) or 1)
+    if found := card.detection:
+        model.add_module(DETECTOR, AnchorDetector(1 + len(found.unique_parts), channels=found.channels))
+    return model
 
 
 def check_model(model: nn.Module, card: ModelCard) -> None:

@@ -10,6 +10,7 @@ from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.spaces import Size
 from posefeed.models.confidence import ConfidenceCurve
+from posefeed.models.detector import Detection
 from posefeed.models.priors import Priors
 from posefeed.video.index import VideoIndex
 
@@ -40,6 +41,7 @@ class ModelCard:
         boxes_from: Where its training boxes came from: `"keypoints"`, `"labels"`, or the path of a folder of box files.
         trained_on: A short hash of the name of each frame that it, or the model that it started from, learnt from.
         confidence: What calibrates its confidence, or None if that is used as the network gives it.
+        detection: How it finds several animals in a frame, or None for a model of one animal.
     """
 
     architecture: dict[str, Any]
@@ -55,6 +57,7 @@ class ModelCard:
     boxes_from: str | None = None
     trained_on: list[str] = field(default_factory=list)
     confidence: ConfidenceCurve | None = None
+    detection: Detection | None = None
 
     def count_trained_on(self, labels: Labels) -> int:
         """Return how many of the frames in `labels` have the name of one that the model learnt from."""

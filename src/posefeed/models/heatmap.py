@@ -134,10 +134,10 @@ class TopDownDecoder(nn.Module):
     Args:
         in_channels: The number of channels in each map, finest first.
         channels: The number of channels in the result.
-        size: The height and width of the result, in cells.
+        size: The height and width of the result, in cells. None is that of the finest map.
     """
 
-    def __init__(self, in_channels: list[int], channels: int, size: Size) -> None:
+    def __init__(self, in_channels: list[int], channels: int, size: Size | None) -> None:
         super().__init__()
         self.laterals = nn.ModuleList(_conv(width, channels, 1) for width in reversed(in_channels))
         self.mixers = nn.ModuleList(
@@ -150,7 +150,7 @@ class TopDownDecoder(nn.Module):
         merged = None
         for features, lateral, mixer in zip(reversed(maps), self.laterals, self.mixers, strict=True):
             features = lateral(features)
-            if mixer is self.mixers[-1]:  # A ViT has no map as fine as the heatmaps.
+            if self._size and mixer is self.mixers[-1]:  # A ViT has no map as fine as the heatmaps.
                 features = _resized(features, self._size)
             merged = mixer(features if merged is None else features + _resized(merged, features.shape[-2:]))
         assert merged is not None

@@ -106,7 +106,7 @@ class LearnsRig(Protocol):
 class Loss(Protocol):
     """A loss on labelled frames.
 
-    Its constructor is given the training `labels`, `image_size`, `priors` and `rig` if it takes them.
+    Its constructor is given the training `labels`, `image_size`, `priors`, `rig` and `network` if it takes them.
     """
 
     def __call__(self, prediction: Prediction, batch: LabelledBatch) -> Tensor:

@@ -1,10 +1,10 @@
-"""Cropping and resizing on the host, for labelled frames and video frames alike."""
+"""Cropping and resizing, for labelled frames and video frames alike."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from posefeed.geometry.spaces import Size
 
@@ -22,6 +22,20 @@ def resample(image: np.ndarray, size: Size, region: Sequence[int] | None = None)
     # Torch resizes channels-last uint8 in fixed point, several times faster than OpenCV's or DALI's antialiasing.
     planes = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
     return interpolate(planes, size, mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
+
+
+def resample_on_device(image: torch.Tensor, size: Size, region: Sequence[int] | None = None) -> torch.Tensor:
+    """Do what `resample` does with an `image`, a `size` and a `region`, on the device where the image is."""
+    if image.is_cpu:
+        return torch.from_numpy(resample(image.numpy(), size, region))
+    return resample_in_float(image, size, region)
+
+
+def resample_in_float(image: torch.Tensor, size: Size, region: Sequence[int] | None = None) -> torch.Tensor:
+    """Do the same for a GPU, which cannot resize an uint8 `image` to a `size`. The `region` must touch the image."""
+    x, y, height, width = region or (0, 0, *image.shape[:2])
+    cut = pad(image.permute(2, 0, 1), (-x, x + width - image.shape[1], -y, y + height - image.shape[0]))
+    return interpolate(cut[None].float(), size, mode="bilinear", antialias=True)[0].round().byte().permute(1, 2, 0)
 
 
 def _crop(image: np.ndarray, x: int, y: int, height: int, width: int) -> np.ndarray:

@@ -16,8 +16,10 @@ from torch import Tensor, nn
 from posefeed import __version__
 from posefeed.core.files import StrPath, atomic_path
 from posefeed.errors import InputError, MissingFileError, PosefeedError
+from posefeed.geometry.spaces import Size
 from posefeed.models.building import build_model
 from posefeed.models.card import ModelCard
+from posefeed.models.detector import DETECTOR, AnchorDetector
 from posefeed.models.trust import check_trusted
 from posefeed.runs.samples import load_samples
 from posefeed.runs.weights import check_finite
@@ -78,6 +80,15 @@ class ModelFile:
     def samples(self) -> Tensor | None:
         """The (N, H, W, 3) uint8 training frames that lie beside the file, or None."""
         return load_samples(self.path, self.card.image_size)
+
+    def detector(self, size: Size, peaks: int) -> Self:
+        """Return a multi-animal model's detector as a model of its own, for this `size` (H, W) and so many `peaks`."""
+        found, prefix = self.card.detection, f"{DETECTOR}."
+        assert found is not None
+        target = f"{AnchorDetector.__module__}.{AnchorDetector.__name__}"
+        card = ModelCard({"_target_": target, "channels": found.channels, "peaks": peaks}, [found.anchor, *found.unique_parts], size)
+        weights = {name.removeprefix(prefix): each for name, each in self.weights.items() if name.startswith(prefix)}
+        return type(self)(self.path, f"{self.digest} detector {size} {peaks}", card, weights)
 
     def network(self) -> nn.Module:
         """Build the network with these weights, on the CPU and in evaluation mode. Nothing is downloaded."""

@@ -31,7 +31,8 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _KEPT = 64  # Compiled models in the cache.
 _OWN_CODE = (
-    *(f"posefeed.models.{name}" for name in ("backbone", "candidates", "forward", "fusion", "heatmap", "recurrent")),
+    *(f"posefeed.models.{name}" for name in ("backbone", "candidates", "detector", "forward", "fusion")),
+    *("posefeed.models.heatmap", "posefeed.models.recurrent"),
     *("posefeed.geometry.heatmaps", "posefeed.geometry.spaces"),
     *("posefeed.runtimes.conversion", "posefeed.runtimes.winograd"),
 )

@@ -15,7 +15,7 @@ def keypoint_colours(count: int) -> list[tuple[int, ...]]:
 
 
 def draw_pose(
-    image: np.ndarray, points: np.ndarray, names: Sequence[str], skeleton: Sequence[tuple[str, str]] = ()
+    image: np.ndarray, points: np.ndarray, names: Sequence[str], skeleton: Sequence[tuple[str, str]] = (), colour: tuple[int, ...] | None = None
 ) -> np.ndarray:
     """Return a copy of an image with one pose drawn on it.
 
@@ -24,6 +24,7 @@ def draw_pose(
         points: (K, 2) x and y in its pixels. Those that are NaN are left out.
         names: The K keypoints.
         skeleton: Pairs of names that are joined by a line.
+        colour: One RGB colour for the whole pose. None gives each keypoint its own.
     """
     canvas = np.array(image, order="C")
     scale = 1 << _SUBPIXEL_BITS
@@ -36,10 +37,19 @@ def draw_pose(
     for a, b in skeleton:
         if a in places and b in places:
             cv2.line(
-                canvas, places[a], places[b], (255, 255, 255), max(1, round(radius / 3)), cv2.LINE_AA, _SUBPIXEL_BITS
+                canvas, places[a], places[b], colour or (255, 255, 255), max(1, round(radius / 3)), cv2.LINE_AA, _SUBPIXEL_BITS
             )
-    for name, colour in zip(names, keypoint_colours(len(names)), strict=True):
+    for name, own in zip(names, keypoint_colours(len(names)), strict=True):
         if name in places:
             cv2.circle(canvas, places[name], round((radius + 0.7) * scale), (0, 0, 0), -1, cv2.LINE_AA, _SUBPIXEL_BITS)
-            cv2.circle(canvas, places[name], round(radius * scale), colour, -1, cv2.LINE_AA, _SUBPIXEL_BITS)
+            cv2.circle(canvas, places[name], round(radius * scale), colour or own, -1, cv2.LINE_AA, _SUBPIXEL_BITS)
     return canvas
+
+
+def draw_name(image: np.ndarray, name: str, points: np.ndarray, colour: tuple[int, ...]) -> None:
+    """Write an animal's `name` in its RGB `colour` above its (K, 2) `points`, on the (H, W, 3) `image` itself."""
+    size = max(0.35, max(image.shape[:2]) / 1200)
+    place = np.clip([np.nanmean(points[:, 0]) - 9 * size * len(name), np.nanmin(points[:, 1]) - 16 * size], 0, 1e5)
+    for ink, weight in (((0, 0, 0), 7), (colour, 2.5)):
+        origin, thickness = place.astype(int).tolist(), max(1, round(weight * size))
+        cv2.putText(image, name, origin, cv2.FONT_HERSHEY_SIMPLEX, size, ink, thickness, cv2.LINE_AA)

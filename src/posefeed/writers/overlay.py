@@ -14,7 +14,7 @@ from posefeed.tracks import PoseTracks
 from posefeed.video.index import index_video
 from posefeed.video.reader import VideoReader
 from posefeed.video.writer import write_video
-from posefeed.viz.draw import draw_pose
+from posefeed.viz.draw import draw_name, draw_pose, keypoint_colours
 
 OVERLAY_SUFFIX = "_overlay.mp4"
 
@@ -36,10 +36,12 @@ class OverlayWriter:
         def pictures() -> Iterator[np.ndarray]:
             for block in tracks.blocks():
                 points = np.where(block.confidence[..., None] >= self.min_confidence, block.keypoints, np.nan)
-                for number, animals in zip(block.frame_index.tolist(), points, strict=True):
-                    picture = reader[number]
-                    for pose in animals:
-                        picture = draw_pose(picture, pose, tracks.keypoint_names, tracks.skeleton)
+                for row, number in enumerate(block.frame_index.tolist()):
+                    picture = _with_animals(reader[number], points[row], tracks)
+                    if block.unique_points is not None:
+                        parts = block.unique_points[row]
+                        seen = np.where(parts[:, 2:] >= self.min_confidence, parts[:, :2], np.nan)
+                        picture = draw_pose(picture, seen, tracks.unique_parts, colour=(255, 255, 255))
                     yield picture
                     bar.advance()
 
@@ -49,6 +51,17 @@ class OverlayWriter:
             ProgressBar(path.name, len(tracks), "frames") as bar,
         ):
             write_video(path, pictures(), rate)
+
+
+def _with_animals(picture: np.ndarray, animals: np.ndarray, tracks: PoseTracks) -> np.ndarray:
+    """One animal has a colour for each keypoint. Several have a colour each, and their names."""
+    if len(animals) == 1:
+        return draw_pose(picture, animals[0], tracks.keypoint_names, tracks.skeleton)
+    for pose, name, colour in zip(animals, tracks.individuals, keypoint_colours(len(animals)), strict=True):
+        if np.isfinite(pose).any():
+            picture = draw_pose(picture, pose, tracks.keypoint_names, tracks.skeleton, colour)
+            draw_name(picture, name, pose, colour)
+    return picture
 
 
 def playback_rate(tracks: PoseTracks) -> float:

@@ -35,6 +35,7 @@ class Session:
         cameras: The name of each view's camera, or "" where it is unknown.
         calibration: The cameras' calibration file, if there is one.
         priors: What the model's labels say of how the animal looks and moves.
+        several_animals: Whether the tracks come from a multi-animal model.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Session:
     cameras: list[str]
     calibration: Path | None = None
     priors: Priors | None = None
+    several_animals: bool = False
 
 
 @runtime_checkable

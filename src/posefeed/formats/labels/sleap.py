@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -20,8 +20,18 @@ from posefeed.formats.labels.model import Instance, Labels, concatenate, visible
 from posefeed.formats.limits import check_keypoint_count
 from posefeed.formats.problems import Problems
 
+UNTRACKED = "individual_"  # An instance without a track is called this, with its place in the frame.
 _THIS_FILE = "."
 _Frame = tuple[dict[str, Any], int, list[Any]]  # The video, the frame's number, and its instances.
+
+
+class SleapPose(NamedTuple):
+    """One instance: its `image`, sleap-io's `skeleton`, (K, 3) `values` of x, y and confidence, and its `track`."""
+
+    image: ImageRef
+    skeleton: Any
+    values: np.ndarray
+    track: str | None
 
 
 def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
@@ -45,7 +55,7 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
         image = ImageRef(find(names[number])) if is_still else _frame_of(video, find(names), number)
         stored_as[image.path].add(names[number] if is_still else names)
         for place, animal in enumerate(animals):
-            individual = animal.track.name if animal.track else f"individual_{place}"
+            individual = animal.track.name if animal.track else f"{UNTRACKED}{place}"
             instance = Instance(image, f"{path}, frame {number} of {image.path.name}", individual)
             by_skeleton[id(animal.skeleton)].append((instance, animal))
     problems.errors += [
@@ -61,19 +71,29 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
     return concatenate([_labels(found, path) for found in by_skeleton.values()])
 
 
-def read_sleap_predictions(path: Path) -> Iterator[tuple[ImageRef, list[str], np.ndarray]]:
-    """Yield each predicted instance in the file at `path`: its image, its K names, and (K, 3) x, y and confidence."""
-    for video, number, animals in _frames_in(existing_file(path, "SLEAP file"), predicted=True):
+def read_sleap_predictions(path: Path, *, with_labels: bool = False) -> Iterator[SleapPose]:
+    """Yield each predicted instance in the file at `path`. `with_labels` adds people's, in place of those they mend."""
+    for video, number, animals in _frames_in(existing_file(path, "SLEAP file"), predicted=None if with_labels else True):
         names = video.get("filenames") or video["filename"]
         stored = names[number] if isinstance(names, list) else names
         file = path if stored == _THIS_FILE else Path(stored.replace("\\", "/"))
+        image, placed = ImageRef(file, None if isinstance(names, list) else number), list(filter(_is_placed, animals))
         for animal in animals:
-            pose = animal.numpy(scores=True)
+            if _is_placed(animal):
+                pose = np.insert(animal.numpy(), 2, 1, axis=1)
+            elif any(each.from_predicted is animal or (each.track and each.track is animal.track) for each in placed):
+                continue
+            else:
+                pose = animal.numpy(scores=True)
             pose[np.isnan(pose[:, 0])] = np.nan
-            yield ImageRef(file, None if isinstance(names, list) else number), animal.skeleton.node_names, pose
+            yield SleapPose(image, animal.skeleton, pose, animal.track and animal.track.name)
 
 
-def _frames_in(path: Path, *, predicted: bool) -> list[_Frame]:
+def _is_placed(animal: Any) -> bool:
+    return not hasattr(animal, "score")
+
+
+def _frames_in(path: Path, *, predicted: bool | None) -> list[_Frame]:
     try:
         slp = import_module("sleap_io.io.slp")
     except ImportError as error:
@@ -84,8 +104,8 @@ def _frames_in(path: Path, *, predicted: bool) -> list[_Frame]:
         raise InputError(f"{path} cannot be read as a SLEAP file: {error}") from None
 
 
-def _read_frames(slp: Any, path: Path, predicted: bool) -> list[_Frame]:
-    """Return the frames with their `predicted` instances, or with those that people placed.
+def _read_frames(slp: Any, path: Path, predicted: bool | None) -> list[_Frame]:
+    """Return the frames with their `predicted` instances, or with those that people placed. None is both.
 
     This goes part by part because `load_slp` also builds the videos that a package was made from, and fails on those
     that were lists of images.
@@ -105,7 +125,7 @@ def _read_frames(slp: Any, path: Path, predicted: bool) -> list[_Frame]:
     parts = slp.read_skeletons(name), slp.read_tracks(name), slp.read_points(name), slp.read_pred_points(name)
     animals = slp.read_instances(name, *parts, version)
     return [
-        (videos[video], number, [a for a in animals[first:last] if isinstance(a, slp.PredictedInstance) == predicted])
+        (videos[video], number, [a for a in animals[first:last] if _is_placed(a) != predicted])
         for _, video, number, first, last in rows
     ]
 

@@ -1,0 +1,25 @@
+"""`posefeed track`."""
+
+import logging
+
+from posefeed.builders.postprocessing import build_tracking
+from posefeed.builders.schema import TrackConfig
+from posefeed.cli.sweeps import job_dir
+from posefeed.core.ownership import OutputFolder
+from posefeed.formats.problems import Problems
+from posefeed.jobs.inputs import distinct_names
+from posefeed.jobs.prediction_files import prediction_files
+
+log = logging.getLogger(__name__)
+
+
+def track(config: TrackConfig) -> None:
+    """Give identities to the poses in each file that `config` names. One bad file does not stop the others."""
+    tracking, problems = build_tracking(config.tracker, config.animals), Problems()
+    folder = OutputFolder(job_dir(config.output_dir), config.overwrite)
+    files = prediction_files(config.input, problems, with_sleap=True)
+    for file, name in zip(files, distinct_names(files), strict=True):
+        with problems.caught():
+            for table, is_new in tracking.of_file(file, name, folder):
+                log.info("%-8s %s", "done" if is_new else "skipped", table)
+    problems.report_and_raise(limit=None)

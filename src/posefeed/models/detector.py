@@ -1,0 +1,93 @@
+"""The first stage of a multi-animal model: a small network that finds each animal's anchor in a whole frame."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import max_pool2d
+
+from posefeed.geometry.spaces import Size
+from posefeed.models.heatmap import DilatedBlock, TopDownDecoder
+from posefeed.models.protocols import Prediction
+
+DETECTOR = "anchor_detector"  # Its name within the network that poses the crops, and so among the weights.
+STRIDE = 4
+_SIZE_STEP = 16
+_PRIOR_LOGIT = -4.0  # Hardly any cell holds an animal, and starting from that spares the first steps.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detection:
+    """How a multi-animal model finds its animals. Model files store these fields by name.
+
+    Attributes:
+        anchor: The keypoint that is looked for. Where it was hidden, the mean of the other points stood in for it.
+        crop_side: The side in source pixels of the square around an anchor that is posed.
+        scale: The factor by which frames are resized for the detector.
+        channels: The width of the detector's first layer.
+        most_animals: The most that one labelled frame had.
+        unique_parts: The points that belong to no animal, which the detector finds once in each frame.
+    """
+
+    anchor: str
+    crop_side: int
+    scale: float
+    channels: int
+    most_animals: int
+    unique_parts: list[str] = field(default_factory=list)
+
+    def input_size(self, source_size: Size) -> Size:
+        """Return the height and width at which the detector sees frames of this `source_size`."""
+        height, width = (max(2, round(side * self.scale / _SIZE_STEP)) * _SIZE_STEP for side in source_size)
+        return height, width
+
+
+class AnchorDetector(nn.Module):
+    """Scores every cell of 4 by 4 pixels, and says where in the cell the point lies. Frames may have any size.
+
+    Args:
+        num_keypoints: The kinds of point: the animals' anchor, and then each unique body part.
+        channels: The width of the first layer. It doubles with each halving of the resolution, up to four times.
+        peaks: How many points of each kind are returned.
+    """
+
+    def __init__(self, num_keypoints: int, *, channels: int = 16, peaks: int = 1) -> None:
+        super().__init__()
+        fine, coarse = 2 * channels, 4 * channels
+        self.stages = nn.ModuleList(
+            [
+                nn.Sequential(_halving(3, channels), _halving(channels, fine), DilatedBlock(fine, 1)),
+                nn.Sequential(_halving(fine, coarse), DilatedBlock(coarse, 1)),
+                nn.Sequential(_halving(coarse, coarse), DilatedBlock(coarse, 1), DilatedBlock(coarse, 2)),
+            ]
+        )
+        self.decoder = TopDownDecoder([fine, coarse, coarse], fine, None)
+        self.scores, self.offsets = nn.Conv2d(fine, num_keypoints, 1), nn.Conv2d(fine, 2 * num_keypoints, 1)
+        assert self.scores.bias is not None
+        nn.init.constant_(self.scores.bias, _PRIOR_LOGIT)
+        self._peaks = peaks
+
+    def maps(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (B, K, h, w) logits and (B, K, 2, h, w) offsets in cells, for (B, 3, H, W) normalised `frames`."""
+        maps = [frames]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        features = self.decoder(maps[1:])
+        return self.scores(features).float(), self.offsets(features).float().unflatten(1, (-1, 2))
+
+    def forward(self, frames: Tensor) -> Prediction:
+        """Find the points in (B, 3, H, W) normalised `frames`. They are the prediction's `candidates`, best first."""
+        logits, offsets = self.maps(frames)
+        is_peak = logits >= max_pool2d(logits, 3, stride=1, padding=1)
+        scores, cells = (logits.sigmoid() * is_peak).flatten(2).topk(min(self._peaks, logits[0, 0].numel()))
+        centres = torch.stack([cells % logits.shape[-1], cells // logits.shape[-1]], dim=2)
+        shifts = offsets.flatten(3).gather(3, cells[:, :, None].expand(-1, -1, 2, -1))
+        points = ((centres + shifts + 0.5) * STRIDE - 0.5).transpose(2, 3)
+        candidates = torch.cat([points, scores[..., None], torch.zeros_like(scores[..., None])], dim=-1)
+        return Prediction(points[:, :, 0], scores[:, :, 0], candidates=candidates)
+
+
+def _halving(in_channels: int, channels: int) -> nn.Module:
+    """An even kernel keeps each cell centred on its pixels."""
+    conv = nn.Conv2d(in_channels, channels, 4, stride=2, padding=1, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(channels), nn.ReLU(inplace=True))

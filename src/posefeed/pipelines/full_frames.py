@@ -1,0 +1,50 @@
+"""Videos at their own resolution, for a model that cuts its crops from them itself."""
+
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+
+import torch
+
+from posefeed.core.cpus import available_cpus
+from posefeed.pipelines.clips import Clip, Source
+from posefeed.pipelines.decoders import DecoderName, choose_decoders, read_clips
+from posefeed.pipelines.graphs import Pipeline
+from posefeed.pipelines.wrapper import Route
+from posefeed.video.index import VideoIndex
+
+CLIP_LENGTHS = (16, 8, 4, 2, 1)  # Each divides the first, so that clips begin at the same frames after a restart.
+_PIXELS_PER_CLIP = 1 << 24
+
+
+class FullFrames:
+    """Yields frame numbers, with a (T, H, W, 3) uint8 tensor on the device for each view. Large frames come in fewer.
+
+    Args:
+        videos: The synchronised videos.
+        frames: Which frames are read.
+        device: Where they are put.
+        pipeline: Decides whether DALI's reader may be used.
+        decoder: As in `PrepareDALI`.
+
+    Attributes:
+        route: The decoders that were chosen.
+    """
+
+    def __init__(
+        self, videos: Sequence[VideoIndex], frames: slice, device: torch.device, pipeline: Pipeline, decoder: DecoderName
+    ) -> None:
+        graph, pixels = pipeline.choose(device), sum(video.height * video.width for video in videos)
+        self.route = Route(device, graph, choose_decoders(videos, decoder, graph, device), available_cpus(), pipeline)
+        length = next((each for each in CLIP_LENGTHS if each * pixels <= _PIXELS_PER_CLIP), 1)
+        numbers = range(videos[0].frame_count)[frames]
+        self._videos, self._spans = videos, [numbers[start : start + length] for start in range(0, len(numbers), length)]
+
+    def __iter__(self) -> Generator[tuple[range, list[torch.Tensor]], None, None]:
+        route, views = self.route, []
+        with ExitStack() as stack:
+            for video in self._videos:
+                source = Source(video)
+                clips, size = [Clip(source, span) for span in self._spans], (video.height, video.width)
+                views.append(stack.enter_context(closing(read_clips(clips, size, route.decoders, route.device, route.threads))))
+            for span, *clips_of_views in zip(self._spans, *views, strict=True):
+                yield span, clips_of_views
