@@ -1,24 +1,5 @@
-# @package _global_
 # Several animals: a light detector finds each one's anchor, and the heatmap model poses a crop around it.
 defaults:
-  - /model@model: heatmap
-  - override /augment: crops
-  - _self_
-
-detection:
-  anchor: null # the keypoint at a crop's centre; null is the most central of those that are usually labelled
-  crop_side: null # source pixels; null holds the labelled animals, whichever way they face
-  scale: null # of the frames that the detector sees; null suits the animals' size, and how close they come
-  channels: 16 # of the detector's first layer
-  tile_side: 128 # it trains on tiles of this many of its own pixels, ...
-  batch_size: 4 # ... and on this many of them in each step
-  unique_parts: true # it also learns DeepLabCut's unique body parts
-
-image_side: 128 # of a crop, as the model sees it
-dataset:
-  jitter: 0.04 # the detector misses an anchor by about this much
-loader:
-  batch_size: 8
-losses:
-  anchors:
-    _target_: posefeed.losses.anchors.AnchorLoss
+  - heatmap
+  - /detection/anchors@_global_
+  - override /augment@_global_.augment: crops

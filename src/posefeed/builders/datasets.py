@@ -64,7 +64,9 @@ def check_and_split(project: Project, config: TrainConfig) -> SplitDataset:
         tested = project.test_labels and selection.apply(project.test_labels)
         animals = animal_samples(splitter(labels, tested, root=project.root), sizes, config)
         rule = BoxRule(size=(animals.detection.crop_side, animals.detection.crop_side))
-        return _logged(SplitDataset(project, animals.splits, rule, animals.crop_size, commonest, animals=animals), "anchors")
+        return _logged(
+            SplitDataset(project, animals.splits, rule, animals.crop_size, commonest, animals=animals), "anchors"
+        )
 
     cropper = _cropper(config, project, labels)
     test_labels = project.test_labels and cropper(selection.apply(project.test_labels))

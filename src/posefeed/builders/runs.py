@@ -101,7 +101,9 @@ def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
     values["use of init_from"] = config.init_from is not None
     values["cropping"] = card.box_rule is not None
     whole = {"image_size": list(card.image_size), "list of losses": list(config.losses), "own pipeline": card.pipeline}
-    return whole | flattened(values | config.model_dump(mode="json", include={"detection"} if card.detection else set()))
+    return whole | flattened(
+        values | config.model_dump(mode="json", include={"detection"} if card.detection else set())
+    )
 
 
 def _warn_of_ignored(config: TrainConfig, parts: Parts) -> None:

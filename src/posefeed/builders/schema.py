@@ -133,7 +133,7 @@ class BoxMakingConfig(BoxRuleConfig, FollowingConfig):
 
 
 class DetectionConfig(Schema):
-    """The `detection` node of conf/model/multi_animal.yaml."""
+    """The `detection` node of conf/detection/anchors.yaml."""
 
     anchor: str | None
     crop_side: Side | None

@@ -147,7 +147,9 @@ class TrainComponents:
             built = {}
             for name in names:
                 try:
-                    loss = self._losses[name](labels=labels, image_size=card.image_size, priors=card.priors, rig=rig, network=model)
+                    loss = self._losses[name](
+                        labels=labels, image_size=card.image_size, priors=card.priors, rig=rig, network=model
+                    )
                     built[name] = WeightedLoss(loss, self.config.losses[name].weight, self.config.losses[name].ramp)
                 except NotApplicable as reason:
                     log.info("The %s loss is left out: %s.", name, reason)

@@ -74,7 +74,9 @@ def crop_for(labels: Labels, crop: Crop) -> Crop:
             f"with 'dataset.individuals=[{names[0]}]', or train on a crop around each with dataset.crop=keypoints."
         )
     if crowded:
-        log.info("Some images have several animals. This model poses one at a time; model=multi_animal also finds them.")
+        log.info(
+            "Some images have several animals. This model poses one at a time; model=multi_animal also finds them."
+        )
     return crop
 
 

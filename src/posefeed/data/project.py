@@ -78,7 +78,11 @@ def project(root: Path, labels: Files = None, test_labels: Files = None, unique_
 
 
 def demo(
-    root: Path, views: int = 1, occluders: NonNegativeInt = 0, arena: Annotated[int, Field(ge=1, le=8)] = 1, animals: Annotated[int, Field(ge=1, le=20)] = 1
+    root: Path,
+    views: int = 1,
+    occluders: NonNegativeInt = 0,
+    arena: Annotated[int, Field(ge=1, le=8)] = 1,
+    animals: Annotated[int, Field(ge=1, le=20)] = 1,
 ) -> Project:
     """Read the generated example project, and write it first if it is not there yet.
 

@@ -45,7 +45,9 @@ def _corners(points: np.ndarray, size: Size, side: int, random: np.random.Genera
     """Return the x and y of tiles near the (N, 2) `points`, and of N others. A small frame has only one or a few."""
     room = np.array(size[::-1]) - side
     step = side // 4
-    grid = np.array(list(product(*(np.linspace(0, each, each // step + 1) if each >= step else [each / 2] for each in room))))
+    grid = np.array(
+        list(product(*(np.linspace(0, each, each // step + 1) if each >= step else [each / 2] for each in room)))
+    )
     wanted = points - side / 2 + random.uniform(-step, step, points.shape)
     near = np.linalg.norm(wanted[:, None] - grid, axis=-1).argmin(axis=1)
     chosen = np.unique([*near, *random.integers(len(grid), size=len(points))])

@@ -92,7 +92,9 @@ def _write(root: Path, cameras: list[Camera], occluders: int, arena: int, animal
             table.to_csv(root / "truth" / f"{stem}_3d.csv", index_label="fnum")
 
 
-def _write_view(root: Path, camera: Camera, walks: dict[str, np.ndarray], columns: Columns, occluders: int, suffix: str) -> None:
+def _write_view(
+    root: Path, camera: Camera, walks: dict[str, np.ndarray], columns: Columns, occluders: int, suffix: str
+) -> None:
     floor, random = render_floor(camera), np.random.default_rng(VIEWS.index(camera.name))
     tables: dict[str, dict[str, np.ndarray]] = {table: {} for table, _, _ in _SESSIONS.values()}
     for session, (table, length, spacing) in _SESSIONS.items():

@@ -84,7 +84,9 @@ class Comparison:
         for rows, poses in self.by_image():
             is_same = self.similarity(rows, poses) >= SAME_ANIMAL if rows and poses else np.empty((0, 0))
             found += int(is_same[linear_sum_assignment(is_same, maximize=True)].sum())
-        labelled, posed = (int(np.isfinite(each[..., 0]).any(axis=1).sum()) for each in (self.labels.keypoints, self.poses))
+        labelled, posed = (
+            int(np.isfinite(each[..., 0]).any(axis=1).sum()) for each in (self.labels.keypoints, self.poses)
+        )
         return {"missed_animals": labelled - found, "false_animals": posed - found}
 
     def by_image(self) -> Iterator[tuple[list[int], list[int]]]:

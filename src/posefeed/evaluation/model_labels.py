@@ -66,7 +66,10 @@ def labels_for(predictor: Predictor, files: list[Path], box_dir: Path | None = N
     if card.box_rule:
         labels = _cropper(card, card.box_rule, labels, root, box_dir)(labels)
     elif max(Counter(instance.image for instance in labels.instances).values()) > 1:
-        raise InputError(f"{files[0]} has several animals in an image, and this model was not trained on crops. model=multi_animal finds several.")
+        raise InputError(
+            f"{files[0]} has several animals in an image, and this model was not trained on crops. "
+            "model=multi_animal finds several."
+        )
     if together:
         if {instance.view for instance in labels.instances} != set(card.views):
             raise InputError(

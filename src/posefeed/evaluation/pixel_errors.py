@@ -41,7 +41,7 @@ class Evaluation:
     def metrics(self) -> dict[str, Any]:
         """Return mean and median distances in source pixels, over every labelled point whatever its confidence."""
         labels, errors = self.labels, self.errors
-        labelled = np.isfinite((errors if self.found else labels.keypoints[..., 0]))
+        labelled = np.isfinite(errors if self.found else labels.keypoints[..., 0])
         by_name = {name: _statistics(errors[labelled[:, k], k]) for k, name in enumerate(labels.keypoint_names)}
         metrics = {**_statistics(errors[labelled]), "instances": len(labels), "keypoints": by_name}
         metrics |= self.found.animal_counts() if self.found else {}

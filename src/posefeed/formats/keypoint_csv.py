@@ -47,7 +47,11 @@ def _text(rows: Iterable[list[str]]) -> str:
 
 @contextmanager
 def keypoint_csv(
-    path: Path, keypoint_names: Sequence[str] | Columns, *, coords: Sequence[str] = PREDICTION_COORDS, scorer: str = SCORER
+    path: Path,
+    keypoint_names: Sequence[str] | Columns,
+    *,
+    coords: Sequence[str] = PREDICTION_COORDS,
+    scorer: str = SCORER,
 ) -> Iterator[Callable[[Iterable[int | str], np.ndarray], object]]:
     """Yield `write(index, values)`, which takes what `rows_text` does. The file appears if the block succeeds.
 
@@ -62,7 +66,9 @@ def keypoint_csv(
         yield lambda index, values: file.write(rows_text(index, values))
 
 
-def read_blocks(paths: Sequence[Path], coords: int = 3, header_rows: int = 3) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def read_blocks(
+    paths: Sequence[Path], coords: int = 3, header_rows: int = 3
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield frame numbers and (rows, files, points, `coords`) values from our CSVs at `paths`, after `header_rows`."""
 
     def blocks(path: Path) -> Iterator[np.ndarray]:

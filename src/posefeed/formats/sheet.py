@@ -18,7 +18,6 @@ from posefeed.formats.table import Table
 from posefeed.tracks import UNIQUE
 
 
-
 @dataclass(frozen=True)
 class Sheet:
     """A table of N rows and C columns of numbers, as its file has them.

@@ -42,7 +42,9 @@ class Measured:
     card: ModelCard | None
     sources: dict[str, Any]
 
-    def report(self, scorer: Scorer, folder: OutputFolder | None, identities: bool | Literal["auto"] = "auto") -> dict[str, Any]:
+    def report(
+        self, scorer: Scorer, folder: OutputFolder | None, identities: bool | Literal["auto"] = "auto"
+    ) -> dict[str, Any]:
         """Return the figures of `scorer`. With a `folder`, write them there too, and draw the reliability curve.
 
         `identities` says whether the labels are true tracks, against which predicted ones can be measured.
@@ -60,7 +62,9 @@ class Measured:
             **comparison.animal_counts(),
         }
         if identities is True and not comparison.individuals:
-            raise InputError("identities=true needs predictions=FILE with tracks, as predict.py and posefeed track write.")
+            raise InputError(
+                "identities=true needs predictions=FILE with tracks, as predict.py and posefeed track write."
+            )
         if comparison.individuals and (are_true_tracks(comparison.labels) if identities == "auto" else identities):
             metrics |= identity_scores(videos_of(comparison))
         if folder:

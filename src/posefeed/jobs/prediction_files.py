@@ -28,7 +28,9 @@ def check_one_source(inputs: object, sessions: object) -> None:
         raise InputError("The table of sessions lists the files itself. Give input or sessions, and not both.")
 
 
-def prediction_files(inputs: Sequence[Path], problems: Problems | None = None, *, with_sleap: bool = False) -> list[Path]:
+def prediction_files(
+    inputs: Sequence[Path], problems: Problems | None = None, *, with_sleap: bool = False
+) -> list[Path]:
     """Return the tables of 2D predictions that the user named.
 
     Args:

@@ -86,7 +86,7 @@ class ResumableCsv:
             held[self.table] = _frames_of(record)
         if self.partial_table.is_file():
             with self.partial_table.open("rb") as file:
-                rows = (sum(line.endswith(b"\n") and line[:1].isdigit() for line in file))
+                rows = sum(line.endswith(b"\n") and line[:1].isdigit() for line in file)
             held[self.partial_table] = _frames_of(read_record(self._note_path))[:rows]
         for table, earlier in held.items():
             if not all(frame in frames for frame in (*earlier[:2], *earlier[-1:])):
@@ -96,7 +96,7 @@ class ResumableCsv:
                 )
 
     def open(self, names: Sequence[str] | Columns, frames: range) -> None:
-        """Begin the CSV of these keypoint `names`, or whole columns, and `frames`. Keep an earlier command's good rows."""
+        """Begin the CSV of these `names` of points and these `frames`, and keep an earlier command's good rows."""
         for path in (self.record_path, self._note_path):
             remove_partials(path)
         note, header = read_record(self._note_path), header_text(names).encode()

@@ -31,13 +31,21 @@ class FullFrames:
     """
 
     def __init__(
-        self, videos: Sequence[VideoIndex], frames: slice, device: torch.device, pipeline: Pipeline, decoder: DecoderName
+        self,
+        videos: Sequence[VideoIndex],
+        frames: slice,
+        device: torch.device,
+        pipeline: Pipeline,
+        decoder: DecoderName,
     ) -> None:
         graph, pixels = pipeline.choose(device), sum(video.height * video.width for video in videos)
         self.route = Route(device, graph, choose_decoders(videos, decoder, graph, device), available_cpus(), pipeline)
         length = next((each for each in CLIP_LENGTHS if each * pixels <= _PIXELS_PER_CLIP), 1)
         numbers = range(videos[0].frame_count)[frames]
-        self._videos, self._spans = videos, [numbers[start : start + length] for start in range(0, len(numbers), length)]
+        self._videos, self._spans = (
+            videos,
+            [numbers[start : start + length] for start in range(0, len(numbers), length)],
+        )
 
     def __iter__(self) -> Generator[tuple[range, list[torch.Tensor]], None, None]:
         route, views = self.route, []
@@ -45,6 +53,8 @@ class FullFrames:
             for video in self._videos:
                 source = Source(video)
                 clips, size = [Clip(source, span) for span in self._spans], (video.height, video.width)
-                views.append(stack.enter_context(closing(read_clips(clips, size, route.decoders, route.device, route.threads))))
+                views.append(
+                    stack.enter_context(closing(read_clips(clips, size, route.decoders, route.device, route.threads)))
+                )
             for span, *clips_of_views in zip(self._spans, *views, strict=True):
                 yield span, clips_of_views

@@ -73,9 +73,7 @@ def cheapest_tracks(worth: np.ndarray, links: Links, animals: int | None, new_tr
     return tracks
 
 
-def note_doubtful_joins(
-    tracks: list[list[int]], tracklets: Sequence[Tracklet], links: Links, doubts: Doubts
-) -> None:
+def note_doubtful_joins(tracks: list[list[int]], tracklets: Sequence[Tracklet], links: Links, doubts: Doubts) -> None:
     """Add to `doubts` each moment at which two `tracks` were both lost, and the `links` could have crossed."""
     joins = sorted((tracklets[old].end, old, new) for track in tracks for old, new in pairwise(track))
     lost: list[tuple[int, int]] = []

@@ -47,12 +47,16 @@ class MatchedViews:
                 self._changes[int(frames[0])] = previous = animals
 
     def changes(self) -> Iterator[tuple[int, int, list[str]]]:
-        """Yield each frame from which an animal has other tracks: the frame, the animal, and each view's track or ""."""
+        """Yield each frame from which an animal has other tracks, with the animal and its track in each view."""
         previous: dict[int, Group] = {}
         for frame, animals in self._changes.items():
             for animal in sorted(animals.keys() | previous.keys()):
                 if (group := animals.get(animal, {})) != previous.get(animal):
-                    yield frame, animal, [view.individuals[group[v]] if v in group else "" for v, view in enumerate(self.views)]
+                    yield (
+                        frame,
+                        animal,
+                        [view.individuals[group[v]] if v in group else "" for v, view in enumerate(self.views)],
+                    )
             previous = animals
 
     def blocks_of(self, animal: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -89,14 +93,18 @@ class MatchedViews:
         group_of: dict[tuple[int, int], frozenset[tuple[int, int]]] = {}
         for (first, second), _ in sorted(errors.items(), key=lambda item: item[1]):
             merged = group_of.get(first, frozenset([first])) | group_of.get(second, frozenset([second]))
-            fit = all(a[0] != b[0] and errors.get((a, b), 0) <= self.max_error for a, b in combinations(sorted(merged), 2))
+            fit = all(
+                a[0] != b[0] and errors.get((a, b), 0) <= self.max_error for a, b in combinations(sorted(merged), 2)
+            )
             if fit:
                 group_of |= dict.fromkeys(merged, merged)
         return [dict(group) for group in sorted(map(sorted, set(group_of.values())))]
 
     def _errors(self, values: list[np.ndarray]) -> dict[tuple[tuple[int, int], tuple[int, int]], float]:
         """Return the median reprojection error of each two tracks in different views that were seen together."""
-        seen = [np.where(each[..., 2:] >= self.min_confidence, each[..., :2], np.nan)[::_SAMPLED_EVERY] for each in values]
+        seen = [
+            np.where(each[..., 2:] >= self.min_confidence, each[..., :2], np.nan)[::_SAMPLED_EVERY] for each in values
+        ]
         present = [np.flatnonzero(np.isfinite(each).any(axis=(0, 2, 3))).tolist() for each in seen]
         errors = {}
         for v, w in combinations(range(len(seen)), 2):
@@ -114,7 +122,9 @@ class MatchedViews:
         for row, group in enumerate(groups):
             for member in filter(known.__contains__, group.items()):
                 votes[row, known[member]] += 1 + 0.1 / (1 + member[0])
-        chosen = {row: int(animal) for row, animal in zip(*linear_sum_assignment(-votes), strict=True) if votes[row, animal]}
+        chosen = {
+            row: int(animal) for row, animal in zip(*linear_sum_assignment(-votes), strict=True) if votes[row, animal]
+        }
         # Where no camera has more tracks than there are animals, a group without votes is one of those.
         free = [animal for animal in range(self.count) if animal not in chosen.values()]
         for row in (row for row in range(len(groups)) if row not in chosen):

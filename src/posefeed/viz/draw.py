@@ -15,7 +15,11 @@ def keypoint_colours(count: int) -> list[tuple[int, ...]]:
 
 
 def draw_pose(
-    image: np.ndarray, points: np.ndarray, names: Sequence[str], skeleton: Sequence[tuple[str, str]] = (), colour: tuple[int, ...] | None = None
+    image: np.ndarray,
+    points: np.ndarray,
+    names: Sequence[str],
+    skeleton: Sequence[tuple[str, str]] = (),
+    colour: tuple[int, ...] | None = None,
 ) -> np.ndarray:
     """Return a copy of an image with one pose drawn on it.
 
@@ -37,7 +41,13 @@ def draw_pose(
     for a, b in skeleton:
         if a in places and b in places:
             cv2.line(
-                canvas, places[a], places[b], colour or (255, 255, 255), max(1, round(radius / 3)), cv2.LINE_AA, _SUBPIXEL_BITS
+                canvas,
+                places[a],
+                places[b],
+                colour or (255, 255, 255),
+                max(1, round(radius / 3)),
+                cv2.LINE_AA,
+                _SUBPIXEL_BITS,
             )
     for name, own in zip(names, keypoint_colours(len(names)), strict=True):
         if name in places:

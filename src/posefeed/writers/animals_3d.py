@@ -46,7 +46,9 @@ def triangulate_animals(
     table = pd.DataFrame(rows, columns=["frame", "individual", *map(as_text_cell, views)])
     table.to_csv(output.with_name(output.name + MATCHES_SUFFIX), index=False)
     if not names:
-        log.warning("%s: no animal agrees between two views. Are the cameras' names and %s right?", output.name, calibration)
+        log.warning(
+            "%s: no animal agrees between two views. Are the cameras' names and %s right?", output.name, calibration
+        )
     return "\n".join(lines)
 
 

@@ -69,7 +69,7 @@ class DiagnosticsWriter:
 
     def paths(self, session: Session) -> list[Path]:
         """Return the two files of each view of `session`."""
-        stems = session.stems if session.priors and self.frames_to_label else []
+        stems = session.stems if session.priors and self.frames_to_label and not session.several_animals else []
         return [Path(self.subfolder, f"{stem}_{kind}.csv") for stem in stems for kind in ("errors", "to_label")]
 
     def settings(self, session: Session) -> dict[str, Any]:

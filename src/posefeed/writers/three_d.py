@@ -136,7 +136,9 @@ class ThreeDWriter:
     def paths(self, session: Session) -> list[Path]:
         """Return the files of `session`."""
         suffixes = [SUFFIX, DRAWING_SUFFIX] if self.draw else [SUFFIX]
-        return [Path(session.name + suffix) for suffix in suffixes if session.calibration and not session.several_animals]
+        return [
+            Path(session.name + suffix) for suffix in suffixes if session.calibration and not session.several_animals
+        ]
 
     def settings(self, session: Session) -> dict[str, Any]:
         """Return what decides the files of `session`."""

@@ -73,7 +73,9 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
 
 def read_sleap_predictions(path: Path, *, with_labels: bool = False) -> Iterator[SleapPose]:
     """Yield each predicted instance in the file at `path`. `with_labels` adds people's, in place of those they mend."""
-    for video, number, animals in _frames_in(existing_file(path, "SLEAP file"), predicted=None if with_labels else True):
+    for video, number, animals in _frames_in(
+        existing_file(path, "SLEAP file"), predicted=None if with_labels else True
+    ):
         names = video.get("filenames") or video["filename"]
         stored = names[number] if isinstance(names, list) else names
         file = path if stored == _THIS_FILE else Path(stored.replace("\\", "/"))
