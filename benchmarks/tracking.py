@@ -75,8 +75,8 @@ def by_peer(python: str, cases: list[np.ndarray], animals: int) -> dict[str, lis
     """Return the tracks of each case, by the name of each setting."""
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "poses.npz"), *cases)
-        script = Path(__file__).parent / "peers" / "sleap_nn_tracker.py"
-        subprocess.run([python, script, folder, str(animals)], check=True, stdout=subprocess.DEVNULL)
+        script = Path(__file__).with_name("sleap_nn_peer.py")
+        subprocess.run([python, script, "track", folder, str(animals)], check=True, capture_output=True)
         settings = json.loads(Path(folder, "settings.json").read_text())
         return {name: list(np.load(Path(folder, f"{n}.npz")).values()) for n, name in enumerate(settings)}
 

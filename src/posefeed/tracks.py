@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from itertools import product
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from posefeed.errors import InputError
+from posefeed.errors import InputError, some_of
 
 SCORER = "posefeed"
 PREDICTION_COORDS = ("x", "y", "likelihood")
@@ -163,3 +163,16 @@ def side_by_side(views: Sequence[PoseTracks]) -> Iterator[tuple[np.ndarray, np.n
     """Yield (T,) frame numbers and (T, V, K, 3) values, a block at a time, for one animal's tracks in V `views`."""
     for blocks in zip(*(view.blocks() for view in views), strict=True):
         yield blocks[0].frame_index, np.concatenate([block.table() for block in blocks], axis=1)
+
+
+def in_step(views: Sequence[PoseTracks]) -> Iterator[list[PoseTracks]]:
+    """Yield the same block of each of the `views`. Raise `InputError` unless their frames are the same, and rise."""
+    last, files = -1, some_of(getattr(view, "path", view) for view in views)
+    for blocks in zip_longest(*(view.blocks() for view in views)):
+        if any(block is None or not np.array_equal(block.frame_index, blocks[0].frame_index) for block in blocks):
+            raise InputError(f"{files} do not have the same frames, as the views of a session must.")
+        frames = blocks[0].frame_index
+        for row in np.flatnonzero(np.diff(frames, prepend=last) <= 0)[:1]:
+            raise InputError(f"{files}: frame {frames[row]} is repeated or out of order. Sort the rows.")
+        last = frames[-1]
+        yield list(blocks)

@@ -1,12 +1,8 @@
 """Going through tracks of any length in bounded memory: a sample of them, and windows that overlap."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 
-import numpy as np
-
-from posefeed.errors import InputError, some_of
-from posefeed.tracks import PoseTracks, joined
+from posefeed.tracks import PoseTracks, in_step, joined
 
 _STRETCH, _MOST_STRETCHES = 256, 32
 _OVERLAP = 256
@@ -15,7 +11,7 @@ _OVERLAP = 256
 def sample_of(views: Sequence[PoseTracks]) -> list[list[PoseTracks]]:
     """Return stretches of a few hundred frames of the `views`, evenly spread. Short tracks are returned whole."""
     kept, every, number = [], 1, 0
-    for blocks in _in_step(views):
+    for blocks in in_step(views):
         for start in range(0, len(blocks[0]), _STRETCH):
             if number % every == 0:  # Joining copies the rows, which lets go of their block.
                 kept.append([joined([block.rows(slice(start, start + _STRETCH))]) for block in blocks])
@@ -27,7 +23,7 @@ def sample_of(views: Sequence[PoseTracks]) -> list[list[PoseTracks]]:
 
 def windows_of(views: Sequence[PoseTracks]) -> Iterator[tuple[list[PoseTracks], slice]]:
     """Yield each block of the `views` with some frames before and after it, and the rows that are the block's own."""
-    blocks = _in_step(views)
+    blocks = in_step(views)
     before: list[PoseTracks] = []
     current = next(blocks, None)
     while current:
@@ -40,19 +36,3 @@ def windows_of(views: Sequence[PoseTracks]) -> Iterator[tuple[list[PoseTracks], 
             slice(start, start + len(current[0])),
         )
         before, current = current, after
-
-
-def _in_step(views: Sequence[PoseTracks]) -> Iterator[list[PoseTracks]]:
-    last = -1
-    for blocks in zip_longest(*(view.blocks() for view in views)):
-        if any(block is None or not np.array_equal(block.frame_index, blocks[0].frame_index) for block in blocks):
-            raise InputError(f"{_files(views)} do not have the same frames. Smooth each view by itself.")
-        frames = blocks[0].frame_index
-        for row in np.flatnonzero(np.diff(frames, prepend=last) <= 0)[:1]:
-            raise InputError(f"{_files(views)}: frame {frames[row]} is repeated or out of order. Sort the rows.")
-        last = frames[-1]
-        yield list(blocks)
-
-
-def _files(views: Sequence[PoseTracks]) -> str:
-    return some_of(getattr(view, "path", view) for view in views)

@@ -16,7 +16,7 @@ from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, poss
 from posefeed.tracking.linking import Linker, Tracklet
 from posefeed.tracking.motion import Motion
 from posefeed.tracking.swaps import Doubts
-from posefeed.tracks import PoseTracks, animal_names
+from posefeed.tracks import PoseTracks, animal_names, in_step
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +53,11 @@ class Tracker:
             animals: The number of tracks. With None, tracks begin and end as animals come and go.
         """
         motion = Motion.fitted_to(
-            (frame, points) for block in poses.blocks() for _, frame, _, points, _ in _found_in(block)
+            (frame, points) for (block,) in in_step([poses]) for _, frame, _, points, _ in _found_in(block)
         )
         doubts, numbers, frames = Doubts(_ENCOUNTER * motion.step), _Spool(), 0
         link = Linker(motion, doubts)
-        for block in poses.blocks():
+        for (block,) in in_step([poses]):
             own = np.full(block.confidence.shape[:2], -1, np.int32)
             for row, frame, places, points, confidence in _found_in(block):
                 own[row, places], frames = link(frame, points, confidence), frames + 1

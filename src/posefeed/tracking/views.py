@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, product, zip_longest
+from itertools import combinations, product
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from posefeed.errors import InputError
 from posefeed.geometry.cameras import Camera
 from posefeed.geometry.triangulation import triangulate
-from posefeed.tracks import BLOCK_FRAMES, PoseTracks
+from posefeed.tracks import BLOCK_FRAMES, PoseTracks, in_step
 
 Group = dict[int, int]  # One animal: its track in each view that sees it, by the view's number.
 
@@ -80,9 +80,7 @@ class MatchedViews:
         names = self.views[0].keypoint_names
         if any(sorted(view.keypoint_names) != sorted(names) for view in self.views):
             raise InputError("The views of a session must have the same keypoints.")
-        for blocks in zip_longest(*(view.blocks() for view in self.views)):
-            if any(each is None or not np.array_equal(each.frame_index, blocks[0].frame_index) for each in blocks):
-                raise InputError("The views of a session must hold the same frames.")
+        for blocks in in_step(self.views):
             tables = [each.table()[:, :, list(map(each.keypoint_names.index, names))] for each in blocks]
             for start in range(0, len(blocks[0]), _WINDOW):
                 yield blocks[0].frame_index[start : start + _WINDOW], [each[start : start + _WINDOW] for each in tables]

@@ -1,0 +1,206 @@
+"""`model=multi_animal`, on small frames of two darts and a feeder that belongs to neither."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import posefeed
+from posefeed.inference.predictor import Predictor
+from posefeed.jobs.resumable_csv import ResumableCsv
+from posefeed.pipelines.resample import resample, resample_in_float
+from posefeed.tracks import PoseTracks
+from posefeed.video.index import index_video
+from posefeed.video.reader import VideoReader
+from tests.cli.commands import assert_same_weights, command, predict, read, script, signalled_at, train, training
+from tests.marked_videos import write_frames
+
+NAMES, COLOURS = ["head", "middle", "tail"], [(255, 40, 40), (40, 255, 40), (60, 60, 255)]
+SIZE, FEEDER = (80, 112), np.array([100.0, 10.0])
+MULTI = "model=multi_animal", "image_side=32", "detection.channels=8"
+
+
+def dart(centre, angle):
+    return np.asarray(centre) + np.outer([7, 0, -7], [np.cos(angle), np.sin(angle)])
+
+
+def render(poses):
+    image = np.full((*SIZE, 3), 30, np.uint8)
+    cv2.circle(image, (16 * FEEDER).astype(int).tolist(), 64, (255, 255, 255), -1, cv2.LINE_AA, 4)
+    for pose in poses:
+        for point, colour in zip(pose, COLOURS, strict=True):
+            if np.isfinite(point).all():
+                cv2.circle(image, (16 * point).round().astype(int).tolist(), 56, colour, -1, cv2.LINE_AA, 4)
+    return image
+
+
+def labelled_poses(count=60):
+    random, poses = np.random.default_rng(0), []
+    while len(poses) < count:
+        centres = random.uniform((12, 22), (100, 68), (2, 2))
+        if np.linalg.norm(centres[0] - centres[1]) > 14:
+            poses.append([dart(centre, random.uniform(0, 2 * np.pi)) for centre in centres])
+    return np.array(poses)
+
+
+def video_poses():
+    """Two pass each other, and one leaves. Then the arena is empty."""
+    poses = np.array([[dart((14 + 2 * t, 32), 0), dart((98 - 2 * t, 54), np.pi)] for t in range(40)], dtype=float)
+    poses[28:, 1], poses[36:] = np.nan, np.nan
+    return poses
+
+
+@pytest.fixture(scope="module")
+def darts(tmp_path_factory):
+    root, poses = tmp_path_factory.mktemp("darts"), labelled_poses()
+    (root / "labeled-data/day").mkdir(parents=True)
+    paths = [f"labeled-data/day/img{10 * number:03}.png" for number in range(len(poses))]
+    for path, own in zip(paths, poses, strict=True):
+        cv2.imwrite(str(root / path), render(own)[..., ::-1])
+    poses[::6, 0, 1] = np.nan  # The anchor is left blank.
+    table = PoseTracks(
+        keypoints=poses,
+        confidence=np.ones(poses.shape[:-1]),
+        frame_index=np.array(paths),
+        keypoint_names=NAMES,
+        individuals=["ann", "bob"],
+        unique_parts=["feeder"],
+        unique_points=np.tile([*FEEDER, 1], (len(poses), 1, 1)),
+    ).to_dataframe()
+    table.drop(columns="likelihood", level="coords").to_csv(root / "CollectedData.csv")
+    frames = list(map(render, video_poses()))
+    write_frames(root / "clip.mp4", frames, codec="libx264", options={"crf": "4"}, pix_fmt="yuv444p")
+    return root
+
+
+@pytest.fixture(scope="module")
+def run(darts, tmp_path_factory):
+    run_dir = tmp_path_factory.mktemp("runs") / "darts"
+    train(darts, run_dir, *MULTI, "optimizer.lr=0.01", "detection.anchor=middle", "detection.scale=0.6", steps=200)
+    return run_dir
+
+
+def assert_near(found, truth):
+    """The tracks may come in either order."""
+    found = found if found[0, 0, 0, 0] < found[0, 1, 0, 0] else found[:, ::-1]
+    np.testing.assert_array_equal(np.isnan(found), np.isnan(truth))
+    assert np.nanmean(np.linalg.norm(found - truth, axis=-1)) < 2
+
+
+def test_one_file_holds_both_stages_and_validation_runs_both(run):
+    detection, validation = Predictor.load(run, runtime="torch").card.detection, read(run / "metrics.json")["val"]
+    assert (detection.most_animals, detection.unique_parts) == (2, ["feeder"])
+    assert (validation["missed_animals"], validation["false_animals"]) == (0, 0)
+    assert validation["pixel_error_median"] < 2
+
+
+def test_a_video_is_decoded_once_and_becomes_a_track_for_each_animal(darts, run, monkeypatch):
+    converted, usual = [], VideoReader.to_rgb
+    monkeypatch.setattr(VideoReader, "to_rgb", lambda *args: converted.append(1) or usual(*args))
+    predict(run, darts / "clip.mp4")
+    assert len(converted) == 40
+    tracks = posefeed.read_tracks("out/clip.csv")
+    assert (tracks.individuals, tracks.keypoint_names, tracks.video) == (
+        ["animal1", "animal2"],
+        NAMES,
+        darts / "clip.mp4",
+    )
+    assert_near(tracks.keypoints, video_poses())
+    assert np.abs(tracks.unique_points[:, 0, :2] - FEEDER).max() < 2
+    assert len(tracks.time) == 40
+    assert "skipped" in predict(run, darts / "clip.mp4")
+    assert "tracked again" in predict(run, darts / "clip.mp4", "animals=1")
+    assert len(converted) == 40
+    assert posefeed.read_tracks("out/clip.csv").individuals == ["animal1"]
+
+
+def test_smoothing_and_the_writers_take_every_animal(darts, run):
+    predict(run, darts / "clip.mp4", "animals=2", "postprocess=smooth", "writers=[csv,h5,overlay]")
+    raw, smoothed = (posefeed.read_tracks(f"out/{folder}clip.csv") for folder in ("", "smoothed/"))
+    np.testing.assert_allclose(smoothed.keypoints[:28], raw.keypoints[:28], atol=3)
+    assert smoothed.std.shape == (40, 2, 3, 2)
+    pd.testing.assert_frame_equal(pd.read_hdf("out/clip.h5"), raw.to_dataframe())
+    with VideoReader(index_video(Path("out/clip_overlay.mp4"))) as reader:
+        first, second = (reader[2][round(y), round(x)].astype(int) for x, y in raw.keypoints[2, :, 0])
+    assert np.abs(first - second).max() > 80  # The same keypoint has another colour on the other animal.
+
+
+def test_it_continues_after_a_kill_with_the_same_tracks(darts, run, monkeypatch):
+    def die_in_the_third_window(csv, frames, values):
+        if csv.rows == 32:
+            raise KeyboardInterrupt
+        usual(csv, frames, values)
+
+    usual = ResumableCsv.write
+    with monkeypatch.context() as patch:
+        patch.setattr(ResumableCsv, "write", die_in_the_third_window)
+        predict(run, darts / "clip.mp4", status=130)
+    assert not Path("out/clip.csv").exists()
+    assert "continuing after 32" in predict(run, darts / "clip.mp4")
+    predict(run, darts / "clip.mp4", "output_dir=unbroken")
+    assert Path("out/clip.csv").read_bytes() == Path("unbroken/clip.csv").read_bytes()
+
+
+def test_images_may_have_no_animal_more_than_were_labelled_or_another_size(run):
+    five = np.array([dart((14 + 20 * place, 30 + 25 * (place % 2)), 1) for place in range(5)])
+    wider = np.pad(render(five[:1]), [(0, 30), (0, 50), (0, 0)], constant_values=30)
+    poses = Predictor.load(run, runtime="torch").predict([render([]), render(five), wider])
+    assert np.isfinite(poses.keypoints).all(axis=(2, 3)).sum(axis=1).tolist() == [0, 5, 1]
+    found = poses.keypoints[1, :5]
+    assert np.abs(found[np.argsort(found[:, 1, 0])] - five).mean() < 2
+    assert np.abs(poses.keypoints[2, 0] - five[0]).mean() < 2
+
+
+def test_label_files_and_folders_of_images_go_through_both_stages(darts, run):
+    metrics = posefeed.evaluate(checkpoint=run, labels=darts / "CollectedData.csv", resamples=0)
+    assert metrics["missed_animals"] + metrics["false_animals"] <= 3  # Of 120, of which 10 have no anchor.
+    predict(run, darts / "labeled-data/day")
+    assert pd.read_csv("out/day_images.csv", header=[0, 1, 2, 3], index_col=0).shape == (60, 3 * (8 * 3 + 1))
+    predict(run, darts / "labeled-data/day")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runtime", ["openvino", "int8"])
+def test_compiled_runtimes_find_the_same_animals(darts, run, runtime):
+    predict(run, darts / "clip.mp4", f"runtime={runtime}", "device=cpu")
+    assert read("out/clip.json")["paths"]["runtime"]["name"] == runtime
+    assert_near(posefeed.read_tracks("out/clip.csv").keypoints, video_poses())
+
+
+def test_a_resumed_run_ends_with_the_same_weights(darts):
+    train(darts, "whole", *MULTI, steps=4)
+    with signalled_at(2):
+        train(darts, "broken", *MULTI, steps=4, status=130)
+    train(darts, "broken", *MULTI, "resume=true", steps=4)
+    assert_same_weights("whole", "broken")
+
+
+@pytest.mark.slow
+def test_two_ranks_train_both_stages(darts):
+    script("train", *training(darts, "run", *MULTI, "trainer=ddp", "trainer.devices=2", steps=3))
+    assert json.loads(Path("run/metrics.json").read_text())["paths"]["ranks"] == 2
+
+
+def test_mistakes_name_their_remedy(darts, run, project, trained):
+    assert "model=multi_animal" in train(darts, "run", status=1)
+    assert "detection.anchor" in train(darts, "run", *MULTI, "detection.anchor=nose", status=1)
+    assert "makes its own crops" in train(darts, "run", *MULTI, "dataset.crop=keypoints", status=1)
+    assert "finds its own boxes" in predict(run, darts / "clip.mp4", f"detector={trained}", status=1)
+    assert "model=multi_animal" in predict(trained, project / "videos", "animals=2", status=1)
+
+
+def test_preview_and_the_cache_command_work(darts):
+    command("preview", f"dataset.root={darts}", "dataset=project", *MULTI, "model.pretrained=false", "output=batch.png")
+    assert Path("batch.png").exists()
+    command("cache", f"dataset.root={darts}", "dataset=project", *MULTI, "action=warm")
+
+
+@pytest.mark.parametrize("region", [None, (10, 20, 40, 40), (-15, 60, 40, 40)])
+def test_the_resizing_that_a_gpu_uses_agrees_with_the_hosts(region):
+    image = render(labelled_poses(1)[0])
+    theirs = resample_in_float(torch.from_numpy(image), (32, 32), region).numpy()
+    assert np.abs(theirs.astype(int) - resample(image, (32, 32), region)).max() <= 1

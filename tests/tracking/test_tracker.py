@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+
+from posefeed.tracking.motion import Motion, pose_distance
+from posefeed.tracking.tracker import Tracker
+from posefeed.tracks import BLOCK_FRAMES
+from tests.tracking.animals import as_tracks, assert_same_tracks, filmed, shuffled, walking
+
+
+def track(points, animals=None, frames=None, **settings):
+    return Tracker(**settings)(as_tracks(shuffled(points), frames), animals)[0].keypoints
+
+
+@pytest.mark.parametrize("animals", [3, None])
+@pytest.mark.parametrize("seed", range(3))
+def test_animals_that_cross_keep_their_identities_through_dropped_poses(animals, seed):
+    truth = filmed(walking(seed=seed))
+    assert np.linalg.norm(truth[:, 0] - truth[:, 1], axis=-1).mean(axis=-1).min() < 70  # An animal is 100 long.
+    truth[np.random.default_rng(seed).random(truth.shape[:2]) < 0.1] = np.nan
+    assert_same_tracks(track(truth, animals), truth)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_poses_that_mix_two_animals_while_they_touch_stay_with_the_one_that_has_most_of_their_points(seed):
+    truth, random = filmed(walking(2, seed=seed)), np.random.default_rng(seed)
+    touching = np.flatnonzero(np.linalg.norm(np.diff(truth.mean(axis=2), axis=1)[:, 0], axis=-1) < 60)
+    assert len(touching) > 20
+    for frame in touching:
+        mixed = random.choice(10, 3, replace=False)
+        truth[frame][:, mixed] = truth[frame][::-1, mixed]
+    assert_same_tracks(track(truth, 2), truth)
+
+
+def test_single_points_that_pass_each_other_are_told_apart_by_their_motion():
+    x = 6.0 * np.arange(41) + 2
+    truth = np.stack([np.c_[x, np.full(41, 50)], np.c_[240 - x, np.full(41, 51)]], axis=1)[:, :, None]
+    tracks, swaps = Tracker()(as_tracks(shuffled(truth)), 2)
+    assert_same_tracks(tracks.keypoints, truth)
+    assert len(swaps) == 1
+    assert abs(swaps.frame[0] - 20) <= 1
+    assert swaps.loc[0, ["individual", "other", "cause"]].tolist() == ["animal1", "animal2", "close together"]
+
+
+def test_false_poses_are_left_out():
+    truth, random = filmed(walking(2, arena=3), arena=3), np.random.default_rng(0)
+    false = filmed(walking(1, seed=5)) + random.uniform(0, 600, (600, 1, 1, 2))
+    false[random.random(600) > 0.1] = np.nan
+    for animals in (2, None):
+        assert_same_tracks(track(np.hstack([truth, false]), animals), truth)
+
+
+def test_an_animal_that_leaves_for_long_is_a_new_track_unless_the_number_is_given():
+    truth = filmed(walking(2, arena=3), arena=3)
+    truth[200:400, 1] = np.nan
+    assert_same_tracks(track(truth, 2), truth)
+    early, late = truth[:, 1:].copy(), truth[:, 1:].copy()
+    early[200:], late[:400] = np.nan, np.nan
+    assert_same_tracks(track(truth), np.hstack([truth[:, :1], early, late]))
+
+
+def test_a_moment_when_both_were_lost_is_listed():
+    truth = filmed(walking(2))
+    truth[300:340] = np.nan
+    _, swaps = Tracker(swaps=3)(as_tracks(truth), 2)
+    assert swaps.loc[0, ["frame", "cause"]].tolist() == [340, "both were lost"]
+    assert swaps.risk.is_monotonic_decreasing
+
+
+def test_there_are_exactly_as_many_tracks_as_asked_for():
+    truth = filmed(walking(3, 100, arena=3), arena=3)
+    truth[30:, 2] = np.nan
+    assert_same_tracks(track(truth, 2), truth[:, :2])
+    more = track(truth, 5)
+    assert_same_tracks(more[:, :3], truth)
+    assert np.isnan(more[:, 3:]).all()
+
+
+@pytest.mark.parametrize("animals", [2, None])
+@pytest.mark.parametrize("frames", [1, 2, 9])
+def test_short_and_empty_videos(animals, frames):
+    truth = filmed(walking(2, frames, arena=3), arena=3)
+    assert_same_tracks(track(truth, animals), truth)
+    empty = track(truth * np.nan, animals)
+    assert empty.shape == (frames, animals or 1, 10, 2)
+    assert np.isnan(empty).all()
+
+
+def test_the_order_of_the_input_the_unit_of_length_and_the_stride_change_nothing():
+    truth = filmed(walking(frames=200))
+    usual = track(truth)
+    np.testing.assert_array_equal(track(truth[:, ::-1]), usual)
+    np.testing.assert_allclose(track(20 * truth), 20 * usual)
+    np.testing.assert_array_equal(track(truth, frames=7 + 50 * np.arange(200)), usual)
+
+
+def test_identities_cross_the_blocks_in_which_a_file_is_read():
+    truth = filmed(walking(2, BLOCK_FRAMES + 50))
+    assert_same_tracks(track(truth, 2), truth)
+
+
+def test_a_few_stray_points_change_the_distance_little_and_poses_need_share_no_keypoint():
+    pose = np.arange(20.0).reshape(10, 2)
+    strayed, front, back = pose.copy(), pose.copy(), pose.copy()
+    strayed[:2] += 100
+    front[5:], back[:5] = np.nan, np.nan
+    assert pose_distance(pose, strayed, 2) < 5
+    assert pose_distance(front, back, 0) == pytest.approx(10 * np.sqrt(2))
+
+
+def test_motion_is_measured_on_the_poses():
+    steady = [(2 * t, np.array([[[5.0 * t, 0]]])) for t in range(50)]
+    shaking = [(t, np.array([[[5.0 * (t % 2), 0]]])) for t in range(50)]
+    assert (Motion.fitted_to(steady).step, Motion.fitted_to(steady).persistence) == (2, pytest.approx(1))
+    assert Motion.fitted_to(shaking).persistence == 0
