@@ -52,7 +52,14 @@ def test_its_interrupted_run_continues_as_it_would_have(release):
 
 def test_the_same_seed_gives_the_same_losses(release):
     """Another CPU rounds differently, and training amplifies that, so only the first steps are compared."""
-    train(write_dataset(Path("data")), "new", *OPTIONS, "dataset.split_method=shuffle", steps=STEPS)
+    train(
+        write_dataset(Path("data")),
+        "new",
+        *OPTIONS,
+        "dataset.split_method=shuffle",
+        "dataset.blank=unknown",
+        steps=STEPS,
+    )
     np.testing.assert_allclose(losses_of("new")[:10], read("losses.json")[:10], rtol=1e-3)
 
 

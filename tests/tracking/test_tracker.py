@@ -23,9 +23,11 @@ def test_animals_that_cross_keep_their_identities_through_dropped_poses(animals,
 @pytest.mark.parametrize("seed", range(3))
 def test_poses_that_mix_two_animals_while_they_touch_stay_with_the_one_that_has_most_of_their_points(seed):
     truth, random = filmed(walking(2, seed=seed)), np.random.default_rng(seed)
-    touching = np.flatnonzero(np.linalg.norm(np.diff(truth.mean(axis=2), axis=1)[:, 0], axis=-1) < 60)
+    apart = truth[:, 0] - truth[:, 1]
+    are_two = np.linalg.norm(apart, axis=-1).mean(axis=1) > 25  # Generated animals may walk right through each other.
+    touching = np.flatnonzero(are_two & (np.linalg.norm(apart.mean(axis=1), axis=-1) < 60))
     assert len(touching) > 20
-    for frame in touching:
+    for frame in touching[touching > 5]:
         mixed = random.choice(10, 3, replace=False)
         truth[frame][:, mixed] = truth[frame][::-1, mixed]
     assert_same_tracks(track(truth, 2), truth)

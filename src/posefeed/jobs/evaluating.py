@@ -18,8 +18,8 @@ from posefeed.evaluation.model_labels import evaluate_files
 from posefeed.evaluation.prediction_files import compare_files
 from posefeed.evaluation.reliability import reliability_curve
 from posefeed.evaluation.scores import Scorer
-from posefeed.formats.labels import read_labels
 from posefeed.formats.labels.model import Blank, concatenate
+from posefeed.formats.track_labels import read_labels_or_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
 from posefeed.runs.ensembles import open_models
@@ -99,7 +99,7 @@ def measure_model(
 
 def measure_files(predictions: list[Path], files: list[Path], blank: Blank | Literal["auto"]) -> Measured:
     """Set the files of `predictions` beside the label `files`, in which an empty label means `blank`."""
-    labels = concatenate([read_labels(file) for file in files]).with_blanks_as(blank)
+    labels = concatenate([read_labels_or_tracks(file) for file in files]).with_blanks_as(blank)
     if not len(labels):
         raise InputError(f"{some_of(files)} has no labelled frame.")
     comparison = compare_files(predictions, labels)

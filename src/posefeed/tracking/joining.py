@@ -38,7 +38,7 @@ def possible_links(tracklets: Sequence[Tracklet], motion: Motion, max_gap: float
         steps, overlap = np.maximum(gaps, 1), np.maximum(1 - gaps, 0)
         expected = tracklet.pose + motion.travel(tracklet.velocity, steps)
         distances = pose_distance(expected, first_poses[later], motion.noise)
-        costs = 1.5 * np.log1p((distances / motion.reach) ** 2 / steps) + 0.3 * np.log(steps) + overlap
+        costs = 1.5 * np.log1p((distances / motion.leap) ** 2 / steps) + 0.3 * np.log(steps) + overlap
         links |= {(tracklet.number, int(other)): float(cost) for other, cost in zip(later, costs, strict=True)}
     return links
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from posefeed.tracking.motion import Motion, common_shift, pose_distance
+from posefeed.tracking.motion import Motion, common_shift, pose_distance, rigidly_moved
 from posefeed.tracking.swaps import Doubt, Doubts
 
 _MOST_MISSED = 5  # Steps without a pose, after which a tracklet ends.
 _NEW_VELOCITY = 0.6  # The weight of the latest step in a tracklet's velocity.
-_FAR_POINT = 4  # A point that strays this many times as far as its pose does may be another animal's.
+_STRAY = 2  # Times the noise. A point further than this from where its body puts it has strayed, ...
+_STRAY_WEIGHT = 0.05  # ... and has this weight, so that it is believed only if it stays there.
 
 
 @dataclass(eq=False)
@@ -75,18 +76,15 @@ class Linker:
         expected = last + motion.travel(np.stack([each.velocity for each in alive]), steps)
         distances = pose_distance(expected[:, None], poses[None], motion.noise)
         # These are negative log odds. A tracklet that is young, or was missed lately, is more likely a false one.
-        handicap = np.log(np.maximum(steps, 1)) / 2 + 1 / np.array([each.count for each in alive])
-        costs = 3 * np.log(distances / motion.reach) + handicap[:, None] - 1
+        waited = np.maximum(steps, 1)[:, None]
+        handicap = np.log(waited) + 1 / np.array([[each.count] for each in alive])
+        costs = 3 * np.log(distances / (motion.reach * np.sqrt(waited))) + handicap - 1
         rows, places = linear_sum_assignment(np.minimum(costs, 0))
         is_near = costs[rows, places] < 0
         rows, places = rows[is_near], places[is_near]
         self._note_doubts(frame, costs, rows, places)
 
-        offsets = poses[places] - expected[rows]
-        carried = expected[rows] + common_shift(offsets)[:, None]
-        strays = np.linalg.norm(poses[places] - carried, axis=-1) > _FAR_POINT * distances[rows, places, None]
-        updated = np.where(strays[..., None], 0.75 * carried + 0.25 * poses[places], poses[places])
-        updated = np.where(np.isnan(updated), carried, updated)
+        updated = _updated(expected[rows], poses[places], motion.noise)
         velocities = common_shift(updated - last[rows]) / steps[rows, None]
         for row, pose, velocity in zip(rows, updated, velocities, strict=True):
             tracklet, weight = alive[row], _NEW_VELOCITY if alive[row].count > 1 else 1
@@ -105,3 +103,14 @@ class Linker:
                 if other != row:
                     numbers = self._alive[row].number, self._alive[other].number
                     self._doubts.add(Doubt(float(margins[row, other]), frame, *numbers, "close together"))
+
+
+def _updated(expected: np.ndarray, found: np.ndarray, noise: float) -> np.ndarray:
+    """Return the (N, K, 2) poses that were `expected`, now that they have been `found` with this `noise` in pixels.
+
+    A point that is missing moves with the body. So, mostly, does one that strays from it, and may be another animal's.
+    """
+    carried = rigidly_moved(expected, found, noise)
+    strays = np.linalg.norm(found - carried, axis=-1, keepdims=True) > _STRAY * noise
+    updated = np.where(strays, carried + _STRAY_WEIGHT * (found - carried), found)
+    return np.where(np.isnan(updated), carried, updated)

@@ -19,19 +19,21 @@ class Motion:
         persistence: The share of its velocity that an animal keeps for the next step, from 0 to 1.
         noise: The usual distance in pixels from an expected pose to the one that is found.
         reach: The distance in pixels beyond which a pose hardly is the expected one.
+        leap: The same, for an animal that was lost, and so may have jumped.
     """
 
     step: float
     persistence: float
     noise: float
     reach: float
+    leap: float
 
     @classmethod
     def fitted_to(cls, frames: Iterable[tuple[int, np.ndarray]]) -> "Motion":
         """Measure the first `frames`, each of which is its number and the (D, K, 2) poses in it, with D above 0."""
         sample = list(islice(frames, _FRAMES_TO_FIT))
         if not sample:
-            return cls(1, 0, _LEAST_NOISE, _LEAST_NOISE)
+            return cls(1, 0, _LEAST_NOISE, _LEAST_NOISE, _LEAST_NOISE)
         every_pose = np.concatenate([poses for _, poses in sample])
         size = np.median(np.linalg.norm(np.nanmax(every_pose, axis=1) - np.nanmin(every_pose, axis=1), axis=-1))
         before, after, moved = _steps([poses for _, poses in sample])
@@ -40,7 +42,8 @@ class Motion:
         usual, far = np.percentile(moved, [50, 90]) if len(moved) else (0, 0)
         noise = max(usual, size / 30, _LEAST_NOISE)
         step = np.median(np.diff([number for number, _ in sample])) if len(sample) > 1 else 1
-        return cls(float(step), float(persistence), float(noise), float(max(size / 2, 3 * far, 6 * noise)))
+        reach = float(max(3 * far, 6 * noise))
+        return cls(float(step), float(persistence), float(noise), reach, max(reach, float(size / 2)))
 
     def travel(self, velocity: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Return the (..., 1, 2) pixels that animals with a (..., 2) `velocity` are expected to go in (...) `steps`."""
@@ -61,6 +64,18 @@ def pose_distance(first: np.ndarray, second: np.ndarray, noise: float) -> np.nda
         apart = np.nanmean(first, axis=-2) - np.nanmean(second, axis=-2)
         means = np.where(shared > 0, means, np.log((apart**2).sum(axis=-1) + noise**2))
     return np.exp(means / 2)
+
+
+def rigidly_moved(poses: np.ndarray, targets: np.ndarray, noise: float) -> np.ndarray:
+    """Return the (N, K, 2) `poses`, shifted and turned onto those points of the `targets` that agree within `noise`."""
+    old, new = (each[..., 0] + 1j * each[..., 1] for each in (poses + common_shift(targets - poses)[:, None], targets))
+    for _ in range(2):  # Points are complex numbers here, so that turning them is a product.
+        weights = np.nan_to_num(1 / (noise**2 + np.abs(new - old) ** 2) ** 2)
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+        old_centre, new_centre = (np.nansum(weights * each, axis=1, keepdims=True) for each in (old, new))
+        turn = np.nansum(weights * (new - new_centre) * (old - old_centre).conj(), axis=1, keepdims=True)
+        old = (old - old_centre) * np.exp(1j * np.angle(turn + noise**2)) + new_centre
+    return np.stack([old.real, old.imag], axis=-1)
 
 
 def common_shift(offsets: np.ndarray) -> np.ndarray:

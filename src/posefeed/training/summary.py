@@ -60,6 +60,10 @@ def log_result(result: RunResult) -> None:
 
 
 def _log_errors(title: str, errors: dict[str, Any]) -> None:
+    if "missed_animals" in errors:
+        log.info("%s animals: %d missed and %d false.", title, errors["missed_animals"], errors["false_animals"])
+    if not errors["points"]:
+        return
     log.info("%s error: mean %.2f px, median %.2f px.", title, errors["pixel_error_mean"], errors["pixel_error_median"])
     if views := [
         f"{view} {each['pixel_error_mean']:.2f}" for view, each in errors.get("views", {}).items() if each["points"]
