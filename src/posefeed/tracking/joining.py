@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
@@ -25,7 +26,8 @@ _LENGTHS = (1, 4, 16, 64, 256, 1024)  # Successors are sought at each, so that m
 def possible_links(tracklets: Sequence[Tracklet], motion: Motion, max_gap: float, successors: int) -> Links:
     """Return the ways to join `tracklets` across at most `max_gap` steps, to a few `successors` of each length."""
     starts, ends, counts = np.array([(each.start, each.end, each.count) for each in tracklets]).T
-    first_poses, links = np.stack([each.first_pose for each in tracklets]), {}
+    first_poses = np.stack([each.first_pose for each in tracklets])
+    links: Links = {}
     classes = [(numbers, starts[numbers]) for numbers in (np.flatnonzero(counts >= least) for least in _LENGTHS)]
     for tracklet in tracklets:
         earliest, found = max(tracklet.start, tracklet.end - _MOST_OVERLAP * motion.step), []
@@ -54,7 +56,7 @@ def cheapest_tracks(worth: np.ndarray, links: Links, animals: int | None, new_tr
     """
     count, every = len(worth), np.arange(len(worth))
     pairs, costs = np.array(list(links), dtype=int).reshape(-1, 2), np.array(list(links.values()))
-    edges = [(every, every, worth), (pairs[:, 0], pairs[:, 1], costs)]
+    edges: list[tuple[ArrayLike, ArrayLike, ArrayLike]] = [(every, every, worth), (pairs[:, 0], pairs[:, 1], costs)]
     if animals:  # Each animal has a row from which its track starts, and a column in which it ends.
         for spare in range(count, count + animals):
             edges += [(spare, every, 0.0), (every, spare, 0.0), (spare, spare, 0.0)]

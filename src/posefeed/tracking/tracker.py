@@ -90,7 +90,7 @@ def _found_in(block: PoseTracks) -> Iterator[tuple[int, int, np.ndarray, np.ndar
     confidence = np.where(is_found, np.nan_to_num(block.confidence), 0).mean(axis=-1)
     # Sorting by position makes the result the same for any order of the input.
     order = np.argsort(np.nansum(block.keypoints, axis=(2, 3)), axis=1, kind="stable")
-    for row in np.flatnonzero(is_found.any(axis=(1, 2))):
+    for row in np.flatnonzero(is_found.any(axis=(1, 2))).tolist():
         places = order[row][is_found[row, order[row]].any(axis=-1)]
         yield row, int(block.frame_index[row]), places, block.keypoints[row, places], confidence[row, places]
 
@@ -99,7 +99,8 @@ class _Spool:
     """Arrays that wait in a temporary file."""
 
     def __init__(self) -> None:
-        self._file, self._offsets = TemporaryFile(), []  # noqa: SIM115 (it lives as long as this object)
+        self._file = TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
+        self._offsets: list[int] = []
         finalize(self, self._file.close)
 
     def append(self, array: np.ndarray) -> None:
