@@ -115,6 +115,7 @@ def test_a_signal_raises_after_saving(project, number, error):
     assert torch.load("run/checkpoints/last.ckpt")["global_step"] == 2
 
 
+@pytest.mark.slow
 def test_in_a_slurm_job_each_call_trains(project, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "78")
     first, other_seed, repeated = train(project), train(project, seed=1), train(project)

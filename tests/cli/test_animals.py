@@ -100,7 +100,7 @@ def test_one_file_holds_both_stages_and_validation_runs_both(run):
 
 def test_a_video_is_decoded_once_and_becomes_a_track_for_each_animal(darts, run, monkeypatch):
     converted, usual = [], VideoReader.to_rgb
-    monkeypatch.setattr(VideoReader, "to_rgb", lambda *args: converted.append(1) or usual(*args))
+    monkeypatch.setattr(VideoReader, "to_rgb", lambda *args, **keys: converted.append(1) or usual(*args, **keys))
     predict(run, darts / "clip.mp4")
     assert len(converted) == 40
     tracks = posefeed.read_tracks("out/clip.csv")

@@ -20,6 +20,7 @@ def script(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_each_component_is_two_new_files(tmp_path, project):
     shutil.copytree(REPOSITORY / "conf", "conf")
     for name in ("train.py", "predict.py"):

@@ -29,6 +29,7 @@ def test_an_accumulated_step_averages_consecutive_batches(project):
 
 
 @pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.slow
 def test_a_run_that_accumulates_resumes_to_the_same_weights(project, step):
     options = "+trainer.accumulate_grad_batches=3", "trainer.val_check_interval=2", "augment=dlc", "resume=true"
     train(project, "unbroken", *options, steps=5)

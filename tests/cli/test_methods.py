@@ -136,6 +136,7 @@ def test_a_table_groups_videos_of_any_name(rig, multiview):
     assert np.linalg.norm(world_in("out/day_3d.csv") - WORLD, axis=-1).mean() < 1
 
 
+@pytest.mark.slow
 def test_a_detector_and_a_crop_model_in_one_command_or_in_three(rig, multiview):
     train(rig, "zoom", "dataset.crop=keypoints", "boxes.ratio=2", "image_size=[48,48]", *LEARN, steps=120)
     predict("zoom", f"input={rig / 'videos'}", f"detector={multiview}")
@@ -185,6 +186,7 @@ def test_the_methods_combine(rig, options):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.slow
 def test_a_semi_supervised_run_resumes_to_the_same_weights(rig):
     options = "model=context", "losses=semi_supervised", "image_size=[32,32]", "resume=true"
     train(rig, "unbroken", *options, steps=10)

@@ -114,6 +114,7 @@ def test_a_run_killed_between_its_checkpoint_and_its_model_gets_the_model_back(p
     torch.testing.assert_close(safetensors.torch.load_file("run/model.safetensors"), before, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_requeued_job_finds_its_own_folder_and_other_commands_get_theirs(project, monkeypatch):
     arguments = [each for each in training(project, "", steps=4) if not each.startswith("run_dir")]
     monkeypatch.setenv("SLURM_JOB_ID", "77")

@@ -14,6 +14,7 @@ from tests.cli.commands import command, finish, read, script, signalled_at, star
 from tests.figures import is_drawn, saved_figures
 
 
+@pytest.mark.slow
 def test_each_job_has_a_folder_and_the_summary_averages_over_folds(project):
     with saved_figures() as figures:
         log = train(project, "a sweep é", "optimizer.lr=0.01,0.001", "dataset.fold=0,1", "--multirun", steps=1)
@@ -38,6 +39,7 @@ def test_every_job_that_fails_is_named_and_the_rest_run(project):
     assert pd.read_csv("sweep/jobs.csv")["val_mean"].notna().tolist() == [False, True, False]
 
 
+@pytest.mark.slow
 def test_a_sweep_is_not_overwritten_and_can_be_resumed(project):
     options = "--multirun", "seed=0,1"
     with signalled_at(1, signal.SIGTERM):
@@ -47,6 +49,7 @@ def test_a_sweep_is_not_overwritten_and_can_be_resumed(project):
     assert pd.read_csv("sweep/summary.csv")["finished"].tolist() == [2]
 
 
+@pytest.mark.slow
 def test_optuna_is_given_the_validation_error(project):
     search = "sweeper=optuna", "hydra.sweeper.n_trials=3", "model.channels=choice(8,12)"
     train(project, "search", "--multirun", *search, steps=1)
@@ -56,6 +59,7 @@ def test_optuna_is_given_the_validation_error(project):
     assert best.best_value == pytest.approx(jobs["val_mean"].min(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_failed_trial_does_not_end_the_search(project):
     search = "sweeper=optuna", "hydra.sweeper.n_trials=4", "optimizer.lr=interval(-0.01,0.005)"
     train(project, "search", "--multirun", *search, steps=1, status=1)

@@ -56,6 +56,7 @@ def logged(session, key):
     ]
 
 
+@pytest.mark.slow
 def test_a_sweep_is_a_group_with_one_run_for_each_job(project):
     log = train(project, "my sweep", "--multirun", "optimizer.lr=0.01,0.02", "logger=wandb")
     assert log.count("W&B is offline: there is no login") == 2

@@ -87,4 +87,4 @@ def _decode(clips: Sequence[Clip], size: Size) -> Generator[Callable[[], list[np
 
 
 def _resize(reader: VideoReader, pictures: list[Picture], size: Size, cuts: list[list[int]]) -> list[np.ndarray]:
-    return [resample(reader.to_rgb(picture), size, cut) for picture, cut in zip(pictures, cuts, strict=True)]
+    return [resample(reader.to_rgb(each, padded=True), size, cut) for each, cut in zip(pictures, cuts, strict=True)]

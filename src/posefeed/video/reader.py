@@ -83,8 +83,11 @@ class VideoReader:
             )
         return picture
 
-    def to_rgb(self, picture: Picture) -> np.ndarray:
-        """Turn a `picture` from `decode` into (height, width, 3) uint8 RGB, upright. Any thread may call this."""
+    def to_rgb(self, picture: Picture, *, padded: bool = False) -> np.ndarray:
+        """Turn a `picture` from `decode` into (height, width, 3) uint8 RGB, upright. Any thread may call this.
+
+        With `padded`, it may have a fourth channel that means nothing. Such pixels are faster to make and to resize.
+        """
         index = self.index
         if not isinstance(picture, np.ndarray) and index.bit_depth not in (None, 16):
             picture = picture.to_ndarray()[..., None]
@@ -94,7 +97,9 @@ class VideoReader:
         else:
             if not hasattr(self._thread, "converter"):
                 self._thread.converter = VideoReformatter()
-            pixels = self._thread.converter.reformat(picture, format="rgb24", threads=1).to_ndarray()
+            pixels = self._thread.converter.reformat(
+                picture, format="rgba" if padded else "rgb24", threads=1
+            ).to_ndarray()
         if index.transposed:
             pixels = pixels.transpose(1, 0, 2)
         return pixels[:: -1 if index.flipped_y else 1, :: -1 if index.flipped_x else 1]
