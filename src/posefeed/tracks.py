@@ -172,7 +172,7 @@ def in_step(views: Sequence[PoseTracks]) -> Iterator[list[PoseTracks]]:
         if any(block is None or not np.array_equal(block.frame_index, blocks[0].frame_index) for block in blocks):
             raise InputError(f"{files} do not have the same frames, as the views of a session must.")
         frames = blocks[0].frame_index
-        for row in np.flatnonzero(np.diff(frames, prepend=last) <= 0)[:1]:
-            raise InputError(f"{files}: frame {frames[row]} is repeated or out of order. Sort the rows.")
+        if len(misplaced := frames[np.diff(frames, prepend=last) <= 0]):
+            raise InputError(f"{files}: frame {misplaced[0]} is repeated or out of order. Sort the rows.")
         last = frames[-1]
         yield list(blocks)

@@ -40,7 +40,7 @@ def test_frames_that_were_trained_on_are_counted_for_a_model_and_for_its_videos(
 
 def test_a_runs_own_metrics_are_not_replaced(project, trained):
     arguments = f"checkpoint={trained}", f"labels={project}/heldout.csv", f"output_dir={trained}"
-    assert "Move it, choose another output_dir" in command("evaluate", *arguments, status=1)
+    assert "is a run folder" in command("evaluate", *arguments, status=1)
     assert "train_seconds" in read(trained / "metrics.json")
 
 

@@ -66,7 +66,7 @@ def test_another_tools_files_with_several_animals_and_a_bad_one_between():
 
 def test_it_is_done_again_only_when_something_has_changed_and_replaces_nobodys_file():
     saved(seen(wandering()), "a.csv")
-    assert [smooth("a.csv", *more).split()[0] for more in ([], [], ["postprocess.max_gap=2"])] == [
+    assert [smooth("a.csv", *more).split()[-2] for more in ([], [], ["postprocess.max_gap=2"])] == [
         "done",
         "skipped",
         "done",
@@ -147,3 +147,13 @@ def test_a_sweeps_folder_is_an_ensemble_that_decodes_each_frame_once(project, tr
     assert "must have the same image size" in predict("[sweep/0,small]", video, status=1)
     Path("sweep/1/metrics.json").unlink()
     assert "sweep/1 has not finished" in predict("sweep", video, status=1)
+
+
+def test_other_recordings_are_neither_replaced_nor_averaged():
+    for day in ("day1", "day2"):
+        Path(day).mkdir()
+        saved(seen(wandering()), f"{day}/cam.csv")
+        saved(seen(wandering()), f"{day}DLC_resnet50_taskshuffle1_100.csv")
+    smooth("day1/cam.csv")
+    assert "was made from" in smooth("day2/cam.csv", status=1)
+    assert "these files are of day1, day2" in smooth(".", "ensemble=true", status=1)

@@ -128,3 +128,22 @@ np.save("read.npy", points.transpose("time", *axes, "space"))
         [os.environ["POSEFEED_MOVEMENT"], "-c", program], check=True, env=os.environ | {"HOME": str(Path.cwd())}
     )
     assert_same_tracks(np.load("read.npy"), TRUTH)
+
+
+def test_evaluate_is_not_misled_by_fragments_far_poses_or_repeats(trained):
+    as_tracks(TRUTH[:40]).to_dataframe().to_csv("truth.csv")
+    fragment = TRUTH[:40, :1].copy()
+    fragment[:, :, 1:] = np.nan
+    found = np.hstack([fragment, TRUTH[:40] + np.array([1, 0])])
+    found[0, 2] += 1000
+    as_tracks(found).to_dataframe().to_csv("found.csv")
+    metrics = posefeed.evaluate(predictions="found.csv", labels="truth.csv", resamples=0)
+    assert (metrics["pixel_error_mean"], metrics["missing"]) == (pytest.approx(1), 10)
+
+    as_tracks(found, np.arange(40) % 20).to_dataframe().to_csv("twice.csv")
+    for options, cause in {
+        ("predictions=twice.csv", "labels=truth.csv"): "frame 0 is repeated",
+        ("predictions=found.csv", "labels=[truth.csv,truth.csv]"): "would count twice",
+        ("predictions=found.csv", "labels=truth.csv", f"output_dir={trained}"): "is a run folder",
+    }.items():
+        assert cause in command("evaluate", *options, status=1)

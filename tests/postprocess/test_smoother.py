@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from posefeed.errors import InputError
+from posefeed.formats.lazy_tracks import EnsembleTracks
 from posefeed.geometry.consensus import merge_candidates
+from posefeed.geometry.mirrors import mirrored_keypoints
 from posefeed.postprocess.smoother import Smoother
 from posefeed.postprocess.windows import sample_of
 from posefeed.tracks import BLOCK_FRAMES, RADIUS_95, joined
@@ -172,3 +174,31 @@ def test_members_that_agree_outvote_a_more_confident_one():
     members = np.array([[[10, 20, 0.6]], [[14, 20, 0.6]], [[90, 90, 0.9]], [[np.nan] * 3]])
     expected = [[12, 20, 0.3, 2**0.5], [90, 90, 0.225, 0], [0, 0, 0, 0]]
     np.testing.assert_allclose(merge_candidates(members, 10, 3), expected, atol=1e-6)
+
+
+def test_members_that_disagree_widen_the_deviation():
+    truth = wandering()
+    members = {f"{seed}.csv": seen(truth, seed=seed) for seed in range(3)}
+    members["0.csv"].keypoints[100:150] += 60
+    members["1.csv"].keypoints[100:150] -= 60
+    found = smoothed(EnsembleTracks(members))
+    assert found.std[110:140].min() > 20 > 2 > found.std[200:].max()
+
+
+def test_another_tools_guesses_during_a_long_occlusion_stay_empty():
+    tracks, random = seen(wandering()), np.random.default_rng(0)
+    tracks.keypoints[100:200] = random.uniform(0, 400, (100, 1, 2, 2))
+    tracks.confidence[100:200] = random.uniform(0, 0.1, (100, 1, 2))
+    assert np.isnan(smoothed(tracks).keypoints[100:200]).all()
+
+
+def test_no_movement_is_invented_towards_a_lone_point_far_away():
+    points = wandering(100)
+    points[50:], points[58] = np.nan, (700, 500)
+    assert np.isnan(smoothed(seen(points)).keypoints[50:58]).all()
+
+
+def test_front_and_back_legs_are_not_taken_for_mirrors():
+    names = ["left_front", "left_back", "right_front", "right_back"]
+    assert mirrored_keypoints(names, None, "key") == []
+    assert mirrored_keypoints(names, ["front", "back"], "key") == [[0, 1], [2, 3]]

@@ -11,10 +11,15 @@ from posefeed.inference.predictor import Predictor
 from posefeed.jobs.evaluating import measure_files, measure_model
 from posefeed.jobs.prediction_files import prediction_files
 from posefeed.pipelines.graphs import Pipeline
+from posefeed.runs.folder import MODEL
 
 
 def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
     """Measure the model or the predictions that `config` names, and return what `metrics.json` holds."""
+    if config.output_dir and (config.output_dir / MODEL).exists():
+        raise InputError(
+            f"{config.output_dir} is a run folder, with a metrics.json of its own. Choose another output_dir."
+        )
     if config.checkpoint and not config.predictions:
         pipeline = checked_against(Pipeline, "pipeline", Component("pipeline", config.pipeline)())
         predictor = Predictor.load(config.checkpoint, device=config.device, runtime=config.runtime, pipeline=pipeline)

@@ -44,6 +44,8 @@ def _sessions(files: list[Path], config: SmoothConfig, problems: Problems) -> li
 
 
 def _ensemble(files: list[Path], config: SmoothConfig) -> SessionFiles:
+    if config.sessions:
+        raise InputError("ensemble=true takes its members from input, and not from a table of sessions.")
     session = {}
     for view in config.views or [""]:
         members = [file for file in files if not view or view_of(video_name(file), config.views or []) == view]

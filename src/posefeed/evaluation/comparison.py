@@ -42,12 +42,21 @@ class Comparison:
 
     @classmethod
     def nearest_first(cls, labels: Labels, poses: np.ndarray, images: Sequence[ImageRef]) -> Self:
-        """Pair the `labels` with the (D, K, 3) `poses` in their `images`, beginning with the closest pair of each."""
+        """Pair the `labels` with the (D, K, 3) `poses` in their `images`, beginning with the closest pair of each.
+
+        Where an image has several labels or poses, a pose that is far from a label is not its partner.
+        """
         paired = cls(labels, poses, images, np.full(len(labels), -1))
         for rows, found in paired.by_image():
             distances = np.linalg.norm(labels.keypoints[rows, None] - poses[found, :, :2], axis=-1)
-            means = np.ma.masked_invalid(distances).mean(axis=-1).filled(np.finfo(float).max)
-            for _ in range(min(means.shape)):
+            # A point that a pose lacks counts as far off, or else a fragment could beat a whole pose.
+            lacking = SAME_ANIMAL * paired.sizes[rows].max(axis=1)[:, None, None]
+            is_labelled = np.isfinite(labels.keypoints[rows, None, :, 0])
+            costs = np.where(is_labelled, np.where(np.isnan(distances), lacking, distances), np.nan)
+            means = np.ma.masked_invalid(costs).mean(axis=-1).filled(np.finfo(float).max)
+            if means.size > 1:
+                means[paired.similarity(rows, found) < SAME_ANIMAL] = np.inf
+            while np.isfinite(means).any():
                 row, column = np.unravel_index(means.argmin(), means.shape)
                 paired.partners[rows[row]] = found[column]
                 means[row], means[:, column] = np.inf, np.inf

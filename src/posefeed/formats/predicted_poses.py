@@ -62,12 +62,16 @@ def _in_sleap_file(path: Path, finder: "_ImageFinder", only: str | None) -> Iter
 
 def _in_table(path: Path, finder: "_ImageFinder", only: str | None) -> Iterator[PredictedPoses]:
     problems, recording = Problems(), only or video_name(path)
+    numbered: set[ImageRef] = set()
     for sheet in sheet_blocks(path, "prediction file", problems, rows=BLOCK_FRAMES):
         problems.report_and_raise()
         problems.warnings.clear()
         sheet = sheet.animals_only()
         for key, poses in zip(sheet.keys, points_of(sheet, path), strict=True):
             if image := finder.frame(recording, int(key)) if key.isdecimal() else finder.named(from_text_cell(key)):
+                if image in numbered:
+                    raise InputError(f"{path}: frame {key} is repeated. Keep one row for each frame.")
+                numbered |= {image} if key.isdecimal() else set()
                 yield PredictedPoses(image, sheet.keypoint_names, poses, sheet.individuals)
     problems.report_and_raise()
 

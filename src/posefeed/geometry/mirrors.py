@@ -28,6 +28,8 @@ def mirrored_keypoints(names: Sequence[str], mirrors: Sequence[str] | None, key:
         if mirrors is None
         else mirrors
     )
+    if mirrors is None and set(endings) == {"front", "back"}:  # These two alone name legs more often than mirrors.
+        return []
     groups = [
         [found[ending] for ending in endings]
         for found in parts.values()

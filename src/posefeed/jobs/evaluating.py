@@ -1,5 +1,6 @@
 """Measuring a model or prediction files against label files, and writing the report."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -18,7 +19,7 @@ from posefeed.evaluation.model_labels import evaluate_files
 from posefeed.evaluation.prediction_files import compare_files
 from posefeed.evaluation.reliability import reliability_curve
 from posefeed.evaluation.scores import Scorer
-from posefeed.formats.labels.model import Blank, concatenate
+from posefeed.formats.labels.model import Blank, Labels, concatenate
 from posefeed.formats.track_labels import read_labels_or_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
@@ -57,7 +58,9 @@ class Measured:
             "posefeed": __version__,
             **self.sources,
             "settings": asdict(scorer),
-            "frames_trained_on": self.card and self.card.count_trained_on(comparison.labels),
+            "frames_trained_on": self.card.count_trained_on(comparison.labels)
+            if self.card and self.card.trained_on
+            else None,
             **scorer(comparison),
             **comparison.animal_counts(),
         }
@@ -88,7 +91,7 @@ def measure_model(
     """
     groups = [files] if predictor.stages.num_views > 1 else [[file] for file in files]
     parts = [evaluate_files(predictor, group, box_dir) for group in groups]
-    labels = concatenate([part.labels for part in parts]).with_blanks_as(blank)
+    labels = _together([part.labels for part in parts], files).with_blanks_as(blank)
     if found := [part.found for part in parts if part.found]:
         images = [image for each in found for image in each.images]
         comparison = Comparison.nearest_first(labels, np.concatenate([each.poses for each in found]), images)
@@ -99,13 +102,20 @@ def measure_model(
 
 def measure_files(predictions: list[Path], files: list[Path], blank: Blank | Literal["auto"]) -> Measured:
     """Set the files of `predictions` beside the label `files`, in which an empty label means `blank`."""
-    labels = concatenate([read_labels_or_tracks(file) for file in files]).with_blanks_as(blank)
+    labels = _together([read_labels_or_tracks(file) for file in files], files).with_blanks_as(blank)
     if not len(labels):
         raise InputError(f"{some_of(files)} has no labelled frame.")
     comparison = compare_files(predictions, labels)
     if card := _card_behind(predictions[0]):
         card.warn_if_trained_on(comparison.labels, some_of(files))
     return Measured(comparison, card, {"predictions": _absolute(predictions), "labels": _absolute(files)})
+
+
+def _together(parts: list[Labels], files: list[Path]) -> Labels:
+    counts = Counter(image for part in parts for image in {instance.image for instance in part.instances})
+    if repeated := sorted(str(image) for image, count in counts.items() if count > 1):
+        raise InputError(f"{some_of(repeated, 2)} would count twice, being in more than one of {some_of(files)}.")
+    return concatenate(parts)
 
 
 def _card_behind(table: Path) -> ModelCard | None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 from posefeed.core.ownership import OutputFolder
@@ -23,6 +24,7 @@ def write_processed(
     sources: dict[str, dict[str, Any]],
     version: Any,
     folder: OutputFolder,
+    inputs: Sequence[Path] = (),
 ) -> bool:
     """Write the processed tracks and their records, and return False if they were already there and up to date.
 
@@ -32,8 +34,9 @@ def write_processed(
         sources: By the name of each view's files, the record of its raw tracks, which may be empty.
         version: JSON values that change whenever the raw tracks do.
         folder: Where the new files go.
+        inputs: The files that the user named, if the raw tracks were not just predicted.
     """
-    derived = DerivedTables(folder, sources, {"postprocess": settings_of(postprocess), "raw": version})
+    derived = DerivedTables(folder, sources, {"postprocess": settings_of(postprocess), "raw": version}, inputs)
     if derived.are_current():
         return False
     name, animals = type(postprocess).__name__, [len(view.individuals) for view in views]

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from posefeed.core.files import describe_file, read_record
 from posefeed.core.ownership import OutputFolder
-from posefeed.errors import InputError
+from posefeed.errors import InputError, some_of
 from posefeed.formats.lazy_tracks import EnsembleTracks
+from posefeed.formats.sessions import video_name
 from posefeed.formats.tracks import StoredTracks, stream_tracks
 from posefeed.jobs.processed import write_processed
 from posefeed.postprocess.protocols import Postprocess
@@ -29,8 +30,8 @@ def process_files(session: SessionFiles, postprocess: Postprocess, folder: Outpu
     """Write what `postprocess` makes of a `session` into `folder`. Return False if that was there and up to date."""
     files = [file for members in session.values() for file in members]
     targets = {(folder.path / f"{name}.csv").resolve() for name in session}
-    for file in (file for file in files if file.resolve() in targets):
-        raise InputError(f"The result would replace its own input, {file}. Choose another output_dir.")
+    if replaced := [file for file in files if file.resolve() in targets]:
+        raise InputError(f"The result would replace its own input, {replaced[0]}. Choose another output_dir.")
     views = [_tracks_in(members) for members in session.values()]
     sources = {
         name: read_record(view.path.with_suffix(".json")) if isinstance(view, StoredTracks) else {}
@@ -40,9 +41,21 @@ def process_files(session: SessionFiles, postprocess: Postprocess, folder: Outpu
     with ExitStack() as stack:
         for name in session:
             stack.enter_context(folder.lock(f"{name}.csv"))
-        return write_processed(views, postprocess, sources, version, folder)
+        return write_processed(views, postprocess, sources, version, folder, files)
 
 
 def _tracks_in(members: list[Path]) -> PoseTracks:
+    if sleap := [member for member in members if member.suffix.lower() == ".slp"]:
+        raise InputError(f"{sleap[0]} is a SLEAP file. `posefeed track` turns it into a table that can be smoothed.")
     tracks = {member: stream_tracks(member) for member in members}
+    # A record names its video, and so does the start of a name of DeepLabCut's. Any other name says nothing.
+    videos = {
+        own.video.stem if own.video else video_name(file)
+        for file, own in tracks.items()
+        if own.video or video_name(file) != file.stem
+    }
+    if len(videos) > 1:
+        raise InputError(
+            f"An ensemble is of one video, but these files are of {some_of(sorted(videos))}. Smooth each apart."
+        )
     return EnsembleTracks(tracks) if len(tracks) > 1 else tracks[members[0]]

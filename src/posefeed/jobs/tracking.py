@@ -53,7 +53,7 @@ class Tracking:
     def save(self, poses: PoseTracks, file: Path, stem: str, folder: OutputFolder) -> bool:
         """Write the tracks of the `poses` in `file` to `<stem>.csv` in `folder`. Return False if they were there."""
         made_from = {"tracker": settings_of(self.tracker), "animals": self.animals, "poses": describe_file(file)}
-        derived, swaps_path = DerivedTables(folder, [stem], made_from), Path("diagnostics", f"{stem}_swaps.csv")
+        derived, swaps_path = DerivedTables(folder, [stem], made_from, [file]), Path("diagnostics", f"{stem}_swaps.csv")
         if derived.are_current() and (folder.path / swaps_path).exists():
             return False
         files = derived.open(resume=False)

@@ -44,6 +44,15 @@ class Sightings:
             for values in (self.places, self.confidence, self.spread)
         )
 
+    def dissent(self, chosen: np.ndarray) -> np.ndarray:
+        """Return the (T, N) variance along one axis of an ensemble's candidates around the (T, N) `chosen` places.
+
+        It is 0 for a single model, whose other peaks are no second opinion.
+        """
+        weights = self.confidence * self.spread.any(axis=(0, 2))[:, None]
+        squares = np.abs(self.places - chosen[..., None]) ** 2 / 2
+        return (weights * squares).sum(axis=-1) / np.maximum(weights.sum(axis=-1), 1e-12)
+
 
 def _candidates(tracks: PoseTracks) -> np.ndarray:
     """Return (T, A * K, C, 4) candidates. An earlier step may have moved or removed a point, and that counts."""

@@ -20,6 +20,10 @@ from posefeed.tracks import PoseTracks
 log = logging.getLogger(__name__)
 
 _FILLED_CONFIDENCE = 0.5  # Of that of the sightings around the gap.
+_ALWAYS_FILLED = 3.5  # Frames. A longer gap stays empty if crossing it takes ...
+_FASTEST_FILL = 3  # ... more than this many times the point's reach in each frame.
+# A weak peak may be the right one if the model's others are known. A weak point alone is mostly a guess.
+_LEAST_AMONG_CANDIDATES, _LEAST_ALONE = 0.02, 0.1
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,14 @@ class _Fit:
         reach: (N,) as in `best_paths`.
         jitter: (N,) as in `smooth_robustly`.
         pairs: The views that are known to agree.
+        min_confidence: A candidate below it is no sighting.
     """
 
     frame_time: float
     reach: np.ndarray
     jitter: np.ndarray
     pairs: list[ViewPair]
+    min_confidence: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +50,7 @@ class Smoother:
     """A `Postprocess` that makes smooth tracks, with a standard deviation for each point.
 
     Attributes:
-        min_confidence: A candidate below it is no sighting.
+        min_confidence: A candidate below it is no sighting. None is 0.02, or 0.1 for tracks without candidates.
         max_gap: Up to this many rows without a sighting are filled, if they lie between two that have one.
         use_views: Whether a point's other views, from cameras or mirrors, help to place it.
         mirrored_views: The endings of keypoint names that say which mirror shows them. None guesses them.
@@ -55,7 +61,7 @@ class Smoother:
     folder: ClassVar[str] = "smoothed"
     needs_candidates: ClassVar[bool] = True
 
-    min_confidence: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    min_confidence: Annotated[float, Field(gt=0, lt=1)] | None = None
     max_gap: Annotated[NonNegativeInt, Field(le=200)] = 10
     use_views: bool = True
     mirrored_views: list[str] | None = None
@@ -77,13 +83,19 @@ class Smoother:
         intervals = np.concatenate([np.diff(stretch.times) for stretch in stretches])
         confidence = np.concatenate([stretch.confidence[..., 0] for stretch in stretches])
         places = np.concatenate([stretch.places[..., 0] for stretch in stretches])
-        places[confidence < self.min_confidence] = np.nan
+        has_candidates = stretches[0].places.shape[-1] > 1
+        least = self.min_confidence or (_LEAST_AMONG_CANDIDATES if has_candidates else _LEAST_ALONE)
+        if not has_candidates:
+            log.info("These tracks have no candidates, so a wrong point can be dropped but not replaced.")
+        if not (confidence >= least).any():
+            log.warning("No point has a confidence of %g (postprocess.min_confidence), so the result is empty.", least)
+        places[confidence < least] = np.nan
         pairs = [ViewPair.fit(columns, places, confidence) for columns in self._paired_columns(views)]
         if None in pairs:
             log.info("%d of %d pairs of views show no relation, and are not used.", pairs.count(None), len(pairs))
-        jitter = fit_jitter(places, np.maximum(confidence, self.min_confidence))
+        jitter = fit_jitter(places, np.maximum(confidence, least))
         frame_time = float(np.median(intervals)) if len(intervals) else 1
-        return _Fit(frame_time, _fit_reach(places, jitter, views), jitter, [pair for pair in pairs if pair])
+        return _Fit(frame_time, _fit_reach(places, jitter, views), jitter, [pair for pair in pairs if pair], least)
 
     def _paired_columns(self, views: Sequence[PoseTracks]) -> list[np.ndarray]:
         """Return (2, P) tracks of the same points, for each two mirrors or cameras."""
@@ -107,20 +119,21 @@ class Smoother:
     def _smoothed(self, window: list[PoseTracks], fit: _Fit) -> list[PoseTracks]:
         sightings = Sightings.of(window)
         times = sightings.times / fit.frame_time
-        places, confidence, spread = sightings.along(
-            best_paths(sightings.places, self._gains(sightings, fit), times, fit.reach)
+        chosen, weights, spread = sightings.along(
+            best_paths(sightings.places, _gains(sightings, fit), times, fit.reach)
         )
-        is_seen = confidence > 0
+        is_seen = weights > 0
         with np.errstate(divide="ignore"):
-            noise = fit.jitter / confidence + spread**2
-        places, variance = smooth_robustly(places, noise, fit.jitter, times)
+            smoothed, variance = smooth_robustly(chosen, fit.jitter / weights + spread**2, fit.jitter, times)
 
-        is_kept = _gap_lengths(is_seen, times) <= self.max_gap + 0.5
-        around, spread = (_interpolated(values, is_seen, times) for values in (confidence, spread))
-        confidence = np.where(is_kept, np.where(is_seen, confidence, _FILLED_CONFIDENCE * around), np.nan)
-        # A model is wrong in the same way from one frame to the next, so this part does not average out.
-        lasting = spread**2 + self._model_errors(window) ** 2 / confidence
-        places, variances = np.where(is_kept, places, complex(np.nan, np.nan)), np.dstack([variance + lasting] * 2)
+        is_kept = _within_short_gaps(chosen, is_seen, times, self.max_gap, fit.reach)
+        filled = _FILLED_CONFIDENCE * _interpolated(weights, is_seen, times)
+        confidence = np.where(is_kept, np.where(is_seen, weights, filled), np.nan)
+        places = np.where(is_kept, smoothed, complex(np.nan, np.nan))
+
+        # A model is wrong in the same way from one frame to the next, so these parts do not average out.
+        of_members = _interpolated(spread**2 + sightings.dissent(chosen), is_seen, times)
+        variances = np.dstack([variance + of_members + self._model_errors(window) ** 2 / confidence] * 2)
         for pair in fit.pairs:
             pair.reconcile(places, variances)
         return [
@@ -133,19 +146,20 @@ class Smoother:
             for view, own in zip(window, columns_of(window), strict=True)
         ]
 
-    def _gains(self, sightings: Sightings, fit: _Fit) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            gains = np.log(sightings.confidence / self.min_confidence)
-        gains[gains < 0] = -np.inf
-        support, views = np.zeros_like(gains), np.zeros(gains.shape[1])
-        for pair in fit.pairs:
-            support[:, pair.columns] += pair.support(sightings.places, sightings.confidence)
-            views[pair.columns] += 1
-        return gains + support / np.maximum(views, 1)[:, None]
-
     def _model_errors(self, views: Sequence[PoseTracks]) -> np.ndarray:
         errors = [view.model_error or 0 if self.model_error is None else self.model_error for view in views]
         return np.repeat(errors, [columns.size for columns in columns_of(views)])
+
+
+def _gains(sightings: Sightings, fit: _Fit) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        gains = np.log(sightings.confidence / fit.min_confidence)
+    gains[gains < 0] = -np.inf
+    support, views = np.zeros_like(gains), np.zeros(gains.shape[1])
+    for pair in fit.pairs:
+        support[:, pair.columns] += pair.support(sightings.places, sightings.confidence)
+        views[pair.columns] += 1
+    return gains + support / np.maximum(views, 1)[:, None]
 
 
 def _fit_reach(places: np.ndarray, jitter: np.ndarray, views: Sequence[PoseTracks]) -> np.ndarray:
@@ -155,11 +169,15 @@ def _fit_reach(places: np.ndarray, jitter: np.ndarray, views: Sequence[PoseTrack
     return np.maximum(np.maximum(brisk, 10 * np.sqrt(jitter)), 5)
 
 
-def _gap_lengths(is_seen: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Return (T, N) lengths in frames of the gap that each row lies in: below 0 if it is seen, and inf at the ends."""
+def _within_short_gaps(
+    places: np.ndarray, is_seen: np.ndarray, times: np.ndarray, max_gap: int, reach: np.ndarray
+) -> np.ndarray:
+    """Return which of the (T, N) rows are seen, or lie in a short gap that the point could well have crossed."""
     last = np.maximum.accumulate(np.where(is_seen, times[:, None], -np.inf))
     following = np.minimum.accumulate(np.where(is_seen, times[:, None], np.inf)[::-1])[::-1]
-    return following - last - 1
+    lengths, path = following - last - 1, _interpolated(places, is_seen, times)
+    speeds = np.abs(np.diff(path, axis=0, prepend=path[:1])) / np.diff(times, prepend=times[0] - 1)[:, None]
+    return (lengths <= max_gap + 0.5) & ((lengths <= _ALWAYS_FILLED) | (speeds <= _FASTEST_FILL * reach))
 
 
 def _interpolated(values: np.ndarray, is_seen: np.ndarray, times: np.ndarray) -> np.ndarray:

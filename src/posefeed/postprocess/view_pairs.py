@@ -13,6 +13,8 @@ _FEWEST_PAIRS = 30
 _CONFIDENT = 0.5
 _LEAST_SPREAD = 1.0
 _CLEARER_BY = 3  # The points must scatter this many times further along the lines than across them.
+_TOLERATED, _FALLOFF = 4, 2.5  # Beyond this many spreads from its line, a candidate's fit falls with this power.
+_UNSURE_FIT = 0.25  # The fit of every candidate, as far as the other view is sure of nothing.
 _DOUBT = 0.05  # What is left of a candidate's weight when the other view is sure that it is wrong.
 
 
@@ -64,10 +66,12 @@ class ViewPair:
         """
         first, second = self._projected(places[:, self.columns]).swapaxes(0, 1)
         misses = (first[..., :, None] + second[..., None, :] - self.offset) / self.spread
-        fits, weights = (1 + misses**2 / 16) ** -2.5, confidence[:, self.columns]
+        fits, weights = (1 + (misses / _TOLERATED) ** 2) ** -_FALLOFF, confidence[:, self.columns]
         agreed = np.stack([fits @ weights[:, 1, ..., None], fits.swapaxes(-1, -2) @ weights[:, 0, ..., None]], axis=1)
         others = weights[:, ::-1].sum(axis=-1, keepdims=True)
-        return np.log(np.clip((agreed[..., 0] + np.maximum(1 - others, 0) * 0.25) / np.maximum(others, 1), _DOUBT, 1))
+        return np.log(
+            np.clip((agreed[..., 0] + np.maximum(1 - others, 0) * _UNSURE_FIT) / np.maximum(others, 1), _DOUBT, 1)
+        )
 
     def reconcile(self, places: np.ndarray, variances: np.ndarray) -> None:
         """Move each pair of points towards their lines, in place. The less certain of the two moves further.
