@@ -114,3 +114,9 @@ def test_motion_is_measured_on_the_poses():
     shaking = [(t, np.array([[[5.0 * (t % 2), 0]]])) for t in range(50)]
     assert (Motion.fitted_to(steady).step, Motion.fitted_to(steady).persistence) == (2, pytest.approx(1))
     assert Motion.fitted_to(shaking).persistence == 0
+
+
+def test_a_pose_in_mid_jump_is_kept():
+    truth = filmed(walking(2, 60, arena=3), arena=3)
+    truth[30, 0] += 30
+    assert_same_tracks(track(truth), truth)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from posefeed.core.files import describe_file, existing_file, read_record
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.settings import settings_of
@@ -59,8 +61,14 @@ class Tracking:
         files = derived.open(resume=False)
         folder.check_free([swaps_path])
         tracks, swaps = self.tracker(poses, self.animals)
+        kept = 0
         for block in tracks.blocks():
             derived.append(files, [block])
+            kept += _count(block)
+        if left_out := sum(map(_count, poses.blocks())) - kept:
+            log.info(
+                "%s: %s of %s poses fit no track, and are left out.", stem, f"{left_out:,}", f"{left_out + kept:,}"
+            )
         with folder.staged(stem) as staging:
             (staging / swaps_path).parent.mkdir()
             swaps.to_csv(staging / swaps_path, index=False, float_format="%.3g")
@@ -69,6 +77,10 @@ class Tracking:
         derived.finish(files, [tracks], [facts])
         log.info("%s: tracks: %d. Places to check for a swap: %d.", stem, len(tracks.individuals), len(swaps))
         return True
+
+
+def _count(block: PoseTracks) -> int:
+    return int(np.isfinite(block.keypoints).any(axis=(2, 3)).sum())
 
 
 def _tracks_in(file: Path) -> PoseTracks:

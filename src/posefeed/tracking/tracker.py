@@ -1,27 +1,21 @@
 """`Tracker`: identities for the poses of a video of any length."""
 
-import logging
 import math
 from collections.abc import Iterator
-from tempfile import TemporaryFile
 from typing import Protocol, runtime_checkable
-from weakref import finalize
 
 import numpy as np
 import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
 
-from posefeed.formats.lazy_tracks import LazyTracks
+from posefeed.tracking.arranging import ArrangedTracks, Spool
 from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, possible_links
 from posefeed.tracking.linking import Linker, Tracklet
 from posefeed.tracking.motion import Motion
 from posefeed.tracking.swaps import Doubts
 from posefeed.tracks import PoseTracks, animal_names, in_step
 
-log = logging.getLogger(__name__)
-
 _ENCOUNTER = 15  # Steps.
-_POINTS_IN_A_BLOCK = 500_000
 
 
 @runtime_checkable
@@ -55,7 +49,7 @@ class Tracker:
         motion = Motion.fitted_to(
             (frame, points) for (block,) in in_step([poses]) for _, frame, _, points, _ in _found_in(block)
         )
-        doubts, numbers, frames = Doubts(_ENCOUNTER * motion.step), _Spool(), 0
+        doubts, numbers, frames = Doubts(_ENCOUNTER * motion.step), Spool(), 0
         link = Linker(motion, doubts)
         for (block,) in in_step([poses]):
             own = np.full(block.confidence.shape[:2], -1, np.int32)
@@ -66,10 +60,10 @@ class Tracker:
         tracks = self._join(link.tracklets, motion, animals, frames, doubts) if link.tracklets else []
         names = animal_names(animals or max(len(tracks), 1))
         name_of = {number: name for name, track in zip(names, tracks, strict=False) for number in track}
-        if left_out := sum(each.count for each in link.tracklets if each.number not in name_of):
-            total = sum(each.count for each in link.tracklets)
-            log.info("%s of %s poses fit no track, and are left out.", f"{left_out:,}", f"{total:,}")
-        return _Tracks(poses, numbers, tracks, len(link.tracklets), names), doubts.table(name_of, self.swaps)
+        track_of = np.full(len(link.tracklets) + 1, -1)
+        for place, track in enumerate(tracks):
+            track_of[track] = place
+        return ArrangedTracks(poses, numbers, track_of, names, motion.leap), doubts.table(name_of, self.swaps)
 
     def _join(
         self, tracklets: list[Tracklet], motion: Motion, animals: int | None, frames: int, doubts: Doubts
@@ -93,51 +87,3 @@ def _found_in(block: PoseTracks) -> Iterator[tuple[int, int, np.ndarray, np.ndar
     for row in np.flatnonzero(is_found.any(axis=(1, 2))).tolist():
         places = order[row][is_found[row, order[row]].any(axis=-1)]
         yield row, int(block.frame_index[row]), places, block.keypoints[row, places], confidence[row, places]
-
-
-class _Spool:
-    """Arrays that wait in a temporary file."""
-
-    def __init__(self) -> None:
-        self._file = TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
-        self._offsets: list[int] = []
-        finalize(self, self._file.close)
-
-    def append(self, array: np.ndarray) -> None:
-        self._offsets.append(self._file.tell())
-        np.save(self._file, array)
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        for offset in self._offsets:
-            self._file.seek(offset)
-            yield np.load(self._file)
-
-
-class _Tracks(LazyTracks):
-    """The `poses` in the order of their tracks. `numbers` has each pose's tracklet, or -1, for each block."""
-
-    def __init__(
-        self, poses: PoseTracks, numbers: _Spool, tracks: list[list[int]], tracklets: int, names: list[str]
-    ) -> None:
-        self._poses, self._numbers, self._track_of = poses, numbers, np.full(tracklets + 1, -1)
-        for place, track in enumerate(tracks):
-            self._track_of[track] = place
-        self.individuals, self.keypoint_names, self.skeleton = names, poses.keypoint_names, poses.skeleton
-        self.video, self.model_error, self.unique_parts = poses.video, poses.model_error, poses.unique_parts
-
-    def read_blocks(self) -> Iterator[PoseTracks]:
-        length = max(1, _POINTS_IN_A_BLOCK // (len(self.individuals) * len(self.keypoint_names)))
-        for block, numbers in zip(self._poses.blocks(), self._numbers, strict=True):
-            for start in range(0, len(block), length):
-                yield self._arranged(block.rows(slice(start, start + length)), numbers[start : start + length])
-
-    def _arranged(self, block: PoseTracks, numbers: np.ndarray) -> PoseTracks:
-        rows, places = np.nonzero(self._track_of[numbers] >= 0)
-        by_age = np.argsort(numbers[rows, places], kind="stable")  # Where two tracklets overlap, the later one stays.
-        rows, places = rows[by_age], places[by_age]
-        arranged = {}
-        for name in ("keypoints", "confidence", "std", "candidates"):
-            if (values := getattr(block, name)) is not None:
-                arranged[name] = np.full((len(block), len(self.individuals), *values.shape[2:]), np.nan, values.dtype)
-                arranged[name][rows, self._track_of[numbers[rows, places]]] = values[rows, places]
-        return block.replace(individuals=self.individuals, **arranged)

@@ -1,0 +1,84 @@
+"""Putting each frame's poses into the order of their tracks, a block of frames at a time."""
+
+from collections.abc import Iterator
+from tempfile import TemporaryFile
+from weakref import finalize
+
+import numpy as np
+
+from posefeed.formats.lazy_tracks import LazyTracks
+from posefeed.tracking.motion import pose_distance
+from posefeed.tracks import PoseTracks
+
+_POINTS_IN_A_BLOCK = 500_000
+
+
+class Spool:
+    """Arrays that wait in a temporary file."""
+
+    def __init__(self) -> None:
+        self._file = TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
+        self._offsets: list[int] = []
+        finalize(self, self._file.close)
+
+    def append(self, array: np.ndarray) -> None:
+        """Add an `array`."""
+        self._offsets.append(self._file.tell())
+        np.save(self._file, array)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for offset in self._offsets:
+            self._file.seek(offset)
+            yield np.load(self._file)
+
+
+class ArrangedTracks(LazyTracks):
+    """Poses in the order of their tracks, which are read when they are used.
+
+    Args:
+        poses: The poses, in any order within each frame.
+        tracklets: For each of their blocks, the (T, D) numbers of their tracklets, with -1 where there is no pose.
+        track_of: The place of each tracklet's track, or -1 if it has none. A last -1 stands for no pose.
+        names: The tracks' names.
+        leap: A pose without a track fills a track's gap if it is within this many pixels of the pose before or after.
+    """
+
+    def __init__(
+        self, poses: PoseTracks, tracklets: Spool, track_of: np.ndarray, names: list[str], leap: float
+    ) -> None:
+        self._poses, self._tracklets, self._track_of, self._leap = poses, tracklets, track_of, leap
+        self.individuals, self.keypoint_names, self.skeleton = names, poses.keypoint_names, poses.skeleton
+        self.video, self.model_error, self.unique_parts = poses.video, poses.model_error, poses.unique_parts
+
+    def read_blocks(self) -> Iterator[PoseTracks]:
+        """Yield the frames in order. Blocks are shorter where there are many tracks."""
+        length = max(1, _POINTS_IN_A_BLOCK // (len(self.individuals) * len(self.keypoint_names)))
+        for block, numbers in zip(self._poses.blocks(), self._tracklets, strict=True):
+            places = self._places(block.keypoints, numbers)
+            for start in range(0, len(block), length):
+                part, own = block.rows(slice(start, start + length)), places[start : start + length]
+                arrays = {name: getattr(part, name) for name in ("keypoints", "confidence", "std", "candidates")}
+                arranged = {name: _taken(values, own) for name, values in arrays.items() if values is not None}
+                yield part.replace(individuals=self.individuals, **arranged)
+
+    def _places(self, points: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """Return the (T, A) place of each track's pose among the (T, D, K, 2) `points`, or -1."""
+        tracks, places = self._track_of[numbers], np.full((len(numbers), len(self.individuals)), -1)
+        rows, columns = np.nonzero(tracks >= 0)
+        by_age = np.argsort(numbers[rows, columns], kind="stable")  # Where two tracklets overlap, the later one stays.
+        places[rows[by_age], tracks[rows, columns][by_age]] = columns[by_age]
+        for row, column in np.argwhere((tracks < 0) & (numbers >= 0)).tolist():  # Such as an animal in mid-jump.
+            beside = [
+                (float(pose_distance(points[row, column], points[near, places[near, track]], 1)), track)
+                for near in range(max(row - 1, 0), min(row + 2, len(places)))
+                for track in np.flatnonzero((places[row] < 0) & (places[near] >= 0))
+            ]
+            if beside and min(beside)[0] <= self._leap:
+                places[row, min(beside)[1]] = column
+        return places
+
+
+def _taken(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    taken = values[np.arange(len(values))[:, None], places]
+    taken[places < 0] = np.nan
+    return taken
