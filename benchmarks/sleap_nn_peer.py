@@ -75,6 +75,7 @@ def rate(out: str, video: str, runtime: str) -> None:
 def track(folder: str, animals: str) -> None:
     """Write the tracks of each case in poses.npz, for each setting that runs without an error."""
     cases, count, names = list(np.load(f"{folder}/poses.npz").values()), int(animals), []
+    sleap_io.LabeledFrame.image = None  # It would open the video, which only tracking by optical flow needs.
     scorings = ("keypoints", "oks"), ("centroids", "euclidean_dist"), ("bboxes", "iou")
     limits = {
         "any number": {},
