@@ -1,6 +1,7 @@
 """`model=multi_animal`, on small frames of two darts and a feeder that belongs to neither."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -10,6 +11,8 @@ import pytest
 import torch
 
 import posefeed
+from posefeed.demo.scene import camera_for
+from posefeed.formats.calibration import write_calibration
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.resumable_csv import ResumableCsv
 from posefeed.pipelines.resample import resample, resample_in_float
@@ -145,6 +148,21 @@ def test_it_continues_after_a_kill_with_the_same_tracks(darts, run, monkeypatch)
     assert Path("out/clip.csv").read_bytes() == Path("unbroken/clip.csv").read_bytes()
 
 
+def test_a_calibration_gives_each_animal_a_3d_file(darts, run):
+    write_calibration(
+        Path("rig.toml"),
+        [
+            replace(camera_for("top"), name=name, translation=camera_for("top").translation + shift)
+            for name, shift in (("a", 0), ("b", np.array([1, 0, 0])))
+        ],
+    )
+    for name, shift in (("a", 0), ("b", 4)):
+        frames = [render(poses + np.array([shift, 0])) for poses in video_poses()[:16]]
+        write_frames(Path(f"day_{name}.mp4"), frames, codec="libx264", options={"crf": "4"}, pix_fmt="yuv444p")
+    predict(run, "[day_a.mp4,day_b.mp4]", "calibration=rig.toml", "animals=2", "triangulation.max_error=4")
+    assert [len(pd.read_csv(path).dropna()) for path in Path("out").glob("day_*_3d.csv")] == [16, 16]
+
+
 def test_images_may_have_no_animal_more_than_were_labelled_or_another_size(run):
     five = np.array([dart((14 + 20 * place, 30 + 25 * (place % 2)), 1) for place in range(5)])
     wider = np.pad(render(five[:1]), [(0, 30), (0, 50), (0, 0)], constant_values=30)
@@ -190,6 +208,7 @@ def test_mistakes_name_their_remedy(darts, run, project, trained):
     assert "detection.anchor" in train(darts, "run", *MULTI, "detection.anchor=nose", status=1)
     assert "makes its own crops" in train(darts, "run", *MULTI, "dataset.crop=keypoints", status=1)
     assert "finds its own boxes" in predict(run, darts / "clip.mp4", f"detector={trained}", status=1)
+    assert "multi-animal" in command("export", f"checkpoint={run}", status=1)
     assert "model=multi_animal" in predict(trained, project / "videos", "animals=2", status=1)
 
 

@@ -147,3 +147,9 @@ def test_evaluate_is_not_misled_by_fragments_far_poses_or_repeats(trained):
         ("predictions=found.csv", "labels=truth.csv", f"output_dir={trained}"): "is a run folder",
     }.items():
         assert cause in command("evaluate", *options, status=1)
+
+
+def test_animals_that_were_renamed_in_the_table_keep_their_new_names():
+    track(saved())
+    Path("out/day.csv").write_text(Path("out/day.csv").read_text().replace("animal1", "female1"))
+    assert posefeed.read_tracks("out/day.csv").individuals == ["female1", "animal2"]

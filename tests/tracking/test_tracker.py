@@ -15,8 +15,9 @@ def track(points, animals=None, frames=None, **settings):
 @pytest.mark.parametrize("seed", range(3))
 def test_animals_that_cross_keep_their_identities_through_dropped_poses(animals, seed):
     truth = filmed(walking(seed=seed))
-    assert np.linalg.norm(truth[:, 0] - truth[:, 1], axis=-1).mean(axis=-1).min() < 70  # An animal is 100 long.
-    truth[np.random.default_rng(seed).random(truth.shape[:2]) < 0.1] = np.nan
+    nearest = np.sort(np.linalg.norm(truth[:, :, None] - truth[:, None], axis=-1).mean(axis=-1))[..., 1]
+    assert nearest.min() < 25  # An animal is 100 long, so one is then right on top of another, and is not dropped.
+    truth[(np.random.default_rng(seed).random(truth.shape[:2]) < 0.1) & (nearest > 25)] = np.nan
     assert_same_tracks(track(truth, animals), truth)
 
 
@@ -120,3 +121,26 @@ def test_a_pose_in_mid_jump_is_kept():
     truth = filmed(walking(2, 60, arena=3), arena=3)
     truth[30, 0] += 30
     assert_same_tracks(track(truth), truth)
+
+
+@pytest.mark.parametrize("keypoints", [1, 5])
+def test_animals_that_rest_for_long_are_followed_once_they_move(keypoints):
+    moving = filmed(walking(2, 450, arena=3), arena=3, noise=0)[::3, :, :keypoints]
+    truth = np.concatenate([moving[:1].repeat(1200, axis=0), moving])
+    truth += np.random.default_rng(0).normal(0, 0.2, truth.shape)
+    assert_same_tracks(track(truth), truth)
+
+
+def test_a_stain_does_not_take_the_place_of_an_animal(caplog):
+    truth = filmed(walking(2, 300, arena=3), arena=3)
+    stain = truth[:1, :1].repeat(300, axis=0) + 400
+    truth[100:110, 1] = np.nan
+    assert_same_tracks(track(np.hstack([truth, stain]), 2), truth)
+    assert "from frame 0 to 299" in caplog.text
+
+
+def test_more_false_poses_than_true_ones_do_not_widen_the_reach():
+    truth, random = filmed(walking(3, 200, arena=3), arena=3), np.random.default_rng(0)
+    false = filmed(walking(5, 200, seed=5))[random.permutation(200)] + random.uniform(0, 900, (200, 5, 1, 2))
+    clean, spoilt = (Motion.fitted_to(enumerate(each)) for each in (truth, np.hstack([truth, false])))
+    assert spoilt.reach < 1.5 * clean.reach

@@ -12,13 +12,14 @@ from tests.tracking.animals import as_tracks, assert_same_tracks, filmed, walkin
 
 
 @pytest.mark.parametrize("views", [VIEWS, VIEWS[:2]], ids=["three", "two"])
-def test_animals_are_matched_between_views_and_each_gets_a_3d_file(views, tmp_path, monkeypatch):
+@pytest.mark.parametrize("swapped", [0, 1])
+def test_animals_are_matched_between_views_and_each_gets_a_3d_file(views, swapped, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     world = walking(3, 160, arena=2)
     write_calibration(Path("calibration.toml"), [camera_for(view, 2) for view in views])
     for number, view in enumerate(views):
         points = np.roll(filmed(world, view, 2, noise=0.3, seed=number), number, axis=1)
-        if number == 1:
+        if number == swapped:
             points[80:] = points[80:, [1, 0, 2]]  # This camera's tracker swapped two animals.
         if number == 2:
             points[:48, 0] = np.nan
@@ -32,3 +33,8 @@ def test_animals_are_matched_between_views_and_each_gets_a_3d_file(views, tmp_pa
     matches = pd.read_csv("out/day_matches.csv")
     assert list(matches) == ["frame", "individual", *views]
     assert (matches.frame == 80).sum() == 2
+
+    for view in views:
+        as_tracks(filmed(world[:, :2], view, 2)).to_dataframe().to_csv(f"day_{view}.csv")
+    log = command("triangulate", "input=.", "calibration=calibration.toml", "output_dir=out")
+    assert "day_animal3_3d.csv is left from earlier" in log

@@ -10,7 +10,7 @@ from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.formats.tracks import stream_tracks
 from posefeed.jobs.prediction_files import Calibrations, check_one_source, prediction_files
-from posefeed.writers.animals_3d import triangulate_animals
+from posefeed.writers.animals_3d import triangulate_animals, warn_of_earlier_animals
 from posefeed.writers.three_d import SUFFIX, Triangulator
 
 log = logging.getLogger(__name__)
@@ -44,4 +44,5 @@ def triangulate(config: TriangulateConfig) -> None:
                 else:
                     summary = write(tables, calibrations.of(name), staging / name, draw_at=rate)
             log.info("%s", summary.replace(str(staging), str(folder.path)))
+            warn_of_earlier_animals(folder.path / name)
     problems.report_and_raise(limit=None, advice=advice)

@@ -100,9 +100,13 @@ class StoredTracks(LazyTracks):
         self.individuals, self.unique_parts = facts.individuals or [facts.individual or ONLY_ANIMAL], facts.unique_parts
         self._header_rows, self.skeleton = 4 if facts.individuals else 3, facts.skeleton or []
         with path.open(encoding="utf-8", newline="") as file:
-            *_, bodyparts, _ = islice(csv.reader(file), self._header_rows)
-        names = [from_text_cell(cell) for cell in bodyparts[1::3]]
-        self.keypoint_names = names[: (len(names) - len(self.unique_parts)) // len(self.individuals)]
+            _, *rows, _ = (
+                [from_text_cell(cell) for cell in row[1::3]] for row in islice(csv.reader(file), self._header_rows)
+            )
+        of_animals = len(rows[-1]) - len(self.unique_parts)
+        self.keypoint_names = rows[-1][: of_animals // len(self.individuals)]
+        if facts.individuals:  # A person may have renamed them.
+            self.individuals = rows[0][: of_animals : len(self.keypoint_names)]
         self.video, self.model_error = self._record.video.path if self._record.video else None, self._record.model_error
 
     def __len__(self) -> int:

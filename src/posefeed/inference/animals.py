@@ -59,7 +59,8 @@ class AnimalPredictor(Predictor):
     @property
     def capacity(self) -> int:
         """A, the most animals that are posed in one frame."""
-        return 2 * max(self.detection.most_animals, self.expected) + 4
+        usual = 2 * self.detection.most_animals + 4
+        return usual if self.expected < usual else 2 * self.expected
 
     @property
     def columns(self) -> Columns:
@@ -139,7 +140,10 @@ class AnimalPredictor(Predictor):
         peaks[..., :2] = to_source(peaks[..., :2], np.array([0, 0, height, width], np.float32), size)
         is_animal = peaks[:, 0, :, 2] >= self.min_detection
         if is_animal[:, self.capacity :].any() and not self._has_warned:
-            log.warning("A frame has over %d animals, and the rest are left out. Give animals=N.", self.capacity)
+            log.warning(
+                "Only %d animals of a frame are kept. Raise animals, or if the others are false, min_detection.",
+                self.capacity,
+            )
             self._has_warned = True
 
         rows, places = np.nonzero(is_animal[:, : self.capacity])

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from posefeed.core.files import read_record
 from posefeed.core.timing import spent_on
+from posefeed.errors import InputError
 from posefeed.formats.tracks import open_tracks
 from posefeed.jobs.tracking import Tracking
 from posefeed.jobs.videos import VideoTask
 from posefeed.tracks import PoseTracks
+from posefeed.writers.animals_3d import warn_of_earlier_animals
 
 
 class AnimalVideoTask(VideoTask):
@@ -27,8 +30,14 @@ class AnimalVideoTask(VideoTask):
     def open(self, *args: Any, **options: Any) -> Iterator[None]:
         """Do what `VideoTask.open` does with these `args` and `options`, and check that the tracks may be written."""
         with super().open(*args, **options):
-            self._folder.check_free(f"{stem}.csv" for stem in self._session.stems)
+            for table in (self._folder.path / f"{stem}.csv" for stem in self._session.stems):
+                if "identity" in read_record(table.with_suffix(".json")) and not self._folder.overwrite:
+                    raise InputError(
+                        f"{table} is from a model of one animal. Choose another output_dir, or give overwrite=true."
+                    )
+                self._folder.check_free([table.name])
             yield
+            warn_of_earlier_animals(self._folder.path / self._session.name)
 
     def predict(self) -> list[PoseTracks]:
         """Write, continue or skip each camera's poses and its tracks, and return the tracks."""

@@ -52,6 +52,8 @@ def export_onnx(file: Path, output: Path) -> float:
     _, runtime = (import_extra(name, "onnx", "posefeed export") for name in ("onnxscript", "onnxruntime"))
     saved = ModelFile.open(file)
     model, card = saved.network(), saved.card
+    if card.detection:
+        raise InputError(f"{file} is a multi-animal model, whose two stages cannot be exported as one graph.")
     if card.pipeline:
         log.warning("The graph leaves out %s. Apply its operators to the frames first.", card.pipeline.get("class"))
     whole, stages = _Whole(model, card.confidence).eval(), staged(model)

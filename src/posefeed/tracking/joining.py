@@ -20,6 +20,7 @@ from posefeed.tracking.swaps import Doubt, Doubts
 Links = dict[tuple[int, int], float]  # The cost of joining one tracklet's end to another's start, by their numbers.
 
 _MOST_OVERLAP = 10  # Steps. A tracklet may take a few false poses after its animal has gone on as another.
+_DEAREST_SHORT_LINK = 2  # Dearer links to stray poses would never be chosen, and would only fill the memory.
 _LENGTHS = (1, 4, 16, 64, 256, 1024)  # Successors are sought at each, so that many short ones hide no long one.
 
 
@@ -41,7 +42,9 @@ def possible_links(tracklets: Sequence[Tracklet], motion: Motion, max_gap: float
         expected = tracklet.pose + motion.travel(tracklet.velocity, steps)
         distances = pose_distance(expected, first_poses[later], motion.noise)
         costs = 1.5 * np.log1p((distances / motion.leap) ** 2 / steps) + 0.3 * np.log(steps) + overlap
-        links |= {(tracklet.number, int(other)): float(cost) for other, cost in zip(later, costs, strict=True)}
+        is_worth_it = costs < _DEAREST_SHORT_LINK + np.minimum(counts[later], tracklet.count) ** 2
+        for other, cost in zip(later[is_worth_it].tolist(), costs[is_worth_it].tolist(), strict=True):
+            links[tracklet.number, other] = cost
     return links
 
 

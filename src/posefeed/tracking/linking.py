@@ -10,8 +10,8 @@ from posefeed.tracking.swaps import Doubt, Doubts
 
 _MOST_MISSED = 5  # Steps without a pose, after which a tracklet ends.
 _NEW_VELOCITY = 0.6  # The weight of the latest step in a tracklet's velocity.
-_STRAY = 2  # Times the noise. A point further than this from where its body puts it has strayed, ...
-_STRAY_WEIGHT = 0.05  # ... and has this weight, so that it is believed only if it stays there.
+_STRAY = 3  # Times the noise. A point further than this from where its body puts it has strayed, ...
+_STRAY_WEIGHT = 0.03  # ... and has this weight, so that it is believed only if it stays there.
 
 
 @dataclass(eq=False)

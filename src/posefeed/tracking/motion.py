@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 
-_FRAMES_TO_FIT = 1000
+Frame = tuple[int, np.ndarray]
+
+_RUN_LENGTH, _MOST_RUNS = 32, 64
+_CLEARLY_NEARER, _STEPS_IN_A_ROW = 0.4, 3
 _LEAST_NOISE = 0.5  # Pixels.
 
 
@@ -29,21 +32,21 @@ class Motion:
     leap: float
 
     @classmethod
-    def fitted_to(cls, frames: Iterable[tuple[int, np.ndarray]]) -> "Motion":
-        """Measure the first `frames`, each of which is its number and the (D, K, 2) poses in it, with D above 0."""
-        sample = list(islice(frames, _FRAMES_TO_FIT))
-        if not sample:
+    def fitted_to(cls, frames: Iterable[Frame]) -> "Motion":
+        """Measure a sample of the `frames`. Each is its number and the (D, K, 2) poses in it, with D above 0."""
+        runs = _sample_of(frames)
+        if not runs:
             return cls(1, 0, _LEAST_NOISE, _LEAST_NOISE, _LEAST_NOISE)
-        every_pose = np.concatenate([poses for _, poses in sample])
-        size = np.median(np.linalg.norm(np.nanmax(every_pose, axis=1) - np.nanmin(every_pose, axis=1), axis=-1))
-        before, after, moved = _steps([poses for _, poses in sample])
+        size, steps = _size([poses for run in runs for _, poses in run]), list(map(_steps, runs))
+        before, after, moved = (np.concatenate(part) for part in zip(*steps, strict=True))
         # An animal that stands still only jitters, so each step counts by its length.
         persistence = np.clip((before * after).sum() / max(np.sqrt((before**2).sum() * (after**2).sum()), 1e-9), 0, 1)
-        usual, far = np.percentile(moved, [50, 90]) if len(moved) else (0, 0)
-        noise = max(usual, size / 30, _LEAST_NOISE)
-        step = np.median(np.diff([number for number, _ in sample])) if len(sample) > 1 else 1
+        # Animals may rest for most of a video, so the reach is that of its liveliest runs.
+        far = np.percentile([np.percentile(each, 90) for *_, each in steps if len(each)] or [0], 95)
+        noise = float(max(np.median(moved) if len(moved) else 0, size / 30, _LEAST_NOISE))
+        gaps = [later - earlier for run in runs for (earlier, _), (later, _) in pairwise(run)]
         reach = float(max(3 * far, 6 * noise))
-        return cls(float(step), float(persistence), float(noise), reach, max(reach, float(size / 2)))
+        return cls(float(np.median(gaps or [1])), float(persistence), noise, reach, max(reach, size / 2))
 
     def travel(self, velocity: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Return the (..., 1, 2) pixels that animals with a (..., 2) `velocity` are expected to go in (...) `steps`."""
@@ -85,22 +88,42 @@ def common_shift(offsets: np.ndarray) -> np.ndarray:
     return np.nan_to_num((ordered[rows, (known - 1) // 2] + ordered[rows, known // 2]) / 2)
 
 
-def _steps(frames: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Follow the poses that are each other's nearest. Return pairs of consecutive (N, 2) shifts, and the distances."""
-    before, after, moved, last = [np.empty((0, 2))], [np.empty((0, 2))], [np.empty(0)], None
-    for old, new in pairwise(frames):
+def _sample_of(frames: Iterable[Frame]) -> list[list[Frame]]:
+    """Return a bounded number of runs of consecutive frames, spread evenly over the video."""
+    runs: dict[int, list[Frame]] = {}
+    every = 1
+    for place, frame in enumerate(frames):
+        if (number := place // _RUN_LENGTH) % every == 0:
+            runs.setdefault(number, []).append(frame)
+            if len(runs) > _MOST_RUNS:
+                every *= 2
+                runs = {kept: run for kept, run in runs.items() if kept % every == 0}
+    return list(runs.values())
+
+
+def _size(frames: list[np.ndarray]) -> float:
+    """Return a pose's usual extent in pixels. A single point has none, so half the way to its neighbour stands in."""
+    poses = np.concatenate(frames)
+    extent = float(np.median(np.linalg.norm(np.nanmax(poses, axis=1) - np.nanmin(poses, axis=1), axis=-1)))
+    if extent or not (groups := [each for each in frames if len(each) > 1]):
+        return extent
+    return float(np.median([np.median(np.sort(pose_distance(each[:, None], each, 1))[:, 1]) for each in groups])) / 2
+
+
+def _steps(run: list[Frame]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return pairs of consecutive (N, 2) shifts, and the (N,) distances of the second ones.
+
+    Only poses count that have had one clear predecessor several times in a row, as false ones seldom do.
+    """
+    before, after, moved = [np.empty((0, 2))], [np.empty((0, 2))], [np.empty(0)]
+    ages, shifts = np.zeros(len(run[0][1])), np.zeros((len(run[0][1]), 2))
+    for (_, old), (_, new) in pairwise(run):
         distances = pose_distance(old[:, None], new[None], _LEAST_NOISE)
         nearest = distances.argmin(axis=0)
-        is_mutual = distances.argmin(axis=1)[nearest] == np.arange(len(new))
-        shifts = np.where(is_mutual[:, None], common_shift(new - old[nearest]), np.nan)
-        moved.append(distances.min(axis=0)[is_mutual])
-        if last is not None:
-            is_known = is_mutual & np.isfinite(last[nearest, 0])
-            before.append(last[nearest][is_known])
-            after.append(shifts[is_known])
-        last = shifts
-    distances = np.concatenate(moved)
-    earlier, later = np.concatenate(before), np.concatenate(after)
-    limit = 3 * np.percentile(distances, 90) if len(distances) else 0  # Longer steps are to another animal.
-    is_plausible = np.maximum(np.linalg.norm(earlier, axis=-1), np.linalg.norm(later, axis=-1)) < limit
-    return earlier[is_plausible], later[is_plausible], distances
+        best, second = np.sort(np.vstack([distances, np.full(len(new), np.inf)]), axis=0)[:2]
+        is_clear = (distances.argmin(axis=1)[nearest] == np.arange(len(new))) & (best < _CLEARLY_NEARER * second)
+        ages, earlier, shifts = is_clear * (ages[nearest] + 1), shifts[nearest], common_shift(new - old[nearest])
+        is_followed = ages >= min(_STEPS_IN_A_ROW, len(run) - 1)
+        for kept, values in ((before, earlier), (after, shifts), (moved, best)):
+            kept.append(values[is_followed])
+    return np.concatenate(before), np.concatenate(after), np.concatenate(moved)

@@ -1,5 +1,6 @@
 """`Tracker`: identities for the poses of a video of any length."""
 
+import logging
 import math
 from collections.abc import Iterator
 from typing import Protocol, runtime_checkable
@@ -11,11 +12,15 @@ from pydantic import NonNegativeInt, PositiveInt
 from posefeed.tracking.arranging import ArrangedTracks, Spool
 from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, possible_links
 from posefeed.tracking.linking import Linker, Tracklet
-from posefeed.tracking.motion import Motion
+from posefeed.tracking.motion import Motion, pose_distance
 from posefeed.tracking.swaps import Doubts
 from posefeed.tracks import PoseTracks, animal_names, in_step
 
+log = logging.getLogger(__name__)
+
 _ENCOUNTER = 15  # Steps.
+_LONG = 100  # Poses.
+_STILL_WORTH = 0.5
 
 
 @runtime_checkable
@@ -60,6 +65,12 @@ class Tracker:
         tracks = self._join(link.tracklets, motion, animals, frames, doubts) if link.tracklets else []
         names = animal_names(animals or max(len(tracks), 1))
         name_of = {number: name for name, track in zip(names, tracks, strict=False) for number in track}
+        if lost := [each for each in link.tracklets if each.number not in name_of and each.count > _LONG]:
+            longest = max(lost, key=lambda each: each.count)
+            log.warning(
+                "Something was followed from frame %d to %d, to x=%.0f and y=%.0f, and is in none of the %d tracks.",
+                *(longest.start, longest.end, *np.nanmean(longest.pose, axis=0), len(names)),
+            )
         track_of = np.full(len(link.tracklets) + 1, -1)
         for place, track in enumerate(tracks):
             track_of[track] = place
@@ -71,6 +82,11 @@ class Tracker:
         counts, confidence = np.array([(each.count, each.confidence) for each in tracklets]).T
         usual = confidence.sum() / counts.sum()
         worth = confidence / usual if usual > 0 else counts
+        # Where there are too many, what never moves is the likeliest to be a stain or a shadow.
+        ends = np.array([(each.first_pose, each.pose) for each in tracklets])
+        worth = worth * np.where(
+            (counts > _LONG) & (pose_distance(*ends.swapaxes(0, 1), motion.noise) < 2 * motion.noise), _STILL_WORTH, 1
+        )
         successors = 4 + 2 * (animals or math.ceil(counts.sum() / frames))
         links = possible_links(tracklets, motion, math.inf if animals else self.max_gap, successors)
         tracks = cheapest_tracks(worth, links, animals, min(self.min_length, frames / 2) - 0.5)

@@ -14,8 +14,8 @@ from posefeed.tracks import BLOCK_FRAMES, PoseTracks, in_step
 
 Group = dict[int, int]  # One animal: its track in each view that sees it, by the view's number.
 
-_WINDOW = 16  # Rows that are matched together.
-_SAMPLED_EVERY = 4
+_WINDOW = 8  # Rows that are matched together.
+_SAMPLED_EVERY = 2
 
 
 @dataclass
@@ -39,9 +39,14 @@ class MatchedViews:
     def __post_init__(self) -> None:
         self._changes: dict[int, dict[int, Group]] = {}  # By frame, the animals' groups from there on.
         known: dict[tuple[int, int], int] = {}  # The animal that each view's track was last a part of.
+        last_places: dict[int, np.ndarray] = {}
         previous = None
         for frames, values in self._windows():
-            animals = self._named(self._groups(values), known)
+            groups = self._groups(values)
+            places = [self._place(group, values) for group in groups]
+            rows = self._named(groups, places, known, last_places)
+            animals = {animal: groups[row] for animal, row in rows.items()}
+            last_places |= {animal: places[row] for animal, row in rows.items()}
             known |= {member: animal for animal, group in animals.items() for member in group.items()}
             if animals != previous:
                 self._changes[int(frames[0])] = previous = animals
@@ -114,12 +119,26 @@ class MatchedViews:
                         errors[(v, a), (w, b)] = float(np.median(own[np.isfinite(own)]))
         return errors
 
-    def _named(self, groups: list[Group], known: dict[tuple[int, int], int]) -> dict[int, Group]:
-        """Each group becomes the animal that most of its tracks were before. Earlier views break a tie."""
-        votes = np.zeros((len(groups), self.count))
+    def _place(self, group: Group, values: list[np.ndarray]) -> np.ndarray:
+        """Return the (3,) middle in the world of the better half of a group's points, which may span a swap."""
+        points = np.stack([values[view][:, track, :, :2] for view, track in group.items()], axis=1)
+        found = triangulate([self.cameras[view] for view in group], points)
+        return np.median(found.world[found.errors <= np.nanmedian(found.errors)], axis=0)
+
+    def _named(
+        self,
+        groups: list[Group],
+        places: list[np.ndarray],
+        known: dict[tuple[int, int], int],
+        last_places: dict[int, np.ndarray],
+    ) -> dict[int, int]:
+        """Return each animal's group: the one that has most of its tracks, or in a tie the one nearest to it."""
+        votes, distances = np.zeros((2, len(groups), self.count))
         for row, group in enumerate(groups):
+            distances[row] = [np.linalg.norm(places[row] - last_places[animal]) for animal in range(self.count)]
             for member in filter(known.__contains__, group.items()):
-                votes[row, known[member]] += 1 + 0.1 / (1 + member[0])
+                votes[row, known[member]] += 1
+        votes *= 1 - 0.1 * distances / distances.max(initial=1e-9)
         chosen = {
             row: int(animal) for row, animal in zip(*linear_sum_assignment(-votes), strict=True) if votes[row, animal]
         }
@@ -130,7 +149,7 @@ class MatchedViews:
                 chosen[row] = free.pop(0)
             else:
                 chosen[row], self.count = self.count, self.count + 1
-        return {animal: groups[row] for row, animal in chosen.items()}
+        return {animal: row for row, animal in chosen.items()}
 
 
 def _joined(windows: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """From each view's tracks of several animals to a 3D file for each animal."""
 
+import glob
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,10 @@ import pandas as pd
 from posefeed.formats.calibration import cameras_for
 from posefeed.formats.table import as_text_cell
 from posefeed.tracking.views import MatchedViews
-from posefeed.tracks import PoseTracks, animal_names
+from posefeed.tracks import ONLY_ANIMAL, PoseTracks, animal_names
 from posefeed.writers.overlay import playback_rate
 from posefeed.writers.protocols import Session
-from posefeed.writers.three_d import ThreeDWriter, Triangulator
+from posefeed.writers.three_d import SUFFIX, ThreeDWriter, Triangulator
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,16 @@ def triangulate_animals(
             "%s: no animal agrees between two views. Are the cameras' names and %s right?", output.name, calibration
         )
     return "\n".join(lines)
+
+
+def warn_of_earlier_animals(output: Path) -> None:
+    """Warn of each 3D file beside `<output>_matches.csv` whose animal is not in that table."""
+    matches = output.with_name(output.name + MATCHES_SUFFIX)
+    if matches.exists():
+        current = {f"{output.name}_{name}{SUFFIX}" for name in pd.read_csv(matches)["individual"]}
+        for path in output.parent.glob(f"{glob.escape(output.name)}_{ONLY_ANIMAL}[0-9]*{SUFFIX}"):
+            if path.name not in current:
+                log.warning("%s is left from earlier tracks.", path)
 
 
 @dataclass(frozen=True)
