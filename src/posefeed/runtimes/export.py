@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from posefeed import __version__
 from posefeed.core.extras import import_extra
 from posefeed.core.files import atomic_path
-from posefeed.errors import UnavailableError
+from posefeed.errors import InputError, UnavailableError
 from posefeed.models.confidence import ConfidenceCurve
 from posefeed.models.forward import encode_window, staged
 from posefeed.models.protocols import Prediction
