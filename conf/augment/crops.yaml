@@ -6,5 +6,6 @@ defaults:
 rotation: 180
 keep_in_view: false # the crop has room for the animal at any angle
 scale: 0.1
+shift: 0.03 # a detector misses the centre by less than this
 brightness: 0.2
 contrast: 0.2

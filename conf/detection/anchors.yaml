@@ -11,7 +11,7 @@ detection:
 
 image_side: 128 # of a crop, as the model sees it
 dataset:
-  jitter: 0.04 # the detector misses an anchor by about this much
+  jitter: 0 # augment.shift moves the crops
 loader:
   batch_size: 8
 losses:

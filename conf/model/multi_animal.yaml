@@ -3,3 +3,6 @@ defaults:
   - heatmap
   - /detection/anchors@_global_
   - override /augment@_global_.augment: crops
+  - _self_
+
+label_offset: true # learn a shift that all labels share, which turning the crops would hide

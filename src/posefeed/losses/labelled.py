@@ -41,7 +41,9 @@ def heatmap_entropy(prediction: Prediction, points: Tensor, hidden: Tensor, sigm
     if prediction.heatmaps is None:
         raise InputError("This loss needs a model that returns heatmaps. Use losses=coordinates.")
     height, width = prediction.heatmaps.shape[-2:]
-    targets = gaussian_heatmaps(points, (height, width), stride=prediction.stride, sigma=sigma)
+    peaks = points.nan_to_num() if prediction.offset is None else points.nan_to_num() - prediction.offset
+    targets = gaussian_heatmaps(peaks, (height, width), stride=prediction.stride, sigma=sigma)
+    targets = targets * points.isfinite().all(dim=-1)[..., None, None]
     targets = targets.flatten(-2) + hidden[..., None] / (height * width)
     heads = torch.stack(prediction.heads or (prediction.heatmaps,))
     return -(targets * heads.flatten(-2).log_softmax(-1)).sum() / len(heads), targets.sum()

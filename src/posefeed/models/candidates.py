@@ -21,6 +21,8 @@ def candidates_of(prediction: Prediction) -> Tensor:
     if prediction.heatmaps is None:
         return pad(own, (0, 1, 0, CANDIDATES - 1))
     others = highest_peaks(prediction.heatmaps, CANDIDATES, stride=prediction.stride)[..., 1:, :]
+    if prediction.offset is not None:
+        others = others + pad(prediction.offset, (0, 1))[..., None, :]
     return pad(torch.cat([own, others], dim=-2), (0, 1))
 
 

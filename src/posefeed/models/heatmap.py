@@ -12,6 +12,7 @@ from posefeed.geometry.heatmaps import decode_heatmaps, heatmap_size
 from posefeed.geometry.spaces import Size
 from posefeed.models.backbone import Backbone
 from posefeed.models.fusion import ViewFusion
+from posefeed.models.label_offset import LabelOffset
 from posefeed.models.protocols import Prediction
 from posefeed.models.recurrent import RecurrentHead
 from posefeed.video.plan import CONTEXT
@@ -34,6 +35,7 @@ class HeatmapModel(nn.Module):
         dilated_channels: The width of the dilated layers on the coarsest map. With 0 there are none.
         recurrent_channels: The width of a second head that sees two frames to each side. With 0 there is none.
         view_votes: The most that one view adds to a logit of another. With 0 the views are predicted apart.
+        label_offset: Whether it also learns a shift that all the labels have against their images.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class HeatmapModel(nn.Module):
         dilated_channels: NonNegativeInt = 96,
         recurrent_channels: NonNegativeInt = 0,
         view_votes: NonNegativeFloat = 0,
+        label_offset: bool = False,
     ) -> None:
         super().__init__()
         if view_votes and num_views < 2:
@@ -68,6 +71,7 @@ class HeatmapModel(nn.Module):
         self.head = nn.Conv2d(channels, num_keypoints, 1)
         self.recurrent = RecurrentHead(channels, recurrent_channels, num_keypoints) if recurrent_channels else None
         self.fusion = ViewFusion(num_views, num_keypoints, STRIDE, view_votes) if view_votes else None
+        self.label_offset = LabelOffset() if label_offset else None
         self._heatmap_size = heatmap_size(image_size, STRIDE)
 
     def forward(self, frames: Tensor) -> Prediction:
@@ -94,7 +98,10 @@ class HeatmapModel(nn.Module):
         logits = _more_confident(*heads) if self.recurrent else heads[0]
         if self.fusion and to_source is not None:
             logits = self.fusion(logits, to_source)
-        return Prediction(*decode_heatmaps(logits, stride=STRIDE), heatmaps=logits, stride=STRIDE, heads=heads)
+        points, confidence = decode_heatmaps(logits, stride=STRIDE)
+        offset = self.label_offset(to_source) if self.label_offset and to_source is not None else None
+        points = points if offset is None else points + offset
+        return Prediction(points, confidence, heatmaps=logits, stride=STRIDE, heads=heads, offset=offset)
 
     def learn_rig(self, points: np.ndarray) -> None:
         """Fit the views' votes to the labelled (moments, V, K, 2) `points` in source pixels, if the model has votes."""

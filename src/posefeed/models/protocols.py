@@ -20,6 +20,7 @@ class Prediction:
         stride: The side of a heatmap's cell, in pixels of the frames.
         heads: The logits of each head, if `heatmaps` is made from several. These are then trained in its place.
         candidates: (B, K, C, 4) as `candidates_of` returns them, from a runtime that gives no heatmaps.
+        offset: (B, 1, 2) pixels from a heatmap's peak to its keypoint, if those differ.
     """
 
     keypoints: Tensor
@@ -28,6 +29,7 @@ class Prediction:
     stride: int = 1
     heads: tuple[Tensor, ...] = ()
     candidates: Tensor | None = None
+    offset: Tensor | None = None
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ FORMAT_VERSION = 1
 _KEPT = 64  # Compiled models in the cache.
 _OWN_CODE = (
     *(f"posefeed.models.{name}" for name in ("backbone", "candidates", "detector", "forward", "fusion")),
-    *("posefeed.models.heatmap", "posefeed.models.recurrent"),
+    *("posefeed.models.heatmap", "posefeed.models.label_offset", "posefeed.models.recurrent"),
     *("posefeed.geometry.heatmaps", "posefeed.geometry.spaces"),
     *("posefeed.runtimes.conversion", "posefeed.runtimes.winograd"),
 )
