@@ -22,8 +22,12 @@ from posefeed.evaluation.identities import identity_scores
 FLIES = DATA / "fly-pair"
 VIDEO, HELD_OUT = FLIES / "centered_pair.mp4", FLIES / "heldout.slp"
 FLY_LENGTH = 67  # Pixels.
-FIGURES = "median {pixel_error_median:.2f} px, mean {pixel_error_mean:.2f} px, OKS mAP {oks_map:.3f}, "
-FIGURES += "{missed_animals} missed, {false_animals} false"
+FIGURES = "pixel_error_median", "pixel_error_mean", "oks_map", "missed_animals", "false_animals"
+
+
+def figures(**source: object) -> str:
+    metrics = posefeed.evaluate(labels=HELD_OUT, **source)
+    return ", ".join(f"{key} {metrics[key] and round(metrics[key], 3)}" for key in FIGURES)
 
 
 def trained(run: Path) -> float:
@@ -68,8 +72,7 @@ if __name__ == "__main__":
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     seconds = trained(ours)
-    metrics = posefeed.evaluate(checkpoint=ours, labels=HELD_OUT, runtime="auto")
-    print(f"posefeed, trained for {seconds:.0f} s: {FIGURES.format(**metrics)}")
+    print(f"posefeed, trained for {seconds:.0f} s: {figures(checkpoint=ours, runtime='auto')}")
     for animals in (2, None):
         print(f"The video, with animals={animals}: {identities(tracked(ours, animals)[0])}")
     rates = {"posefeed": lambda: tracked(ours, 2)[1]}
@@ -77,7 +80,7 @@ if __name__ == "__main__":
         if not (theirs / "onnx").exists():
             peer("train", FLIES / "train.slp", theirs, seconds)
         peer("predict", theirs, HELD_OUT)
-        print(f"sleap-nn: {FIGURES.format(**posefeed.evaluate(predictions=theirs / 'heldout.slp', labels=HELD_OUT))}")
+        print(f"sleap-nn: {figures(predictions=theirs / 'heldout.slp')}")
         for name in ("torch", "onnx"):
             rates[f"sleap-nn, {name}"] = lambda name=name: float(peer("rate", theirs, VIDEO, name).split()[-1])
     rounds = [{name: rate() for name, rate in rates.items()} for _ in range(options.rounds)]

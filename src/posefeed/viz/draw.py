@@ -60,6 +60,6 @@ def draw_name(image: np.ndarray, name: str, points: np.ndarray, colour: tuple[in
     """Write an animal's `name` in its RGB `colour` above its (K, 2) `points`, on the (H, W, 3) `image` itself."""
     size = max(0.35, max(image.shape[:2]) / 1200)
     place = np.clip([np.nanmean(points[:, 0]) - 9 * size * len(name), np.nanmin(points[:, 1]) - 16 * size], 0, 1e5)
-    for ink, weight in (((0, 0, 0), 7), (colour, 2.5)):
-        origin, thickness = place.astype(int).tolist(), max(1, round(weight * size))
+    for ink, shadow in (((0, 0, 0), 1), (colour, 0)):
+        origin, thickness = (place.astype(int) + shadow).tolist(), max(1, round(2.5 * size))
         cv2.putText(image, name, origin, cv2.FONT_HERSHEY_SIMPLEX, size, ink, thickness, cv2.LINE_AA)
