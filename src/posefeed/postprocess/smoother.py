@@ -132,10 +132,11 @@ class Smoother:
         places = np.where(is_kept, smoothed, complex(np.nan, np.nan))
 
         # A model is wrong in the same way from one frame to the next, so these parts do not average out.
-        of_members = _interpolated(spread**2 + sightings.dissent(chosen), is_seen, times)
+        of_members, dissent = (_interpolated(each, is_seen, times) for each in (spread**2, sightings.dissent(chosen)))
         variances = np.dstack([variance + of_members + self._model_errors(window) ** 2 / confidence] * 2)
         for pair in fit.pairs:
             pair.reconcile(places, variances)
+        variances += dissent[..., None]  # Members that are elsewhere are no reason to move a point towards its mirror.
         return [
             view.replace(
                 keypoints=np.stack([places.real, places.imag], axis=-1)[:, own],
