@@ -105,9 +105,8 @@ if __name__ == "__main__":
                 continue
             for name, where in places.items():
                 found = np.ma.masked_invalid(errors[where & agree])
-                print(
-                    f"  {name}: mean error {np.ma.filled(found.mean(), np.nan):.2f} px, {found.size - found.count()} of {found.size} empty"
-                )
+                mean, empty = np.ma.filled(found.mean(), np.nan), found.size - found.count()
+                print(f"  {name}: mean error {mean:.2f} px, {empty} of {found.size} empty")
 
     members = [posefeed.read_tracks(options.out / f"reaching/{seed}/videos/reachingvideo1.csv") for seed in SEEDS]
     for kind in ("posefeed", "EKS single"):
