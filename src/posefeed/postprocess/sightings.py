@@ -49,7 +49,7 @@ class Sightings:
 
         It is 0 for a single model, whose other peaks are no second opinion.
         """
-        weights = self.confidence * self.spread.any(axis=(0, 2))[:, None]
+        weights = self.confidence * self.spread.any(axis=(0, 2), keepdims=True)
         squares = np.abs(self.places - chosen[..., None]) ** 2 / 2
         return (weights * squares).sum(axis=-1) / np.maximum(weights.sum(axis=-1), 1e-12)
 

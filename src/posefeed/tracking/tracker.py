@@ -83,10 +83,9 @@ class Tracker:
         usual = confidence.sum() / counts.sum()
         worth = confidence / usual if usual > 0 else counts
         # Where there are too many, what never moves is the likeliest to be a stain or a shadow.
-        ends = np.array([(each.first_pose, each.pose) for each in tracklets])
-        worth = worth * np.where(
-            (counts > _LONG) & (pose_distance(*ends.swapaxes(0, 1), motion.noise) < 2 * motion.noise), _STILL_WORTH, 1
-        )
+        first, last = np.array([(each.first_pose, each.pose) for each in tracklets]).swapaxes(0, 1)
+        is_still = (counts > _LONG) & (pose_distance(first, last, motion.noise) < 2 * motion.noise)
+        worth = worth * np.where(is_still, _STILL_WORTH, 1)
         successors = 4 + 2 * (animals or math.ceil(counts.sum() / frames))
         links = possible_links(tracklets, motion, math.inf if animals else self.max_gap, successors)
         tracks = cheapest_tracks(worth, links, animals, min(self.min_length, frames / 2) - 0.5)
