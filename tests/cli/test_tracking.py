@@ -76,7 +76,7 @@ def test_a_bad_file_is_named_and_does_not_stop_the_others():
 def test_in_a_sleap_file_a_persons_correction_replaces_its_prediction_and_each_video_gets_a_table():
     import sleap_io
 
-    skeleton, frames = sleap_io.Skeleton(KEYPOINTS), []
+    skeleton, frames = sleap_io.Skeleton(list(KEYPOINTS)), []  # It changes the list that it is given.
     for video in (sleap_io.Video(name, open_backend=False) for name in ("a.mp4", "b.mp4")):
         for number, poses in list(enumerate(shuffled(TRUTH[:20])))[2:]:
             found = [sleap_io.PredictedInstance.from_numpy(pose, skeleton, np.full(10, 0.5), score=1) for pose in poses]

@@ -1,14 +1,17 @@
 """A video's predictions in DeepLabCut's layout, whichever program wrote them, read a block of frames at a time."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from posefeed.errors import InputError
+from posefeed.errors import InputError, some_of
 from posefeed.formats.problems import Problems
 from posefeed.formats.sheet import Sheet, arrange, sheet_blocks
 from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PREDICTION_COORDS, PoseTracks
+
+log = logging.getLogger(__name__)
 
 _FARTHEST = 10**7
 _MOST_DIGITS = 17
@@ -36,7 +39,11 @@ def track_blocks(path: Path, *, frames: int | None = BLOCK_FRAMES, warn: bool = 
 
 def one_animal_blocks(path: Path) -> Iterator[PoseTracks]:
     """Do what `track_blocks` does, but refuse a table at `path` that holds several animals."""
-    for block in track_blocks(path):
+    for number, block in enumerate(track_blocks(path)):
+        if number == 0 and block.unique_parts:
+            log.warning(
+                "%s: unique body parts belong to no animal, and are left out: %s.", path, some_of(block.unique_parts)
+            )
         if len(block.individuals) > 1:
             raise InputError(f"{path} holds {len(block.individuals)} individuals. Save each in a file of its own.")
         yield block
