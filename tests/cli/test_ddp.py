@@ -30,7 +30,8 @@ def assert_one_run_of_two_ranks(run_dir):
     metrics = read(f"{run_dir}/metrics.json")
     (log,) = Path(run_dir).glob("logs/*/metrics.csv")
     assert (metrics["paths"]["ranks"], len(read(f"{run_dir}/split.json")["val"]) % 2) == (2, 1)
-    assert metrics["val"]["pixel_error_mean"] == pytest.approx(pd.read_csv(log)["val/pixel_error_mean"].min(), abs=1e-3)
+    logged = pd.read_csv(log, index_col="step")["val/pixel_error_mean"].dropna()
+    assert metrics["val"]["pixel_error_mean"] == pytest.approx(logged[metrics["best_step"] - 1], abs=1e-3)
 
 
 @pytest.mark.slow
