@@ -21,10 +21,12 @@ def prepare(config: TrainConfig, make: TrainComponents) -> Parts:
     import torch
 
     from posefeed.builders import training as build
+    from posefeed.builders.distilling import with_model_labels
 
     dataset = build.check_and_split(make.dataset(), config)
     cache, pipeline, augment = make.cache(), make.pipeline(), make.augment()
     card = build.model_card(dataset, make, pipeline)  # What is saved with the weights: keypoints, image size, ...
+    dataset, card = with_model_labels(dataset, card, make, pipeline)  # A student also learns from its teacher.
 
     torch.manual_seed(config.seed)
     model = make.model(card)  # Choose another in conf/model, because loading rebuilds it from that config.
@@ -35,8 +37,12 @@ def prepare(config: TrainConfig, make: TrainComponents) -> Parts:
 
 def train(config: TrainConfig, make: TrainComponents) -> RunResult:
     """Train, and fill the run folder. With several GPUs, each of their processes calls this."""
+    from posefeed.builders.distilling import teacher_to_train
     from posefeed.builders.runs import open_run
     from posefeed.training.module import PoseModule
+
+    if teacher := teacher_to_train(make):
+        train(teacher.config, teacher)
 
     with make.ranks.first_goes_first():  # One process fills the cache, and the others then read it.
         parts = prepare(config, make)

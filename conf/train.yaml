@@ -7,6 +7,7 @@ defaults:
   - augment: mild
   - model: heatmap
   - losses: supervised
+  - distillation: null
   - optimizer: adamw
   - scheduler: one_cycle
   - callbacks: default
@@ -25,6 +26,7 @@ init_from: null # a run or a model file, whose weights a new run starts from
 freeze_after_init: true # with init_from, model.frozen_stride still freezes the early layers
 calibrate_confidence: true # on the validation frames, so that it is the chance that a point is right
 precompile: true # after training on a CPU, compile the model so that predict.py starts at once
+prefer_int8: false # predicting on a CPU then runs this model in int8, unless another runtime is asked for
 
 image_size: null # [height, width] that the model sees; null keeps the images' aspect ratio ...
 image_side: 256 # ... at about this many pixels squared
@@ -58,8 +60,9 @@ boxes:
   minimum: 32 # ... and at least this large
 
 detection: null # model=multi_animal sets it
+teacher: null # for experiment=distil: a run, a list of runs, or a sweep's folder; null trains one first
 
-# The windows of losses=semi_supervised.
+# The videos of experiment=distil, and the windows of losses=semi_supervised.
 unlabelled:
   _target_: posefeed.data.unlabelled.UnlabelledSettings
   input: null # videos or folders; null is the project's videos/

@@ -20,6 +20,8 @@ _HOMES = {
     "PrepareDALI": "posefeed.pipelines.prepare",
     "Loaders": "posefeed.api.loaders",
     "Predictor": "posefeed.inference.predictor",
+    "LivePose": "posefeed.inference.live.stream",
+    "OneEuroFilter": "posefeed.inference.live.filters",
     "PoseTracks": "posefeed.tracks",
     "RunResult": "posefeed.runs.folder",
     "train": "posefeed.api.functions",

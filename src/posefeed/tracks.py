@@ -76,6 +76,7 @@ class PoseTracks:
         model_error: The standard deviation in pixels of a fully confident point from its label, if it is known.
         unique_parts: The names of U points that belong to no animal, such as the corners of the arena.
         unique_points: (T, U, 3) their x, y and confidence, if there are any.
+        model: The path and the hash of the model file that predicted them, or of each member's, if that is known.
     """
 
     keypoints: np.ndarray
@@ -91,6 +92,7 @@ class PoseTracks:
     model_error: float | None = None
     unique_parts: Sequence[str] = ()
     unique_points: np.ndarray | None = field(default_factory=lambda: None)
+    model: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         shape = len(self.frame_index), len(self.individuals), len(self.keypoint_names)

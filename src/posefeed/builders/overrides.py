@@ -20,11 +20,12 @@ _KEY_AND_VALUE = re.compile(rf"([+~]{{0,2}}{_KEY})=(.+)", re.DOTALL)
 _DELETION_OR_EMPTY = re.compile(rf"~{_KEY}|\+{{0,2}}{_KEY}=")
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|interval|range|shuffle|sort|tag)\(.*\)")
 _KEYS_OF_PATH_LISTS = {
-    *("checkpoint", "input", "labels", "predictions"),
+    *("checkpoint", "input", "labels", "predictions", "teacher"),
     *("dataset.labels", "dataset.test_labels", "unlabelled.input"),
 }
 _KEYS_OF_PATHS = _KEYS_OF_PATH_LISTS | {
     *("bbox", "cache_dir", "calibration", "detector", "init_from", "output", "output_dir", "run_dir"),
+    *("board", "draw", "project"),
     *("sessions", "video", "cache.dir", "dataset.bbox", "dataset.root", "unlabelled.sessions"),
 }
 

@@ -19,6 +19,7 @@ from posefeed.runs.model_file import ModelFile
 from posefeed.writers.animals_3d import Animals3DWriter
 from posefeed.writers.diagnostics import DiagnosticsWriter
 from posefeed.writers.h5 import H5Writer
+from posefeed.writers.nwb import Nwb3DWriter, NwbWriter
 from posefeed.writers.overlay import OverlayWriter
 from posefeed.writers.protocols import SessionWriter, Writer
 from posefeed.writers.three_d import ThreeDWriter, Triangulator
@@ -61,7 +62,8 @@ class PredictComponents:
                 taken.add(suffix.lower())
         three_d = ThreeDWriter(Triangulator(**config.triangulation.model_dump()), draw="overlay" in chosen)
         animals_3d = Animals3DWriter(three_d.triangulator, three_d.draw)
-        return [DiagnosticsWriter(config.frames_to_label), three_d, animals_3d, *chosen.values()]
+        archives = [Nwb3DWriter(each, [three_d, animals_3d]) for each in chosen.values() if isinstance(each, NwbWriter)]
+        return [DiagnosticsWriter(config.frames_to_label), three_d, animals_3d, *chosen.values(), *archives]
 
     def predictor(self, file: ModelFile | EnsembleFiles, pipeline: Pipeline) -> Predictor:
         """Load the model in `file`, to see its frames through `pipeline`. Shards spread themselves over the GPUs."""

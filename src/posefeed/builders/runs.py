@@ -107,8 +107,11 @@ def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
 
 
 def _warn_of_ignored(config: TrainConfig, parts: Parts) -> None:
-    if (config.unlabelled.get("input") or config.unlabelled.get("sessions")) and not parts.data.unlabelled:
-        log.warning("unlabelled is ignored without losses=semi_supervised.")
+    uses_video = parts.data.unlabelled or config.distillation
+    if (config.unlabelled.get("input") or config.unlabelled.get("sessions")) and not uses_video:
+        log.warning("unlabelled is ignored without experiment=distil or losses=semi_supervised.")
+    if config.teacher and not config.distillation:
+        log.warning("teacher is ignored without experiment=distil.")
     if config.dataset.context != "auto" and not staged(parts.model).margin:
         log.warning("dataset.context is ignored without model=context.")
     if BoxRule(**config.boxes.rule()) != BoxRule() and config.dataset.crop != "keypoints":

@@ -144,6 +144,14 @@ class DetectionConfig(Schema):
     unique_parts: bool
 
 
+class DistillationConfig(Schema):
+    """The `distillation` node of conf/distillation/video.yaml."""
+
+    labeller: Node
+    real_share: Annotated[float, Field(ge=0, le=0.95)]
+    own_teacher: Node
+
+
 class TriangulationConfig(Schema):
     """Which 2D points are used for a 3D point."""
 
@@ -164,11 +172,14 @@ class TrainConfig(Schema):
     freeze_after_init: bool = True
     calibrate_confidence: bool = False
     precompile: bool
+    prefer_int8: bool = False
     image_size: tuple[Side, Side] | None
     image_side: Side
     dataset: DatasetConfig
     boxes: BoxRuleConfig
     detection: DetectionConfig | None = None
+    teacher: Inputs | None = None
+    distillation: DistillationConfig | None = None
     unlabelled: Node
     priors: Node
     loader: Node
@@ -334,3 +345,29 @@ class TrackConfig(Schema):
     overwrite: bool
     animals: AnimalCount | None
     tracker: Node
+
+
+class CalibrateConfig(Schema):
+    """The keys of conf/calibrate.yaml."""
+
+    board: UserPath
+    input: Inputs | None
+    output: UserPath
+    overwrite: bool
+    draw: UserPath | None
+    frames: Annotated[int, Field(ge=3, le=2000)]
+    distortions: Literal[0, 1, 2, 4, 5]
+    max_error: PositiveFloat
+
+
+class ConvertConfig(Schema):
+    """The keys of conf/convert.yaml."""
+
+    input: Inputs
+    to: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+    output_dir: UserPath
+    overwrite: bool
+    video: UserPath | None
+    frames_per_second: PositiveFloat | None
+    min_confidence: Fraction
+    writers: dict[str, Node | None]

@@ -78,7 +78,7 @@ class TrainComponents:
         trains: bool = True,
     ) -> None:
         self.config, self.device, self.ranks, self.started = config, device, ranks or Ranks(), time.perf_counter()
-        self._sweep, self._trains = sweep, trains
+        self._sweep, self.trains = sweep, trains
         self.resumes = trains and bool(checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume))
 
         self.settings = trainer_settings(config.trainer)
@@ -129,7 +129,7 @@ class TrainComponents:
         """Build the network that `card` describes, with pretrained weights or those of `init_from`."""
         for name in trust(card.architecture):
             log.warning("Loading this model later will need %s=%s.", TRUSTED_MODULES, name.rpartition(".")[0])
-        model = build_model(card, download=self._trains and not self.config.init_from)
+        model = build_model(card, download=self.trains and not self.config.init_from)
         if not self.resumes and (source := self.initial_model):
             weights = follow_keypoint_names(source.weights, source.card.keypoint_names, model.state_dict(), card)
             copy_weights(model, weights, source.path)

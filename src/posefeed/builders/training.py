@@ -77,6 +77,7 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
         boxes_from=dataset.boxes_from,
         trained_on=sorted(trained_on),
         detection=dataset.animals.detection if dataset.animals else None,
+        prefers_int8=make.config.prefer_int8,
     )
 
 
@@ -103,6 +104,8 @@ def data_module(
     """
     config, views = make.config, dataset.project.rig.views
     splits, together = dataset.splits, needs_views(model, losses.values())
+    if config.distillation and (together or staged(model).margin):
+        raise InputError("A student sees one frame of one view. Only its teacher may use neighbours or other views.")
     if together:
         splits = Splits(*(by_moment(part, views) for part in (splits.train, splits.val, splits.test)))
         if isinstance(model, LearnsRig):

@@ -47,6 +47,8 @@ COMMANDS = {
     "cache": Command("manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames"),
     "boxes": Command("boxes", schema.BoxesConfig, "make box files from predictions"),
     "triangulate": Command("triangulate", schema.TriangulateConfig, "make 3D files from each view's predictions"),
+    "calibrate": Command("calibrate", schema.CalibrateConfig, "fit the cameras to videos of a printed board"),
+    "convert": Command("convert", schema.ConvertConfig, "write tracks for SLEAP, or as NWB, H5, CSV or an overlay"),
     "export": Command("export", schema.ExportConfig, "write a model as ONNX"),
     "fetch": Command("train", schema.FetchConfig, "download a model's pretrained weights, for an offline node"),
     "doctor": Command("doctor", schema.DoctorConfig, "try each fast path of this machine, and say how to mend it"),

@@ -3,6 +3,7 @@
 import inspect
 import json
 from contextlib import suppress
+from datetime import datetime
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
@@ -24,7 +25,7 @@ def settings_of(component: object) -> dict[str, Any]:
     """
 
     def plain(value: Any) -> Any:
-        if isinstance(value, PurePath):
+        if isinstance(value, PurePath | datetime):
             return str(value)
         if isinstance(value, Enum):
             return value.name

@@ -38,8 +38,11 @@ class Splits:
     test: Labels
 
     def record(self) -> dict[str, object]:
-        """Return the images of each part, as the run folder's `split.json` lists them."""
-        images = {name: sorted({str(i.image) for i in labels.instances}) for name, labels in vars(self).items()}
+        """Return the images of each part, as the run folder's `split.json` lists them. Model labels are left out."""
+        images = {
+            name: sorted({str(each.image) for each in labels.instances if not each.by_model})
+            for name, labels in vars(self).items()
+        }
         return {"format_version": FORMAT_VERSION, **images}
 
     def digest(self) -> str:

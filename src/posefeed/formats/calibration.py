@@ -53,7 +53,11 @@ def write_calibration(path: Path, cameras: Iterable[Camera]) -> None:
     lines = []
     for number, camera in enumerate(cameras):
         values = {key: np.asarray(value).tolist() for key, value in vars(camera).items()}
-        lines += [f"[cam_{number}]", *(f"{key} = {json.dumps(value)}" for key, value in values.items()), ""]
+        lines += [
+            f"[cam_{number}]",
+            *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()),
+            "",
+        ]
     with atomic_path(path) as partial:
         partial.write_text("\n".join(lines), encoding="utf-8")
 

@@ -1,11 +1,12 @@
 """Labelled images, wherever they are kept, as (H, W, 3) uint8 RGB."""
 
 import re
-from collections.abc import Sequence
-from contextlib import ExitStack
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,28 @@ from posefeed.geometry.spaces import Size
 from posefeed.video.index import index_video
 from posefeed.video.reader import VideoReader
 
-__all__ = ["IMAGE_SUFFIXES", "ImageRef", "image_size", "read_image", "read_images"]
+__all__ = ["IMAGE_SUFFIXES", "ImageRef", "image_size", "read_image", "read_images", "videos_kept_open"]
+
+
+class _KeptVideo(threading.local):
+    """A thread's last `reader`, and for each open block of `videos_kept_open`, all the readers that it is to close."""
+
+    reader: VideoReader | None = None
+    blocks: ClassVar[list[set[VideoReader]]] = []
+
+    def open(self, path: Path) -> VideoReader:
+        readers = self.blocks[-1]
+        if self.reader in readers and self.reader.index.path == index_video(path).path:
+            return self.reader
+        if self.reader in readers:
+            readers.remove(self.reader)
+            self.reader.close()
+        self.reader = VideoReader(path)
+        readers.add(self.reader)
+        return self.reader
+
+
+_kept = _KeptVideo()
 
 
 class ImageRef(NamedTuple):
@@ -68,7 +90,8 @@ def read_images(images: Sequence[ImageRef]) -> list[np.ndarray]:
 
     @cache
     def reader(path: Path) -> VideoReader:
-        return stack.enter_context(VideoReader(path))
+        is_kept = _kept.blocks and len({image.path for image in images}) == 1
+        return _kept.open(path) if is_kept else stack.enter_context(VideoReader(path))
 
     @cache
     def read(image: ImageRef) -> np.ndarray:
@@ -81,6 +104,17 @@ def read_images(images: Sequence[ImageRef]) -> list[np.ndarray]:
 
     with ExitStack() as stack:
         return [read(image) for image in images]
+
+
+@contextmanager
+def videos_kept_open() -> Iterator[None]:
+    """Within the block, each thread keeps its last video open, so that frames read in order need no seek each."""
+    _kept.blocks.append(set())
+    try:
+        yield
+    finally:
+        for reader in _kept.blocks.pop():
+            reader.close()
 
 
 def image_size(image: ImageRef) -> Size:

@@ -16,6 +16,7 @@ from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.candidates import CandidatesFile
 from posefeed.formats.keypoint_csv import read_blocks
 from posefeed.formats.lazy_tracks import LazyTracks, TableTracks
+from posefeed.formats.sleap_tracks import read_sleap_tracks
 from posefeed.formats.table import from_text_cell
 from posefeed.formats.track_tables import track_blocks
 from posefeed.tracks import ONLY_ANIMAL, PoseTracks
@@ -48,14 +49,15 @@ class _Record(BaseModel):
     unique_parts: list[str] = []
     skeleton: list[tuple[str, str]] | None = None
     frame_rate: PositiveFloat | None = None
+    model: dict[str, Any] | None = None
 
 
 def read_tracks(path: StrPath) -> PoseTracks:
     """Read a video's predictions into memory.
 
     Args:
-        path: A CSV or H5 file in DeepLabCut's layout, of one animal or several. The `.json` that posefeed writes
-            beside its own CSV adds the video and the skeleton.
+        path: A CSV or H5 file in DeepLabCut's layout, or a SLEAP file of one video. The `.json` that posefeed
+            writes beside its own CSV adds the video and the skeleton.
     """
     return open_tracks(path).replace()
 
@@ -78,7 +80,9 @@ def std_table(table: Path) -> Path:
     return table.parent / "std" / table.name
 
 
-def _stored(path: Path) -> "StoredTracks | None":
+def _stored(path: Path) -> PoseTracks | None:
+    if path.suffix.lower() == ".slp":
+        return read_sleap_tracks(path)
     record = read_record(path.with_suffix(".json"))
     if path.suffix == ".csv" and record.get("table_bytes") == path.stat().st_size:
         with suppress(ValidationError, UnicodeError):  # Anyone may have edited the record, and the CSV does without it.
@@ -108,6 +112,7 @@ class StoredTracks(LazyTracks):
         if facts.individuals:  # A person may have renamed them.
             self.individuals = rows[0][: of_animals : len(self.keypoint_names)]
         self.video, self.model_error = self._record.video.path if self._record.video else None, self._record.model_error
+        self.model = facts.model
 
     def __len__(self) -> int:
         return self._record.frames

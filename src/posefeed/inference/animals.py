@@ -16,8 +16,8 @@ from posefeed.core.prefetch import prefetch
 from posefeed.core.timing import timed
 from posefeed.errors import InputError
 from posefeed.geometry.spaces import Size, to_source
-from posefeed.inference.poses import Poses
-from posefeed.inference.predictor import Predictor, as_rgb_images
+from posefeed.inference.poses import Poses, as_rgb_images
+from posefeed.inference.predictor import Predictor
 from posefeed.models.detector import Detection
 from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.pipelines.decoders import DecoderName
@@ -83,9 +83,8 @@ class AnimalPredictor(Predictor):
 
     def predict_points(self, images: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
         """Return (N, P, 3) x, y and confidence for N `images`, in the order of `columns`."""
-        graph = self._array_pipeline.graph(self.device, 1)
         frames = (torch.from_numpy(np.array(image[None])).to(self.device) for image in as_rgb_images(images))
-        return np.concatenate([self._find(frame, graph) for frame in frames])
+        return np.concatenate([self._find(frame, self._normalise) for frame in frames])
 
     def predict_views(
         self, videos: Sequence[StrPath], bboxes: Sequence[Boxes] | None = None, *, frames: slice = ALL
@@ -111,7 +110,7 @@ class AnimalPredictor(Predictor):
             raise InputError(f"The views of a session must have the same number of frames, but {lengths}.")
         return FullFrames(indexes, frames, self.device, as_pipeline(pipeline or self.pipeline), decoder)
 
-    def stream(self, loader: FullFrames) -> Generator[tuple[list[int], Poses], None, None]:  # type: ignore[override]
+    def _stream_windows(self, loader: FullFrames) -> Generator[tuple[list[int], Poses], None, None]:
         """Yield frame numbers and their (T, V, P, 2) points, in the order of `columns`, from a `loader`."""
 
         def windows() -> Generator[tuple[list[int], Poses], None, None]:
@@ -124,6 +123,9 @@ class AnimalPredictor(Predictor):
         start = partial(select_device, self.device)
         with closing(prefetch(timed("model", windows()), prefetch_depth(self.device), start)) as results:
             yield from results
+
+    def _expect(self, animals: int | None) -> None:
+        self.expected, self._detectors = animals or self.expected, {}
 
     def _of_animals(self, points: np.ndarray) -> Poses:
         animals, _ = self.columns.split(points)
@@ -170,7 +172,9 @@ class AnimalPredictor(Predictor):
         if (key := (size, self.capacity + 1)) not in self._detectors:
             file = self.model_file.members[0] if isinstance(self.model_file, EnsembleFiles) else self.model_file
             runtime: Any = {"int8": "auto", "openvino": "auto"}.get(self.runtime.name, self.runtime.name)
-            self._detectors[key] = load_runtime(runtime, file.detector(*key), self.device, CLIP_LENGTHS[0]).stages
+            self._detectors[key] = load_runtime(
+                runtime, file.detector(*key), self.device, min(self.batch_size, CLIP_LENGTHS[0])
+            ).stages
         return self._detectors[key]
 
 

@@ -1,6 +1,6 @@
-"""Predictions on the host, in source pixels."""
+"""What a predictor takes and gives on the host: images, and their poses in source pixels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from posefeed.errors import InputError
 from posefeed.geometry.spaces import Size, to_source
 from posefeed.models.protocols import Prediction
 
@@ -68,3 +69,20 @@ class Poses:
         """Join the points of the `parts` along their first axis."""
         keypoints, confidence = zip(*((part.keypoints, part.confidence) for part in parts), strict=True)
         return cls(np.concatenate(keypoints), np.concatenate(confidence))
+
+
+def as_rgb_images(images: np.ndarray | Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return uint8 `images`, RGB or grey, each as (height, width, 3). Raise `InputError` for anything else."""
+    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] == 3:
+        raise InputError(f"{images.shape} is one image's shape, but images must be uint8 (N, height, width, 3).")
+    images = [_as_rgb(np.asarray(image)) for image in images]
+    for image in images or [np.empty(0)]:
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[-1] != 3 or not image.size:
+            raise InputError(
+                f"An image is {image.dtype} {image.shape}, but images must be uint8 (N, height, width, 3) or grey."
+            )
+    return images
+
+
+def _as_rgb(image: np.ndarray) -> np.ndarray:
+    return np.dstack([image] * 3) if image.ndim == 2 or image.shape[2:] == (1,) else image

@@ -1,10 +1,11 @@
 """A trained model, ready to predict in source pixels."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
-from typing import Any, Self
+from copy import copy
+from functools import cached_property, partial
+from typing import Any, Self, Unpack, overload
 
 import numpy as np
 import torch
@@ -24,12 +25,14 @@ from posefeed.core.timing import spent_on, timed
 from posefeed.data.loader import LabelledBatch
 from posefeed.errors import InputError
 from posefeed.geometry.spaces import source_affines
-from posefeed.inference.poses import Poses
+from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
+from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.models.candidates import candidates_of
 from posefeed.models.card import ModelCard
 from posefeed.models.confidence import calibrated
 from posefeed.models.forward import by_view, encode_window, predict_labelled
 from posefeed.pipelines.decoders import DecoderName
+from posefeed.pipelines.full_frames import FullFrames
 from posefeed.pipelines.graphs import AutoPipeline, Pipeline, PipelineName, PortablePipeline, describe_own_pipeline
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.resample import resample
@@ -43,6 +46,8 @@ from posefeed.tracks import Columns
 from posefeed.video.plan import ALL
 
 log = logging.getLogger(__name__)
+
+Loader = LitDaliWrapper | FullFrames
 
 _SHORTEST_WINDOW = 16
 
@@ -139,17 +144,57 @@ class Predictor:
             Keypoints (N, K, 2) in each image's own pixels, and confidence (N, K).
         """
         images = as_rgb_images(images)
-        normalise, size, parts = self._array_pipeline.graph(self.device, 1), self.card.image_size, []
+        return self.predict_regions(images, np.array([[0, 0, *image.shape[:2]] for image in images]))
+
+    def predict_regions(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Poses:
+        """Do what `predict` does, within (N, 4) `regions` of N RGB `images`: x, y, h and w in whole pixels."""
+        parts = []
         for start in range(0, len(images), self.batch_size):
-            batch = images[start : start + self.batch_size]
-            regions = torch.tensor([[0.0, 0.0, *image.shape[:2]] for image in batch], device=self.device)
-            affines = self._affines(regions) if self.stages.num_views == 1 else None
-            resized = torch.from_numpy(np.stack([resample(image, size) for image in batch]))
-            with self._computing():
-                features = self.stages.encode(normalise(resized, {}))
-                prediction = self.stages.decode(features.expand(2 * self.stages.margin + 1, *features.shape), affines)
-            parts.append(Poses.of(prediction, regions, size))
+            rows = slice(start, start + self.batch_size)
+            features = self.encode(images[rows], regions[rows])
+            parts.append(self.decode(features.expand(2 * self.stages.margin + 1, *features.shape), regions[rows]))
         return Poses.concatenate(parts)
+
+    def encode(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Tensor:
+        """Return the model's (N, ...) features of these (N, 4) `regions` of N RGB `images`."""
+        cuts = zip(images, regions.astype(int).tolist(), strict=True)
+        resized = torch.from_numpy(np.stack([resample(image, self.card.image_size, cut) for image, cut in cuts]))
+        with self._computing():
+            return self.stages.encode(self._normalise(resized, {}))
+
+    def decode(self, features: Tensor, regions: np.ndarray, *, are_views: bool = False) -> Poses:
+        """Return N poses in source pixels.
+
+        Args:
+            features: (2 * margin + 1, N, ...) from `encode`: the frames, with those before and after them.
+            regions: (N, 4), what the frames show.
+            are_views: Whether the N frames show one moment, in the order of the model's cameras.
+        """
+        shown = torch.tensor(regions, dtype=torch.float32, device=self.device)
+        with self._computing():
+            affines = self._affines(shown) if are_views or self.stages.num_views == 1 else None
+            return Poses.of(self.stages.decode(features, affines), shown, self.card.image_size)
+
+    @cached_property
+    def _normalise(self) -> Any:
+        return self._array_pipeline.graph(self.device, 1)
+
+    def for_single_frames(self, animals: int | None = None) -> Self:
+        """Return a copy that answers one frame as soon as it can, and has already done so once.
+
+        Args:
+            animals: For a multi-animal model, how many animals there may be.
+        """
+        quick = copy(self)
+        if self.runtime.name != "torch" and hasattr(self, "model_file"):
+            runtime: Any = self.runtime.name
+            quick.stages, quick.batch_size = load_runtime(runtime, self.model_file, self.device, 1).stages, 1
+        quick._expect(animals)
+        quick.predict([np.zeros((*(self.card.source_sizes or [self.card.image_size])[0], 3), np.uint8)])
+        return quick
+
+    def _expect(self, animals: int | None) -> None:
+        """A model of one animal has nothing to make room for."""
 
     def predict_video(self, video: StrPath, bbox: Boxes = None, *, frames: slice = ALL) -> Poses:
         """Predict a video, and write nothing.
@@ -219,11 +264,29 @@ class Predictor:
             frames=frames,
         )()
 
-    def stream(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Poses], None, None]:
-        """Yield frame numbers and their (T, V, K, 2) poses, a window at a time, from a `loader` of `open_views`.
+    @overload
+    def stream(self, loader: Loader) -> Generator[tuple[list[int], Poses], None, None]: ...  # type: ignore[overload-overlap]
 
-        The decoders, the model and the caller each have a thread, so the three work at the same time.
+    @overload
+    def stream(self, loader: Iterable[Any], **options: Unpack[LiveOptions]) -> Generator[LivePose, None, None]: ...
+
+    def stream(self, loader: Any, **options: Unpack[LiveOptions]) -> Generator[Any, None, None]:
+        """Yield poses as their frames come.
+
+        Args:
+            loader: Any iterable of uint8 frames, RGB (height, width, 3) or grey (height, width), for which a `LivePose`
+                is yielded for each. Or a loader from `open_views`, for which frame numbers and their (T, V, K, 2)
+                `Poses` are yielded, a window at a time.
+            options: For frames, those that `LiveOptions` describes.
         """
+        if not isinstance(loader, Loader):
+            return stream_frames(self, loader, options)
+        if options:
+            raise InputError(f"{min(options)} is an option for frames, and not for a loader.")
+        return self._stream_windows(loader)
+
+    def _stream_windows(self, loader: Any) -> Generator[tuple[list[int], Poses], None, None]:
+        """The decoders, the model and the caller each have a thread, so the three work at the same time."""
         windows, depth = timed("model", self._run(loader)), prefetch_depth(self.device)
         with closing(prefetch(windows, depth, partial(select_device, self.device))) as results:
             for numbers, regions, fetch in results:
@@ -273,23 +336,6 @@ class Predictor:
     def _computing(self) -> Iterator[None]:
         with torch.inference_mode(), default_precision(self.device), tuned_convolutions(self.device):
             yield
-
-
-def as_rgb_images(images: np.ndarray | Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Return uint8 `images`, RGB or grey, each as (height, width, 3). Raise `InputError` for anything else."""
-    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[-1] == 3:
-        raise InputError(f"{images.shape} is one image's shape, but images must be uint8 (N, height, width, 3).")
-    images = [_as_rgb(np.asarray(image)) for image in images]
-    for image in images or [np.empty(0)]:
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[-1] != 3 or not image.size:
-            raise InputError(
-                f"An image is {image.dtype} {image.shape}, but images must be uint8 (N, height, width, 3) or grey."
-            )
-    return images
-
-
-def _as_rgb(image: np.ndarray) -> np.ndarray:
-    return np.dstack([image] * 3) if image.ndim == 2 or image.shape[2:] == (1,) else image
 
 
 def _download(parts: list[Tensor]) -> Callable[[], Tensor]:

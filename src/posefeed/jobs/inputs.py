@@ -53,6 +53,14 @@ class Inputs:
         return found
 
 
+def find_videos(given: Sequence[Path]) -> list[Path]:
+    """Return the videos among the `given` files, folders and globs. Raise `InputError` if those lead to other files."""
+    found = Inputs.find(given)
+    if others := found.images + found.labels:
+        raise InputError(f"input must be videos, but has {some_of(others, 3)}.")
+    return found.videos
+
+
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
         if found := _footage(sorted(path.iterdir())):

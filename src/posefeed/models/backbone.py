@@ -16,6 +16,7 @@ from torch.nn.functional import pad
 from posefeed.core.files import existing_file
 from posefeed.errors import InputError, UnavailableError
 from posefeed.geometry.spaces import Size
+from posefeed.models.shrinking import shrink
 from posefeed.pipelines.augment import MEAN, STD
 
 _FINEST_STRIDE = 4
@@ -34,6 +35,8 @@ class Backbone(nn.Module):
         max_stride: The stride of the coarsest map, in pixels of the frames. The finest has a stride of 4 or more.
         frozen_stride: Pretrained weights that lead to a map of this stride or less are not trained, which saves their
             backward pass. Their batch statistics still adapt.
+        blocks: Keep only the first so many blocks in each stage of a ResNet. None keeps them all.
+        width: The share of the channels inside each of those blocks that is kept.
 
     Attributes:
         channels: The number of channels in each map, finest first.
@@ -41,7 +44,15 @@ class Backbone(nn.Module):
     """
 
     def __init__(
-        self, name: str, image_size: Size, *, pretrained: bool | Path, max_stride: int, frozen_stride: int
+        self,
+        name: str,
+        image_size: Size,
+        *,
+        pretrained: bool | Path,
+        max_stride: int,
+        frozen_stride: int,
+        blocks: int | None = None,
+        width: float = 1,
     ) -> None:
         super().__init__()
         whole, trained_with = _untrained(name), timm.get_pretrained_cfg(name)
@@ -57,6 +68,8 @@ class Backbone(nn.Module):
         if trained_with.fixed_input_size:
             options["img_size"] = self.padded_size
         self.network = _create(name, pretrained, **options)
+        if blocks or width < 1:
+            shrink(self.network, name, blocks, width)
         self.channels: list[int] = self.network.feature_info.channels()
         self._gives_nhwc = str(getattr(self.network, "output_fmt", "")).endswith("NHWC")
         self._memory_format = _fastest_memory_format(self.network)

@@ -42,6 +42,7 @@ class ModelCard:
         trained_on: A short hash of the name of each frame that it, or the model that it started from, learnt from.
         confidence: What calibrates its confidence, or None if that is used as the network gives it.
         detection: How it finds several animals in a frame, or None for a model of one animal.
+        prefers_int8: Whether `runtime=auto` runs it in int8 on a CPU.
     """
 
     architecture: dict[str, Any]
@@ -58,6 +59,7 @@ class ModelCard:
     trained_on: list[str] = field(default_factory=list)
     confidence: ConfidenceCurve | None = None
     detection: Detection | None = None
+    prefers_int8: bool = False
 
     def count_trained_on(self, labels: Labels) -> int:
         """Return how many of the frames in `labels` have the name of one that the model learnt from."""

@@ -1,9 +1,10 @@
 """A backbone, a light top-down decoder, and one heatmap per keypoint; with context and other views if asked for."""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
@@ -31,6 +32,8 @@ class HeatmapModel(nn.Module):
         pretrained: Whether the backbone starts from timm's weights, or a file of weights to start from.
         max_stride: The stride of the coarsest backbone map that is used, in pixels of the frames.
         frozen_stride: Pretrained layers up to this stride are not trained.
+        blocks: Keep only the first so many blocks in each stage of a ResNet. None keeps them all.
+        width: The share of the channels inside each of those blocks that is kept.
         channels: The width of the decoder.
         dilated_channels: The width of the dilated layers on the coarsest map. With 0 there are none.
         recurrent_channels: The width of a second head that sees two frames to each side. With 0 there is none.
@@ -48,6 +51,8 @@ class HeatmapModel(nn.Module):
         pretrained: bool | Path = True,
         max_stride: PositiveInt = 16,
         frozen_stride: NonNegativeInt = 4,
+        blocks: PositiveInt | None = None,
+        width: Annotated[float, Field(gt=0, le=1)] = 1,
         channels: PositiveInt = 48,
         dilated_channels: NonNegativeInt = 96,
         recurrent_channels: NonNegativeInt = 0,
@@ -62,7 +67,13 @@ class HeatmapModel(nn.Module):
             )
         self.margin, self.num_views = CONTEXT if recurrent_channels else 0, num_views if view_votes else 1
         self.backbone = Backbone(
-            backbone, image_size, pretrained=pretrained, max_stride=max_stride, frozen_stride=frozen_stride
+            backbone,
+            image_size,
+            pretrained=pretrained,
+            max_stride=max_stride,
+            frozen_stride=frozen_stride,
+            blocks=blocks,
+            width=width,
         )
         *fine, coarsest = self.backbone.channels
         self.dilated = dilated_layers(coarsest, dilated_channels) if dilated_channels else nn.Identity()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -69,22 +69,25 @@ def read_with_pyav(clips: Sequence[Clip], size: Size) -> Generator[torch.Tensor,
     """
     threads = min(available_cpus(), _MOST_THREADS)
     with closing(_decode(clips, size)) as tasks, closing(run_in_order(tasks, threads)) as results:
-        frames = chain.from_iterable(results)
-        for clip in clips:
-            yield torch.from_numpy(np.stack(list(islice(frames, len(clip.frames)))))
+        yield from (torch.from_numpy(frames) for frames in results if frames is not None)
 
 
-def _decode(clips: Sequence[Clip], size: Size) -> Generator[Callable[[], list[np.ndarray]], None, None]:
-    """Decode a few frames at a time, and yield the task of converting and resizing them."""
+def _decode(clips: Sequence[Clip], size: Size) -> Generator[Callable[[], np.ndarray | None], None, None]:
+    """Decode a few frames at a time, and yield the task of converting and resizing them into their clip's array."""
     for source, run in groupby(clips, key=lambda clip: clip.source):
         per_task = max(1, _PIXELS_PER_TASK // (source.video.height * source.video.width))
         with VideoReader(source.video) as reader:
             for clip in run:
-                cuts = source.cuts(clip.frames).tolist()
+                cuts, frames = source.cuts(clip.frames).tolist(), np.empty((len(clip.frames), *size, 3), np.uint8)
                 for start in range(0, len(cuts), per_task):
                     rows = slice(start, start + per_task)
-                    yield partial(_resize, reader, list(map(reader.decode, clip.frames[rows])), size, cuts[rows])
+                    yield partial(_resize, reader, list(map(reader.decode, clip.frames[rows])), cuts, frames, start)
 
 
-def _resize(reader: VideoReader, pictures: list[Picture], size: Size, cuts: list[list[int]]) -> list[np.ndarray]:
-    return [resample(reader.to_rgb(each, padded=True), size, cut) for each, cut in zip(pictures, cuts, strict=True)]
+def _resize(
+    reader: VideoReader, pictures: list[Picture], cuts: list[list[int]], frames: np.ndarray, start: int
+) -> np.ndarray | None:
+    """Fill the rows of `frames` from `start` on, and return the array if they were its last."""
+    for row, picture in enumerate(pictures, start):
+        frames[row] = resample(reader.to_rgb(picture, padded=True), frames.shape[1:3], cuts[row])
+    return frames if start + len(pictures) == len(frames) else None

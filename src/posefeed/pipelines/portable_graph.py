@@ -27,7 +27,7 @@ class PortableGraph:
 
         images = frames.to(self._device).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
         if "affine" in draws:
-            images = _warp(images, draws["affine"])
+            images = warp(images, draws["affine"])
         if "brightness" in draws:
             images = factor("brightness") * (CONTRAST_CENTRE + factor("contrast") * (images - CONTRAST_CENTRE))
             images = images.clamp_(0, 255)
@@ -61,7 +61,8 @@ def _normalise_on_host(frames: np.ndarray) -> Tensor:
     return torch.from_numpy(images)
 
 
-def _warp(images: Tensor, affines: np.ndarray) -> Tensor:
+def warp(images: Tensor, affines: np.ndarray) -> Tensor:
+    """Move the pixels of (N, C, H, W) float `images` by (N, 2, 3) `affines`. What that uncovers is 0."""
     count, _, height, width = images.shape
     x, y = (torch.arange(length, device=images.device) + 0.5 for length in (width, height))
     targets = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1).reshape(-1, 2)

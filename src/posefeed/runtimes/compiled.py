@@ -32,7 +32,12 @@ FORMAT_VERSION = 1
 _KEPT = 64  # Compiled models in the cache.
 _OWN_CODE = (
     *(f"posefeed.models.{name}" for name in ("backbone", "candidates", "detector", "forward", "fusion")),
-    *("posefeed.models.heatmap", "posefeed.models.label_offset", "posefeed.models.recurrent"),
+    *(
+        "posefeed.models.heatmap",
+        "posefeed.models.label_offset",
+        "posefeed.models.recurrent",
+        "posefeed.models.shrinking",
+    ),
     *("posefeed.geometry.heatmaps", "posefeed.geometry.spaces"),
     *("posefeed.runtimes.conversion", "posefeed.runtimes.winograd"),
 )
@@ -120,14 +125,14 @@ def _core() -> Any:
 
 
 class _Pool:
-    """One graph, with a stream for each CPU. A whole request to a core is faster than all cores on each layer."""
+    """One graph, with the CPUs shared among some `streams`. One for each CPU is fastest, and one in all answers soonest."""
 
     def __init__(self, xml: bytes, weights: bytes, streams: int) -> None:
         openvino = import_quietly("openvino")
         core = _core()
         # Left to itself it would use bfloat16 where the CPU has it, and pin its threads to cores that other jobs use.
         options = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
-        options |= {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": streams}
+        options |= {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": available_cpus()}
         self._queue = openvino.AsyncInferQueue(
             core.compile_model(core.read_model(xml, weights), "CPU", options), 2 * streams
         )
@@ -147,11 +152,14 @@ def _keep_outputs(request: Any, result: list[Tensor]) -> None:
 
 
 class CompiledModel:
-    """A `StagedModel` that runs `graphs`. Their shapes are fixed, so a call is cut into requests, and padded."""
+    """A `StagedModel` that runs `graphs`. Their shapes are fixed, so a call is cut into requests, and padded.
 
-    def __init__(self, graphs: Graphs) -> None:
+    With `single`, all the CPUs work on each request.
+    """
+
+    def __init__(self, graphs: Graphs, *, single: bool = False) -> None:
         self.margin, self.num_views, self._moments = graphs.margin, graphs.num_views, graphs.moments
-        self.streams = available_cpus()
+        self.streams = 1 if single else available_cpus()
         self._pools = {name: _Pool(*files, self.streams) for name, files in graphs.files.items()}
 
     def encode(self, frames: Tensor) -> Tensor:

@@ -40,19 +40,22 @@ class _Decoder(_Encoder):
         return candidates_of(stages.decode(features.unflatten(0, (-1, stages.num_views)), to_source))
 
 
-def convert(model: nn.Module, frames: Tensor, *, int8: bool) -> Graphs:
+def convert(model: nn.Module, frames: Tensor, *, int8: bool, single: bool = False) -> Graphs:
     """Trace a model into OpenVINO's graphs.
 
     Args:
         model: The network, on the CPU.
         frames: (N, 3, H, W) normalised samples, on which it is traced and calibrated.
         int8: Quantise the encoder. The heads and the sub-pixel sums need their precision, and stay in float32.
+        single: Predict one moment in each request. In int8 that is always so, since its weights are small, and the same
+            graph then serves both videos and live frames.
     """
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it looks for CUDA.
     nncf = import_extra("nncf", "int8", "runtime=int8") if int8 else None
     stages = staged(model)
     pixels = stages.num_views * frames.shape[-2] * frames.shape[-1]
     moments = _MOST_MOMENTS if stages.margin else min(max(_PIXELS_PER_REQUEST // pixels, 1), _MOST_MOMENTS)
+    moments = 1 if (single or int8) and not stages.margin else moments
     together = 1 if stages.margin else moments  # Encoded by one request.
     window, affines = as_window(stages, frames, moments)
     with torch.no_grad():

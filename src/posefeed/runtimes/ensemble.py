@@ -17,12 +17,12 @@ class Ensemble:
     """A `StagedModel` whose candidates are those on which its `members` agree, and whose spread is theirs."""
 
     def __init__(self, members: Sequence[StagedModel]) -> None:
-        self.margin, self.num_views, self._members = members[0].margin, members[0].num_views, members
+        self.margin, self.num_views, self.members = members[0].margin, members[0].num_views, members
         self._shapes: list[torch.Size] = []
 
     def encode(self, frames: Tensor) -> Tensor:
         """Return the members' features of (N, 3, H, W) normalised `frames`, flat and side by side."""
-        features = [member.encode(frames) for member in self._members]
+        features = [member.encode(frames) for member in self.members]
         self._shapes = [each.shape[1:] for each in features]
         return torch.cat([each.flatten(1) for each in features], dim=1)
 
@@ -31,7 +31,7 @@ class Ensemble:
         parts = features.split([shape.numel() for shape in self._shapes], dim=-1)
         found = [
             candidates_of(member.decode(part.unflatten(-1, shape), to_source))
-            for member, part, shape in zip(self._members, parts, self._shapes, strict=True)
+            for member, part, shape in zip(self.members, parts, self._shapes, strict=True)
         ]
         merged = merge_candidates(torch.stack(found, dim=2)[..., :3].numpy(force=True), _RADIUS, CANDIDATES)
         return prediction_of(torch.tensor(merged, dtype=torch.float32, device=features.device))

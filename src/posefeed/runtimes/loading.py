@@ -60,10 +60,12 @@ def load_runtime(
     """Make a saved model ready to run, with its confidence calibrated.
 
     Args:
-        name: `"auto"` is OpenVINO on a CPU, and falls back to torch with a warning. Any other fails instead.
+        name: `"auto"` is OpenVINO on a CPU, in int8 if the model prefers that, and falls back with a warning. Any other
+            fails instead.
         file: The model, or the members of an ensemble.
         device: Where it is to run.
         batch_size: The frames in each call, for a runtime that is compiled for one number. None suits the device.
+            With 1, all the CPU's cores work on each frame.
     """
     check_choice("runtime", name, get_args(RuntimeName))
     if isinstance(file, EnsembleFiles):
@@ -89,8 +91,17 @@ def _uncalibrated(name: RuntimeName, file: ModelFile, device: torch.device, batc
         return eager(file.network(), device, "asked for" if name == "torch" else f"on {device}")
     if name in ("openvino", "int8") and device.type != "cpu":
         raise UnavailableError(f"runtime={name} runs on a CPU. Add device=cpu, or use runtime=auto.")
+    if name == "auto" and file.card.prefers_int8:
+        try:
+            return _uncalibrated("int8", file, device, batch_size)
+        except UnavailableError as error:
+            log.warning("This model is meant to run in int8, and runs more slowly in float32: %s", error)
     try:
-        return _torch_compiled(file, device, batch_size) if name == "compile" else _openvino(file, int8=name == "int8")
+        return (
+            _torch_compiled(file, device, batch_size)
+            if name == "compile"
+            else _openvino(file, int8=name == "int8", single=batch_size == 1)
+        )
     except Exception as error:  # A compiler has many errors, with no base in common.
         if isinstance(error, PosefeedError) and not (name == "auto" and isinstance(error, UnavailableError)):
             raise
@@ -101,7 +112,7 @@ def _uncalibrated(name: RuntimeName, file: ModelFile, device: torch.device, batc
         return eager(file.network(), device, f"OpenVINO failed: {reason}")
 
 
-def _openvino(file: ModelFile, *, int8: bool) -> Runtime:
+def _openvino(file: ModelFile, *, int8: bool, single: bool) -> Runtime:
     """A stored graph has already passed its check. It loads without timm, which is slow to import."""
     if int8 and file.samples is None:
         raise UnavailableError(
@@ -114,14 +125,14 @@ def _openvino(file: ModelFile, *, int8: bool) -> Runtime:
         model = file.network()
         in_key.append(predict_samples(staged(model), sample_frames(file.samples, file.card.image_size)).keypoints)
         modules.append(type(model).__module__)
-    stored = compiled.cache_path(file.digest, modules, in_key)
+    stored = compiled.cache_path(f"{file.digest} {single and not int8}", modules, in_key)
     if graphs := compiled.Graphs.load(stored):
-        stages = compiled.CompiledModel(graphs)
+        stages = compiled.CompiledModel(graphs, single=single)
     else:
         log.info("Compiling the model for this CPU%s, once.", " in int8" if int8 else "")
         model, frames = file.network(), sample_frames(file.samples, file.card.image_size)
-        graphs = convert(model, frames, int8=int8)
-        stages = compiled.CompiledModel(graphs)
+        graphs = convert(model, frames, int8=int8, single=single)
+        stages = compiled.CompiledModel(graphs, single=single)
         check = check_close if int8 else check_identical
         check(predict_samples(stages, frames), predict_samples(staged(model), frames))
         graphs.save(stored)

@@ -16,6 +16,7 @@ from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledBatch, LabelledLoader, LoaderSettings
 from posefeed.data.splits import Splits
 from posefeed.data.unlabelled import UnlabelledVideo, VideoSample
+from posefeed.formats.images import videos_kept_open
 from posefeed.formats.labels import Labels
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation
@@ -106,7 +107,7 @@ class PoseData(LightningDataModule):
             progress: Called after each frame. None shows a progress bar.
         """
         total = sum(len(loader.frames) for loader in self.loaders.values())
-        with ExitStack() as stack:
+        with videos_kept_open(), ExitStack() as stack:
             progress = progress or stack.enter_context(ProgressBar("Caching frames", total, "frames")).advance
             for loader in self.loaders.values():
                 loader.frames.warm(workers or torch.get_num_threads(), progress)

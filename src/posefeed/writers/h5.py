@@ -17,7 +17,7 @@ class H5Writer:
     suffix = ".h5"
 
     def __init__(self) -> None:
-        import_extra("tables", "h5", "h5=true")
+        import_extra("tables", "h5", "Writing H5")
 
     def write(self, tracks: PoseTracks, path: Path) -> None:
         """Write `tracks` to `path`, and read them back, because PyTables ignores some writes that fail."""

@@ -36,6 +36,7 @@ class Instance:
         stated_size: The image's height and width, if the label file gives them.
         blank: The keypoints that the file leaves empty without saying why.
         blank_means: What the tool that writes such files takes an empty label for.
+        by_model: Whether a model placed its points, and no person has checked them.
     """
 
     image: ImageRef
@@ -48,6 +49,7 @@ class Instance:
     stated_size: tuple[int, int] | None = None
     blank: tuple[str, ...] = ()
     blank_means: Blank = "unknown"
+    by_model: bool = False
 
 
 @dataclass(frozen=True, eq=False)

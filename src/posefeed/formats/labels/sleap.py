@@ -45,7 +45,7 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
     path = existing_file(path, "SLEAP file").absolute()
     frames = _frames_in(path, predicted=False)
     bases = [*([root.absolute()] if root else []), path.parent, path.parent.parent]
-    find = cache(lambda stored: path if stored == _THIS_FILE else _find(stored, bases))
+    find = cache(lambda stored: path if stored == _THIS_FILE else find_moved(stored, bases))
 
     by_skeleton = defaultdict(list)
     stored_as: dict[Path, set[str]] = defaultdict(set)
@@ -73,6 +73,11 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
 
 def read_sleap_predictions(path: Path, *, with_labels: bool = False) -> Iterator[SleapPose]:
     """Yield each predicted instance in the file at `path`. `with_labels` adds people's, in place of those they mend."""
+    return (pose for _, poses in read_sleap_frames(path, with_labels=with_labels) for pose in poses)
+
+
+def read_sleap_frames(path: Path, *, with_labels: bool) -> Iterator[tuple[ImageRef, list[SleapPose]]]:
+    """Yield each frame in the file at `path`, even an empty one, with the instances of `read_sleap_predictions`."""
     for video, number, animals in _frames_in(
         existing_file(path, "SLEAP file"), predicted=None if with_labels else True
     ):
@@ -80,6 +85,7 @@ def read_sleap_predictions(path: Path, *, with_labels: bool = False) -> Iterator
         stored = names[number] if isinstance(names, list) else names
         file = path if stored == _THIS_FILE else Path(stored.replace("\\", "/"))
         image, placed = ImageRef(file, None if isinstance(names, list) else number), list(filter(_is_placed, animals))
+        poses = []
         for animal in animals:
             if _is_placed(animal):
                 pose = np.insert(animal.numpy(), 2, 1, axis=1)
@@ -88,7 +94,8 @@ def read_sleap_predictions(path: Path, *, with_labels: bool = False) -> Iterator
             else:
                 pose = animal.numpy(scores=True)
             pose[np.isnan(pose[:, 0])] = np.nan
-            yield SleapPose(image, animal.skeleton, pose, animal.track and animal.track.name)
+            poses.append(SleapPose(image, animal.skeleton, pose, animal.track and animal.track.name))
+        yield image, poses
 
 
 def _is_placed(animal: Any) -> bool:
@@ -149,7 +156,7 @@ def _labels(found: list[tuple[Instance, Any]], path: Path) -> Labels:
     return replace(labels, skeleton=[tuple(edge) for edge in skeleton.edge_names], flip_pairs=pairs)
 
 
-def _find(stored: str, bases: list[Path]) -> Path:
+def find_moved(stored: str, bases: list[Path]) -> Path:
     """Return where a file is now: where it was, or else at the longest tail of its path below one of the bases."""
     if Path(stored).is_absolute() and Path(stored).is_file():
         return Path(stored)

@@ -1,0 +1,1 @@
+"""Fitting cameras to synchronised videos of a printed board."""

@@ -1,0 +1,100 @@
+"""`posefeed calibrate`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from posefeed.builders.schema import CalibrateConfig
+from posefeed.calibration.board import Board
+from posefeed.calibration.coverage import plot_coverage
+from posefeed.calibration.detection import better_description, find_corners
+from posefeed.calibration.fitting import Calibration, fit_cameras
+from posefeed.errors import InputError, some_of
+from posefeed.formats.anipose import camera_pattern
+from posefeed.formats.calibration import write_calibration
+from posefeed.jobs.inputs import find_videos
+from posefeed.video.index import VideoIndex, index_video
+
+log = logging.getLogger(__name__)
+
+_WELL_SEEN = 0.6  # The share of the board's corners that some frame should show.
+
+
+def calibrate(config: CalibrateConfig) -> None:
+    """Calibrate the cameras whose videos `config` names, or draw its board."""
+    board = Board.read(config.board)
+    if not (config.input or config.draw):
+        raise InputError("input is required. Add input=VIDEOS, or draw=board.pdf for a board to print.")
+    if config.draw:
+        _check_free(config.draw, (".pdf", ".png"), config.overwrite)
+        size = "Print it at 100%, and its lengths are millimetres. " if board.draw(config.draw) else ""
+        log.info("Wrote %s. %sMeasure a printed square, and correct %s if it differs.", config.draw, size, config.board)
+    if not config.input:
+        return
+    picture = config.output.with_name(f"{config.output.stem}_coverage.png")
+    _check_free(config.output, (".toml",), config.overwrite)
+    videos = list(map(index_video, find_videos(config.input)))
+    sizes = {name: (video.width, video.height) for name, video in zip(_camera_names(videos), videos, strict=True)}
+    frames = _frames_to_search(videos, config.frames)
+    corners = find_corners(videos, frames, board)
+    if np.isfinite(corners[..., 0]).mean(axis=2).max() < _WELL_SEEN:
+        _check_description(config.board, board, better_description(videos, frames, board), corners)
+    found = fit_cameras(corners, sizes, board, distortions=config.distortions, max_error=config.max_error)
+    write_calibration(config.output, found.cameras)
+    plot_coverage(picture, found)
+    _log_result(found, board)
+    log.info("Wrote %s. %s shows where each camera saw the board.", config.output, picture)
+
+
+def _check_free(path: Path, suffixes: Sequence[str], overwrite: bool) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} must be a file name that ends in {' or '.join(suffixes)}.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or give overwrite=true.")
+
+
+def _camera_names(videos: Sequence[VideoIndex]) -> list[str]:
+    """Return what Anipose's pattern finds in each name, or the part after the last underscore, or the whole stem."""
+    stems, pattern = [video.path.stem for video in videos], camera_pattern(videos[0].path.parent)
+    by_pattern = [match[1] if pattern and (match := pattern.search(stem)) else "" for stem in stems]
+    ends = [stem.rpartition("_")[2] for stem in stems]
+    for names in (by_pattern, ends, stems if len(set(ends)) == 1 else []):
+        if all(names) and len(set(names)) == len(videos):
+            return names
+    raise InputError(
+        f"input must be one video for each camera, named like board_<camera>.mp4, but is "
+        f"{some_of(video.path for video in videos)}."
+    )
+
+
+def _frames_to_search(videos: Sequence[VideoIndex], most: int) -> list[int]:
+    counts = [video.frame_count for video in videos]
+    if len(set(counts)) > 1:
+        lengths = ", ".join(f"{video.path.name} has {video.frame_count}" for video in videos)
+        log.warning("The videos may be out of step, since their numbers of frames differ: %s.", lengths)
+    return np.linspace(0, min(counts) - 1, min(most, *counts)).round().astype(int).tolist()
+
+
+def _check_description(path: Path, board: Board, better: Board | None, corners: np.ndarray) -> None:
+    if better:
+        changes = [f"{key} = {str(value).lower()}" for key, value in better if value != getattr(board, key)]
+        raise InputError(
+            f"{path} does not describe the board in the videos, which fits {', '.join(changes or ['dict_size = 1000'])}. "
+            "board_x and board_y count squares, and not corners."
+        )
+    if np.isnan(corners).all():
+        raise InputError(
+            f"The board of {path} is in none of the frames that were searched. Compare it with the picture that "
+            "draw=board.png makes. If it is seldom in sight, raise frames. A mirrored video hides its markers."
+        )
+
+
+def _log_result(found: Calibration, board: Board) -> None:
+    for view, camera in enumerate(found.cameras):
+        errors = found.errors[:, view]
+        poses = np.isfinite(errors).any(axis=1).sum()
+        log.info("%s: median reprojection error %.2f px, in %d poses.", camera.name, np.nanmedian(errors), poses)
+    if found.square_length:
+        log.info("A square measures %.4g after triangulating, and is %g.", found.square_length, board.square_length)

@@ -1,0 +1,54 @@
+"""`posefeed convert`."""
+
+import logging
+from pathlib import Path
+
+from posefeed.builders.schema import ConvertConfig
+from posefeed.cli.sweeps import job_dir
+from posefeed.core.components import Component, checked_against
+from posefeed.core.ownership import OutputFolder
+from posefeed.errors import InputError, check_choice
+from posefeed.formats.listing import visible
+from posefeed.formats.problems import Problems
+from posefeed.jobs.converting import Converter
+from posefeed.jobs.inputs import distinct_names
+from posefeed.jobs.prediction_files import prediction_files
+from posefeed.writers import three_d
+from posefeed.writers.nwb import NwbWriter
+from posefeed.writers.protocols import Writer
+
+log = logging.getLogger(__name__)
+
+
+def convert(config: ConvertConfig) -> None:
+    """Write each file that `config` names in each of its formats. One bad file does not stop the others."""
+    writers, problems = [_writer(name, config) for name in config.to], Problems()
+    files = [file for path in config.input for file in _files(path, problems)]
+    if config.video and config.video.is_file() and len(files) > 1:
+        raise InputError(f"video names one file, but input has {len(files)}. Give the folder of their videos.")
+    save = Converter(OutputFolder(job_dir(config.output_dir), config.overwrite), config.video, config.frames_per_second)
+    for file, stem in zip(files, distinct_names(files), strict=True):
+        for writer in writers:
+            if file in config.input or isinstance(writer, NwbWriter) or not file.name.endswith(three_d.SUFFIX):
+                with problems.caught():
+                    log.info("Wrote %s", save(file, stem, writer))
+    problems.report_and_raise(limit=None)
+
+
+def _writer(name: str, config: ConvertConfig) -> Writer:
+    check_choice("to", name, list(config.writers))
+    return checked_against(Writer, f"writers.{name}", Component(f"writers.{name}", config.writers[name] or {})())
+
+
+def _files(path: Path, problems: Problems) -> list[Path]:
+    """A SLEAP file beside a table of its name may have been proofread, so it is not passed over in silence."""
+    if not path.is_dir():
+        return prediction_files([path], problems)
+    solid = visible(path, f"*{three_d.SUFFIX}")
+    files = prediction_files([path], Problems() if solid else problems, with_sleap=True)
+    tables = {file.stem for file in files if file.suffix != ".slp"}
+    twins = [file for file in files if file.suffix == ".slp" and file.stem in tables]
+    problems.warnings += [
+        f"{twin} is passed over for the table of its name. Give it as input to use it." for twin in twins
+    ]
+    return [file for file in files if file not in twins] + solid

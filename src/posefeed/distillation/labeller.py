@@ -1,0 +1,101 @@
+"""Turning a teacher's poses into model-labelled frames: those that it is sure of, and that differ from each other."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from posefeed.core.console import ProgressBar
+from posefeed.data.splits import Splits
+from posefeed.distillation.stretches import choose_stretches, labelled_frames
+from posefeed.distillation.teacher import Teacher
+from posefeed.errors import InputError
+from posefeed.formats.images import ImageRef
+from posefeed.formats.labels import Instance, Labels
+from posefeed.formats.labels.model import concatenate
+from posefeed.formats.sessions import Sessions
+from posefeed.geometry.boxes import BoxRule
+from posefeed.geometry.variety import most_varied, pose_features
+from posefeed.tracks import PoseTracks
+
+log = logging.getLogger(__name__)
+
+_LEAST_SHARE = 0.3  # Of a pose's keypoints. With fewer that are sure, the teacher has probably lost the animal.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labeller:
+    """The `distillation.labeller` config node.
+
+    Attributes:
+        frames: The most frames of video that the teacher looks at.
+        passes: How often it predicts each of them.
+        count: The most poses that become training data.
+        min_confidence: A point that the teacher is less sure of stays unlabelled.
+        max_spread: So does one on which the passes and the smoother disagree by over this many times the distance
+            within which the teacher counts a point as right.
+        hidden_below: A point with less confidence is labelled as hidden, if people have ever labelled that keypoint so.
+        near: This many frames on each side of a validation or test label are left out, as is its own.
+    """
+
+    frames: PositiveInt = 10_000
+    passes: Annotated[int, Field(ge=1, le=100)] = 4
+    count: PositiveInt = 1000
+    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.3
+    max_spread: PositiveFloat = 1.0
+    hidden_below: Annotated[float, Field(ge=0, le=1)] = 0.05
+    near: NonNegativeInt = 5
+
+    def __call__(
+        self, teacher: Teacher, sessions: Sessions, splits: Splits, views: Sequence[str], box_rule: BoxRule | None
+    ) -> Labels:
+        """Return model-labelled frames, in the order of the videos.
+
+        Args:
+            teacher: What predicts them.
+            sessions: The videos to choose from.
+            splits: People's labels. No frame that has one is chosen.
+            views: The names of the project's cameras.
+            box_rule: What gives each pose its box, if the student sees crops.
+        """
+        stretches, parts = choose_stretches(sessions, self.frames), []
+        with ProgressBar("The teacher predicts", sum(len(each.frames) for each in stretches), "frames") as progress:
+            for stretch in stretches:
+                for video, tracks in zip(stretch.videos, teacher(stretch), strict=True):
+                    is_free = self._is_free(tracks.frame_index, video, splits, views)
+                    parts.append(self._sure_poses(tracks, video, is_free, teacher, box_rule))
+                progress.advance(len(stretch.frames))
+        labels = concatenate(parts).with_keypoints(splits.train.keypoint_names)
+        if not len(labels):
+            raise InputError(
+                "The teacher is sure of no pose in the frames that are free to use. Train it for longer or on more "
+                "labels, add videos with unlabelled.input, or lower distillation.labeller.min_confidence."
+            )
+        labels.hidden[:, ~splits.train.hidden.any(axis=0)] = False
+        return labels.take(sorted(most_varied(pose_features(labels.keypoints), self.count)))
+
+    def _is_free(self, frames: np.ndarray, video: Path, splits: Splits, views: Sequence[str]) -> np.ndarray:
+        held_out = labelled_frames([*splits.val.instances, *splits.test.instances], video, views)
+        is_near = (np.abs(frames[:, None] - np.array(held_out, int)) <= self.near).any(axis=1)
+        return ~is_near & ~np.isin(frames, labelled_frames(splits.train.instances, video, views))
+
+    def _sure_poses(
+        self, tracks: PoseTracks, video: Path, is_free: np.ndarray, teacher: Teacher, box_rule: BoxRule | None
+    ) -> Labels:
+        confidence = np.nan_to_num(tracks.confidence)
+        is_sure = (confidence >= self.min_confidence) & np.isfinite(tracks.keypoints[..., 0])
+        if tracks.std is not None and teacher.card.confidence:
+            is_sure &= tracks.std.max(axis=-1) <= self.max_spread * teacher.card.confidence.tolerance
+        chosen = np.nonzero((is_sure.mean(axis=-1) >= _LEAST_SHARE) & is_free[:, None])
+        points = tracks.keypoints[chosen].astype(float)
+        boxes = list(map(tuple, box_rule.around(points).tolist())) if box_rule else [None] * len(points)
+        instances = [
+            Instance(ImageRef(video.absolute(), frame), f"frame {frame} of {video}", box=box, by_model=True)
+            for frame, box in zip(tracks.frame_index[chosen[0]].tolist(), boxes, strict=True)
+        ]
+        points[~is_sure[chosen]] = np.nan
+        return Labels(tracks.keypoint_names, instances, points, (~is_sure & (confidence < self.hidden_below))[chosen])

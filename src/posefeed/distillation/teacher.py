@@ -1,0 +1,125 @@
+"""A teacher: one or more trained models, which see each frame several ways, followed by the smoother."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import torch
+import xxhash
+
+from posefeed.core.files import atomic_path, describe_file, digest_of, user_cache_dir
+from posefeed.distillation.stretches import Stretch
+from posefeed.errors import InputError
+from posefeed.formats.boxes import BOX_SUFFIX
+from posefeed.inference.predictor import Predictor
+from posefeed.pipelines.augment import Augmentation, affines_of
+from posefeed.pipelines.graphs import Pipeline
+from posefeed.postprocess.smoother import Smoother
+from posefeed.runs.ensembles import EnsembleFiles
+from posefeed.runs.model_file import ModelFile
+from posefeed.runtimes.augmented import Augmented
+from posefeed.runtimes.ensemble import Ensemble
+from posefeed.tracks import PoseTracks, animal_names, joined
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_SLIGHT = Augmentation(rotation=6, scale=0.08, shift=0.02)  # Within what every recipe trains on.
+
+
+class Teacher:
+    """Predicts stretches of video with care. Its raw answers are cached, so other students and resumed runs are quick.
+
+    Args:
+        models: One trained model, or an ensemble.
+        passes: How often each frame is predicted, augmented differently each time. The members take turns.
+        device: Where the models run.
+        pipeline: What they were trained through.
+        box_dir: A folder with each video's box file, for models of crops.
+    """
+
+    def __init__(
+        self,
+        models: ModelFile | EnsembleFiles,
+        passes: int,
+        device: torch.device,
+        pipeline: Pipeline,
+        box_dir: Path | None,
+    ) -> None:
+        self.card, self._models, self._passes = models.card, models, passes
+        self._device, self._pipeline = device, pipeline
+        needs_boxes = bool(self.card.box_rule and not self.card.detection)
+        if needs_boxes and not box_dir:
+            raise InputError(
+                f"The teacher was trained on crops, so it needs a <video>{BOX_SUFFIX} for each video. Name their folder "
+                "with dataset.bbox, or choose a teacher of whole frames."
+            )
+        self._box_dir = box_dir if needs_boxes else None
+
+    def __call__(self, stretch: Stretch) -> list[PoseTracks]:
+        """Return the poses in each video of a `stretch`. Those of one animal are smoothed.
+
+        Their `std` says how far the passes and the smoother disagree. Several animals have no identities, so the
+        smoother cannot follow them.
+        """
+        views = [self._tracks(values, stretch) for values in self._cached_points(stretch)]
+        if self.card.detection:
+            return views
+        smoothed = map(joined, zip(*Smoother()(views), strict=True))
+        return [_with_disagreement(tracks, raw) for tracks, raw in zip(smoothed, views, strict=True)]
+
+    def _tracks(self, values: np.ndarray, stretch: Stretch) -> PoseTracks:
+        return PoseTracks(
+            keypoints=values[..., 0, :2],
+            confidence=values[..., 0, 2],
+            candidates=None if self.card.detection else values,
+            frame_index=np.array(stretch.frames),
+            keypoint_names=self.card.keypoint_names,
+            individuals=animal_names(values.shape[1]),
+        )
+
+    def _cached_points(self, stretch: Stretch) -> np.ndarray:
+        boxes = [self._box_dir / f"{video.stem}{BOX_SUFFIX}" for video in stretch.videos] if self._box_dir else []
+        sources = [describe_file(video)["sampled_xxh3"] for video in stretch.videos]
+        sources += [digest_of(path) for path in boxes if path.is_file()]
+        key = xxhash.xxh3_128_hexdigest(repr((self._models.digest, self._passes, sources, stretch.frames)).encode())
+        path = user_cache_dir() / "teachers" / f"{key}.v{FORMAT_VERSION}.safetensors"
+        with suppress(OSError, KeyError, safetensors.SafetensorError):
+            return safetensors.numpy.load_file(path)["points"]
+        points = np.ascontiguousarray(self._points(stretch, boxes))
+        with suppress(OSError), atomic_path(path) as partial:
+            partial.write_bytes(safetensors.numpy.save({"points": points}))
+        return points
+
+    def _points(self, stretch: Stretch, boxes: Sequence[Path]) -> np.ndarray:
+        """Return (V, T, A, K, C, 4) candidates. A model of several animals gives one, of three values, for each point."""
+        predictor, frames = self._predictor, slice(stretch.frames.start, stretch.frames.stop)
+        if self.card.detection:
+            return np.stack(
+                [poses.table()[..., None, :] for poses in predictor.predict_views(stretch.videos, frames=frames)]
+            )
+        windows = predictor.stream(predictor.open_views(stretch.videos, boxes or None, frames=frames))
+        return np.concatenate([poses.candidates for _, poses in windows]).swapaxes(0, 1)[:, :, None]
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        predictor = Predictor.load(self._models, device=self._device, pipeline=self._pipeline)
+        members = predictor.stages.members if isinstance(predictor.stages, Ensemble) else [predictor.stages]
+        count = max(self._passes, len(members))
+        affines = affines_of(_SLIGHT.draw(np.random.default_rng(0), self.card.image_size, count), count)
+        affines[0] = np.eye(2, 3)
+        predictor.stages = Ensemble([Augmented(members[n % len(members)], each) for n, each in enumerate(affines)])
+        return predictor
+
+
+def _with_disagreement(smoothed: PoseTracks, raw: PoseTracks) -> PoseTracks:
+    """Set each point's `std` from its nearest candidate: their distance, and the spread of the passes that found it."""
+    assert raw.candidates is not None
+    distances = np.linalg.norm(raw.candidates[..., :2] - smoothed.keypoints[..., None, :], axis=-1)
+    apart = np.fmin.reduce(np.hypot(distances, raw.candidates[..., 3]), axis=-1)
+    return smoothed.replace(std=np.stack([apart, apart], axis=-1))

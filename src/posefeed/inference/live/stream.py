@@ -1,0 +1,140 @@
+"""From frames as they come to their poses."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypedDict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from posefeed.errors import InputError
+from posefeed.inference.live.filters import OneEuroFilter
+from posefeed.inference.live.following import Follower
+from posefeed.inference.live.newest import newest_only
+from posefeed.inference.poses import Poses, as_rgb_images
+from posefeed.tracking.live import LiveIdentities
+
+if TYPE_CHECKING:
+    from posefeed.inference.predictor import Predictor
+
+Numbered = Iterator[tuple[int, Any]]
+
+
+class LiveOptions(TypedDict, total=False):
+    """The keywords of `Predictor.stream` for frames.
+
+    Attributes:
+        newest: Read the frames in a thread, and always take the newest. The others are dropped, and counted.
+        smooth: True for a `OneEuroFilter` with its defaults, or any function from a frame's number and its points to
+            steadier points.
+        animals: For a multi-animal model, how many there are. By default, the most that a labelled frame had.
+        detector: For a model of crops, a model of whole frames that finds the animal at first, and when it is lost.
+        bbox: For a model of crops, the animal's box in the first frame, as x, y, h, w.
+    """
+
+    newest: bool
+    smooth: bool | Callable[[int, np.ndarray], np.ndarray]
+    animals: int | None
+    detector: "Predictor | None"
+    bbox: Sequence[float] | None
+
+
+@dataclass(frozen=True)
+class LivePose:
+    """What was found in one frame.
+
+    Attributes:
+        keypoints: (K, 2) x and y in the frame's pixels. A multi-animal model gives (A, K, 2), with each animal always
+            in the same row, and NaN while it is not found. A multiview model gives (V, K, 2).
+        confidence: (K,), (A, K) or (V, K), from 0 to 1.
+        frame_index: The frame's place in the source, counted from 0.
+        frame: The frame itself, as the source gave it.
+        dropped: How many frames have been dropped so far.
+    """
+
+    keypoints: np.ndarray
+    confidence: np.ndarray
+    frame_index: int
+    frame: Any
+    dropped: int = 0
+
+
+def stream_frames(
+    predictor: "Predictor", frames: Iterable[Any], options: LiveOptions
+) -> Generator[LivePose, None, None]:
+    """Check the `options`, get `predictor` ready, and return what yields the pose in each of the `frames`."""
+    card, detector = predictor.card, options.get("detector")
+    if unknown := options.keys() - LiveOptions.__annotations__.keys():
+        raise InputError(f"stream has no option {min(unknown)}. It has {', '.join(LiveOptions.__annotations__)}.")
+    if isinstance(frames, str) or not isinstance(frames, Iterable):
+        raise InputError(f"stream takes an iterable of images, and not {frames!r}. predict_video takes a path.")
+    if (options.get("animals") or 1) != 1 and not (card.detection and options["animals"] in range(1, 1001)):
+        raise InputError("animals must be from 1 to 1000, and above 1 needs a model=multi_animal.")
+    if (detector or options.get("bbox") is not None) and (card.detection or not card.box_rule):
+        raise InputError("detector and bbox are for a model of one animal that was trained on crops.")
+    if detector and detector.card.box_rule:
+        raise InputError("detector must be a model of whole frames.")
+    quick = predictor.for_single_frames(options.get("animals"))
+    quick_detector = detector and detector.for_single_frames()
+
+    def poses() -> Generator[LivePose, None, None]:
+        smooth = OneEuroFilter() if options.get("smooth") is True else options.get("smooth")
+        source = newest_only(frames) if options.get("newest") else (each for each in enumerate(frames))
+        with closing(source):
+            if card.detection:
+                found = _of_animals(quick, source, options.get("animals") or card.detection.most_animals)
+            else:
+                found = _of_one_animal(quick, source, quick_detector, options.get("bbox"))
+            for count, pose in enumerate(found):
+                points = smooth(pose.frame_index, pose.keypoints) if callable(smooth) else pose.keypoints
+                yield replace(pose, keypoints=points, dropped=pose.frame_index - count)
+
+    return poses()
+
+
+def _of_animals(predictor: "Predictor", frames: Numbered, count: int) -> Iterator[LivePose]:
+    assert predictor.card.detection is not None
+    identify = LiveIdentities(count, len(predictor.keypoint_names), predictor.card.detection.crop_side)
+    for number, frame in frames:
+        values = identify(number, predictor.predict([frame]).table()[0])
+        yield LivePose(values[..., :2], values[..., 2], number, frame)
+
+
+def _of_one_animal(
+    predictor: "Predictor", frames: Numbered, detector: "Predictor | None", bbox: Sequence[float] | None
+) -> Iterator[LivePose]:
+    """A context model answers for a frame once it has the two after it. The first and last frames are repeated."""
+    views, margin, rule = predictor.stages.num_views, predictor.stages.margin, predictor.card.box_rule
+
+    def in_regions(image: np.ndarray, regions: np.ndarray) -> Poses:
+        return predictor.predict_regions([image] * len(regions), regions)
+
+    followers = [Follower(rule, in_regions, detector and detector.predict, bbox) for _ in range(views)] if rule else []
+    window: deque[Tensor] = deque(maxlen=2 * margin + 1)
+    waiting: deque[tuple[int, Any, np.ndarray]] = deque()
+
+    def answer() -> LivePose:
+        number, frame, regions = waiting.popleft()
+        poses = predictor.decode(torch.stack(list(window)) if margin else window[0][None], regions, are_views=True)
+        for view, follower in enumerate(followers):
+            follower.update(poses[view])
+        own = poses if views > 1 else poses[0]
+        return LivePose(own.keypoints, own.confidence, number, frame)
+
+    for number, frame in frames:
+        images = as_rgb_images(frame if views > 1 else [frame])
+        if len(images) != views:
+            raise InputError(f"This model needs a list with an image for each of {', '.join(predictor.card.views)}.")
+        followed = [follower.region(image) for follower, image in zip(followers, images, strict=False)]
+        regions = np.array(followed or [[0, 0, *image.shape[:2]] for image in images])
+        window.extend([predictor.encode(images, regions)] * (1 if window else margin + 1))
+        waiting.append((number, frame, regions))
+        if len(window) == window.maxlen:
+            yield answer()
+    while waiting:
+        window.append(window[-1])
+        if len(window) == window.maxlen:
+            yield answer()

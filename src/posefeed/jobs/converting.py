@@ -1,0 +1,82 @@
+"""Writing finished tracks in another format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from posefeed.core.files import existing_file
+from posefeed.core.ownership import OutputFolder
+from posefeed.errors import InputError
+from posefeed.formats.listing import visible
+from posefeed.formats.sessions import video_name
+from posefeed.formats.tracks import StoredTracks, open_tracks, read_tracks
+from posefeed.formats.tracks_3d import read_tracks_3d
+from posefeed.tracks import PoseTracks
+from posefeed.video.container import videos_in
+from posefeed.video.index import frame_times, index_video
+from posefeed.writers.nwb import NwbWriter
+from posefeed.writers.protocols import Writer
+from posefeed.writers.three_d import SUFFIX
+
+
+@dataclass(frozen=True)
+class Converter:
+    """Converts files of tracks.
+
+    Attributes:
+        folder: Where the results go.
+        video: The tracks' video, or a folder of videos. None takes the one that they name, or that lies beside them.
+        frames_per_second: The camera's rate. None takes the video's own times.
+    """
+
+    folder: OutputFolder
+    video: Path | None = None
+    frames_per_second: float | None = None
+
+    def __call__(self, file: Path, stem: str, writer: Writer) -> Path:
+        """Have `writer` write the tracks in `file` under the name `stem`, and return the path of the result."""
+        name = stem + writer.suffix
+        if (self.folder.path / name).resolve() == file.resolve():
+            raise InputError(f"The result would replace its own input, {file}. Choose another output_dir.")
+        with self.folder.lock(name), self.folder.staged(name) as staging:
+            self.folder.check_free([name])
+            if not file.name.endswith(SUFFIX):
+                writer.write(self._completed(read_tracks(file), file), staging / name)
+            elif isinstance(writer, NwbWriter):
+                self._write_3d(file, writer, staging / name)
+            else:
+                raise InputError(f"{file} holds 3D points, which only to=nwb can store.")
+        return self.folder.path / name
+
+    def _completed(self, tracks: PoseTracks, file: Path) -> PoseTracks:
+        if self.video or not (tracks.video and tracks.video.is_file()):
+            names = {video_name(file), *([tracks.video.stem] if tracks.video else [])}
+            tracks.video = self._find_video(names, file.parent) or tracks.video
+        if self.frames_per_second or tracks.time is None:
+            tracks.time = self._times(tracks.frame_index, tracks.video, file)
+        return tracks
+
+    def _write_3d(self, file: Path, writer: NwbWriter, path: Path) -> None:
+        """The 2D tracks of the session, if they lie beside `file`, know its videos, its skeleton and its model."""
+        points, name = read_tracks_3d(file), file.name.removesuffix(SUFFIX)
+        records = (each for each in visible(file.parent, "*.json") if each.stem.rpartition("_")[0] == name)
+        tables = (record.with_suffix(".csv") for record in records)
+        views = [view for view in map(open_tracks, filter(Path.is_file, tables)) if isinstance(view, StoredTracks)]
+        video = self._find_video({name}, file.parent) or (views[0].video if views else None)
+        writer.write_3d({"": points}, self._times(points.frame_index, video, file), views, path)
+
+    def _find_video(self, names: set[str], beside: Path) -> Path | None:
+        if self.video and not self.video.is_dir():
+            return existing_file(self.video, "video")
+        return next((video for video in videos_in(self.video or beside) if video.stem in names), None)
+
+    def _times(self, frames: np.ndarray, video: Path | None, file: Path) -> np.ndarray | None:
+        if self.frames_per_second:
+            return frames / self.frames_per_second
+        if not (video and video.is_file()):
+            return None
+        if frames.max() >= (index := index_video(video)).frame_count:
+            raise InputError(f"{file} has a frame {frames.max()}, but {video} has only {index.frame_count} frames.")
+        times = frame_times(index)
+        return None if times is None else times[frames]

@@ -1,0 +1,44 @@
+"""Keeping a known number of animals apart without looking ahead."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from posefeed.tracking.motion import common_shift, pose_distance
+
+_NEW_VELOCITY = 0.6  # The weight of the latest step in an animal's velocity.
+_MOST_COASTED = 5  # Frames for which a lost animal is taken to keep moving.
+_NOISE, _REACH = 1 / 40, 1 / 2  # In crops: a point's usual error, and the farthest that an animal goes in a frame.
+
+
+class LiveIdentities:
+    """Call it with each frame in turn.
+
+    Args:
+        count: The number of animals.
+        keypoints: The number of keypoints, K.
+        side: The side in pixels of a crop that holds one animal.
+    """
+
+    def __init__(self, count: int, keypoints: int, side: float) -> None:
+        self._poses, self._velocity = np.zeros((count, keypoints, 2)), np.zeros((count, 2))
+        self._seen, self._side = np.full(count, -np.inf), side
+
+    def __call__(self, frame: int, found: np.ndarray) -> np.ndarray:
+        """Return (count, K, 3) x, y and confidence, NaN if not found, from a `frame`'s (D, K, 3) poses, best first."""
+        found, waited = found[np.isfinite(found[..., 0]).any(axis=1)], frame - self._seen
+        expected = self._poses + (self._velocity * np.minimum(waited, _MOST_COASTED)[:, None])[:, None]
+        distances = pose_distance(expected[:, None], found[None, ..., :2], _NOISE * self._side) / self._side
+        # An animal that has not been seen yet takes the best pose that no other can explain.
+        is_new = np.isinf(waited)[:, None]
+        costs = np.where(is_new, 1 + np.arange(len(found)) / 100, np.log(distances / _REACH) / np.sqrt(waited)[:, None])
+        is_allowed = is_new | (distances <= _REACH * waited[:, None])
+        animals, places = linear_sum_assignment(np.where(is_allowed, costs, 1e3))
+        animals, places = animals[is_allowed[animals, places]], places[is_allowed[animals, places]]
+
+        poses = found[places, :, :2]
+        steps = common_shift(poses - self._poses[animals]) / waited[animals, None]
+        self._velocity[animals] += _NEW_VELOCITY * (steps - self._velocity[animals])
+        self._poses[animals], self._seen[animals] = poses, frame
+        ordered = np.full((len(self._poses), *found.shape[1:]), np.nan, found.dtype)
+        ordered[animals] = found[places]
+        return ordered
