@@ -25,6 +25,7 @@ resume: false # continue from run_dir's last checkpoint, if it has one; a run wi
 init_from: null # a run or a model file, whose weights a new run starts from
 freeze_after_init: true # with init_from, model.frozen_stride still freezes the early layers
 calibrate_confidence: true # on the validation frames, so that it is the chance that a point is right
+report: true # write report.html when training ends
 precompile: true # after training on a CPU, compile the model so that predict.py starts at once
 prefer_int8: false # predicting on a CPU then runs this model in int8, unless another runtime is asked for
 

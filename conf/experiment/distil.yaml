@@ -22,6 +22,9 @@ augment:
 losses:
   heatmap:
     sigma: 0.5 # cells are large here
+  coordinates: # which sharpens a point's place within its cell
+    _target_: posefeed.losses.labelled.CoordinateLoss
+    weight: 0.3
 loader:
   batch_size: 8
 trainer:

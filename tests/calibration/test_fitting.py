@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -65,11 +67,7 @@ def test_a_camera_that_saw_the_board_only_at_rest_is_named():
 @pytest.mark.parametrize("view", range(3))
 def test_a_video_that_is_one_frame_late_is_named(view):
     keys, steps = board_poses(CHARUCO, 12), np.linspace(0, 1, 12, endpoint=False)
-    poses = [
-        (a * (a.inv() * b) ** step, s + step * (t - s))
-        for (a, s), (b, t) in zip(keys, keys[1:], strict=False)
-        for step in steps
-    ]
+    poses = [(a * (a.inv() * b) ** step, s + step * (t - s)) for (a, s), (b, t) in pairwise(keys) for step in steps]
     corners = seen_corners(CHARUCO, poses, noise=0.2)
     corners[:, view] = np.roll(corners[:, view], 1, axis=0)
     with pytest.raises(InputError, match=f"The video of {CAMERAS[view].name} is out of step"):

@@ -223,3 +223,29 @@ def test_the_resizing_that_a_gpu_uses_agrees_with_the_hosts(region):
     image = render(labelled_poses(1)[0])
     theirs = resample_in_float(torch.from_numpy(image), (32, 32), region).numpy()
     assert np.abs(theirs.astype(int) - resample(image, (32, 32), region)).max() <= 1
+
+
+def test_live_frames_keep_their_identities_and_equal_the_offline_tracks(darts, run):
+    predict(run, darts / "clip.mp4", "animals=2")
+    with VideoReader(darts / "clip.mp4") as video:
+        poses = Predictor.load(run, runtime="torch").stream(video[number] for number in range(40))
+        found, offline = np.array([pose.keypoints for pose in poses]), posefeed.read_tracks("out/clip.csv").keypoints
+    assert_near(found, video_poses())
+    assert min(np.nanmax(np.abs(each - offline)) for each in (found, found[:, ::-1])) < 0.01
+
+
+@pytest.mark.slow
+def test_several_animals_can_be_distilled_and_handed_to_a_labelling_tool(darts, run):
+    student = "experiment=distil", "model.blocks=null", f"teacher={run}", f"unlabelled.input={darts / 'clip.mp4'}"
+    train(darts, "student", *student, *MULTI)
+    poses, truth = read("student/model_labels.json")["poses"], video_poses()
+    points = np.array([[point or [np.nan] * 2 for point in pose["points"]] for pose in poses])
+    errors = np.linalg.norm(points[:, None] - truth[[pose["frame"] for pose in poses]], axis=-1)
+    assert len(poses) > 50
+    assert np.nanmean(np.fmin.reduce(errors, axis=1)) < 2
+    assert Predictor.load("student", runtime="torch").card.detection
+
+    command("frames", f"input={darts / 'clip.mp4'}", "project=lab", f"checkpoint={run}", "count=8", "runtime=torch")
+    filled = pd.read_hdf("lab/labeled-data/clip/machinelabels-iter0.h5")
+    assert list(filled.columns.unique("individuals")) == ["animal1", "animal2"]
+    assert filled.notna().all(axis=1).any()

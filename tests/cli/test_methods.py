@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from pynwb import NWBHDF5IO
 
+from posefeed import Predictor
 from posefeed.compat.jobs import write_diagnostics
 from posefeed.formats.boxes import read_boxes, write_boxes
 from posefeed.formats.calibration import read_calibration, write_calibration
@@ -17,6 +19,7 @@ from posefeed.formats.predictions import read_predictions
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.cameras import Camera
 from posefeed.jobs.tasks import CameraVideo
+from posefeed.labelling.sampling import read_moments
 from posefeed.runs.model_file import ModelFile
 from posefeed.video.reader import VideoReader
 from tests import projects
@@ -145,6 +148,13 @@ def test_a_detector_and_a_crop_model_in_one_command_or_in_three(rig, multiview):
     one = read_boxes("out/boxes/day_side_bbox.csv")
     assert np.abs(one - BoxRule(ratio=2).around(CAMERAS["side"].project(WORLD))).mean() < 2
 
+    zoom, truth = Predictor.load("zoom", runtime="torch"), CAMERAS["side"].project(WORLD)
+    shifts = np.arange(FRAMES)[:, None] * [3, 2] + [30, 20]
+    shifts[20:] = shifts[20:] - [80, 50]  # The animal leaps out of its crop.
+    live = [projects.render(pose + shift, (160, 200)) for pose, shift in zip(truth, shifts, strict=True)]
+    found = np.array([pose.keypoints for pose in zoom.stream(live)]) - shifts[:, None]
+    assert np.linalg.norm(found - truth, axis=-1)[[*range(20), *range(23, FRAMES)]].mean() < 1.5
+
     predict(multiview, f"input={rig / 'videos'}")
     command("boxes", "input=out", "output_dir=boxes", "boxes.ratio=2")
     np.testing.assert_allclose(read_boxes("boxes/day_side_bbox.csv"), one, atol=1)
@@ -243,3 +253,24 @@ def test_the_wrong_camera_of_a_real_rig_is_named(real_data):
     assert "the camera 'side' disagrees" in log
     assert "Median reprojection error 25.8" in log
     assert "disagrees" not in command("triangulate", f"input={folder}", f"calibration={wrong}", "views=[top,mid,back]")
+
+
+def test_3d_points_go_to_nwb_when_predicting_and_afterwards(rig, multiview):
+    predict(multiview, f"input={rig / 'videos'}", "writers=[csv,nwb]", "writers.nwb.unit_3d=millimeters")
+    command("convert", "input=out", "to=nwb", "output_dir=later", "writers.nwb.unit_3d=millimeters")
+    for folder in ("out", "later"):
+        with NWBHDF5IO(f"{folder}/day_3d.nwb") as io:
+            nose = io.read().processing["behavior"]["PoseEstimation"]["nose"]
+            assert (nose.unit, nose.rate) == ("millimeters", pytest.approx(30))
+            np.testing.assert_allclose(nose.data[:], world_in("out/day_3d.csv")[:, 0], atol=1e-4)
+    command("report", "input=out")
+    assert Path("out/report.html").read_text().count("<td>cam10</td>") == 3
+
+
+def test_live_views_vote_as_they_do_offline(rig, multiview):
+    predictor = Predictor.load(multiview, runtime="torch")
+    videos = [rig / f"videos/day_{view}.mp4" for view in predictor.card.views]
+    found = np.array([pose.keypoints for pose in predictor.stream(read_moments(videos, range(FRAMES)))])
+    np.testing.assert_allclose(
+        found.swapaxes(0, 1), [each.keypoints for each in predictor.predict_views(videos)], atol=0.01
+    )

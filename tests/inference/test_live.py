@@ -57,8 +57,8 @@ def test_identities_survive_a_crossing_a_gap_dropped_frames_and_a_false_pose():
     body, random = np.array([[-8.0, 0, 0], [8, 0, 0]]), np.random.default_rng(0)
     identify, names = LiveIdentities(2, 2, 40), None
     for frame in (number for number in range(60) if number % 7 != 6):
-        truth = np.array([body + (3 * frame, 50, 0.9), -body + (180 - 3 * frame, 53, 0.9)])
+        truth = np.array([np.add(body, (3 * frame, 50, 0.9)), np.add(-body, (180 - 3 * frame, 53, 0.9))])
         truth[1] *= np.nan if 40 < frame < 45 else 1
-        found = identify(frame, np.concatenate([truth[random.permutation(2)], [body + (500, 400, 0.4)]]))
+        found = identify(frame, np.concatenate([truth[random.permutation(2)], [np.add(body, (500, 400, 0.4))]]))
         names = np.argsort(found[:, 0, 0]) if names is None else names
         np.testing.assert_array_equal(found[names], truth)

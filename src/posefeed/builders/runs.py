@@ -3,17 +3,21 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from posefeed.builders.schema import TrainConfig
 from posefeed.builders.train_components import TrainComponents
 from posefeed.builders.training import Parts
 from posefeed.core.nested import flattened
+from posefeed.errors import InputError
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
 from posefeed.models.building import check_matches_card
 from posefeed.models.card import ModelCard
 from posefeed.models.forward import staged
+from posefeed.report.page import FILE_NAME, check_free, write_page
+from posefeed.report.runs import describe_run
 from posefeed.runs.folder import checkpoint_to_resume, lock_run_folder
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.run import TrainingRun
@@ -60,6 +64,18 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
         if config.precompile and make.device.type == "cpu":
             Predictor.load(run.dir, device=make.device, pipeline=parts.data.pipeline).prepare()
         log_result(run.result)
+        if config.report:
+            _write_report(run.dir)
+
+
+def _write_report(run_dir: Path) -> None:
+    """A page that cannot be written is no reason for a finished run to fail."""
+    try:
+        check_free(run_dir / FILE_NAME)
+        write_page(run_dir / FILE_NAME, "run", describe_run(run_dir) | {"folder": run_dir.resolve()})
+        log.info("To see how good the model is, open %s", run_dir / FILE_NAME)
+    except (InputError, OSError) as error:
+        log.warning("There is no report: %s", error)
 
 
 def as_begun(config: TrainConfig) -> TrainConfig:

@@ -173,6 +173,7 @@ class TrainConfig(Schema):
     calibrate_confidence: bool = False
     precompile: bool
     prefer_int8: bool = False
+    report: bool = False
     image_size: tuple[Side, Side] | None
     image_side: Side
     dataset: DatasetConfig
@@ -371,3 +372,33 @@ class ConvertConfig(Schema):
     frames_per_second: PositiveFloat | None
     min_confidence: Fraction
     writers: dict[str, Node | None]
+
+
+class FramesConfig(Schema):
+    """The keys of conf/frames.yaml."""
+
+    input: Inputs
+    project: UserPath
+    format: Node
+    count: Annotated[int, Field(ge=1, le=5000)]
+    candidates: Annotated[int, Field(ge=1, le=10_000)]
+    views: Names
+    keypoints: Names
+    skeleton: list[tuple[str, str]]
+    animals: AnimalCount | None
+    individuals: Names
+    checkpoint: Inputs | None
+    min_confidence: Fraction
+    runtime: RuntimeName
+    device: str
+
+
+class ReportConfig(Schema):
+    """The keys of conf/report.yaml."""
+
+    input: UserPath
+    output: UserPath | None
+    overwrite: bool
+    min_confidence: Fraction
+    max_jump: PositiveFloat | None
+    calibration: UserPath | None

@@ -78,7 +78,7 @@ def fit_cameras(
         worst = max(faults.values())
         names = list(sizes) if len(sizes) == 2 else [name for name, error in faults.items() if error > worst / 2]
         raise InputError(
-            f"The video of {' or '.join(names)} is out of step with the rest: by itself it fits the board, but together "
+            f"The video of {' or '.join(names)} is out of step with the rest: by itself it fits the board, but "
             f"with them it is {worst:.1f} px off. Frame N must show the same moment in every video, and no camera may "
             "move. Trim the videos, or raise max_error to accept this."
         )

@@ -81,7 +81,7 @@ def _check_description(path: Path, board: Board, better: Board | None, corners: 
     if better:
         changes = [f"{key} = {str(value).lower()}" for key, value in better if value != getattr(board, key)]
         raise InputError(
-            f"{path} does not describe the board in the videos, which fits {', '.join(changes or ['dict_size = 1000'])}. "
+            f"{path} is not the board in the videos, which fits {', '.join(changes) or 'a higher dict_size'}. "
             "board_x and board_y count squares, and not corners."
         )
     if np.isnan(corners).all():

@@ -37,8 +37,10 @@ class Command:
 
 
 COMMANDS = {
+    "frames": Command("frames", schema.FramesConfig, "choose frames to label, for napari-deeplabcut or SLEAP"),
     "train": Command("train", schema.TrainConfig, "train a model on labelled frames"),
     "predict": Command("predict", schema.PredictConfig, "write a CSV of keypoints for each video, or for images"),
+    "report": Command("report", schema.ReportConfig, "write a page that shows how good a run or its predictions are"),
     "track": Command("track", schema.TrackConfig, "keep who is who in any tool's poses of several animals"),
     "smooth": Command("smooth", schema.SmoothConfig, "smooth the tracks in any tool's prediction files"),
     "evaluate": Command("evaluate", schema.EvaluateConfig, "measure a model or any tool's predictions against labels"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ def choose_stretches(sessions: Sessions, most_frames: int) -> list[Stretch]:
     for videos in sessions.values():
         count = min(index_video(video).frame_count for video in videos)
         edges = np.linspace(0, count, -(-count // _LENGTH) + 1).round().astype(int).tolist()
-        every += [Stretch(tuple(videos), range(start, stop)) for start, stop in zip(edges, edges[1:], strict=False)]
+        every += [Stretch(tuple(videos), range(start, stop)) for start, stop in pairwise(edges)]
     total = sum(len(stretch.frames) * len(stretch.videos) for stretch in every)
     wanted = min(len(every), max(1, len(every) * most_frames // total))
     return [every[int((number + 0.5) * len(every) / wanted)] for number in range(wanted)]

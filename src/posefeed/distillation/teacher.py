@@ -56,8 +56,8 @@ class Teacher:
         needs_boxes = bool(self.card.box_rule and not self.card.detection)
         if needs_boxes and not box_dir:
             raise InputError(
-                f"The teacher was trained on crops, so it needs a <video>{BOX_SUFFIX} for each video. Name their folder "
-                "with dataset.bbox, or choose a teacher of whole frames."
+                f"The teacher was trained on crops, so it needs a <video>{BOX_SUFFIX} for each video. Name their "
+                "folder with dataset.bbox, or choose a teacher of whole frames."
             )
         self._box_dir = box_dir if needs_boxes else None
 
@@ -97,7 +97,7 @@ class Teacher:
         return points
 
     def _points(self, stretch: Stretch, boxes: Sequence[Path]) -> np.ndarray:
-        """Return (V, T, A, K, C, 4) candidates. A model of several animals gives one, of three values, for each point."""
+        """Return (V, T, A, K, C, 4) candidates. Several animals have one for each point, without a spread."""
         predictor, frames = self._predictor, slice(stretch.frames.start, stretch.frames.stop)
         if self.card.detection:
             return np.stack(

@@ -44,13 +44,13 @@ def checkpoint_to_resume(run_dir: Path, run_id: str, *, resume: bool) -> Path | 
             raise InputError(
                 f"run_dir {run_dir} holds a model, and no {LAST_CHECKPOINT} to resume from. Choose another."
             )
-        for name in () if "run_id" in _stored_config(run_dir) else (CONFIG, METRICS, "split.json"):
+        for name in () if "run_id" in stored_config(run_dir) else (CONFIG, METRICS, "split.json"):
             if (run_dir / name).exists():
                 raise InputError(
                     f"{run_dir / name} is not posefeed's, and training would replace it. Choose another run_dir."
                 )
         return None
-    if not resume and _stored_config(run_dir).get("run_id") != run_id:
+    if not resume and stored_config(run_dir).get("run_id") != run_id:
         raise InputError(f"run_dir {run_dir} already holds a run. Choose another, or continue it with resume=true.")
     return run_dir / LAST_CHECKPOINT
 
@@ -71,7 +71,7 @@ def save_config(run_dir: Path, values: dict[str, Any]) -> None:
         partial.write_text(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), encoding="utf-8")
 
 
-def _stored_config(run_dir: Path) -> dict[str, Any]:
+def stored_config(run_dir: Path) -> dict[str, Any]:
     """Return the values in the `config.yaml` of `run_dir`, or none if it cannot be read."""
     with suppress(OSError, ValueError, TypeError, yaml.YAMLError):
         return dict(yaml.safe_load((run_dir / CONFIG).read_text(encoding="utf-8")))

@@ -19,7 +19,7 @@ class Augmented:
         self._affine, self._inverse = affine, torch.tensor(invert_affine(affine), dtype=torch.float32)
 
     def encode(self, frames: Tensor) -> Tensor:
-        """Return the features of (N, 3, H, W) normalised `frames`. What the affine uncovers is black, as in training."""
+        """Return the features of (N, 3, H, W) normalised `frames`. What is uncovered is black, as in training."""
         black = normalise(frames.new_zeros(3, 1, 1))
         with torch.autocast(frames.device.type, enabled=False):
             warped = warp(frames - black, np.tile(self._affine, (len(frames), 1, 1))) + black

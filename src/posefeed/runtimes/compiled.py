@@ -125,7 +125,7 @@ def _core() -> Any:
 
 
 class _Pool:
-    """One graph, with the CPUs shared among some `streams`. One for each CPU is fastest, and one in all answers soonest."""
+    """One graph, whose `streams` share the CPUs. One for each CPU does most work, and one alone answers soonest."""
 
     def __init__(self, xml: bytes, weights: bytes, streams: int) -> None:
         openvino = import_quietly("openvino")

@@ -191,6 +191,9 @@ class TrainingRun:
                 evaluations[title] = found = evaluate(predictor, data.loaders[split], self._rig)
                 found.write_csv(self.dir / f"predictions_{split}.csv")
                 plot_predictions(self.dir / f"predictions_{split}.png", title, found.labels, found.poses.keypoints)
+                plot_predictions(
+                    self.dir / f"worst_{split}.png", title, found.labels, found.poses.keypoints, worst=True
+                )
                 metrics[split] = found.metrics()
         if curve:
             draw_reliability(self.dir / "reliability.png", evaluations, curve)

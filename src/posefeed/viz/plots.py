@@ -72,7 +72,7 @@ def plot_reliability(path: Path, curves: Mapping[str, np.ndarray], tolerance: st
     _save(figure, path)
 
 
-def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarray) -> None:
+def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarray, *, worst: bool = False) -> None:
     """Draw some instances, from the best to the worst, each zoomed to its labels and predictions.
 
     Args:
@@ -80,10 +80,12 @@ def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarr
         title: Its heading.
         labels: N instances.
         predicted: (N, K, 2) points in source pixels.
+        worst: Draw only the worst few instead.
     """
     errors = np.ma.masked_invalid(np.linalg.norm(predicted - labels.keypoints, axis=-1)).mean(axis=1).filled(0)
     rows = np.argsort(errors)[np.linspace(0, len(errors) - 1, min(len(errors), _EXAMPLES)).round().astype(int)]
-    figure, panels = _grid(len(rows), f"{title}, best to worst: labels ○, predictions +", labels.keypoint_names)
+    rows, order = (np.argsort(-errors)[:_COLUMNS], "worst first") if worst else (rows, "best to worst")
+    figure, panels = _grid(len(rows), f"{title}, {order}: labels ○, predictions +", labels.keypoint_names)
     for panel, row in zip(panels, rows, strict=True):
         image, truth = read_image(labels.instances[row].image), labels.keypoints[row]
         guess = np.where(np.isnan(truth), np.nan, predicted[row])

@@ -19,11 +19,15 @@ class ProjectConfig:
         keypoint_names: The order of the keypoints.
         skeleton: Pairs of keypoint names that are joined by a line.
         crops: For each video's name without its suffix, the x, y, h, w of the region that frames were cut from.
+        individuals: The animals' names, in a project of several.
+        views: The cameras' names, under Lightning Pose's key `view_names`.
     """
 
     keypoint_names: list[str] = field(default_factory=list)
     skeleton: Pairs = field(default_factory=list)
     crops: dict[str, tuple[int, int, int, int]] = field(default_factory=dict)
+    individuals: list[str] = field(default_factory=list)
+    views: list[str] = field(default_factory=list)
 
 
 def read_project_config(root: Path, problems: Problems) -> ProjectConfig:
@@ -40,8 +44,15 @@ def read_project_config(root: Path, problems: Problems) -> ProjectConfig:
         if len(edges) == 4:
             left, right, top, bottom = map(int, edges)
             crops[PureWindowsPath(video).stem] = left, top, bottom - top, right - left
+
+    def names(key: str) -> list[str]:
+        return [str(name) for name in _of_type(config.get(key), list)]
+
+    is_multi_animal = str(config.get("multianimalproject")).lower() == "true"
     return ProjectConfig(
-        keypoint_names=[str(name) for name in _of_type(config.get("bodyparts"), list)],
+        keypoint_names=names("multianimalbodyparts" if is_multi_animal else "bodyparts"),
+        individuals=names("individuals") if is_multi_animal else [],
+        views=names("view_names"),
         skeleton=[
             (str(e[0]), str(e[1])) for e in _of_type(config.get("skeleton"), list) if len(_of_type(e, list)) == 2
         ],

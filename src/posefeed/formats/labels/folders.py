@@ -12,7 +12,7 @@ from posefeed.formats.labels.deeplabcut_config import read_project_config
 from posefeed.formats.labels.model import Labels, compare_names, concatenate, rows_not_in
 from posefeed.formats.listing import visible
 from posefeed.formats.problems import Problems
-from posefeed.formats.sessions import session_of
+from posefeed.formats.sessions import session_of, view_of
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +71,19 @@ def read_project_labels(
         _warn_of_unused(unused, labels, test_files, read, problems)
 
     config = read_project_config(root, problems)
+    labels = _with_views(labels, config.views)
     order = [name for name in config.keypoint_names if name in labels.keypoint_names]
     return replace(labels, skeleton=config.skeleton).with_keypoints(list(dict.fromkeys(order + labels.keypoint_names)))
+
+
+def _with_views(labels: Labels, views: list[str]) -> Labels:
+    """Mark each instance with the one of the `views` that its folder is named after, unless its file has told it."""
+    found = [view_of(each.image.recording, views) for each in labels.instances]
+    if len(set(found)) < 2 or None in found or any(each.view for each in labels.instances):
+        return labels
+    return replace(
+        labels, instances=[replace(each, view=view) for each, view in zip(labels.instances, found, strict=True)]
+    )
 
 
 def _tables(folder: Path) -> list[Path]:

@@ -1,0 +1,1 @@
+"""Choosing frames to label, and handing them to a labelling tool."""

@@ -1,0 +1,138 @@
+"""A DeepLabCut project, which napari-deeplabcut labels."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from datetime import date
+from itertools import compress, count, groupby
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import yaml
+from PIL import Image
+from pydantic import Field
+
+from posefeed.core.extras import import_extra
+from posefeed.core.files import atomic_path
+from posefeed.errors import InputError
+from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, read_image
+from posefeed.formats.labels.deeplabcut_config import read_project_config
+from posefeed.formats.labels.folders import read_project_labels
+from posefeed.formats.listing import visible
+from posefeed.formats.pandas_h5 import read_pandas_h5
+from posefeed.formats.problems import Problems
+from posefeed.labelling.protocols import Anatomy, Contents
+from posefeed.tracks import SCORER, Columns
+from posefeed.video.index import index_video
+
+_IMAGES = "labeled-data"
+
+
+class DeepLabCutProject:
+    """A `LabellingProject` with a `config.yaml`, and each video's frames in `labeled-data/<video>/`.
+
+    Args:
+        folder: The project's folder.
+        scorer: The name under which a new project's labels are saved.
+    """
+
+    def __init__(self, folder: Path, scorer: Annotated[str, Field(pattern=r"^[\w -]+$")] = "lab") -> None:
+        self._folder, self._scorer = folder.absolute(), scorer
+
+    def read(self) -> Contents:
+        """Return what the project has now."""
+        folder, problems = self._folder, Problems()
+        if visible(folder, "*.slp") and not (folder / _IMAGES).exists():
+            raise InputError(f"{folder} is a SLEAP project. Add format=sleap.")
+        config = read_project_config(folder, problems)
+        anatomy = Anatomy(config.keypoint_names, config.individuals, config.skeleton, config.views)
+        if (folder / "config.yaml").exists() and not anatomy.keypoint_names:
+            raise InputError(f"{folder / 'config.yaml'} names no bodyparts. {' '.join(problems.warnings)}".strip())
+        labelled: set[ImageRef] = set()
+        for labels in (read_project_labels(folder, problems, [table]) for table in self._label_files()):
+            has_points = np.isfinite(labels.keypoints).any(axis=(1, 2))
+            labelled |= {each.image for each in compress(labels.instances, has_points)}
+            if not anatomy.keypoint_names:
+                names = list(dict.fromkeys(labels.individuals))
+                anatomy = Anatomy(labels.keypoint_names, names if len(names) > 1 else [])
+        files = visible(folder, f"{_IMAGES}/*/*")
+        images = labelled | {ImageRef(path) for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
+        tables = [path for path in visible(folder, f"{_IMAGES}/*/machinelabels*.h5") if _is_ours(path)]
+        filled = {ImageRef(table.parent / key[-1]) for table in tables for key in read_pandas_h5(table)[0]}
+        return Contents(anatomy if anatomy.keypoint_names else None, sorted(images), sorted(filled & images - labelled))
+
+    def add(self, anatomy: Anatomy, frames: Sequence[ImageRef], poses: Mapping[ImageRef, np.ndarray]) -> str:
+        """Save the `frames` as images, and the `poses` of this `anatomy` as machine labels. Say what to do next."""
+        if poses:
+            import_extra("tables", "h5", "Filling in a model's points for DeepLabCut")
+        if not (self._folder / "config.yaml").exists():
+            self._write_config(anatomy, sorted({frame.path for frame in frames}))
+        for frame in frames:
+            with atomic_path(self._image_of(frame)) as partial:
+                Image.fromarray(read_image(frame)).save(partial, "png")
+        if poses:
+            self._replace_machine_labels({self._image_of(image): pose for image, pose in poses.items()}, anatomy)
+        folders = dict.fromkeys(self._image_of(frame).parent for frame in frames)
+        config = [] if poses else [self._folder / "config.yaml"]
+        lines = [
+            shlex.join(map(str, ["napari", folder, *([] if visible(folder, "*.h5") else config)])) for folder in folders
+        ]
+        work = "Correct the layer `machinelabels` and save it" if poses else "Place the points and save them"
+        train = shlex.join(["dataset=project", f"dataset.root={self._folder}"])
+        if at_top := visible(self._folder, "CollectedData*"):
+            train += f"\nTraining reads only {at_top[0].name}, unless 'dataset.labels=[FILE,FILE]' lists the new too."
+        return "\n  ".join([f"{work}, in each folder:", *lines]) + f"\nThen train:\n  python train.py {train}"
+
+    def _label_files(self) -> list[Path]:
+        tables = [*visible(self._folder, "CollectedData*"), *visible(self._folder, f"{_IMAGES}/*/CollectedData*")]
+        return [table for table in tables if table.suffix.lower() in (".csv", ".h5")]
+
+    def _image_of(self, image: ImageRef) -> Path:
+        if image.frame is None:
+            return image.path
+        digits = len(str(index_video(image.path).frame_count - 1))
+        return self._folder / _IMAGES / image.recording / f"img{image.frame:0{digits}}.png"
+
+    def _replace_machine_labels(self, poses: dict[Path, np.ndarray], anatomy: Anatomy) -> None:
+        """Frames that a person has saved lose their model's points, which would undo that work if saved again."""
+        for table in filter(_is_ours, visible(self._folder, f"{_IMAGES}/*/machinelabels*.h5")):
+            table.unlink()
+        columns = Columns(anatomy.keypoint_names, anatomy.individuals)
+        for folder, group in groupby(sorted(poses), key=lambda path: path.parent):
+            images = list(group)
+            table = pd.DataFrame(
+                [poses[image].astype(float).ravel() for image in images],
+                pd.MultiIndex.from_tuples([image.parts[-3:] for image in images]),
+                pd.MultiIndex.from_tuples(columns.labels(), names=columns.levels),
+            )
+            names = (folder / f"machinelabels-iter{number}.h5" for number in count())
+            with atomic_path(next(name for name in names if not name.exists())) as partial:
+                table.to_hdf(partial, key="df_with_missing")
+
+    def _write_config(self, anatomy: Anatomy, videos: Sequence[Path]) -> None:
+        sizes = {str(video): index_video(video) for video in videos}
+        config: dict[str, Any] = {
+            "Task": self._folder.name,
+            "scorer": self._scorer,
+            "date": f"{date.today():%b%d}",
+            "multianimalproject": bool(anatomy.individuals),
+            "project_path": str(self._folder),
+            "video_sets": {name: {"crop": f"0, {each.width}, 0, {each.height}"} for name, each in sizes.items()},
+            "bodyparts": "MULTI!" if anatomy.individuals else anatomy.keypoint_names,
+            "skeleton": list(map(list, anatomy.skeleton)),
+            "iteration": 0,
+            "pcutoff": 0.6,
+            "dotsize": max(4, min(max(each.width, each.height) for each in sizes.values()) // 80),
+            "colormap": "rainbow",
+        }
+        if anatomy.individuals:
+            config |= {"individuals": anatomy.individuals, "multianimalbodyparts": anatomy.keypoint_names}
+            config |= {"uniquebodyparts": [], "identity": False}
+        config |= {"view_names": anatomy.views} if anatomy.views else {}
+        with atomic_path(self._folder / "config.yaml") as partial:
+            partial.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
+
+
+def _is_ours(table: Path) -> bool:
+    return read_pandas_h5(table)[1][0][0] == SCORER

@@ -1,0 +1,72 @@
+"""How well each camera's tracks agree with the others', where a session has a calibration."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from posefeed.core.files import read_record
+from posefeed.formats.calibration import cameras_for, read_calibration
+from posefeed.formats.problems import Problems
+from posefeed.formats.sessions import session_of, video_name, view_of
+from posefeed.formats.tracks import stream_tracks
+from posefeed.geometry.cameras import Camera
+from posefeed.geometry.triangulation import good_error, median_error, triangulate
+from posefeed.tracking.views import MatchedViews
+from posefeed.tracks import PoseTracks, in_step
+
+_EVERY = 10  # Of the frames after the first block, every so many are used.
+
+
+def camera_errors(
+    tables: Sequence[Path], calibration: Path | None, min_confidence: float, problems: Problems
+) -> dict[Path, dict[str, float | None]]:
+    """Return, for each table that belongs to a calibrated session, the median reprojection error of every camera.
+
+    Args:
+        tables: Files of predictions.
+        calibration: The cameras. None takes the file that each table was predicted with, if there was one.
+        min_confidence: A point with less is not used.
+        problems: Gets what goes wrong with a session.
+    """
+    sessions: dict[tuple[Path, str], dict[str, Path]] = defaultdict(dict)
+    for table in tables:
+        record, name = read_record(table.with_suffix(".json")), video_name(table)
+        if path := calibration or record.get("calibration"):
+            with problems.caught(str(table)):
+                if view := record.get("view") or view_of(name, read_calibration(Path(path))):
+                    sessions[Path(path), session_of(name, view) or ""][view] = table
+    found: dict[Path, dict[str, float | None]] = {}
+    for (path, _), views in sessions.items():
+        with problems.caught():
+            if len(views) > 1:
+                errors = _errors(
+                    list(map(stream_tracks, views.values())), cameras_for(path, list(views)), min_confidence
+                )
+                found |= {table: dict(zip(views, errors, strict=True)) for table in views.values()}
+    return found
+
+
+def _errors(views: list[PoseTracks], cameras: list[Camera], min_confidence: float) -> list[float | None]:
+    """No view is dropped as an outlier, so that a wrong camera shows. Several animals count in the first block."""
+    if any(len(view.individuals) > 1 for view in views):
+        matched = MatchedViews(next(in_step(views)), cameras, 3 * good_error(cameras), min_confidence)
+        parts = [values for animal in range(matched.count) for _, values in matched.blocks_of(animal)]
+    else:
+        names = [name for name in views[0].keypoint_names if all(name in view.keypoint_names for view in views)]
+        parts = [
+            np.stack(
+                [
+                    each.table()[:: _EVERY if number else 1, 0, list(map(each.keypoint_names.index, names))]
+                    for each in blocks
+                ],
+                axis=1,
+            )
+            for number, blocks in enumerate(in_step(views))
+        ]
+    if not sum(part.size for part in parts):
+        return [None] * len(views)
+    values = np.concatenate(parts)
+    errors = triangulate(cameras, np.where(values[..., 2:] >= min_confidence, values[..., :2], np.nan)).view_errors
+    return [median_error(errors[:, view]) for view in range(len(views))]

@@ -1,0 +1,162 @@
+"""What the report on predictions says of each video."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from posefeed.core.console import ProgressBar
+from posefeed.errors import InputError, PosefeedError
+from posefeed.formats.problems import Problems
+from posefeed.formats.tracks import read_tracks
+from posefeed.geometry.boxes import boxes_around
+from posefeed.pipelines.resample import resample
+from posefeed.report.cameras import camera_errors
+from posefeed.report.charts import Chart, line_chart
+from posefeed.report.page import embedded
+from posefeed.report.quality import Quality
+from posefeed.tracks import PoseTracks
+from posefeed.video.reader import VideoReader
+from posefeed.viz.draw import draw_pose, keypoint_colours
+
+_BINS, _AROUND_A_JUMP = 250, 60
+_PICTURES, _PICTURE_SIDE = 4, 320
+_BYTES_OF_ALL_PICTURES = 7_000_000
+
+
+@dataclass(frozen=True)
+class PredictionsReport:
+    """Call it with files of predictions, for the values of its template.
+
+    Attributes:
+        min_confidence: A point with less is unsure.
+        max_jump: The step in pixels beyond which a point has jumped. None suits each video's animal.
+        calibration: The cameras, for tables that were not predicted with a calibration.
+    """
+
+    min_confidence: float = 0.3
+    max_jump: float | None = None
+    calibration: Path | None = None
+
+    def __call__(self, tables: Sequence[Path]) -> dict[str, Any]:
+        """Describe the `tables`, worst first. One that cannot be read is listed with its error."""
+        problems, videos = Problems(), []
+        cameras = camera_errors(tables, self.calibration, self.min_confidence, problems)
+        with ProgressBar("Reading tracks", len(tables), "videos") as progress:
+            for table in tables:
+                with problems.caught():
+                    described = self._describe(table, _BYTES_OF_ALL_PICTURES // (_PICTURES * len(tables)), problems)
+                    videos.append(described | {"cameras": cameras.get(table, {})})
+                progress.advance()
+        if not videos:
+            problems.report_and_raise()
+        Problems(warnings=problems.errors).report_and_raise()
+        videos.sort(key=lambda video: -video["trouble"])
+        return {"videos": videos, "problems": problems.errors, "min_confidence": self.min_confidence}
+
+    def _describe(self, table: Path, picture_bytes: int, problems: Problems) -> dict[str, Any]:
+        tracks = read_tracks(table)
+        quality, smoothed = Quality.of(tracks, self.min_confidence, self.max_jump), None
+        with problems.caught():
+            smoothed = _smoothed(table, tracks)
+        starts = np.unique(np.linspace(0, len(tracks), _BINS, endpoint=False).astype(int))
+        frames, lengths = tracks.frame_index[starts], np.diff(starts, append=len(tracks))
+        jumps = {"raw": quality.is_jump}
+        if smoothed:
+            jumps["smoothed"] = Quality.of(smoothed, self.min_confidence, quality.max_jump).is_jump
+        confidence = {
+            "mean": np.add.reduceat(quality.confidence, starts) / lengths,
+            "lowest": np.minimum.reduceat(quality.confidence, starts),
+        }
+        binned = {name: np.add.reduceat(each.sum(axis=(1, 2)), starts) for name, each in jumps.items()}
+        unsure = quality.is_unsure.mean(axis=(0, 1))
+        return {
+            "name": table.stem,
+            "video": tracks.video,
+            "frames": len(tracks),
+            "animals": len(tracks.individuals),
+            "trouble": quality.trouble,
+            "confidence": float(quality.confidence.mean()),
+            "unsure": float(unsure.mean()),
+            "least_sure": [(tracks.keypoint_names[k], unsure[k]) for k in np.argsort(-unsure)[:3] if unsure[k] >= 0.01],
+            "jumps": {name: 1000 * each.sum() / len(tracks) for name, each in jumps.items()},
+            "charts": [
+                line_chart("Confidence of a frame's points", frames, confidence, (0, 1)),
+                line_chart(f"Jumps of over {quality.max_jump:.0f} px", frames, binned, (0, 3)),
+                *_around_worst_jump(tracks, smoothed, quality),
+            ],
+            "pictures": self._pictures(tracks, quality, picture_bytes),
+            "swaps": _swaps(table),
+            "smooth_command": shlex.join(["posefeed", "smooth", f"input={table}", f"output_dir={table.parent}"]),
+        }
+
+    def _pictures(self, tracks: PoseTracks, quality: Quality, most_bytes: int) -> list[tuple[int, str]]:
+        """Return the worst moments that can be read from the video, with the sure points drawn."""
+        pictures: list[tuple[int, str]] = []
+        if not tracks.video:
+            return pictures
+        with suppress(PosefeedError, OSError, IndexError), VideoReader(tracks.video) as video:
+            for row in sorted(quality.worst_rows(_PICTURES)):
+                is_drawn = (tracks.confidence[row] >= self.min_confidence) | quality.is_jump[row]
+                poses, frame = (
+                    np.where(is_drawn[..., None], tracks.keypoints[row], np.nan),
+                    int(tracks.frame_index[row]),
+                )
+                pictures.append((frame, embedded(Image.fromarray(_drawn(video[frame], poses, tracks)), most_bytes)))
+        return pictures
+
+
+def _smoothed(table: Path, raw: PoseTracks) -> PoseTracks | None:
+    path = table.parent / "smoothed" / f"{table.stem}.csv"
+    tracks = read_tracks(path) if path.is_file() else None
+    if tracks and (tracks.keypoints.shape != raw.keypoints.shape or (tracks.frame_index != raw.frame_index).any()):
+        raise InputError(f"{path} does not have the frames and the points of {table}. Smooth that again.")
+    return tracks
+
+
+def _around_worst_jump(raw: PoseTracks, smoothed: PoseTracks | None, quality: Quality) -> list[Chart]:
+    """Chart x and y of the point that jumps most often, around its longest step."""
+    counts = quality.is_jump.sum(axis=0) + 0.5 * (1 - quality.is_unsure.mean(axis=0))
+    animal, keypoint = np.unravel_index(counts.argmax(), counts.shape)
+    steps = np.linalg.norm(np.diff(raw.keypoints[:, animal, keypoint], axis=0, prepend=np.nan), axis=-1)
+    row = int((np.nan_to_num(steps) + 1e6 * quality.is_jump[:, animal, keypoint]).argmax())
+    rows = slice(max(0, row - _AROUND_A_JUMP), row + _AROUND_A_JUMP)
+    name = raw.keypoint_names[keypoint] + (f" of {raw.individuals[animal]}" if len(raw.individuals) > 1 else "")
+    versions = {"raw": raw} | ({"smoothed": smoothed} if smoothed else {})
+    return [
+        line_chart(
+            f"{name}: {letter} in pixels, around its longest step",
+            raw.frame_index[rows],
+            {kind: tracks.keypoints[rows, animal, keypoint, axis] for kind, tracks in versions.items()},
+        )
+        for axis, letter in enumerate("xy")
+    ]
+
+
+def _drawn(image: np.ndarray, poses: np.ndarray, tracks: PoseTracks) -> np.ndarray:
+    """Return the part of the `image` around the (A, K, 2) `poses`, with those drawn on it."""
+    whole = np.array(image.shape[1::-1])
+    x, y, side, _ = boxes_around(poses.reshape(-1, 2), margin=0.6, minimum=whole.max() / 3)
+    size = np.minimum(np.nan_to_num(side, nan=np.inf), whole).astype(int)
+    corner = np.clip(np.nan_to_num([x, y]), 0, whole - size).astype(int)
+    shown = np.maximum(size * _PICTURE_SIDE // size.max(), 1)
+    picture = resample(image, (shown[1], shown[0]), [*corner, size[1], size[0]])
+    colours: Any = keypoint_colours(len(poses)) if len(poses) > 1 else [None]
+    for pose, colour in zip((poses - corner + 0.5) * shown / size - 0.5, colours, strict=True):
+        picture = draw_pose(picture, pose, tracks.keypoint_names, tracks.skeleton, colour)
+    return picture
+
+
+def _swaps(table: Path) -> list[dict[Any, Any]]:
+    """Return the rows of the tracker's list of likely swaps, if there is one."""
+    with suppress(OSError, ValueError):
+        columns = ["frame", "individual", "other", "risk", "cause"]
+        path = table.parent / "diagnostics" / f"{table.stem}_swaps.csv"
+        return pd.read_csv(path, usecols=columns, dtype=str, nrows=10).to_dict("records")
+    return []

@@ -1,0 +1,138 @@
+"""What the reports on a training run and on a sweep say."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from posefeed.core.files import read_record
+from posefeed.core.nested import flattened
+from posefeed.errors import InputError
+from posefeed.report.page import embedded_file
+from posefeed.runs.folder import METRICS, stored_config
+
+_SPLITS = {"val": "Validation", "test": "Test"}
+_FEW_FRAMES, _FEW_HELD_OUT = 100, 10
+_TIMES_THE_MEDIAN = 2
+_BYTES_OF_ALL_PICTURES = 7_000_000
+_DIFFER_ANYWAY = ("run_id", "run_dir")
+
+
+def is_run(folder: Path) -> bool:
+    """Return whether training has begun in `folder`."""
+    return "run_id" in stored_config(folder)
+
+
+def describe_run(folder: Path) -> dict[str, Any]:
+    """Return the values for the template of the finished run in `folder`."""
+    metrics = read_record(folder / METRICS)
+    if "steps" not in metrics:
+        raise InputError(f"The run in {folder} has not finished, or its {METRICS} is damaged. resume=true finishes it.")
+    splits = _measured(metrics)
+    main = next(iter(splits.values()), {"keypoints": {}})
+    names = sorted(main["keypoints"], key=lambda name: -(main["keypoints"][name]["pixel_error_mean"] or 0))
+    frames = len(read_record(folder / "split.json").get("train", []))
+    return {
+        "metrics": metrics,
+        "splits": splits,
+        "frames": frames,
+        "keypoints": names,
+        "longest_bar": max((each["pixel_error_mean"] or 0 for each in main["keypoints"].values()), default=0) or 1,
+        "learning_curve": embedded_file(folder / "learning_curve.png"),
+        "reliability": embedded_file(folder / "reliability.png"),
+        # Release 0.1.0 drew frames from the best to the worst, and not the worst alone.
+        "worst": [
+            picture
+            for split in _SPLITS
+            if (
+                picture := embedded_file(folder / f"worst_{split}.png")
+                or embedded_file(folder / f"predictions_{split}.png")
+            )
+        ],
+        "advice": _advice(folder, metrics, main, frames),
+    }
+
+
+def describe_sweep(jobs: Sequence[Path]) -> dict[str, Any]:
+    """Return the values for the template of a sweep with these `jobs`' folders, best first."""
+    configs = [flattened(stored_config(job)) for job in jobs]
+    keys = dict.fromkeys(key for config in configs for key in config if key not in _DIFFER_ANYWAY)
+    varied = [key for key in keys if len({repr(config.get(key)) for config in configs if config}) > 1]
+    runs: list[dict[str, Any]] = []
+    for job, config in zip(jobs, configs, strict=True):
+        metrics = read_record(job / METRICS)
+        splits = _measured(metrics)
+        runs.append(
+            {
+                "name": job.name,
+                "settings": [config.get(key) for key in varied],
+                "splits": splits,
+                "error": next((each["pixel_error_mean"] for each in splits.values()), None),
+                "seconds": metrics.get("train_seconds"),
+                "learning_curve": embedded_file(job / "learning_curve.png", _BYTES_OF_ALL_PICTURES // len(jobs)),
+            }
+        )
+    runs.sort(key=lambda run: (run["error"] is None, run["error"]))
+    titles = [title for title in _SPLITS.values() if any(title in run["splits"] for run in runs)]
+    return {"runs": runs, "keys": varied, "titles": titles, "longest_bar": max(run["error"] or 1e-9 for run in runs)}
+
+
+def _measured(metrics: dict[str, Any]) -> dict[str, Any]:
+    return {title: metrics[split] for split, title in _SPLITS.items() if metrics.get(split)}
+
+
+def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frames: int) -> list[tuple[str, str]]:
+    """Return what to do next, as sentences, each with a command or with none."""
+    run, dataset = shlex.quote(str(folder)), stored_config(folder).get("dataset", {})
+    root, kind = Path(str(dataset.get("root", "PROJECT"))), str(dataset.get("_target_")).rpartition(".")[2]
+    project = f"{shlex.quote(str(root.parent if root.suffix == '.slp' else root))}{' format=sleap' * (kind == 'sleap')}"
+    label_more = (
+        f"posefeed frames input=VIDEOS project={project} checkpoint={run}" if kind in ("project", "sleap") else ""
+    )
+    mean, median, advice = errors.get("pixel_error_mean"), errors.get("pixel_error_median"), []
+    if metrics.get("stopped_by"):
+        advice.append(
+            (f"Training was stopped early by {metrics['stopped_by']}, so the model may not be at its best.", "")
+        )
+    if errors.get("instances", 0) < _FEW_HELD_OUT:
+        advice.append(
+            ("Fewer than ten labelled animals were held out of training, so the errors are only a rough guide.", "")
+        )
+    if errors.get("missed_animals") or errors.get("false_animals"):
+        advice.append(
+            (
+                "Some animals were missed or falsely found. Check that every animal in a frame is labelled.",
+                "",
+            )
+        )
+    for camera in errors.get("disagreeing_cameras", {}).values():
+        advice.append(
+            (f"The labels of the camera {camera} disagree with the other views. Calibrate the cameras again.", "")
+        )
+    by_name = {name: each["pixel_error_mean"] or 0 for name, each in errors["keypoints"].items()}
+    if poor := [name for name, error in by_name.items() if median and error > 1.5 * _TIMES_THE_MEDIAN * median]:
+        advice.append(
+            (f"Look at the labels of {', '.join(poor[:6])} in the worst frames. A label may be the one at fault.", "")
+        )
+    if mean and median and mean > _TIMES_THE_MEDIAN * median:
+        advice.append(
+            (
+                "Most points are close, but some are far off. Label the frames that the model is least sure of.",
+                label_more,
+            )
+        )
+    elif frames < _FEW_FRAMES:
+        advice.append(
+            (
+                f"The model has learnt from {frames} frames. More labels are the surest way to lower its error.",
+                label_more,
+            )
+        )
+    predict = f"python predict.py checkpoint={run} input=VIDEOS output_dir=predictions postprocess=smooth"
+    return [
+        *advice,
+        (
+            "When the errors are small enough for your question, predict your videos and check them.",
+            f"{predict}\nposefeed report input=predictions",
+        ),
+    ]

@@ -1,0 +1,111 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from posefeed import Predictor, read_labels
+from posefeed.distillation.teacher import Teacher
+from posefeed.runtimes.augmented import Augmented
+from posefeed.video.reader import VideoReader
+from tests import projects
+from tests.cli.commands import assert_same_weights, command, like, read, signalled_at, train
+from tests.marked_videos import write_frames
+
+POINTS = projects.make_points(120)
+STUDENT = "experiment=distil", "model.blocks=null", "model.dilated_channels=96", "distillation.labeller.passes=2"
+
+
+@pytest.fixture(scope="module")
+def filmed(project, tmp_path_factory):
+    """The labels are the first forty frames of a video of their folder's name, and another video moves smoothly."""
+    root = shutil.copytree(project, tmp_path_factory.mktemp("filmed") / "lab", ignore=shutil.ignore_patterns("*.MP4"))
+    for name, points in (("007", POINTS[:60]), ("walk", walk())):
+        frames = list(map(projects.render, points))
+        write_frames(root / f"videos/{name}.mp4", frames, codec="libx264", options={"crf": "4"}, pix_fmt="yuv444p")
+    return root
+
+
+def walk():
+    return np.array([[48, 24], [36, 40], [60, 40]]) + 5 * np.sin(
+        np.arange(60)[:, None, None] / 9 + np.arange(6).reshape(3, 2)
+    )
+
+
+def distil(root, run_dir, teacher, *overrides, **options):
+    split = "dataset.test_labels=heldout.csv", "dataset.split_method=shuffle"
+    return train(root, run_dir, *STUDENT, *split, *([f"teacher={teacher}"] if teacher else []), *overrides, **options)
+
+
+def test_a_student_gets_right_and_varied_labels_and_none_near_held_out_frames(filmed, trained):
+    log = distil(filmed, "student", trained, "distillation.labeller.count=30", "distillation.labeller.near=3")
+    poses, split = read("student/model_labels.json")["poses"], read("student/split.json")
+    assert len(poses) == 30
+    assert "teacher was trained on" not in log
+    on_walk = [pose for pose in poses if pose["video"] == 1]
+    found = np.array([[point or [np.nan] * 2 for point in pose["points"]] for pose in on_walk])
+    assert np.nanmean(np.linalg.norm(found - walk()[[pose["frame"] for pose in on_walk]], axis=-1)) < 1.5
+    assert np.ptp([pose["frame"] for pose in on_walk]) > 40
+    assert min(pose["frame"] for pose in poses if pose["video"] == 0) > 39 + 3
+    assert [len(split[name]) for name in ("train", "val", "test")] == [29, 3, 8]
+    assert read("student/metrics.json")["val"]["instances"] == 3
+
+
+def test_a_killed_student_resumes_to_the_same_weights_without_its_teachers_help(filmed, trained, monkeypatch):
+    distil(filmed, "whole", trained, steps=6)
+    with signalled_at(3):
+        distil(filmed, "broken", trained, steps=6, status=130)
+    monkeypatch.setattr(Teacher, "__call__", None)
+    assert "cannot be resumed" in distil(
+        filmed, "broken", trained, "resume=true", "distillation.labeller.count=5", status=1
+    )
+    distil(filmed, "broken", trained, "resume=true", steps=6)
+    assert_same_weights("broken", "whole")
+
+
+@pytest.mark.slow
+def test_without_a_teacher_one_is_trained_first_and_the_student_runs_in_int8(filmed, trained):
+    own = [f"distillation.own_teacher.{key}" for key in ("model.backbone=test_resnet", "model.pretrained=false")]
+    own += [
+        f"distillation.own_teacher.{key}" for key in ("model.channels=16", "image_size=[56,72]", "trainer.max_steps=20")
+    ]
+    distil(filmed, "student", None, *own, *like(trained), steps=20)
+    assert read("student/teacher/metrics.json")["steps"] == 20
+    assert "had already finished" in distil(filmed, "student", None, *own, *like(trained), "resume=true", steps=20)
+    assert Predictor.load("student", device="cpu").runtime.name == "int8"
+    assert Predictor.load("student/teacher", device="cpu").runtime.name == "openvino"
+    Path("student/samples.safetensors").unlink()
+    assert Predictor.load("student", device="cpu").runtime.name == "openvino"
+
+
+def test_an_augmented_model_answers_in_the_frames_own_pixels(project, trained):
+    predictor, labels = Predictor.load(trained, runtime="torch"), read_labels(project / "heldout.csv")
+    images = list(map(projects.render, labels.keypoints))
+    predictor.stages = Augmented(predictor.stages, np.array([[1.05, 0.1, -8], [-0.1, 1.05, 5]], np.float32))
+    with torch.no_grad():
+        assert np.linalg.norm(predictor.predict(images).keypoints - labels.keypoints, axis=-1).mean() < 1.5
+
+
+def test_the_cache_reads_a_videos_frames_in_one_pass(filmed, trained, monkeypatch):
+    distil(filmed, "first", trained)
+    opened, usual = [], VideoReader.__init__
+    monkeypatch.setattr(VideoReader, "__init__", lambda *arguments: opened.append(1) or usual(*arguments))
+    distil(filmed, "second", trained, "image_size=[32,48]", "cache.dir=cache")
+    assert 2 <= len(opened) <= 2 * torch.get_num_threads() + 2 < len(read("second/model_labels.json")["poses"])
+
+
+def test_mistakes(filmed, trained, project):
+    Path("bare").mkdir()
+    projects.write_csv(Path("bare"))
+    assert "no unlabelled video" in train("bare", "run", *STUDENT, status=1)
+    assert not Path("run").exists()
+    assert "sure of no pose" in distil(filmed, "run", trained, "distillation.labeller.min_confidence=1", status=1)
+    assert "teacher is ignored" in train(project, "plain", f"teacher={trained}")
+    assert "teacher was trained on" in train(
+        filmed, "leaky", *STUDENT, f"teacher={trained}", "dataset.val_fraction=0.5"
+    )
+    projects.label_table(Path("bare"), names=["a", "b", "c"]).to_csv("bare/CollectedData.csv")
+    assert "does not know the keypoints a, b" in train("bare", "run", *STUDENT, f"teacher={trained}", status=1)
+    command("check", "dataset=project", f"dataset.root={filmed}", "experiment=distil", "run_dir=checked")
+    assert not Path("checked").exists()

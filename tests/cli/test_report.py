@@ -1,0 +1,153 @@
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+from posefeed.formats.calibration import write_calibration
+from posefeed.report.page import write_page
+from posefeed.report.predictions import PredictionsReport
+from tests.boards import CAMERAS
+from tests.cli.commands import command, predict, read
+from tests.generated_tracks import seen, wandering
+from tests.marked_videos import write_frames
+
+HOSTILE = "<img src=x onerror=document.title=1>"
+
+
+def report(source, *overrides, **options):
+    return command("report", f"input={source}", *overrides, **options)
+
+
+def save(name, jumps=0, names=None):
+    points = wandering()
+    points[20 : 20 + 10 * jumps : 10, 1] += 150
+    Path("out").mkdir(exist_ok=True)
+    seen(points, names=names).to_dataframe().to_csv(f"out/{name}.csv")
+    return Path(f"out/{name}.csv")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("chromium and chromedriver are not on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    quiet = "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    for flag in ["--headless", "--disable-gpu", "--window-size=1366,768", *quiet.split(), *as_root]:
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+def opened(browser, path):
+    """Return the page's text, once it has loaded without an error, a broken picture or a sideways scroll bar."""
+    browser.get(Path(path).absolute().as_uri())
+    assert browser.get_log("browser") == []
+    assert browser.execute_script("return [...document.images].every(image => image.naturalWidth)")
+    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+    return browser.find_element(By.TAG_NAME, "body").text
+
+
+def test_training_writes_a_report_with_its_figures_and_pictures(trained):
+    page, metrics = (trained / "report.html").read_text(), read(trained / "metrics.json")
+    assert f">{metrics['test']['keypoints']['left_ear']['pixel_error_mean']:.2f}<" in page
+    assert page.count("data:image/") == 4
+    assert f"checkpoint=&#39;{trained}&#39;" in page
+    assert not re.search(r"https?://|<link", page)
+
+
+def test_the_worst_video_comes_first_and_smoothing_is_compared():
+    tables = [save("calm"), save("wild", jumps=6), save("some", jumps=2)]
+    command("smooth", "input=out/wild.csv", "output_dir=out")
+    Path("out/bad.csv").write_text("not a table")
+    found = PredictionsReport()([*tables, Path("out/bad.csv")])
+    assert [video["name"] for video in found["videos"]] == ["wild", "some", "calm"]
+    assert [video["jumps"] for video in found["videos"]] == [
+        {"raw": 40, "smoothed": 0},
+        {"raw": 4000 / 300},
+        {"raw": 0},
+    ]
+    assert "bad.csv" in found["problems"][0]
+
+
+def test_the_camera_that_is_off_has_the_largest_error():
+    write_calibration(Path("calibration.toml"), CAMERAS)
+    world = np.random.default_rng(0).uniform(-40, 40, (50, 3, 3))
+    for camera, shift in zip(CAMERAS, (0, 0, 12), strict=True):
+        seen(camera.project(world) + shift, noise=0.1).to_dataframe().to_csv(f"day_{camera.name}.csv")
+    videos = PredictionsReport(calibration=Path("calibration.toml"))(sorted(Path().glob("*.csv")))["videos"]
+    errors = videos[0]["cameras"]
+    assert errors["top"] > max(errors["left"], errors["right"], 3)
+
+
+def test_only_our_own_report_is_replaced_and_mistakes_are_named(trained):
+    save("day")
+    report("out")
+    report("out")
+    Path("out/report.html").write_text("mine")
+    assert "is not a report of posefeed's" in report("out", status=1)
+    assert "does not exist" in report("nowhere", status=1)
+    shutil.copytree(trained, "run", ignore=shutil.ignore_patterns("metrics.json"))
+    assert "has not finished" in report("run", status=1)
+
+
+@pytest.mark.slow
+def test_a_hundred_videos_of_an_hour_stay_under_ten_megabytes():
+    """A video's part of the page does not depend on the others', so one video of noise stands for all of them."""
+    random, length = np.random.default_rng(0), 30 * 3600
+    write_frames(Path("noise.mp4"), random.integers(0, 255, (8, 480, 640, 3), np.uint8), codec="libx264", options={})
+    tracks = seen(random.uniform(0, 480, (length, 2, 2)))
+    tracks.confidence[:] = random.uniform(0.4, 1, tracks.confidence.shape)
+    tracks.to_dataframe().to_csv("hour.csv")
+    Path("smoothed").mkdir()
+    shutil.copy("hour.csv", "smoothed")
+    seen(wandering(8)).to_dataframe().to_csv("noise.csv")
+    record = {"table_bytes": Path("noise.csv").stat().st_size, "frames": 8, "video": {"path": "noise.mp4"}}
+    Path("noise.json").write_text(json.dumps(record))
+
+    (hour,), values = PredictionsReport()([Path("hour.csv")])["videos"], PredictionsReport()([Path("noise.csv")] * 100)
+    assert all(len(video["pictures"]) == 4 for video in values["videos"])
+    values["videos"] = [video | {"charts": hour["charts"]} for video in values["videos"]]
+    write_page(Path("report.html"), "predictions", values | {"folder": Path.cwd()})
+    assert Path("report.html").stat().st_size < 10_000_000
+
+
+@pytest.mark.slow
+@pytest.mark.chromium
+def test_in_a_browser_the_table_sorts_and_names_stay_text(browser, project, trained):
+    predict(trained, project / "videos", "postprocess=smooth")
+    save(HOSTILE, jumps=3, names=["a", HOSTILE])
+    save("zz" * 60)
+    report("out")
+    text = opened(browser, "out/report.html")
+    assert text.count(HOSTILE) >= 4
+    assert browser.title == "Predictions: out"
+    assert len(browser.find_elements(By.TAG_NAME, "img")) == 4
+
+    def column(number):
+        return [cell.text for cell in browser.find_elements(By.CSS_SELECTOR, f"#videos td:nth-child({number})")]
+
+    for order in (["40", "300", "300"], ["300", "300", "40"]):
+        browser.find_element(By.XPATH, "//button[text()='Frames']").click()
+        assert column(2) == order
+
+
+@pytest.mark.slow
+@pytest.mark.chromium
+def test_in_a_browser_a_run_and_a_sweep_show(browser, trained):
+    assert "What to do next" in opened(browser, trained / "report.html")
+    for job in range(3):
+        config = Path(shutil.copytree(trained, f"sweep/{job}"), "config.yaml")
+        config.write_text(config.read_text().replace("seed: 0", f"seed: {job}", 1))
+    Path("sweep/0/metrics.json").unlink()
+    report("sweep")
+    assert "Run seed" in opened(browser, "sweep/report.html")
+    assert [row.text[0] for row in browser.find_elements(By.CSS_SELECTOR, "tbody tr")] == ["1", "2", "0"]
