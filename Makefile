@@ -10,7 +10,7 @@ USERS_EXTRAS := $(addprefix --extra=,gpu h5 int8 jax nwb onnx sleap sweeps tenso
 ACCELERATOR := gpu
 GPU_TESTS := tests/cache tests/pipelines tests/data tests/inference tests/cli/test_train.py tests/cli/test_methods.py tests/cli/test_predict.py
 
-.PHONY: help install install-dev demo test test-all test-slow test-gpu test-floors test-platforms test-slurm lint format bench constraints
+.PHONY: help install install-dev demo test test-all test-slow test-gpu test-floors test-platforms test-slurm lint format docs bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -29,8 +29,7 @@ demo: install ## Generate the example project, train on it, and predict a video
 	@echo "The animal and its labels are generated. Look at:"
 	@echo "  $(DEMO)/videos/unseen_overlay.mp4   a video that the model was not trained on, tracked"
 	@echo "  $(DEMO)/videos/unseen.csv           its keypoints"
-	@echo "  $(DEMO)/predictions_test.png        predictions against labels"
-	@echo "  $(DEMO)/learning_curve.png          and metrics.json beside it"
+	@echo "  $(DEMO)/report.html                 how good the model is"
 
 test: lint ## Lint, check types and run the quick tests
 	$(PYTEST) --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
@@ -75,8 +74,12 @@ format: install-dev ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+docs: install-dev ## Build the manual into build/site, and fail on a broken link
+	$(BIN)/mkdocs build --strict
+
 bench: install-dev ## Measure on this machine, and on its GPU if it has one. Needs POSEFEED_DATA; see docs/performance.md for PEERS
 	$(BIN)/python benchmarks/speed.py $(PEERS)
+	$(BIN)/python benchmarks/latency.py outputs/bench/default/0 outputs/bench/fast/0 outputs/bench/student/0
 	$(BIN)/python benchmarks/video_loader.py
 	$(BIN)/python benchmarks/video_to_csv.py
 	$(BIN)/python benchmarks/track_memory.py

@@ -38,4 +38,6 @@ if __name__ == "__main__":
             alone, taught = ([run[model][column] for run in runs] for model in (0, 1))
             before, after = statistics.median(alone), statistics.median(taught)
             seeds = ", ".join(f"{a:.2f} to {b:.2f}" for a, b in zip(alone, taught, strict=True))
-            print(f"{name}, {measure} error: {before:.2f} to {after:.2f} px ({after / before - 1:+.0%}); by seed {seeds}")
+            print(
+                f"{name}, {measure} error: {before:.2f} to {after:.2f} px ({after / before - 1:+.0%}); by seed {seeds}"
+            )

@@ -2,8 +2,9 @@
 
     POSEFEED_DATA=... python benchmarks/speed.py [--runs DIR] [--peer NAME PYTHON MODEL_DIR]... [--chart FILE]
 
-It first trains the two models that DIR lacks. Every measurement is a command of its own, and contenders take turns.
+It first trains the models that DIR lacks. Every measurement is a command of its own, and contenders take turns.
 Rates are medians, and ratios are medians of each round's ratio to the first contender. See peers.py for NAME.
+Errors are the middle of three seeds. A peer has its own recipe for training, so the chart takes its from --peer-error.
 """
 
 import argparse
@@ -14,7 +15,9 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,17 +25,21 @@ import torch
 from machine import describe
 from matplotlib.figure import Figure
 
+import posefeed
 from posefeed.formats.predictions import read_predictions
 from posefeed.video.reader import VideoReader
 from posefeed.video.writer import write_video
 
 REPOSITORY = Path(__file__).parents[1]
-MODELS = {"default": [], "fast": ["experiment=fast"]}
+MODELS = {"default": [], "fast": ["experiment=fast"], "student": ["experiment=distil", "teacher={runs}/default"]}
+SEEDS = range(3)
+PEERS = {"lightning-pose": "Lightning Pose"}
 ON_CPU = {
     "runtime=torch": ("default", "device=cpu", "runtime=torch"),
     "default settings": ("default", "device=cpu"),
     "runtime=int8": ("default", "device=cpu", "runtime=int8"),
     "experiment=fast": ("fast", "device=cpu"),
+    "experiment=distil": ("student", "device=cpu"),
 }
 ON_GPU = {
     "GPU": ("default", "device=cuda"),
@@ -54,7 +61,8 @@ class Ours:
 
     def __init__(self, runs: Path, video: Path, model: str, *overrides: str) -> None:
         self.folder, self._video = runs / "-".join([model, *overrides]), video
-        self._overrides = f"checkpoint={runs / model}", f"output_dir={self.folder}", "overwrite=true", *overrides
+        self._seeds, self._settings = [runs / model / str(seed) for seed in SEEDS], overrides
+        self._overrides = f"checkpoint={self._seeds[0]}", f"output_dir={self.folder}", "overwrite=true", *overrides
         self.busy: list[float] = []  # The slowest stage's share of the whole time.
 
     def __call__(self) -> float:
@@ -69,10 +77,12 @@ class Ours:
         script("predict.py", f"input={source}", *self._overrides)
         return time.perf_counter() - started
 
-    def errors(self, labels: Path) -> str:
-        self.predict(labels)
-        record = json.loads((self.folder / f"{labels.stem}_predictions.json").read_text())
-        return f"{record['pixel_error_mean']:.2f} / {record['pixel_error_median']:.2f} px"
+    def errors(self, labels: Path) -> np.ndarray:
+        """Returns the mean and median error in this runtime, each as the middle of the seeds. This also compiles."""
+        found = [posefeed.evaluate(*self._settings, checkpoint=run, labels=labels) for run in self._seeds]
+        errors = [[each["pixel_error_mean"], each["pixel_error_median"]] for each in found]
+        print(self.folder.name, "by seed:", np.round(errors, 2).tolist())
+        return np.median(errors, axis=0)
 
     def keypoints(self) -> np.ndarray:
         return read_predictions(self.folder / f"{self._video.stem}.csv").keypoints
@@ -84,29 +94,28 @@ def peer(name: str, python: str, model: str, video: Path) -> float:
 
 
 def train(root: Path, runs: Path) -> None:
-    data = (
-        "dataset=project",
-        f"dataset.root={root}",
-        "dataset.labels=train.csv",
-        "dataset.test_labels=heldout.csv",
-        "dataset.split_method=shuffle",
-    )
-    for model, overrides in MODELS.items():
-        if not (record := runs / model / "metrics.json").exists():
-            script("train.py", *data, *overrides, f"run_dir={runs / model}", "resume=true")
-        seconds = json.loads(record.read_text())["seconds"]
-        print(
-            f"Training {model}: {seconds['total']:.0f} s, {seconds['waiting'] / seconds['total']:.1%} waiting for data"
-        )
+    data = "dataset=project", f"dataset.root={root}", "dataset.labels=train.csv", "dataset.test_labels=heldout.csv"
+    for (model, overrides), seed in product(MODELS.items(), SEEDS):
+        if not (record := runs / model / str(seed) / "metrics.json").exists():
+            own = [each.format(runs=runs) for each in overrides]
+            script("train.py", *data, *own, f"seed={seed}", f"run_dir={record.parent}", "resume=true")
+        print(f"Training {model}, seed {seed}: {json.loads(record.read_text())['train_seconds']:.0f} s")
 
 
-def draw(path: Path, rates: pd.Series, ratios: pd.Series, ours: set[str]) -> None:
-    figure = Figure(figsize=(7, 0.4 * len(rates) + 0.8), layout="constrained")
+def draw(path: Path, rates: pd.Series, errors: dict[str, Any], ours: set[str]) -> None:
+    figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(rates.index, rates, color=["#2a6f97" if name in ours else "#a8a8a8" for name in rates.index])
-    axes.bar_label(bars, [f"{rates[name]:.0f} ({ratios[name]:.1f}x)" for name in rates.index], padding=4)
-    axes.set(xlabel="Frames per second", xlim=(0, 1.2 * rates.max()))
-    axes.invert_yaxis()
+    for number, (name, rate) in enumerate(rates.sort_values().items()):
+        if name in errors:
+            (mean, median), colour = errors[name], "#2a6f97" if name in ours else "#777777"
+            axes.plot([rate, rate], [median, mean], color=colour, linewidth=1)
+            axes.plot(rate, mean, "o", color=colour)
+            axes.plot(rate, median, "o", color=colour, markerfacecolor="white")
+            title, lift = f"{PEERS.get(name, name)}\n{rate:.0f} frames/s", 8 + 26 * (number % 2) * (name in ours)
+            axes.annotate(title, (rate, mean), (0, lift), textcoords="offset points", ha="center", color=colour, size=9)
+    axes.set(xscale="log", xlim=(rates.min() / 1.8, 1.8 * rates.max()), ylim=(0, 1.2 * np.max(list(errors.values()))))
+    axes.set(xlabel="Frames per second, from the video to its CSV", ylabel="Held-out error in pixels: mean ●, median ○")
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
@@ -117,7 +126,8 @@ def main(root: Path, options: argparse.Namespace) -> None:
     train(root, runs)
     settings = ON_CPU | (ON_GPU if torch.cuda.is_available() else {})
     ours = {name: Ours(runs, video, *each) for name, each in settings.items()}
-    errors = {name: each.errors(root / "heldout.csv") for name, each in ours.items()}  # This also compiles.
+    errors = {name: each.errors(root / "heldout.csv") for name, each in ours.items()}
+    errors |= {name: list(map(float, values)) for name, *values in options.peer_error}
     contenders: dict[str, Callable[[], float]] = {each[0]: partial(peer, *each, video) for each in options.peer} | ours
     rounds = pd.DataFrame([{name: run() for name, run in contenders.items()} for _ in range(options.rounds)])
     ratios = rounds.div(rounds.iloc[:, 0], axis=0).median()
@@ -127,11 +137,11 @@ def main(root: Path, options: argparse.Namespace) -> None:
         "highest": rounds.max(),
         "ratio": ratios,
         "of slowest stage": {name: np.median(each.busy) for name, each in ours.items()},
-        "held-out mean / median": errors,
+        "held-out mean / median": {name: f"{mean:.2f} / {median:.2f}" for name, (mean, median) in errors.items()},
     }
     print(pd.DataFrame(table, index=rounds.columns).to_string(float_format="{:.2f}".format, na_rep="-"))
     if options.chart:
-        draw(options.chart, rounds.median(), ratios, set(ours))
+        draw(options.chart, rounds.median(), errors, set(ours))
 
     default = ours["default settings"]
     apart = np.linalg.norm(default.keypoints() - ours["runtime=torch"].keypoints(), axis=-1)
@@ -146,6 +156,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=Path, default=Path("outputs/bench"))
     parser.add_argument("--peer", nargs=3, action="append", default=[], metavar=("NAME", "PYTHON", "MODEL_DIR"))
+    parser.add_argument("--peer-error", nargs=3, action="append", default=[], metavar=("NAME", "MEAN", "MEDIAN"))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path)
     arguments = parser.parse_args()

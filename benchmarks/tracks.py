@@ -1,6 +1,6 @@
 """Error, confidence and smoothing with default settings on mirror-mouse and reaching, for three seeds.
 
-    POSEFEED_DATA=... python benchmarks/tracks.py OUT_DIR [--picture FILE]
+    POSEFEED_DATA=... python benchmarks/tracks.py OUT_DIR
 
 Runs that are finished in OUT_DIR are not repeated. Each line has the middle of the seeds, and then all three.
 """
@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import posefeed
 from posefeed.formats.labels import Labels
@@ -104,23 +103,9 @@ def added_time(run: Path) -> float:
     return statistics.median(seconds("smooth") / seconds("none") for _ in range(5)) - 1
 
 
-def draw(path: Path, raw: PoseTracks, smoothed: PoseTracks) -> None:
-    """Draw the 300 frames in which one paw of the side view jumps most."""
-    k, figure = raw.keypoint_names.index("paw2LF_top"), Figure(figsize=(9, 3.2), layout="constrained")
-    start = np.convolve(np.abs(np.diff(raw.keypoints[:, 0, k, 0])) > JUMP, np.ones(300), "valid").argmax()
-    frames, panel = np.arange(start, start + 300), figure.add_subplot(xlabel="frame", ylabel="x of a paw, in pixels")
-    x, margin = smoothed.keypoints[frames, 0, k, 0], 1.96 * smoothed.std[frames, 0, k, 0]
-    panel.plot(frames, raw.keypoints[frames, 0, k, 0], ".-", color="0.6", linewidth=0.6, markersize=3, label="raw")
-    panel.plot(frames, x, color="C0", label="smoothed")
-    panel.fill_between(frames, x - margin, x + margin, color="C0", alpha=0.2, linewidth=0, label="95% interval")
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    figure.savefig(path, dpi=90)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--picture", type=Path, help="where to draw a raw and a smoothed track")
     parser.add_argument("--no-timing", action="store_true", help="leave out the time that smoothing adds")
     options = parser.parse_args()
 
@@ -133,8 +118,6 @@ if __name__ == "__main__":
         [paw_figures(smoothed_again(each, use_views=False)) for each in raw],
     )
     show("mirror-mouse, smoothed", [paw_figures(each) for each in smoothed])
-    if options.picture:
-        draw(options.picture, raw[0], smoothed[0])
     if not options.no_timing:
         print(f"Smoothing adds {added_time(runs[0]):.1%} to the time of a prediction.")
 

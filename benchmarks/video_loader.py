@@ -3,7 +3,7 @@
     POSEFEED_DATA=... python benchmarks/video_loader.py [--parts PART ...] [--peer PYTHON_WITH_LIGHTNING_POSE]
 
 rate    frames per second, beside bare PyAV and Lightning Pose's OpenCV reader
-cores   frames per second on all cores, beside one core
+cores   frames per second on all cores, beside one core, and the same for bare PyAV
 clips   a loader for each of 100 short clips, beside one for a long video
 start   the first batch of a long video from DALI's reader, beside DALI's own scan of the file
 
@@ -150,8 +150,14 @@ def rate(size: str, options: argparse.Namespace, scratch: Path) -> None:
 
 def cores(size: str, options: argparse.Namespace, scratch: Path) -> None:
     video, frames = repeated(options.data / CASES[size][0], scratch / "cores.mp4", 4)
-    one, every = medians(options.rounds, lambda: [measure(reading, "auto", video, frames, cores=n) for n in (1, 0)])
-    print(f"{size:10} one core {frames / one:.0f} frames/s, all {frames / every:.0f}: {one / every:.2f} times")
+    turns = [(name, count) for name in ("auto", "pyav0") for count in (1, 0)]
+    one, every, bare_one, bare_every = medians(
+        options.rounds, lambda: [measure(reading, name, video, frames, cores=count) for name, count in turns]
+    )
+    print(
+        f"{size:10} one core {frames / one:.0f} frames/s, all {frames / every:.0f}: {one / every:.2f} times; "
+        f"bare PyAV {bare_one / bare_every:.2f} times"
+    )
 
 
 def clips(size: str, options: argparse.Namespace, scratch: Path) -> None:

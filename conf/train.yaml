@@ -34,24 +34,24 @@ image_side: 256 # ... at about this many pixels squared
 
 # What every dataset has, beside its own keys. docs/datasets.md explains them.
 dataset:
-  drop_unpaired: false
+  drop_unpaired: false # leave out images and labels that have no partner
   blank: auto # an empty label is hidden or unknown; auto is hidden for DeepLabCut and SLEAP, unknown for COCO and YOLO
-  individuals: null
-  classes: null
-  keypoints: null
+  individuals: null # keep only the animals, ...
+  classes: null # ... the classes ...
+  keypoints: null # ... or the keypoints in these lists
   crop: auto # auto, none, boxes or keypoints
   bbox: null # a folder of <video>_bbox.csv; null is the project's bboxes/
   jitter: 0.1 # how far a training crop may move and scale, as a fraction of its size
   context: auto # where a context model's neighbouring frames come from: auto, images, video or repeat
-  flip_pairs: null
+  flip_pairs: null # keypoints that trade places in a mirrored frame; null infers them
   split: frame # frame or session
   split_method: name # name keeps each frame on its side when labels are added; shuffle meets val_fraction exactly
-  val_fraction: 0.1
-  fold: null
-  folds: 5
-  split_seed: 0
-  fraction: 1.0
-  repeat: 1
+  val_fraction: 0.1 # of the frames or sessions, and at least one unless it is 0
+  fold: null # or validate on this one, counted from 0, ...
+  folds: 5 # ... of so many parts
+  split_seed: 0 # apart from seed, so that runs with different seeds are measured on the same frames
+  fraction: 1.0 # of the training frames; a smaller fraction's are among a larger one's
+  repeat: 1 # count each training frame this many times, in an epoch of at most 10 million and in the default steps
 
 # The boxes of dataset.crop=keypoints.
 boxes:

@@ -11,7 +11,7 @@ from posefeed.core.extras import NO_TELEMETRY
 MAY_BE_ABSENT = {
     *("nvidia", "nvidia.dali", "openvino", "nncf", "onnx", "onnxruntime", "onnxscript", "jax"),
     *("tables", "sleap_io", "tensorboard", "wandb", "hypothesis", "monai", "nibabel"),
-    *("pynwb", "ndx_pose", "nwbinspector", "selenium"),
+    *("pynwb", "ndx_pose", "nwbinspector", "selenium", "nbformat", "nbclient"),
 }
 
 os.environ.update(NO_TELEMETRY)

@@ -236,7 +236,13 @@ def test_live_frames_keep_their_identities_and_equal_the_offline_tracks(darts, r
 
 @pytest.mark.slow
 def test_several_animals_can_be_distilled_and_handed_to_a_labelling_tool(darts, run):
-    student = "experiment=distil", "model.blocks=null", f"teacher={run}", f"unlabelled.input={darts / 'clip.mp4'}"
+    student = (
+        "experiment=distil",
+        "model.blocks=null",
+        "model.width=1",
+        f"teacher={run}",
+        f"unlabelled.input={darts / 'clip.mp4'}",
+    )
     train(darts, "student", *student, *MULTI)
     poses, truth = read("student/model_labels.json")["poses"], video_poses()
     points = np.array([[point or [np.nan] * 2 for point in pose["points"]] for pose in poses])

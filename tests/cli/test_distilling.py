@@ -14,7 +14,13 @@ from tests.cli.commands import assert_same_weights, command, like, read, signall
 from tests.marked_videos import write_frames
 
 POINTS = projects.make_points(120)
-STUDENT = "experiment=distil", "model.blocks=null", "model.dilated_channels=96", "distillation.labeller.passes=2"
+STUDENT = (
+    "experiment=distil",
+    "model.blocks=null",
+    "model.width=1",
+    "model.dilated_channels=96",
+    "distillation.labeller.passes=2",
+)
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from posefeed.models.building import build_model
 from posefeed.models.card import ModelCard
 from posefeed.models.heatmap import HeatmapModel
 from posefeed.models.protocols import Prediction
+from posefeed.models.shrinking import shrink
 from posefeed.runs.model_file import ModelFile, save_model
 
 TINY = {
@@ -143,3 +144,17 @@ class TestModelFile:
         )
         with pytest.raises(ValueError, match=message):
             ModelFile.open(tmp_path / "a").network()
+
+
+def test_a_shrunk_resnet_keeps_the_channels_that_matter():
+    network, frames = timm.create_model("resnet18", features_only=True).eval(), torch.randn(1, 3, 32, 32)
+    with torch.no_grad():
+        for block in (module for module in network.modules() if hasattr(module, "conv2")):
+            block.bn1.weight[::2] = 0
+            block.bn2.weight[:] = block in [getattr(network, f"layer{stage}")[0] for stage in (1, 2, 3, 4)]
+    expected, before = network(frames), sum(each.numel() for each in network.parameters())
+    shrink(network, "resnet18", 1, 0.5)
+    torch.testing.assert_close(network(frames), expected, atol=1e-4, rtol=1e-4)
+    assert sum(each.numel() for each in network.parameters()) < before / 4
+    with pytest.raises(ValueError, match="test_vit is neither"):
+        shrink(timm.create_model("test_vit"), "test_vit", 1, 1)

@@ -40,7 +40,9 @@ def teacher_to_train(make: TrainComponents) -> TrainComponents | None:
     for node in ("trainer", "loader", "optimizer"):  # These only change some keys, so that the device stays the same.
         own[node] = values[node] | own.get(node, {})
     if config.detection:
-        own |= {"image_side": config.image_side, "augment": config.augment, "losses": values["losses"]}
+        own["losses"] = values["losses"] | own["losses"]  # The student's include that of the detector.
+        own["model"] = own["model"] | {"label_offset": config.model.get("label_offset", False)}
+        own |= {"image_side": config.image_side, "augment": config.augment}
     return TrainComponents(
         TrainConfig.model_validate(values | {"precompile": False, "prefer_int8": False} | own), make.device, make.ranks
     )

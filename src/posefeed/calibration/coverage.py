@@ -19,7 +19,8 @@ def plot_coverage(path: Path, calibration: Calibration) -> None:
     figure = Figure(figsize=(4 * columns + 1, 3.4 * rows), layout="constrained")
     for view, camera in enumerate(calibration.cameras):
         axes, errors = figure.add_subplot(rows, columns, view + 1), calibration.errors[:, view]
-        dots = axes.scatter(*calibration.corners[:, view].T, c=errors.T, s=4, vmin=0, vmax=1, cmap="plasma")
+        x, y = calibration.corners[:, view].T
+        dots = axes.scatter(x, y, c=errors.T, s=4, vmin=0, vmax=1, cmap="plasma")
         axes.set(xlim=(0, camera.size[0]), ylim=(camera.size[1], 0), aspect="equal", xticks=[], yticks=[])
         axes.set_title(f"{camera.name}: {np.nanmedian(errors):.2f} px", parse_math=False)
     figure.colorbar(dots, ax=figure.axes, label="reprojection error in pixels", shrink=0.6, extend="max")

@@ -43,7 +43,7 @@ class CornerFinder:
             points, numbers, _, _ = detector.detectBoard(self._positive(image), None, None, outlines, names)
             if numbers is not None and len(numbers) > np.isfinite(corners[:, 0]).sum():
                 corners[:] = np.nan
-                corners[numbers.ravel()] = points.reshape(-1, 2)
+                corners[numbers.ravel().astype(int)] = points.reshape(-1, 2)
         return corners if _fixes_a_pose(board.corners[np.isfinite(corners[:, 0])]) else corners * np.nan
 
     def find_markers(self, image: np.ndarray) -> Sequence[Any]:

@@ -88,7 +88,7 @@ def fit_cameras(
 def _where_it_moved(corners: np.ndarray) -> np.ndarray:
     """Return the frames of the (F, V, C, 2) `corners` in which the board is seen, and is not where it was last."""
     kept: list[int] = []
-    for frame in np.flatnonzero(np.isfinite(corners).any(axis=(1, 2, 3))):
+    for frame in np.flatnonzero(np.isfinite(corners).any(axis=(1, 2, 3))).tolist():
         steps = np.ma.masked_invalid(np.linalg.norm(corners[frame] - corners[kept[-1]], axis=-1)) if kept else None
         is_seen = np.isfinite(corners[frame, ..., 0]).any(axis=1)
         if steps is None or (np.ma.filled(np.ma.median(steps, axis=1), np.inf)[is_seen] > _STILL).any():

@@ -24,7 +24,7 @@ Target = Literal["keypoints", "heatmaps", "boxes", "classes"]
 
 
 class PoseDataset(Dataset[tuple[Any, Any]]):
-    """Images as (3, H, W) uint8, with targets in that image's pixels. See docs/pytorch.md.
+    """Images as (3, H, W) uint8, with targets in that image's pixels.
 
     Args:
         labels: The labelled instances, as `read_labels` returns them.

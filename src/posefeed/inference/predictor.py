@@ -265,7 +265,7 @@ class Predictor:
         )()
 
     @overload
-    def stream(self, loader: Loader) -> Generator[tuple[list[int], Poses], None, None]: ...  # type: ignore[overload-overlap]
+    def stream(self, loader: Loader) -> Generator[tuple[list[int], Poses], None, None]: ...
 
     @overload
     def stream(self, loader: Iterable[Any], **options: Unpack[LiveOptions]) -> Generator[LivePose, None, None]: ...

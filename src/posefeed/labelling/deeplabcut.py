@@ -101,14 +101,14 @@ class DeepLabCutProject:
         columns = Columns(anatomy.keypoint_names, anatomy.individuals)
         for folder, group in groupby(sorted(poses), key=lambda path: path.parent):
             images = list(group)
-            table = pd.DataFrame(
+            points = pd.DataFrame(
                 [poses[image].astype(float).ravel() for image in images],
                 pd.MultiIndex.from_tuples([image.parts[-3:] for image in images]),
                 pd.MultiIndex.from_tuples(columns.labels(), names=columns.levels),
             )
             names = (folder / f"machinelabels-iter{number}.h5" for number in count())
             with atomic_path(next(name for name in names if not name.exists())) as partial:
-                table.to_hdf(partial, key="df_with_missing")
+                points.to_hdf(partial, key="df_with_missing")
 
     def _write_config(self, anatomy: Anatomy, videos: Sequence[Path]) -> None:
         sizes = {str(video): index_video(video) for video in videos}

@@ -37,7 +37,8 @@ def line_chart(title: str, frames: np.ndarray, lines: Mapping[str, np.ndarray], 
     """
     values = np.concatenate([*lines.values(), span])
     values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-    levels = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]).tick_values(values.min(), max(values.max(), values.min() + 1))
+    locator = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10])
+    levels = np.array(locator.tick_values(values.min(), max(values.max(), values.min() + 1)))
     first, last = frames[0], max(frames[-1], frames[0] + 1)
     marks = [mark for mark in MaxNLocator(6, integer=True).tick_values(first, last) if first <= mark <= last]
 

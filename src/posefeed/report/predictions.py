@@ -46,7 +46,7 @@ class PredictionsReport:
 
     def __call__(self, tables: Sequence[Path]) -> dict[str, Any]:
         """Describe the `tables`, worst first. One that cannot be read is listed with its error."""
-        problems, videos = Problems(), []
+        problems, videos = Problems(), list[dict[str, Any]]()
         cameras = camera_errors(tables, self.calibration, self.min_confidence, problems)
         with ProgressBar("Reading tracks", len(tables), "videos") as progress:
             for table in tables:

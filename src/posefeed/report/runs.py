@@ -29,7 +29,7 @@ def describe_run(folder: Path) -> dict[str, Any]:
     if "steps" not in metrics:
         raise InputError(f"The run in {folder} has not finished, or its {METRICS} is damaged. resume=true finishes it.")
     splits = _measured(metrics)
-    main = next(iter(splits.values()), {"keypoints": {}})
+    main: dict[str, Any] = next(iter(splits.values()), {"keypoints": {}})
     names = sorted(main["keypoints"], key=lambda name: -(main["keypoints"][name]["pixel_error_mean"] or 0))
     frames = len(read_record(folder / "split.json").get("train", []))
     return {

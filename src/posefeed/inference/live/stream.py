@@ -112,7 +112,9 @@ def _of_one_animal(
     def in_regions(image: np.ndarray, regions: np.ndarray) -> Poses:
         return predictor.predict_regions([image] * len(regions), regions)
 
-    followers = [Follower(rule, in_regions, detector and detector.predict, bbox) for _ in range(views)] if rule else []
+    followers = (
+        [Follower(rule, in_regions, detector.predict if detector else None, bbox) for _ in range(views)] if rule else []
+    )
     window: deque[Tensor] = deque(maxlen=2 * margin + 1)
     waiting: deque[tuple[int, Any, np.ndarray]] = deque()
 
@@ -129,7 +131,7 @@ def _of_one_animal(
         if len(images) != views:
             raise InputError(f"This model needs a list with an image for each of {', '.join(predictor.card.views)}.")
         followed = [follower.region(image) for follower, image in zip(followers, images, strict=False)]
-        regions = np.array(followed or [[0, 0, *image.shape[:2]] for image in images])
+        regions = np.array(followed) if followed else np.array([[0, 0, *image.shape[:2]] for image in images])
         window.extend([predictor.encode(images, regions)] * (1 if window else margin + 1))
         waiting.append((number, frame, regions))
         if len(window) == window.maxlen:
