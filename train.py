@@ -37,12 +37,12 @@ def prepare(config: TrainConfig, make: TrainComponents) -> Parts:
 
 def train(config: TrainConfig, make: TrainComponents) -> RunResult:
     """Train, and fill the run folder. With several GPUs, each of their processes calls this."""
-    from posefeed.builders.distilling import teacher_to_train
+    from posefeed.builders.distilling import train_own_teacher
     from posefeed.builders.runs import open_run
     from posefeed.training.module import PoseModule
 
-    if teacher := teacher_to_train(make):
-        train(teacher.config, teacher)
+    if unfinished := train_own_teacher(make, prepare, train):  # A student without a teacher trains one first.
+        return unfinished
 
     with make.ranks.first_goes_first():  # One process fills the cache, and the others then read it.
         parts = prepare(config, make)

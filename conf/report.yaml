@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 input: ??? # the folder of a run, of a sweep or of predictions, or one file of predictions
-output: null # null is report.html in that folder
+output: null # null is report.html in that folder, or <name>_report.html for one file
 overwrite: false # replace a file that is not a report of posefeed's
 
 # For predictions.

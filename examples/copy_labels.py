@@ -17,7 +17,9 @@ def copy_labels(project: Path, known: Path) -> None:
     config = yaml.safe_load((project / "config.yaml").read_text(encoding="utf-8"))
     for folder in sorted(project.glob("labeled-data/*/")):
         images = sorted(folder.glob("img*.png"))
-        table = pd.read_csv(known / f"{folder.name}.csv", header=[0, 1, 2], index_col=0)
+        if not (path := known / f"{folder.name}.csv").is_file():
+            sys.exit(f"{path} does not exist. For labels of still images, train on their own folder instead.")
+        table = pd.read_csv(path, header=[0, 1, 2], index_col=0)
         columns = [(table.columns[0][0], name, axis) for name in config["bodyparts"] for axis in "xy"]
         labels = table.loc[[int(image.stem.removeprefix("img")) for image in images]][columns]
         labels.index = pd.Index([image.relative_to(project).as_posix() for image in images])

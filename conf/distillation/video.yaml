@@ -16,14 +16,16 @@ labeller:
   hidden_below: 0.05 # a point with less confidence is labelled as hidden
   near: 5 # frames on each side of a validation or test label that are left out
 
-# Without teacher=RUN, one is trained first, with these keys in place of the student's.
+# Without teacher=RUN, one is trained first, with these keys in place of the student's. With
+# model=multi_animal, it keeps the student's image_side and augment.
 own_teacher:
   image_size: null
   image_side: 256
+  model:
+    backbone: ${oc.select:model.backbone,resnet18.a1_in1k}
+    pretrained: ${oc.select:model.pretrained,true}
   loader:
     batch_size: 4
-  optimizer:
-    lr: 4.0e-3
   trainer:
-    max_steps: null
+    max_steps: null # the default for the labelled frames, and at most the student's
     steps_scale: 80

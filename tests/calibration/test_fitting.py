@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from posefeed.calibration.board import Board
 from posefeed.calibration.fitting import fit_cameras
@@ -72,3 +73,21 @@ def test_a_video_that_is_one_frame_late_is_named(view):
     corners[:, view] = np.roll(corners[:, view], 1, axis=0)
     with pytest.raises(InputError, match=f"The video of {CAMERAS[view].name} is out of step"):
         fit_cameras(corners[5::6], SIZES, CHARUCO)
+
+
+def test_the_first_camera_is_named_when_it_shows_other_moments_and_a_late_slip_is_warned_of(caplog):
+    corners = corners_of(count=16)
+    corners[-3:, 1] = corners[:3, 1]
+    assert_recovered(fit_cameras(corners, SIZES, CHARUCO), 0.02)
+    assert "right disagrees with the rest in 3 poses" in caplog.text
+    corners = corners_of(count=10)
+    corners[:, 0] = np.roll(corners[:, 0], 1, axis=0)
+    with pytest.raises(InputError, match="The video of left is out of step"):
+        fit_cameras(corners, SIZES, CHARUCO)
+
+
+def test_a_board_that_only_slid_over_the_floor_is_refused():
+    random = np.random.default_rng(0)
+    poses = [(Rotation.from_rotvec([0, 0, random.normal()]), [*random.uniform(-60, 0, 2), 0]) for _ in range(10)]
+    with pytest.raises(InputError, match="tilted by only"):
+        fit_cameras(seen_corners(CHARUCO, poses, noise=0.2), SIZES, CHARUCO)

@@ -19,8 +19,8 @@ from tests.marked_videos import write_frames, write_marked
 
 DETAILS = [
     "writers.nwb.session.session_start_time=2024-03-01T14:30:00+01:00",
-    'writers.nwb.session.experimenter="Last, First"',
-    "writers.nwb.subject.subject_id=7",
+    "writers.nwb.session.experimenter=Last, First",
+    "writers.nwb.subject.subject_id=2024_01",
     "writers.nwb.subject.species=Mus musculus",
     "writers.nwb.subject.sex=F",
     "writers.nwb.subject.age=P90D",
@@ -35,7 +35,7 @@ def saved(animals=2, frames=range(30), names=("nose", "=tail")):
         confidence=np.where(np.isnan(points[..., 0]), np.nan, 0.75),
         frame_index=np.array(frames),
         keypoint_names=list(names),
-        individuals=["a", "b"][:animals] if animals > 1 else ["animal"],
+        individuals=["female", "b"][:animals] if animals > 1 else ["animal"],
     )
     tracks.to_dataframe().to_csv("day.csv")
     return tracks
@@ -75,7 +75,10 @@ def test_predicting_writes_files_with_the_video_the_skeleton_and_the_model(proje
     convert("out/clip.csv", "[slp,nwb]", *DETAILS)
     assert sleap_io.load_slp("made/clip.slp").skeleton.edge_names == [("nose", "right_ear")]
     assert series_in("made/clip.nwb")[3] == [[0, 2]]
-    for path in ("out/clip.nwb", "made/clip.nwb"):
+    command("convert", "input=made/clip.slp", "to=nwb", "output_dir=proofread", *DETAILS)
+    with NWBHDF5IO("made/clip.nwb") as io:
+        assert io.read().subject.subject_id == "2024_01"
+    for path in ("out/clip.nwb", "made/clip.nwb", "proofread/clip.nwb"):
         values, times, description, _ = series_in(path)
         np.testing.assert_allclose(values, read_tracks("out/clip.csv").table()[:, 0], atol=1e-4)
         np.testing.assert_allclose(times, np.arange(0, 40, 2) / 30)
@@ -101,7 +104,7 @@ def test_a_proofread_file_reads_back_and_is_not_replaced():
 def test_nwb_has_each_animal_at_the_videos_own_uneven_times():
     tracks, times = saved(names=["nose", "tail/tip"]), np.cumsum([0, *[1, 3, 2] * 10])
     write_frames(
-        Path("day.mp4"), np.zeros((31, 32, 32, 3), np.uint8), codec="libx264", options={}, times=times.tolist()
+        Path("day.mp4"), np.zeros((31, 352, 352, 3), np.uint8), codec="libx264", options={}, times=times.tolist()
     )
     assert "gives 1970 as its start" in convert("day.csv", "nwb")
     values, stored, _, _ = series_in("made/day.nwb", "PoseEstimation_b")
@@ -117,6 +120,9 @@ def test_mistakes_are_named_and_leave_no_file(monkeypatch):
     write_marked(Path("short.mp4"), 5, codec="libx264", options={})
     assert "has only 5 frames" in convert("day.csv", "nwb", "video=short.mp4", status=1)
     assert "timezone" in convert("day.csv", "nwb", "writers.nwb.session.session_start_time=2024-03-01T14:30", status=1)
+    assert "P90D" in convert("day.csv", "nwb", "writers.nwb.subject.age=90", status=1)
+    write_marked(Path("small.mp4"), 30, codec="libx264", options={})
+    assert "lie outside" in convert("day.csv", "slp", "video=small.mp4", status=1)
     assert "slp" in convert("day.csv", "sleap", status=1)
     assert "its own input" in command("convert", "input=day.csv", "to=csv", "output_dir=.", status=1)
     for module, to, extra in (("ndx_pose", "nwb", "nwb"), ("sleap_io", "slp", "sleap")):
@@ -158,3 +164,12 @@ np.savez("read.npz", slp=points(from_sleap_file("made/day.slp")), nwb=points(nwb
     np.testing.assert_allclose(theirs["slp"], tracks.keypoints, atol=1e-3)
     np.testing.assert_allclose(theirs["nwb"], tracks.keypoints[:, -1:], atol=1e-3)
     np.testing.assert_allclose(theirs["time"], np.arange(30) / 25)
+
+
+def test_one_animals_correction_needs_no_track():
+    saved(1)
+    convert("day.csv", "slp")
+    labels = sleap_io.load_slp("made/day.slp")
+    labels[8].instances.append(sleap_io.Instance.from_numpy(np.ones((2, 2)), labels.skeleton))
+    labels.save("made/day.slp")
+    assert read_tracks("made/day.slp").keypoints[8].tolist() == [[[1, 1], [1, 1]]]

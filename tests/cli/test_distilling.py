@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -63,6 +64,10 @@ def test_a_killed_student_resumes_to_the_same_weights_without_its_teachers_help(
     with signalled_at(3):
         distil(filmed, "broken", trained, steps=6, status=130)
     monkeypatch.setattr(Teacher, "__call__", None)
+    file, whole = Path("broken/model_labels.json"), Path("broken/model_labels.json").read_text()
+    file.write_text(whole.replace('"points": [', '"points": [null, ', 1))
+    assert "is damaged" in distil(filmed, "broken", trained, "resume=true", status=1)
+    file.write_text(whole)
     assert "cannot be resumed" in distil(
         filmed, "broken", trained, "resume=true", "distillation.labeller.count=5", status=1
     )
@@ -72,13 +77,14 @@ def test_a_killed_student_resumes_to_the_same_weights_without_its_teachers_help(
 
 @pytest.mark.slow
 def test_without_a_teacher_one_is_trained_first_and_the_student_runs_in_int8(filmed, trained):
-    own = [f"distillation.own_teacher.{key}" for key in ("model.backbone=test_resnet", "model.pretrained=false")]
-    own += [
-        f"distillation.own_teacher.{key}" for key in ("model.channels=16", "image_size=[56,72]", "trainer.max_steps=20")
-    ]
-    distil(filmed, "student", None, *own, *like(trained), steps=20)
+    own = "+distillation.own_teacher.init_from=" + json.dumps(str(trained), ensure_ascii=False)
+    settings = [own, "distillation.own_teacher.model.channels=16", "distillation.own_teacher.image_size=[56,72]"]
+    settings += [*like(trained), "resume=true", "dataset.crop=keypoints"]
+    assert "Stopped at step" in distil(filmed, "student", None, *settings, "trainer.max_minutes=1e-6", steps=20)
+    assert not Path("student/model_labels.json").exists()
+    distil(filmed, "student", None, *settings, steps=20)
     assert read("student/teacher/metrics.json")["steps"] == 20
-    assert "had already finished" in distil(filmed, "student", None, *own, *like(trained), "resume=true", steps=20)
+    assert "had already finished" in distil(filmed, "student", None, *settings, steps=20)
     assert Predictor.load("student", device="cpu").runtime.name == "int8"
     assert Predictor.load("student/teacher", device="cpu").runtime.name == "openvino"
     Path("student/samples.safetensors").unlink()
@@ -107,6 +113,10 @@ def test_mistakes(filmed, trained, project):
     assert "no unlabelled video" in train("bare", "run", *STUDENT, status=1)
     assert not Path("run").exists()
     assert "sure of no pose" in distil(filmed, "run", trained, "distillation.labeller.min_confidence=1", status=1)
+    assert "resnet50 is neither" in train(filmed, "run", "experiment=distil", "model.backbone=resnet50", status=1)
+    assert not Path("run/teacher").exists()
+    shutil.copy(filmed / "videos/007.mp4", "renamed.mp4")
+    assert "If they come from renamed.mp4" in distil(filmed, "unplaced", trained, "unlabelled.input=renamed.mp4")
     assert "teacher is ignored" in train(project, "plain", f"teacher={trained}")
     assert "teacher was trained on" in train(
         filmed, "leaky", *STUDENT, f"teacher={trained}", "dataset.val_fraction=0.5"

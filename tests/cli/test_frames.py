@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -81,6 +82,11 @@ def test_a_model_adds_frames_whose_points_are_no_labels_until_they_are_saved(pro
     assert waiting == sorted(set(numbers("clip")) - {*first, *second[:3]})
     assert len(waiting) == 3
 
+    before = pd.read_hdf(table)
+    label(first + second[:3] + waiting[:1])
+    frames(project / "videos", "count=1")
+    pd.testing.assert_frame_equal(pd.read_hdf(table), before[1:])
+
 
 def test_unsure_frames_are_chosen_but_not_their_twins_nor_those_of_labelled_ones():
     def moment(pose, confidence):
@@ -126,6 +132,9 @@ def test_the_loop_in_a_sleap_project(project, trained):
     assert np.nanmean(np.abs(np.array(list(predicted.values())) - POINTS[list(predicted)])) < 1.5
     np.testing.assert_array_equal(read_labels("lab/labels.slp").keypoints, POINTS[first])
     train("lab", "run", dataset="sleap")
+    Path("lab/videos/clip.MP4").unlink()
+    film("other/clip.mp4", POINTS[::-1])
+    assert "have the same name" in frames("other", "format=sleap", status=1)
     assert "Add format=sleap" in frames(project / "videos", status=1)
 
 
@@ -166,3 +175,21 @@ def test_the_round_trip_through_napari_deeplabcuts_own_reader_and_writer(project
     assert np.nanmax(errors[[each.image.number in first for each in labels.instances]]) < 1e-6
     assert np.nanmean(errors) < 1
     train("lab", "run", *(["model=multi_animal", "image_side=32"] if animals > 1 else []))
+
+
+def test_a_video_that_has_moved_is_linked_again_and_another_of_its_name_is_refused():
+    film("first/clip.mp4", POINTS)
+    film("other/clip.mp4", POINTS + 20)
+    frames("first", KEYPOINTS, "count=2")
+    Path("first").rename("moved")
+    assert "is not the video that" in frames("other", status=1)
+    frames("moved", "count=2")
+    assert Path("lab/videos/clip.mp4").resolve() == Path("moved/clip.mp4").resolve()
+
+
+def test_the_printed_command_trains_on_a_table_at_the_top_and_on_the_new_labels():
+    projects.write_csv(Path("lab"))
+    film("clip.mp4", POINTS)
+    overrides = shlex.split(frames("clip.mp4", "count=3").splitlines()[-1])[2:]
+    label(numbers("clip"))
+    assert f"{projects.COUNT + 3} instances" in command("check", *overrides)

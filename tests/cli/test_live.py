@@ -53,6 +53,9 @@ def test_mistakes(trained, frames):
     for source, options, message in (
         ("clip.mp4", {}, "predict_video takes a path"),
         (frames, {"latest": True}, "no option latest"),
+        (frames[0], {}, "this is one image"),
+        ([(True, frames[0])], {}, "must be uint8"),
+        (frames, {"smooth": 0.5}, "OneEuroFilter"),
         (frames, {"animals": 2}, "multi_animal"),
         (frames, {"bbox": (0, 0, 9, 9)}, "trained on crops"),
         ([frames[0] / 255], {}, "must be uint8"),

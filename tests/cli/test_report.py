@@ -76,6 +76,9 @@ def test_the_worst_video_comes_first_and_smoothing_is_compared():
         {"raw": 0},
     ]
     assert "bad.csv" in found["problems"][0]
+    found = PredictionsReport()([save("wild", jumps=3)])
+    assert found["videos"][0]["jumps"] == {"raw": 20}
+    assert "was made from earlier predictions" in found["problems"][0]
 
 
 def test_the_camera_that_is_off_has_the_largest_error():
@@ -128,6 +131,7 @@ def test_in_a_browser_the_table_sorts_and_names_stay_text(browser, project, trai
     save("zz" * 60)
     report("out")
     text = opened(browser, "out/report.html")
+    assert "earlier predictions" not in text
     assert text.count(HOSTILE) >= 4
     assert browser.title == "Predictions: out"
     assert len(browser.find_elements(By.TAG_NAME, "img")) == 4

@@ -62,3 +62,15 @@ def test_identities_survive_a_crossing_a_gap_dropped_frames_and_a_false_pose():
         found = identify(frame, np.concatenate([truth[random.permutation(2)], [np.add(body, (500, 400, 0.4))]]))
         names = np.argsort(found[:, 0, 0]) if names is None else names
         np.testing.assert_array_equal(found[names], truth)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_fast_animal_keeps_its_row(count):
+    identify = LiveIdentities(count, 1, 64)
+    assert [identify(frame, np.array([[[40.0 * frame, 0, 0.9]]]))[0, 0, 0] for frame in range(4)] == [0, 40, 80, 120]
+
+
+def test_a_sure_animal_takes_over_from_a_stain():
+    identify, found = LiveIdentities(1, 1, 64), np.array([[[300.0, 0, 0.9]], [[0, 0, 0.2]]])
+    identify(0, found[1:])
+    assert identify(1, found)[0, 0, 0] == 300

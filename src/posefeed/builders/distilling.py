@@ -1,51 +1,83 @@
 """The steps of train.py for `experiment=distil`: training a teacher, and adding its labels to the student's data."""
 
 import logging
-from dataclasses import replace
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from itertools import chain
 
 import xxhash
 
 from posefeed.builders.datasets import SplitDataset
 from posefeed.builders.schema import TrainConfig
-from posefeed.builders.train_components import TrainComponents
+from posefeed.builders.train_components import TrainComponents, trainer_settings
+from posefeed.builders.training import Parts
 from posefeed.core.components import Component
 from posefeed.core.files import describe_file
 from posefeed.data.animals import with_crops
 from posefeed.data.crops import Cropper
 from posefeed.distillation.label_file import FILE_NAME, load_model_labels, save_model_labels
+from posefeed.distillation.stretches import labelled_frames, without_sessions_of
 from posefeed.distillation.teacher import Teacher
-from posefeed.errors import InputError, some_of
+from posefeed.errors import InputError, PosefeedError, some_of
 from posefeed.formats.labels import Labels
 from posefeed.formats.labels.model import concatenate
+from posefeed.geometry.boxes import BoxRule
 from posefeed.models.card import ModelCard
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.ensembles import EnsembleFiles, open_models
+from posefeed.runs.folder import RunResult
 from posefeed.runs.model_file import ModelFile
+from posefeed.training.callbacks import TIME_LIMIT
+from posefeed.video.index import index_video
 
 log = logging.getLogger(__name__)
 
 _OWN_TEACHER = "teacher"  # Its folder, inside the student's.
 
 
-def teacher_to_train(make: TrainComponents) -> TrainComponents | None:
-    """Return what builds the teacher's run, if the run of `make` is a student that has been given none."""
+def train_own_teacher(
+    make: TrainComponents, prepare: Callable[..., Parts], train: Callable[..., RunResult]
+) -> RunResult | None:
+    """Train a teacher, if the run of `make` is a student that has none. Return its result only if it ran out of time.
+
+    Args:
+        make: Builds the student.
+        prepare: That function of train.py, which here finds the student's mistakes before any time is spent.
+        train: That function of train.py.
+    """
     config = make.config
-    if not config.distillation or config.teacher:
+    if not config.distillation or config.teacher or make.resumes:
         return None
-    make.unlabelled.find_sessions(make.dataset())  # Without a video, the teacher would be trained in vain.
+    dataset = prepare(config, TrainComponents(config, make.device, trains=False)).dataset
+    for video in chain(*make.unlabelled.find_sessions(dataset.project).values()):
+        index_video(video)
     log.info("No teacher is given, so one is trained first.")
-    values = config.model_dump() | {"run_dir": config.run_dir / _OWN_TEACHER, "distillation": None, "logger": None}
-    own = dict(config.distillation.own_teacher)
-    for node in ("trainer", "loader", "optimizer"):  # These only change some keys, so that the device stays the same.
+    own = _teachers_config(config, dataset, make.settings.steps_for(len(dataset.splits.train)))
+    result = train(own, TrainComponents(own, make.device, make.ranks))
+    make.started = time.perf_counter()
+    return result if result.metrics["stopped_by"] == TIME_LIMIT else None
+
+
+def _teachers_config(student: TrainConfig, dataset: SplitDataset, most_steps: int) -> TrainConfig:
+    assert student.distillation is not None
+    values, own = student.model_dump(), dict(student.distillation.own_teacher)
+    values |= {"run_dir": student.run_dir / _OWN_TEACHER, "distillation": None, "logger": None, "init_from": None}
+    values |= {"precompile": False, "prefer_int8": False}
+    values["unlabelled"] |= {"input": None, "sessions": None}
+    if dataset.box_rule and not (dataset.project.box_dir or student.detection):  # The videos have no boxes.
+        values["dataset"]["crop"], values["boxes"] = "none", asdict(BoxRule())
+    for node in ("trainer", "loader", "optimizer", "dataset", "unlabelled"):  # Of these, only some keys change.
         own[node] = values[node] | own.get(node, {})
-    if config.detection:
+    if not own["trainer"]["max_steps"]:
+        own["trainer"]["max_steps"] = min(
+            most_steps, trainer_settings(own["trainer"]).steps_for(len(dataset.splits.train))
+        )
+    if student.detection:
         own["losses"] = values["losses"] | own["losses"]  # The student's include that of the detector.
-        own["model"] = own["model"] | {"label_offset": config.model.get("label_offset", False)}
-        own |= {"image_side": config.image_side, "augment": config.augment}
-    return TrainComponents(
-        TrainConfig.model_validate(values | {"precompile": False, "prefer_int8": False} | own), make.device, make.ranks
-    )
+        own["model"] = own["model"] | {"label_offset": student.model.get("label_offset", False)}
+        own |= {"image_side": student.image_side, "augment": student.augment}
+    return TrainConfig.model_validate(values | own)
 
 
 def with_model_labels(
@@ -62,7 +94,12 @@ def with_model_labels(
     config = make.config
     if not config.distillation or not make.trains:
         return dataset, card
-    models = open_models(config.teacher or config.run_dir / _OWN_TEACHER)
+    try:
+        models = open_models(config.teacher or config.run_dir / _OWN_TEACHER)
+    except PosefeedError as error:
+        raise type(error)(
+            str(error).replace("checkpoint is", "teacher is").replace("checkpoint=", "teacher=")
+        ) from None
     _check_teacher(models.card, card, dataset)
     labelled = _model_labels(models, dataset, make, pipeline)
     if dataset.animals:
@@ -93,21 +130,27 @@ def _model_labels(
 ) -> Labels:
     """Read the run's model labels, and make them first unless it has those that this config asks for."""
     assert make.config.distillation is not None
-    node, project, path = make.config.distillation.labeller, dataset.project, make.config.run_dir / FILE_NAME
-    sessions, labeller = make.unlabelled.find_sessions(project), Component("distillation.labeller", node)()
-    videos, contents = list(chain(*sessions.values())), dataset.splits.contents()
+    project, splits, path = dataset.project, dataset.splits, make.config.run_dir / FILE_NAME
+    labeller = Component("distillation.labeller", make.config.distillation.labeller)()
+    sessions = make.unlabelled.find_sessions(project)
+    if make.config.dataset.split == "session":
+        sessions = without_sessions_of(sessions, [*splits.val.instances, *splits.test.instances], project.views)
+    videos = list(chain(*sessions.values()))
     sources = [describe_file(video)["sampled_xxh3"] for video in videos]
-    key = xxhash.xxh3_128_hexdigest(repr((models.digest, labeller, sources, contents, dataset.box_rule)).encode())
-    if not (labels := load_model_labels(path, videos, key)):
-        if make.resumes and path.exists():
-            raise InputError(
-                f"{path} is damaged, or was made with another teacher, other videos, labels or settings, so the run "
-                "cannot be resumed. Go back to those, or choose another run_dir."
-            )
-        teacher = Teacher(models, labeller.passes, make.device, pipeline, project.box_dir)
-        save_model_labels(
-            path, labeller(teacher, sessions, dataset.splits, project.views, dataset.box_rule), videos, key
+    contents = {name: digest for name, digest in splits.contents().items() if not name.startswith("test ")}
+    tested = [sorted(set(labelled_frames(splits.test.instances, video, project.views))) for video in videos]
+    key = xxhash.xxh3_128_hexdigest(
+        repr((models.digest, labeller, sources, contents, tested, dataset.box_rule)).encode()
+    )
+    if labels := load_model_labels(path, videos, key):
+        return labels
+    if make.resumes and path.exists():
+        raise InputError(
+            f"{path} is damaged, or was made with another teacher, other videos, other labels on them or other "
+            "settings, so the run cannot be resumed. Go back to those, or choose another run_dir."
         )
-        labels = load_model_labels(path, videos, key)
+    teacher = Teacher(models, labeller.passes, make.device, pipeline, project.box_dir)
+    save_model_labels(path, labeller(teacher, sessions, splits, project.views, dataset.box_rule), videos, key)
+    labels = load_model_labels(path, videos, key)  # The file's rounded points are what a resumed run will get.
     assert labels is not None
     return labels

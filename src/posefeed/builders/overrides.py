@@ -22,12 +22,14 @@ _SWEEP_FUNCTION = re.compile(r"(choice|glob|interval|range|shuffle|sort|tag)\(.*
 _KEYS_OF_PATH_LISTS = {
     *("checkpoint", "input", "labels", "predictions", "teacher"),
     *("dataset.labels", "dataset.test_labels", "unlabelled.input"),
+    *("writers.nwb.session.experimenter", "writers.nwb.session.keywords"),
 }
 _KEYS_OF_PATHS = _KEYS_OF_PATH_LISTS | {
     *("bbox", "cache_dir", "calibration", "detector", "init_from", "output", "output_dir", "run_dir"),
     *("board", "draw", "project"),
     *("sessions", "video", "cache.dir", "dataset.bbox", "dataset.root", "unlabelled.sessions"),
 }
+_NWB_DETAILS = ("writers.nwb.session.", "writers.nwb.subject.")  # These are text as it was typed, like paths.
 
 
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
@@ -63,7 +65,7 @@ def swept_keys(overrides: Sequence[str]) -> list[str]:
 
 def _value(key: str, text: str, sweeping: bool) -> str:
     """A comma separates the values of a sweep or a list, unless the whole text is a path that exists."""
-    is_path, exists = key in _KEYS_OF_PATHS, os.path.lexists(text)
+    is_path, exists = key in _KEYS_OF_PATHS or key.startswith(_NWB_DETAILS), os.path.lexists(text)
     if exists and (is_path or "/" in text):
         return _quoted(text)
     is_meant_for_hydra = not is_path or text[0] in "'\"" or (sweeping and _SWEEP_FUNCTION.fullmatch(text))

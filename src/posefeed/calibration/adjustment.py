@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from posefeed.calibration.first_guess import as_vector
+from posefeed.calibration.first_guess import as_matrix, as_vector
 from posefeed.geometry.cameras import Camera
 
 _PER_CAMERA = 15  # Rotation, translation, fx, fy, cx, cy, and the five distortions, in the order of OpenCV's Jacobian.
@@ -21,7 +21,7 @@ _LENS_PRIOR = np.array([0.2, 0.2, 0.1, 0.1, 1, 1, 0.02, 0.02, 1])
 
 def adjust(
     cameras: Sequence[Camera], poses: np.ndarray, corners: np.ndarray, on_board: np.ndarray, distortions: int
-) -> tuple[list[Camera], np.ndarray]:
+) -> tuple[list[Camera], np.ndarray, np.ndarray]:
     """Refine a calibration by the method of Levenberg and Marquardt, with a robust loss. The first camera stays put.
 
     SciPy's `least_squares` has no sparse exact solver, and its iterative one needs many times as long here.
@@ -34,7 +34,7 @@ def adjust(
         distortions: How many of k1, k2, p1, p2 and k3 are fitted.
 
     Returns:
-        The cameras, and the (F, V, C) distances in pixels from each corner to where they put it.
+        The cameras, the poses, and the (F, V, C) distances in pixels from each corner to where they put it.
     """
     of_cameras = np.array([_values_of(camera) for camera in cameras])
     values = start = np.append(of_cameras, [as_vector(pose) for pose in poses])
@@ -52,7 +52,8 @@ def adjust(
 
     damping, (loss, misses, jacobian) = 1e-3, linearised(values)
     for _ in range(_MOST_STEPS):
-        weighted = jacobian.T * (1 / (1 + (misses**2).sum(axis=1) / _OUTLIER**2)).repeat(2)
+        weights = 1 / (1 + (misses**2).sum(axis=1) / _OUTLIER**2)
+        weighted = jacobian.T * weights.repeat(2)
         curvature = (weighted @ jacobian + sparse.diags_array(precision)).tocsc()[is_free][:, is_free]
         slope, tried = weighted @ misses.ravel() + precision * (values - start), values.copy()
         tried[is_free] -= spsolve(curvature + damping * sparse.diags_array(curvature.diagonal()), slope[is_free])
@@ -67,7 +68,8 @@ def adjust(
     errors = np.full(corners.shape[:3], np.nan)
     errors[np.isfinite(corners[..., 0])] = np.linalg.norm(misses, axis=1)
     fitted = values[: of_cameras.size].reshape(of_cameras.shape)
-    return [_with_values(camera, own) for camera, own in zip(cameras, fitted, strict=True)], errors
+    poses = np.array([as_matrix(each) for each in values[of_cameras.size :].reshape(-1, 6)])
+    return [_with_values(camera, own) for camera, own in zip(cameras, fitted, strict=True)], poses, errors
 
 
 def _misses(values: np.ndarray, corners: np.ndarray, on_board: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:

@@ -15,6 +15,8 @@ from posefeed.formats.text import read_text
 
 Squares = Annotated[int, Field(ge=3, le=40)]
 
+FEWEST_CORNERS = 8  # That must be seen in a frame.
+
 _PIXELS_PER_SQUARE = 240
 _MM_PER_INCH = 25.4
 _PRINTABLE_SQUARE = 2, 300  # Millimetres.
@@ -53,6 +55,8 @@ class Board(BaseModel):
         except ValidationError as error:
             problems = "; ".join(f"{each['loc'][0]}: {each['msg'].lower()}" for each in error.errors())
             raise InputError(f"{path}: {problems}. The keys are {', '.join(cls.model_fields)}.") from None
+        if len(board.corners) < FEWEST_CORNERS:
+            raise InputError(f"{path}: the board is too small. It needs {FEWEST_CORNERS} corners between its squares.")
         if not board.marker_length and board.model_fields_set & {"marker_bits", "dict_size"}:
             raise InputError(f"{path} describes markers, but has no marker_length.")
         if board.marker_length and not 0.2 < board.marker_length / board.square_length < 1:

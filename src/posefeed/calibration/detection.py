@@ -1,6 +1,5 @@
 """Finding a board's corners in the frames of synchronised videos."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -9,15 +8,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from posefeed.calibration.board import Board
+from posefeed.calibration.board import FEWEST_CORNERS, Board
 from posefeed.core.console import ProgressBar
 from posefeed.core.cpus import available_cpus
 from posefeed.video.index import VideoIndex
 from posefeed.video.reader import VideoReader
-
-FEWEST_CORNERS = 8
-
-log = logging.getLogger(__name__)
 
 _PROBES = 6  # Frames of each video in which a wrong description is looked into.
 _SIZE_ERROR = 4  # Squares.
@@ -70,21 +65,27 @@ def find_corners(videos: Sequence[VideoIndex], frames: Sequence[int], board: Boa
 def better_description(videos: Sequence[VideoIndex], frames: Sequence[int], board: Board) -> Board | None:
     """Return a board that is seen far better than `board` in a few of these `frames` of the `videos`, or None."""
     images = [image for video in videos for image in _grey_frames(video, frames[:: -(-len(frames) // _PROBES)])]
-    if not board.marker_length:
-        rows, columns = max((_chessboard(image, board).shape[:2] for image in images), key=np.prod)
-        is_other = rows * columns >= FEWEST_CORNERS and sorted((rows, columns)) != sorted(board.grid)
-        return board.changed(board_x=columns + 1, board_y=rows + 1) if is_other else None
+    return _better_charuco(images, board) if board.marker_length else _better_chessboard(images, board)
 
-    inks = [
+
+def _better_chessboard(images: Sequence[np.ndarray], board: Board) -> Board | None:
+    rows, columns = max((_chessboard(image, board).shape[:2] for image in images), key=np.prod)
+    is_other = rows * columns >= FEWEST_CORNERS and sorted((rows, columns)) != sorted(board.grid)
+    return board.changed(board_x=columns + 1, board_y=rows + 1) if is_other else None
+
+
+def _better_charuco(images: Sequence[np.ndarray], board: Board) -> Board | None:
+    """First find the kind of marker and the image that give the most markers, and then the size that they fit."""
+    kinds = [
         board.changed(marker_bits=bits, inverted=inverted, dict_size=1000)
         for bits, inverted in product((4, 5, 6, 7), (False, True))
     ]
-    sightings = ((each, image, CornerFinder(each).find_markers(image)) for each in inks for image in images)
-    printed, image, markers = max(sightings, key=lambda sighting: len(sighting[2][0]))
+    sightings = ((kind, image, CornerFinder(kind).find_markers(image)) for kind in kinds for image in images)
+    kind, image, markers = max(sightings, key=lambda sighting: len(sighting[2][0]))
+
     near = [range(max(3, side - _SIZE_ERROR), side + _SIZE_ERROR + 1) for side in (board.board_x, board.board_y)]
-    sizes = [(board.board_y, board.board_x), *product(*near)]
-    sizes.sort(key=lambda size: (sorted(size) != sorted((board.board_x, board.board_y)), np.prod(size)))
-    options = [printed.changed(board_x=x, board_y=y) for x, y in sizes]
+    sizes = [(board.board_x, board.board_y), (board.board_y, board.board_x), *sorted(product(*near), key=np.prod)]
+    options = [kind.changed(board_x=x, board_y=y) for x, y in sizes]  # In a tie, the first is the likeliest.
     counts = [np.isfinite(CornerFinder(each)(image, markers)[:, 0]).sum() for each in options]
     if max(counts) <= max(FEWEST_CORNERS, 2 * np.isfinite(CornerFinder(board)(image)[:, 0]).sum()):
         return None

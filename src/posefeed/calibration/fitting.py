@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 _FEWEST_POSES, _ENOUGH_POSES = 3, 8
 _STILL = 2  # Pixels. A board that has moved less since the last pose says nothing new.
-_TIMES_WORSE = 3
+_TIMES_WORSE, _FAR_OFF = 3, 5
+_LEAST_TILT = 4  # Degrees.
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,24 @@ class Calibration:
         corners: (F, V, C, 2) pixels, NaN if not seen.
         errors: (F, V, C) distances in pixels from each corner to where the cameras put it.
         square_length: The median distance between neighbouring corners after triangulating, or None with one camera.
+        tilt: The degrees by which the board's most tilted poses differ from its usual one.
     """
 
     cameras: list[Camera]
     corners: np.ndarray
     errors: np.ndarray
     square_length: float | None
+    tilt: float
+
+    @property
+    def frame_errors(self) -> np.ndarray:
+        """The (F, V) median error of each pose in each camera, NaN where it was not seen."""
+        return np.ma.median(np.ma.masked_invalid(self.errors), axis=2).filled(np.nan)
+
+    @property
+    def poor_errors(self) -> np.ndarray:
+        """Each camera's (V,) error in a poor pose. Even videos that are out of step agree while the board is slow."""
+        return np.nanpercentile(self.frame_errors, 75, axis=0)
 
 
 def fit_cameras(
@@ -58,31 +71,70 @@ def fit_cameras(
     _check_enough({name: len(_where_it_moved(corners[:, [view]])) for view, name in enumerate(sizes)})
     alone = [fit_alone(*camera, corners[:, view], board) for view, camera in enumerate(sizes.items())]
     cameras, poses = [camera for camera, _ in alone], np.stack([own for _, own in alone], axis=1)
-    placed, in_world, numbered = place_cameras(cameras, poses, corners, board)
-    placed, errors = adjust(placed, in_world, numbered, board.corners, distortions)
-
-    faults = {}
-    for view, camera in enumerate(cameras):
-        if (together := _poor_error(errors[:, view])) > max_error:
-            seen = np.isfinite(poses[:, view, 0, 0])
-            _, own = adjust([camera], poses[seen, view], corners[seen, view, None], board.corners, distortions)
-            if together > _TIMES_WORSE * _poor_error(own[:, 0]):
-                faults[camera.name] = together
-            else:
-                log.warning(
-                    "Even by itself, %s fits the board poorly. Is the board flat and sharp in its video? A wide lens "
-                    "may need distortions=5.",
-                    camera.name,
-                )
-    if faults:
-        worst = max(faults.values())
-        names = list(sizes) if len(sizes) == 2 else [name for name, error in faults.items() if error > worst / 2]
+    together = _fit_together(cameras, poses, corners, board, distortions)
+    if late := _out_of_step(together, cameras, poses, corners, board, distortions, max_error):
         raise InputError(
-            f"The video of {' or '.join(names)} is out of step with the rest: by itself it fits the board, but "
-            f"with them it is {worst:.1f} px off. Frame N must show the same moment in every video, and no camera may "
-            "move. Trim the videos, or raise max_error to accept this."
+            f"The video of {' or '.join(late)} is out of step with the rest: by itself it fits the board, but with "
+            f"them it is {together.poor_errors.max():.1f} px off. Frame N must show the same moment in every video, "
+            "and no camera may move. Trim the videos, or raise max_error to accept this."
         )
-    return Calibration(placed, numbered, errors, _square_length(placed, numbered, board) if len(placed) > 1 else None)
+    if together.tilt < _LEAST_TILT:
+        raise InputError(
+            f"The board was tilted by only {together.tilt:.0f} degrees, which leaves the lenses and all depths "
+            "unknown. Film it at tilts of 20 degrees or more."
+        )
+    for camera, errors in zip(cameras, together.frame_errors.T, strict=True):
+        if (count := (errors > _FAR_OFF * max_error).sum()) > 1:
+            log.warning("%s disagrees with the rest in %d poses. Has its video dropped a frame?", camera.name, count)
+    return together
+
+
+def _fit_together(
+    cameras: list[Camera], poses: np.ndarray, corners: np.ndarray, board: Board, distortions: int
+) -> Calibration:
+    """Place and refine `cameras` that were fitted alone, and saw the board at these (F, V, 4, 4) `poses`."""
+    is_seen = np.isfinite(poses[..., 0, 0]).any(axis=1)
+    cameras, in_world, corners = place_cameras(cameras, poses[is_seen], corners[is_seen], board)
+    cameras, in_world, errors = adjust(cameras, in_world, corners, board.corners, distortions)
+    normals = in_world[:, :3, 2]
+    usual = np.linalg.svd(normals)[2][0]
+    tilt = float(np.degrees(np.arccos(np.percentile(np.abs(normals @ usual), 10).clip(0, 1))))
+    return Calibration(cameras, corners, errors, _square_length(cameras, corners, board), tilt)
+
+
+def _out_of_step(
+    together: Calibration,
+    cameras: list[Camera],
+    poses: np.ndarray,
+    corners: np.ndarray,
+    board: Board,
+    distortions: int,
+    max_error: float,
+) -> list[str]:
+    """Return the cameras that may be why some fit the board far worse `together` than alone, if any do."""
+
+    def error_of(views: list[int]) -> float:
+        try:
+            chosen = [cameras[view] for view in views]
+            return _fit_together(chosen, poses[:, views], corners[:, views], board, distortions).poor_errors.max()
+        except InputError:  # They are connected only through a camera that is left out.
+            return np.inf
+
+    suspects = []
+    for view in np.flatnonzero(together.poor_errors > max_error).tolist():
+        if together.poor_errors[view] > _TIMES_WORSE * error_of([view]):
+            suspects.append(cameras[view].name)
+        else:
+            log.warning(
+                "Even by itself, %s fits the board poorly. Is the board flat and sharp in its video? A wide lens may "
+                "need distortions=5.",
+                cameras[view].name,
+            )
+    if not suspects:
+        return []
+    views = range(len(cameras))
+    agree_without = [view for view in views if error_of([other for other in views if other != view]) <= max_error]
+    return [cameras[view].name for view in agree_without] or suspects
 
 
 def _where_it_moved(corners: np.ndarray) -> np.ndarray:
@@ -107,11 +159,8 @@ def _check_enough(poses: Mapping[str, int]) -> None:
             log.warning("%s saw the board in only %d poses, so its lens is uncertain. %s", name, count, advice)
 
 
-def _poor_error(errors: np.ndarray) -> float:
-    """Return the median error of a poor frame among (F, C) `errors`. A board that rests is in step in any case."""
-    return float(np.percentile([median_error(frame) for frame in errors if np.isfinite(frame).any()], 75))
-
-
 def _square_length(cameras: list[Camera], corners: np.ndarray, board: Board) -> float | None:
+    if len(cameras) == 1:
+        return None
     world = triangulate(cameras, corners).world.reshape(len(corners), *board.grid, 3)
     return median_error(np.concatenate([np.linalg.norm(np.diff(world, axis=axis), axis=-1).ravel() for axis in (1, 2)]))

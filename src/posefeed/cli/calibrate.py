@@ -87,7 +87,8 @@ def _check_description(path: Path, board: Board, better: Board | None, corners: 
     if np.isnan(corners).all():
         raise InputError(
             f"The board of {path} is in none of the frames that were searched. Compare it with the picture that "
-            "draw=board.png makes. If it is seldom in sight, raise frames. A mirrored video hides its markers."
+            "draw=board.png makes. A board with markers needs marker_length, and a mirrored video hides them. If the "
+            "board is seldom in sight, raise frames."
         )
 
 

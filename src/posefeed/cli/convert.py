@@ -28,9 +28,12 @@ def convert(config: ConvertConfig) -> None:
         raise InputError(f"video names one file, but input has {len(files)}. Give the folder of their videos.")
     save = Converter(OutputFolder(job_dir(config.output_dir), config.overwrite), config.video, config.frames_per_second)
     for file, stem in zip(files, distinct_names(files), strict=True):
+        is_3d_in_folder = file.name.endswith(three_d.SUFFIX) and file not in config.input
         for writer in writers:
-            if file in config.input or isinstance(writer, NwbWriter) or not file.name.endswith(three_d.SUFFIX):
-                with problems.caught():
+            with problems.caught():
+                if is_3d_in_folder and not isinstance(writer, NwbWriter):
+                    log.info("%s is 3D, so it has no %s file.", file, writer.suffix)
+                else:
                     log.info("Wrote %s", save(file, stem, writer))
     problems.report_and_raise(limit=None)
 

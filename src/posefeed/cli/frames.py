@@ -1,14 +1,13 @@
 """`posefeed frames`."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from posefeed.builders.schema import FramesConfig
 from posefeed.core.components import Component, checked_against
-from posefeed.core.files import HIDDEN_FOLDER, describe_file, file_lock
+from posefeed.core.files import HIDDEN_FOLDER, file_lock
 from posefeed.errors import InputError, some_of
 from posefeed.formats.calibration import calibrations_in, read_calibration
 from posefeed.formats.images import videos_kept_open
@@ -18,9 +17,9 @@ from posefeed.inference.predictor import Predictor
 from posefeed.jobs.inputs import find_videos
 from posefeed.labelling.protocols import Anatomy, LabellingProject
 from posefeed.labelling.rounds import Prefiller, choose_frames
+from posefeed.labelling.videos import check_names, link_videos
 from posefeed.models.card import ModelCard
 from posefeed.tracks import animal_names
-from posefeed.video.container import videos_in
 
 log = logging.getLogger(__name__)
 
@@ -30,29 +29,21 @@ def frames(config: FramesConfig) -> None:
     if config.project.is_file():
         raise InputError(f"project {config.project} is a file, but must be a folder.")
     make = Component("format", config.format, offered=("folder",))
-    project, videos = (
-        checked_against(LabellingProject, "format", make(folder=config.project)),
-        find_videos(config.input),
-    )
-    _check_names(videos, config.project / "videos")
-    predictor = (
-        Predictor.load(config.checkpoint, device=config.device, runtime=config.runtime) if config.checkpoint else None
-    )
-    contents = project.read()
+    project = checked_against(LabellingProject, "format", make(folder=config.project))
+    videos, contents, predictor = find_videos(config.input), project.read(), None
+    check_names(videos, contents, config.project / "videos")
+    if config.checkpoint:
+        predictor = Predictor.load(config.checkpoint, device=config.device, runtime=config.runtime)
     anatomy = _anatomy(config, contents.anatomy, predictor.card if predictor else None)
     anatomy = replace(anatomy, views=config.views or anatomy.views or _calibrated_views(videos, config.project))
-    problems = Problems()
-    sessions = (
-        list(group_by_name(videos, anatomy.views, problems).values()) if anatomy.views else [[each] for each in videos]
-    )
-    problems.report_and_raise()
+    sessions = _sessions(videos, anatomy.views)
 
     model = Prefiller(predictor, anatomy, config.min_confidence) if predictor else None
     with file_lock(config.project / HIDDEN_FOLDER / "frames.lock", config.project), videos_kept_open():
         chosen = choose_frames(sessions, contents.images, config.count, config.candidates, model)
         waiting = [image for image in contents.waiting if image.path.is_file()]
         next_step = project.add(anatomy, chosen, {image: model(image) for image in chosen + waiting} if model else {})
-        _link(sorted({video for session in sessions for video in session}), config.project / "videos")
+        link_videos(sorted({video for session in sessions for video in session}), config.project / "videos")
     filled = " Their points are model-labelled, and are not trained on until a person has saved them." if model else ""
     log.info("Added %d frames to %s.%s\n%s", len(chosen), config.project, filled, next_step)
 
@@ -84,6 +75,16 @@ def _anatomy(config: FramesConfig, stored: Anatomy | None, card: ModelCard | Non
     return anatomy
 
 
+def _sessions(videos: Sequence[Path], views: Sequence[str]) -> list[list[Path]]:
+    if not views:
+        return [[video] for video in videos]
+    if strays := [video for video in videos if not view_of(video.stem, views)]:
+        raise InputError(f"{some_of(strays)} must be named <session>_<view>, for one of {', '.join(views)}.")
+    sessions = group_by_name(videos, views, problems := Problems())
+    problems.report_and_raise()
+    return list(sessions.values())
+
+
 def _calibrated_views(videos: Sequence[Path], project: Path) -> list[str]:
     """Return the cameras of a calibration that lies near, if every video is named after one of them."""
     folder = videos[0].absolute().parent
@@ -92,27 +93,3 @@ def _calibrated_views(videos: Sequence[Path], project: Path) -> list[str]:
         if None not in (used := {view_of(video.stem, views) for video in videos}) and len(used) > 1:
             return [view for view in views if view in used]
     return []
-
-
-def _check_names(videos: Sequence[Path], folder: Path) -> None:
-    """Frames are filed under their video's name, so two videos with one name would get each other's labels."""
-    every = [*videos, *(videos_in(folder) if folder.is_dir() else [])]
-    for stem in (stem for stem, uses in Counter(video.stem.lower() for video in every).items() if uses > 1):
-        twins = [video for video in every if video.stem.lower() == stem and video.is_file()]
-        if len({describe_file(video)["sampled_xxh3"] for video in twins}) > 1 or len(set(twins) & set(videos)) > 1:
-            raise InputError(
-                f"{some_of(twins)} have the same name, and a project tells videos by their names. Rename one."
-            )
-
-
-def _link(videos: Sequence[Path], folder: Path) -> None:
-    """Link the videos into the project, where distilling and context models look for them."""
-    folder.mkdir(exist_ok=True)
-    present = {video.stem for video in videos_in(folder)}
-    for video in (video for video in videos if video.stem not in present):
-        try:
-            (folder / video.name).symlink_to(video.resolve())
-        except OSError as error:
-            log.warning(
-                "%s cannot be linked into %s (%s). Copy it there to train on video.", video, folder, error.strerror
-            )

@@ -4,6 +4,7 @@ import logging
 
 from posefeed.builders.schema import ReportConfig
 from posefeed.errors import InputError
+from posefeed.formats.calibration import read_calibration
 from posefeed.formats.listing import visible
 from posefeed.jobs.prediction_files import prediction_files
 from posefeed.report.page import FILE_NAME, check_free, write_page
@@ -16,7 +17,9 @@ log = logging.getLogger(__name__)
 def report(config: ReportConfig) -> None:
     """Write the page for the run, the sweep or the predictions that `config` names."""
     folder = config.input.parent if config.input.is_file() else config.input
-    output = config.output or folder / FILE_NAME
+    output = config.output or folder / (f"{config.input.stem}_{FILE_NAME}" if config.input.is_file() else FILE_NAME)
+    if config.calibration:
+        read_calibration(config.calibration)
     if output.suffix.lower() != ".html":
         raise InputError(f"output is {output}, but must be a file name that ends in .html.")
     if not config.overwrite:

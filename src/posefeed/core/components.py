@@ -161,6 +161,8 @@ def _checked(key: str, value: Any, annotation: Any) -> Any:
         # The tuple lets one config serve every annotation, dataclasses too.
         (checked,) = TypeAdapter(tuple[annotation], config=_LENIENT).validate_python((value,))
     except ValidationError as error:
+        if isinstance(own := error.errors()[0].get("ctx", {}).get("error"), InputError):  # From a dataclass's check.
+            raise InputError(f"{key}: {own}") from None
         raise wrong_value(key, value, (problem["msg"] for problem in error.errors())) from None
     except PydanticUserError:  # An annotation that pydantic cannot check, such as a protocol.
         return value

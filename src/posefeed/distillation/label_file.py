@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,15 +41,17 @@ def load_model_labels(path: Path, videos: Sequence[Path], key: str) -> Labels | 
     record = read_record(path)
     if (record.get("format_version"), record.get("key")) != (FORMAT_VERSION, key):
         return None
+    try:
+        return _labels_in(record, videos, str(path))
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _labels_in(record: dict[str, Any], videos: Sequence[Path], origin: str) -> Labels:
     names, poses = record["keypoint_names"], record["poses"]
-    instances = [
-        Instance(
-            ImageRef(videos[pose["video"]].absolute(), pose["frame"]),
-            str(path),
-            box=pose["box"] and tuple(pose["box"]),
-            by_model=True,
-        )
-        for pose in poses
-    ]
-    points = np.array([[point or [np.nan] * 2 for point in pose["points"]] for pose in poses])
-    return Labels(names, instances, points, np.array([np.isin(range(len(names)), pose["hidden"]) for pose in poses]))
+    images = [ImageRef(videos[pose["video"]].absolute(), int(pose["frame"])) for pose in poses]
+    boxes = [pose["box"] and tuple(pose["box"]) for pose in poses]
+    instances = [Instance(image, origin, box=box, by_model=True) for image, box in zip(images, boxes, strict=True)]
+    points = np.array([[point or [np.nan] * 2 for point in pose["points"]] for pose in poses], float)
+    hidden = np.array([np.isin(range(len(names)), pose["hidden"]) for pose in poses])
+    return Labels(names, instances, points.reshape(len(poses), len(names), 2), hidden)

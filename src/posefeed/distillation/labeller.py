@@ -13,7 +13,7 @@ from posefeed.core.console import ProgressBar
 from posefeed.data.splits import Splits
 from posefeed.distillation.stretches import choose_stretches, labelled_frames
 from posefeed.distillation.teacher import Teacher
-from posefeed.errors import InputError
+from posefeed.errors import InputError, some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.model import concatenate
@@ -62,6 +62,7 @@ class Labeller:
             views: The names of the project's cameras.
             box_rule: What gives each pose its box, if the student sees crops.
         """
+        _warn_of_unplaced(splits, [video for videos in sessions.values() for video in videos], views)
         stretches, parts = choose_stretches(sessions, self.frames), []
         with ProgressBar("The teacher predicts", sum(len(each.frames) for each in stretches), "frames") as progress:
             for stretch in stretches:
@@ -99,3 +100,18 @@ class Labeller:
         ]
         points[~is_sure[chosen]] = np.nan
         return Labels(tracks.keypoint_names, instances, points, (~is_sure & (confidence < self.hidden_below))[chosen])
+
+
+def _warn_of_unplaced(splits: Splits, videos: Sequence[Path], views: Sequence[str]) -> None:
+    """A video that has been renamed may show held-out frames, and nothing would tell."""
+    recordings = {each.image.recording: each for part in (splits.val, splits.test) for each in part.instances}
+    everything = [*splits.train.instances, *splits.val.instances, *splits.test.instances]
+    unplaced = [
+        name for name, each in recordings.items() if not any(labelled_frames([each], video, views) for video in videos)
+    ]
+    if unplaced and (unknown := [video.name for video in videos if not labelled_frames(everything, video, views)]):
+        log.warning(
+            "No video is named after the held-out labels of %s. If they come from %s, give that video their name, or "
+            "the student may train on their frames.",
+            *(some_of(unplaced, 3), some_of(unknown, 3)),
+        )

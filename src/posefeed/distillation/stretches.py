@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from posefeed.errors import InputError
 from posefeed.formats.labels import Instance
 from posefeed.formats.sessions import Sessions, session_of, view_of
 from posefeed.video.index import index_video
@@ -32,6 +33,14 @@ def choose_stretches(sessions: Sessions, most_frames: int) -> list[Stretch]:
     total = sum(len(stretch.frames) * len(stretch.videos) for stretch in every)
     wanted = min(len(every), max(1, len(every) * most_frames // total))
     return [every[int((number + 0.5) * len(every) / wanted)] for number in range(wanted)]
+
+
+def without_sessions_of(sessions: Sessions, held_out: Sequence[Instance], views: Sequence[str]) -> Sessions:
+    """Return the `sessions` that none of the `held_out` instances comes from. `views` are the cameras' names."""
+    kept = {name: videos for name, videos in sessions.items() if not labelled_frames(held_out, videos[0], views)}
+    if not kept:
+        raise InputError("dataset.split=session holds out every video. Name others with unlabelled.input.")
+    return kept
 
 
 def labelled_frames(instances: Iterable[Instance], video: Path, views: Sequence[str]) -> list[int]:

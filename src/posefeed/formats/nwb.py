@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import AwareDatetime, ConfigDict
+from pydantic import ConfigDict
 
 from posefeed import __version__
 from posefeed.core.extras import import_extra
@@ -19,6 +19,7 @@ from posefeed.errors import InputError
 log = logging.getLogger(__name__)
 
 _UNKNOWN_START = datetime(1970, 1, 1, tzinfo=UTC)  # NWB requires a time, and its checker knows this one for a blank.
+_RESERVED = ("description", "scorer", "source_software", "dimensions", "device")
 _EVEN = 1e-6  # Seconds.
 
 
@@ -32,7 +33,7 @@ class SessionDetails:
 
     __pydantic_config__ = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    session_start_time: AwareDatetime | None = None
+    session_start_time: datetime | None = None
     session_description: str | None = None
     session_id: str | None = None
     experiment_description: str | None = None
@@ -40,6 +41,10 @@ class SessionDetails:
     institution: str | None = None
     lab: str | None = None
     keywords: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if (start := self.session_start_time) and (not start.tzinfo or start.year <= _UNKNOWN_START.year):
+            raise InputError("session_start_time needs a date, a time and a timezone: 2026-03-01T14:30:00+01:00.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +59,12 @@ class SubjectDetails:
     age: str | None = None
     strain: str | None = None
     description: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.sex not in (None, "F", "M", "O", "U", "XX", "XO"):
+            raise InputError(f"sex is {self.sex!r}, but NWB has F, M, O for other and U for unknown.")
+        if self.age and not self.age.lstrip("/").startswith("P"):
+            raise InputError(f"age is {self.age!r}, but NWB writes 90 days as P90D, and 12 weeks as P12W.")
 
 
 @dataclass(frozen=True)
@@ -156,8 +167,8 @@ def _timing(times: np.ndarray) -> dict[str, Any]:
 
 
 def _nwb_names(names: Sequence[str]) -> list[str]:
-    """NWB allows no slash or colon in a name."""
-    allowed = [re.sub(r"[/\\:]", "_", name) for name in names]
+    """NWB allows no slash or colon in a name, and no name that one of its own fields has."""
+    allowed = [re.sub(r"[/\\:]", "_", name) + "_" * (name in _RESERVED) for name in names]
     if len(set(allowed)) < len(allowed):
         raise InputError(f"NWB allows no slash or colon, and without them these names collide: {', '.join(names)}.")
     return allowed

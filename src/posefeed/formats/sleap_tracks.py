@@ -10,7 +10,7 @@ import numpy as np
 from posefeed import __version__
 from posefeed.core.extras import import_extra
 from posefeed.errors import InputError, some_of
-from posefeed.formats.labels.sleap import find_moved, read_sleap_frames
+from posefeed.formats.labels.sleap import find_moved, read_sleap_frames, read_sleap_header
 from posefeed.tracks import ONLY_ANIMAL, PoseTracks
 from posefeed.video.index import index_video
 
@@ -73,10 +73,13 @@ def read_sleap_tracks(path: Path) -> PoseTracks:
     skeleton = poses[0].skeleton
     if any(pose.skeleton is not skeleton for pose in poses):
         raise InputError(f"{path} has animals with different skeletons, which cannot share a table.")
-    names = sorted({pose.track for pose in poses if pose.track}, key=lambda name: (len(name), name)) or [ONLY_ANIMAL]
+    (listed, provenance), used = read_sleap_header(path), {pose.track for pose in poses}
+    names = [name for name in dict.fromkeys(listed) if name in used or "posefeed" in provenance] or [ONLY_ANIMAL]
 
     values, left_out = np.full((len(frames), len(names), len(skeleton.node_names), 3), np.nan), 0
     for row, (image, own) in enumerate(frames):
+        if len(names) == 1:
+            own = [pose for pose in own if pose.is_placed] or own
         tracks = [pose.track or (names[0] if len(names) == 1 else None) for pose in own]
         if repeated := [name for name in tracks if name and tracks.count(name) > 1]:
             raise InputError(
@@ -97,4 +100,5 @@ def read_sleap_tracks(path: Path) -> PoseTracks:
         individuals=names,
         skeleton=[tuple(edge) for edge in skeleton.edge_names],
         video=find_moved(str(videos.pop()), [path.absolute().parent, path.absolute().parent.parent]),
+        model=provenance.get("model") if "posefeed" in provenance else None,
     )

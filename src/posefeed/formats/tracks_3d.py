@@ -32,6 +32,8 @@ def read_tracks_3d(path: Path) -> Tracks3D:
         table = pd.read_csv(path, dtype=float, encoding=encoding_of(path, "3D file")).rename(columns=from_text_cell)
         names = [name.removesuffix("_z") for name in table.columns if name.endswith("_z")]
         values = np.stack([table[[f"{name}_{part}" for part in ("x", "y", "z", "score")]] for name in names], axis=1)
+        if table.empty:
+            raise ValueError("it has no rows")
         return Tracks3D(names, table["fnum"].astype(int).to_numpy(), values)
     except (KeyError, ValueError) as error:
         raise InputError(f"{path} is not a table of 3D points in Anipose's layout: {error}") from None

@@ -14,7 +14,7 @@ from posefeed.formats.tracks import StoredTracks, open_tracks, read_tracks
 from posefeed.formats.tracks_3d import read_tracks_3d
 from posefeed.tracks import PoseTracks
 from posefeed.video.container import videos_in
-from posefeed.video.index import frame_times, index_video
+from posefeed.video.index import VideoIndex, frame_times, index_video
 from posefeed.writers.nwb import NwbWriter
 from posefeed.writers.protocols import Writer
 from posefeed.writers.three_d import SUFFIX
@@ -37,6 +37,10 @@ class Converter:
     def __call__(self, file: Path, stem: str, writer: Writer) -> Path:
         """Have `writer` write the tracks in `file` under the name `stem`, and return the path of the result."""
         name = stem + writer.suffix
+        if file.suffix.lower() == ".nwb":
+            raise InputError(f"{file} is NWB, which posefeed writes but does not read. Convert the tracks' CSV.")
+        if (self.folder.path / name).with_suffix(".json").exists() and name.endswith(".csv"):
+            raise InputError(f"{self.folder.path / name} holds a model's predictions. Choose another output_dir.")
         if (self.folder.path / name).resolve() == file.resolve():
             raise InputError(f"The result would replace its own input, {file}. Choose another output_dir.")
         with self.folder.lock(name), self.folder.staged(name) as staging:
@@ -53,6 +57,10 @@ class Converter:
         if self.video or not (tracks.video and tracks.video.is_file()):
             names = {video_name(file), *([tracks.video.stem] if tracks.video else [])}
             tracks.video = self._find_video(names, file.parent) or tracks.video
+        if (np.diff(tracks.frame_index) <= 0).any():
+            raise InputError(f"{file} has frames that are repeated or out of order. Sort its rows.")
+        if tracks.video and tracks.video.is_file():
+            _check_fits(tracks, index_video(tracks.video), file)
         if self.frames_per_second or tracks.time is None:
             tracks.time = self._times(tracks.frame_index, tracks.video, file)
         return tracks
@@ -76,7 +84,18 @@ class Converter:
             return frames / self.frames_per_second
         if not (video and video.is_file()):
             return None
-        if frames.max() >= (index := index_video(video)).frame_count:
-            raise InputError(f"{file} has a frame {frames.max()}, but {video} has only {index.frame_count} frames.")
+        _check_length(frames, index := index_video(video), file)
         times = frame_times(index)
         return None if times is None else times[frames]
+
+
+def _check_length(frames: np.ndarray, video: VideoIndex, file: Path) -> None:
+    if frames.max() >= video.frame_count:
+        raise InputError(f"{file} has a frame {frames.max()}, but {video.path} has only {video.frame_count} frames.")
+
+
+def _check_fits(tracks: PoseTracks, video: VideoIndex, file: Path) -> None:
+    _check_length(tracks.frame_index, video, file)
+    is_outside = (tracks.keypoints > [1.1 * video.width, 1.1 * video.height]).any(axis=-1)
+    if is_outside.sum() > np.isfinite(tracks.keypoints[..., 0]).sum() / 4:
+        raise InputError(f"Many points of {file} lie outside {video.path}, which is {video.width}x{video.height}.")

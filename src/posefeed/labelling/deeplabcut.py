@@ -22,11 +22,13 @@ from posefeed.formats.labels.folders import read_project_labels
 from posefeed.formats.listing import visible
 from posefeed.formats.pandas_h5 import read_pandas_h5
 from posefeed.formats.problems import Problems
+from posefeed.formats.text import read_yaml
 from posefeed.labelling.protocols import Anatomy, Contents
 from posefeed.tracks import SCORER, Columns
 from posefeed.video.index import index_video
 
 _IMAGES = "labeled-data"
+_Row = dict[tuple[str, ...], float]  # One image's values, by their column's header cells.
 
 
 class DeepLabCutProject:
@@ -58,31 +60,50 @@ class DeepLabCutProject:
                 anatomy = Anatomy(labels.keypoint_names, names if len(names) > 1 else [])
         files = visible(folder, f"{_IMAGES}/*/*")
         images = labelled | {ImageRef(path) for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
-        tables = [path for path in visible(folder, f"{_IMAGES}/*/machinelabels*.h5") if _is_ours(path)]
-        filled = {ImageRef(table.parent / key[-1]) for table in tables for key in read_pandas_h5(table)[0]}
+        filled = {ImageRef(image) for table in self._our_tables() for image in _points_in(table)}
         return Contents(anatomy if anatomy.keypoint_names else None, sorted(images), sorted(filled & images - labelled))
 
     def add(self, anatomy: Anatomy, frames: Sequence[ImageRef], poses: Mapping[ImageRef, np.ndarray]) -> str:
         """Save the `frames` as images, and the `poses` of this `anatomy` as machine labels. Say what to do next."""
-        if poses:
+        if poses or self._our_tables():
             import_extra("tables", "h5", "Filling in a model's points for DeepLabCut")
         if not (self._folder / "config.yaml").exists():
             self._write_config(anatomy, sorted({frame.path for frame in frames}))
         for frame in frames:
             with atomic_path(self._image_of(frame)) as partial:
                 Image.fromarray(read_image(frame)).save(partial, "png")
-        if poses:
-            self._replace_machine_labels({self._image_of(image): pose for image, pose in poses.items()}, anatomy)
-        folders = dict.fromkeys(self._image_of(frame).parent for frame in frames)
-        config = [] if poses else [self._folder / "config.yaml"]
+
+        # Frames that a person has saved lose their model's points, which would undo that work if saved again.
+        stored = {image: points for table in self._our_tables() for image, points in _points_in(table).items()}
+        waiting = {image.path: stored[image.path] for image in self.read().waiting}
+        columns, wanted = Columns(anatomy.keypoint_names, anatomy.individuals), {*map(self._image_of, frames), *waiting}
+        for image, pose in poses.items():
+            if self._image_of(image) in wanted:
+                waiting[self._image_of(image)] = dict(zip(columns.labels(), pose.ravel().tolist(), strict=True))
+        self._replace_machine_labels(waiting, columns)
+        return self._next_step(sorted({image.parent for image in wanted}), is_filled=bool(poses))
+
+    def _next_step(self, folders: list[Path], *, is_filled: bool) -> str:
+        config = self._folder / "config.yaml"  # It tells napari the keypoints, where no table does.
         lines = [
-            shlex.join(map(str, ["napari", folder, *([] if visible(folder, "*.h5") else config)])) for folder in folders
+            shlex.join(map(str, ["napari", each, *([] if visible(each, "*.h5") else [config])])) for each in folders
         ]
-        work = "Correct the layer `machinelabels` and save it" if poses else "Place the points and save them"
-        train = shlex.join(["dataset=project", f"dataset.root={self._folder}"])
-        if at_top := visible(self._folder, "CollectedData*"):
-            train += f"\nTraining reads only {at_top[0].name}, unless 'dataset.labels=[FILE,FILE]' lists the new too."
-        return "\n  ".join([f"{work}, in each folder:", *lines]) + f"\nThen train:\n  python train.py {train}"
+        work = "Correct the layer `machinelabels` and save it once" if is_filled else "Place the points and save them"
+        train = ["python", "train.py", "dataset=project", f"dataset.root={self._folder}"]
+        if visible(self._folder, "CollectedData*"):  # Training would read only the table at the top.
+            scorer = read_yaml(config, "project configuration").get("scorer", self._scorer)
+            tables = {table.with_suffix(""): table for table in sorted(self._label_files(), reverse=True)}
+            tables = {
+                each / f"CollectedData_{scorer}": each / f"CollectedData_{scorer}.csv" for each in folders
+            } | tables
+            train.append(
+                f"dataset.labels=[{','.join(str(each.relative_to(self._folder)) for each in sorted(tables.values()))}]"
+            )
+        return "\n  ".join([f"{work}, in each folder:", *lines]) + f"\nThen train:\n  {shlex.join(train)}"
+
+    def _our_tables(self) -> list[Path]:
+        tables = visible(self._folder, f"{_IMAGES}/*/machinelabels*.h5")
+        return [table for table in tables if any(key[0] == SCORER for row in _points_in(table).values() for key in row)]
 
     def _label_files(self) -> list[Path]:
         tables = [*visible(self._folder, "CollectedData*"), *visible(self._folder, f"{_IMAGES}/*/CollectedData*")]
@@ -94,15 +115,13 @@ class DeepLabCutProject:
         digits = len(str(index_video(image.path).frame_count - 1))
         return self._folder / _IMAGES / image.recording / f"img{image.frame:0{digits}}.png"
 
-    def _replace_machine_labels(self, poses: dict[Path, np.ndarray], anatomy: Anatomy) -> None:
-        """Frames that a person has saved lose their model's points, which would undo that work if saved again."""
-        for table in filter(_is_ours, visible(self._folder, f"{_IMAGES}/*/machinelabels*.h5")):
+    def _replace_machine_labels(self, rows: dict[Path, _Row], columns: Columns) -> None:
+        for table in self._our_tables():
             table.unlink()
-        columns = Columns(anatomy.keypoint_names, anatomy.individuals)
-        for folder, group in groupby(sorted(poses), key=lambda path: path.parent):
+        for folder, group in groupby(sorted(rows), key=lambda path: path.parent):
             images = list(group)
             points = pd.DataFrame(
-                [poses[image].astype(float).ravel() for image in images],
+                [[rows[image].get(key, np.nan) for key in columns.labels()] for image in images],
                 pd.MultiIndex.from_tuples([image.parts[-3:] for image in images]),
                 pd.MultiIndex.from_tuples(columns.labels(), names=columns.levels),
             )
@@ -134,5 +153,9 @@ class DeepLabCutProject:
             partial.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
 
 
-def _is_ours(table: Path) -> bool:
-    return read_pandas_h5(table)[1][0][0] == SCORER
+def _points_in(table: Path) -> dict[Path, _Row]:
+    try:
+        keys, columns, values = read_pandas_h5(table)
+    except InputError:
+        raise InputError(f"{table} is damaged. It holds only a model's points, so delete it.") from None
+    return {table.parent / key[-1]: dict(zip(columns, row, strict=True)) for key, row in zip(keys, values, strict=True)}

@@ -34,11 +34,13 @@ class Contents:
         anatomy: What is labelled in it, or None if it is new.
         images: The frames that have been handed to the tool, whether or not anyone has labelled them.
         waiting: Those that hold a model's points, which nobody has checked yet.
+        videos: The videos that its files point at.
     """
 
     anatomy: Anatomy | None = None
     images: list[ImageRef] = field(default_factory=list)
     waiting: list[ImageRef] = field(default_factory=list)
+    videos: list[Path] = field(default_factory=list)
 
 
 class LabellingProject(Protocol):

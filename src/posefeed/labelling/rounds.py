@@ -36,6 +36,7 @@ class Prefiller:
         """Return (N, A, K, 3) x, y and confidence in N RGB `images`, for the project's animals and keypoints."""
         names, animals = self.predictor.keypoint_names, max(1, len(self.anatomy.individuals))
         found = self.predictor.predict(images).table().reshape(len(images), -1, len(names), 3)
+        # The padding stands for animals that were not found, and as column -1 for keypoints that the model lacks.
         padded = np.pad(found, [(0, 0), (0, animals), (0, 1), (0, 0)], constant_values=np.nan)
         return padded[:, :animals, [names.index(name) if name in names else -1 for name in self.anatomy.keypoint_names]]
 

@@ -3,7 +3,6 @@
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +28,15 @@ class SleapProject:
 
     def __init__(self, folder: Path, file: str | None = None) -> None:
         found = [folder / file] if file else visible(folder, "*.slp") or [folder / "labels.slp"]
+        if (folder / "labeled-data").is_dir() and not found[0].exists():
+            raise InputError(f"{folder} is a DeepLabCut project. Leave out format=sleap, or choose another project.")
         if len(found) > 1:
             raise InputError(f"{folder} has {some_of(each.name for each in found)}. Choose with format.file=NAME.")
         self._path, self._sleap = found[0].absolute(), import_sleap_io()
 
     def read(self) -> Contents:
         """Return what the project has now."""
-        labels = self._labels
+        labels = self._load()
         if not labels.skeletons:
             return Contents()
         skeleton = labels.skeletons[0]
@@ -46,17 +47,15 @@ class SleapProject:
             [tuple(edge) for edge in skeleton.edge_names],
             labels.provenance.get("views", []),
         )
-        labelled, suggested = (
-            set(map(self._image_of, labels.user_labeled_frames)),
-            map(self._image_of, labels.suggestions),
-        )
-        ours = {self._image_of(each) for each in labels if each.predicted_instances}.intersection(suggested)
-        images = labelled | set(map(self._image_of, labels.suggestions))
-        return Contents(anatomy, sorted(images), sorted(ours - labelled))
+        labelled = set(map(self._image_of, labels.user_labeled_frames))
+        suggested = set(map(self._image_of, labels.suggestions))
+        predicted = {self._image_of(frame) for frame in labels if frame.predicted_instances}
+        videos = list(map(self._video_path, labels.videos))
+        return Contents(anatomy, sorted(labelled | suggested), sorted(predicted & suggested - labelled), videos)
 
     def add(self, anatomy: Anatomy, frames: Sequence[ImageRef], poses: Mapping[ImageRef, np.ndarray]) -> str:
         """Suggest the `frames`, with the `poses` of this `anatomy` as predicted instances. Say what to do next."""
-        labels, sleap = self._labels, self._sleap
+        labels, sleap = self._load(), self._sleap  # Somebody may have saved it since it was read.
         if not labels.skeletons:
             labels.skeletons.append(sleap_skeleton(anatomy.keypoint_names, anatomy.skeleton))
             labels.provenance |= {"animals": len(anatomy.individuals) or 1, "views": anatomy.views}
@@ -67,11 +66,14 @@ class SleapProject:
                 labels.videos.append(videos.setdefault(frame.recording, sleap_video(frame.path)))
             labels.suggestions.append(sleap.SuggestionFrame(videos[frame.recording], frame.frame))
         for image, animals in poses.items():
+            video = next(
+                (each for each in labels.videos if self._video_path(each) == image.path), videos[image.recording]
+            )
             found = [predicted_instance(each, labels.skeletons[0]) for each in animals if np.isfinite(each).any()]
-            if existing := labels.find(videos[image.recording], image.frame):
+            if existing := labels.find(video, image.frame):
                 existing[0].instances = [*existing[0].user_instances, *found]
             else:
-                labels.append(sleap.LabeledFrame(videos[image.recording], image.frame, found))
+                labels.append(sleap.LabeledFrame(video, image.frame, found))
         if self._path.exists():
             with atomic_path(self._path.parent / HIDDEN_FOLDER / f"{self._path.name}.before") as partial:
                 shutil.copyfile(self._path, partial)
@@ -84,8 +86,7 @@ class SleapProject:
             f"Then train:\n  python train.py {train}"
         )
 
-    @cached_property
-    def _labels(self) -> Any:
+    def _load(self) -> Any:
         if not self._path.exists():
             return self._sleap.Labels()
         try:

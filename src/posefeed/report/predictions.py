@@ -12,6 +12,7 @@ import pandas as pd
 from PIL import Image
 
 from posefeed.core.console import ProgressBar
+from posefeed.core.files import describe_file, read_record
 from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.problems import Problems
 from posefeed.formats.tracks import read_tracks
@@ -76,14 +77,15 @@ class PredictionsReport:
         }
         binned = {name: np.add.reduceat(each.sum(axis=(1, 2)), starts) for name, each in jumps.items()}
         unsure = quality.is_unsure.mean(axis=(0, 1))
+        has_confidence = (tracks.confidence < 1).any()  # A table without likelihoods is read as all 1.
         return {
             "name": table.stem,
             "video": tracks.video,
             "frames": len(tracks),
             "animals": len(tracks.individuals),
             "trouble": quality.trouble,
-            "confidence": float(quality.confidence.mean()),
-            "unsure": float(unsure.mean()),
+            "confidence": float(quality.confidence.mean()) if has_confidence else None,
+            "unsure": float(unsure.mean()) if has_confidence else None,
             "least_sure": [(tracks.keypoint_names[k], unsure[k]) for k in np.argsort(-unsure)[:3] if unsure[k] >= 0.01],
             "jumps": {name: 1000 * each.sum() / len(tracks) for name, each in jumps.items()},
             "charts": [
@@ -104,10 +106,8 @@ class PredictionsReport:
         with suppress(PosefeedError, OSError, IndexError), VideoReader(tracks.video) as video:
             for row in sorted(quality.worst_rows(_PICTURES)):
                 is_drawn = (tracks.confidence[row] >= self.min_confidence) | quality.is_jump[row]
-                poses, frame = (
-                    np.where(is_drawn[..., None], tracks.keypoints[row], np.nan),
-                    int(tracks.frame_index[row]),
-                )
+                poses = np.where(is_drawn[..., None], tracks.keypoints[row], np.nan)
+                frame = int(tracks.frame_index[row])
                 pictures.append((frame, embedded(Image.fromarray(_drawn(video[frame], poses, tracks)), most_bytes)))
         return pictures
 
@@ -115,9 +115,23 @@ class PredictionsReport:
 def _smoothed(table: Path, raw: PoseTracks) -> PoseTracks | None:
     path = table.parent / "smoothed" / f"{table.stem}.csv"
     tracks = read_tracks(path) if path.is_file() else None
+    if tracks and not _is_made_from(path, table):
+        raise InputError(f"{path} was made from earlier predictions, and is not shown. Smooth {table} again.")
     if tracks and (tracks.keypoints.shape != raw.keypoints.shape or (tracks.frame_index != raw.frame_index).any()):
         raise InputError(f"{path} does not have the frames and the points of {table}. Smooth that again.")
     return tracks
+
+
+def _is_made_from(smoothed: Path, table: Path) -> bool:
+    """`posefeed smooth` records a hash of the raw table, and `predict.py` when that was made."""
+    versions = read_record(smoothed.with_suffix(".json")).get("made_from", {}).get("raw")
+    record, digest = read_record(table.with_suffix(".json")), describe_file(table)["sampled_xxh3"]
+    own = record.get("made_from") or [record.get("created"), record.get("seconds")]
+    return (
+        not versions
+        or own in versions
+        or any(isinstance(each, dict) and each.get("sampled_xxh3") == digest for each in versions)
+    )
 
 
 def _around_worst_jump(raw: PoseTracks, smoothed: PoseTracks | None, quality: Quality) -> list[Chart]:

@@ -13,7 +13,7 @@ from posefeed.runs.folder import METRICS, stored_config
 
 _SPLITS = {"val": "Validation", "test": "Test"}
 _FEW_FRAMES, _FEW_HELD_OUT = 100, 10
-_TIMES_THE_MEDIAN = 2
+_POOR_KEYPOINT, _MANY_OUTLIERS = 3, 2  # Mean errors, as multiples of the median.
 _BYTES_OF_ALL_PICTURES = 7_000_000
 _DIFFER_ANYWAY = ("run_id", "run_dir")
 
@@ -26,7 +26,7 @@ def is_run(folder: Path) -> bool:
 def describe_run(folder: Path) -> dict[str, Any]:
     """Return the values for the template of the finished run in `folder`."""
     metrics = read_record(folder / METRICS)
-    if "steps" not in metrics:
+    if not {"steps", "train_seconds"} <= metrics.keys():
         raise InputError(f"The run in {folder} has not finished, or its {METRICS} is damaged. resume=true finishes it.")
     splits = _measured(metrics)
     main: dict[str, Any] = next(iter(splits.values()), {"keypoints": {}})
@@ -78,7 +78,7 @@ def describe_sweep(jobs: Sequence[Path]) -> dict[str, Any]:
 
 
 def _measured(metrics: dict[str, Any]) -> dict[str, Any]:
-    return {title: metrics[split] for split, title in _SPLITS.items() if metrics.get(split)}
+    return {title: metrics[split] for split, title in _SPLITS.items() if "keypoints" in (metrics.get(split) or {})}
 
 
 def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frames: int) -> list[tuple[str, str]]:
@@ -110,11 +110,11 @@ def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frame
             (f"The labels of the camera {camera} disagree with the other views. Calibrate the cameras again.", "")
         )
     by_name = {name: each["pixel_error_mean"] or 0 for name, each in errors["keypoints"].items()}
-    if poor := [name for name, error in by_name.items() if median and error > 1.5 * _TIMES_THE_MEDIAN * median]:
+    if poor := [name for name, error in by_name.items() if median and error > _POOR_KEYPOINT * median]:
         advice.append(
             (f"Look at the labels of {', '.join(poor[:6])} in the worst frames. A label may be the one at fault.", "")
         )
-    if mean and median and mean > _TIMES_THE_MEDIAN * median:
+    if mean and median and mean > _MANY_OUTLIERS * median:
         advice.append(
             (
                 "Most points are close, but some are far off. Label the frames that the model is least sure of.",

@@ -125,7 +125,8 @@ def _openvino(file: ModelFile, *, int8: bool, single: bool) -> Runtime:
         model = file.network()
         in_key.append(predict_samples(staged(model), sample_frames(file.samples, file.card.image_size)).keypoints)
         modules.append(type(model).__module__)
-    stored = compiled.cache_path(f"{file.digest} {single and not int8}", modules, in_key)
+    has_own_graph = single and not int8  # An int8 graph takes one frame at a time in any case.
+    stored = compiled.cache_path(f"{file.digest} {has_own_graph}", modules, in_key)
     if graphs := compiled.Graphs.load(stored):
         stages = compiled.CompiledModel(graphs, single=single)
     else:

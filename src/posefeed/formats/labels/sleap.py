@@ -26,12 +26,16 @@ _Frame = tuple[dict[str, Any], int, list[Any]]  # The video, the frame's number,
 
 
 class SleapPose(NamedTuple):
-    """One instance: its `image`, sleap-io's `skeleton`, (K, 3) `values` of x, y and confidence, and its `track`."""
+    """One instance: its `image`, sleap-io's `skeleton`, (K, 3) `values` of x, y and confidence, and its `track`.
+
+    It `is_placed` if a person placed it.
+    """
 
     image: ImageRef
     skeleton: Any
     values: np.ndarray
     track: str | None
+    is_placed: bool = False
 
 
 def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
@@ -94,8 +98,16 @@ def read_sleap_frames(path: Path, *, with_labels: bool) -> Iterator[tuple[ImageR
             else:
                 pose = animal.numpy(scores=True)
             pose[np.isnan(pose[:, 0])] = np.nan
-            poses.append(SleapPose(image, animal.skeleton, pose, animal.track and animal.track.name))
+            poses.append(
+                SleapPose(image, animal.skeleton, pose, animal.track and animal.track.name, _is_placed(animal))
+            )
         yield image, poses
+
+
+def read_sleap_header(path: Path) -> tuple[list[str], dict[str, Any]]:
+    """Return the names of the tracks in the file at `path`, which is known to be readable, and its provenance."""
+    slp, name = import_module("sleap_io.io.slp"), str(path)
+    return [track.name for track in slp.read_tracks(name)], slp.read_provenance(name, slp.read_metadata(name))
 
 
 def _is_placed(animal: Any) -> bool:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
@@ -67,16 +68,7 @@ def stream_frames(
 ) -> Generator[LivePose, None, None]:
     """Check the `options`, get `predictor` ready, and return what yields the pose in each of the `frames`."""
     card, detector = predictor.card, options.get("detector")
-    if unknown := options.keys() - LiveOptions.__annotations__.keys():
-        raise InputError(f"stream has no option {min(unknown)}. It has {', '.join(LiveOptions.__annotations__)}.")
-    if isinstance(frames, str) or not isinstance(frames, Iterable):
-        raise InputError(f"stream takes an iterable of images, and not {frames!r}. predict_video takes a path.")
-    if (options.get("animals") or 1) != 1 and not (card.detection and options["animals"] in range(1, 1001)):
-        raise InputError("animals must be from 1 to 1000, and above 1 needs a model=multi_animal.")
-    if (detector or options.get("bbox") is not None) and (card.detection or not card.box_rule):
-        raise InputError("detector and bbox are for a model of one animal that was trained on crops.")
-    if detector and detector.card.box_rule:
-        raise InputError("detector must be a model of whole frames.")
+    _check(predictor, frames, options)
     quick = predictor.for_single_frames(options.get("animals"))
     quick_detector = detector and detector.for_single_frames()
 
@@ -95,11 +87,41 @@ def stream_frames(
     return poses()
 
 
+def _check(predictor: "Predictor", frames: Any, options: LiveOptions) -> None:
+    card, detector, bbox = predictor.card, options.get("detector"), options.get("bbox")
+    animals, smooth = options.get("animals"), options.get("smooth")
+    if unknown := options.keys() - LiveOptions.__annotations__.keys():
+        raise InputError(f"stream has no option {min(unknown)}. It has {', '.join(LiveOptions.__annotations__)}.")
+    if isinstance(frames, str) or not isinstance(frames, Iterable):
+        raise InputError(f"stream takes an iterable of images, and not {frames!r}. predict_video takes a path.")
+    if isinstance(frames, np.ndarray) and frames.ndim == 3 and frames.shape[-1] == 3:
+        raise InputError("stream takes an iterable of images, and this is one image. Put it in a list.")
+    if animals is not None and not (isinstance(animals, Integral) and 1 <= animals <= (1000 if card.detection else 1)):
+        raise InputError("animals must be a whole number from 1 to 1000, and above 1 needs a model=multi_animal.")
+    if not (smooth is None or isinstance(smooth, bool) or callable(smooth)):
+        raise InputError(f"smooth is {smooth!r}, but must be True, False or a OneEuroFilter.")
+    if (detector or bbox is not None) and (card.detection or not card.box_rule):
+        raise InputError("detector and bbox are for a model of one animal that was trained on crops.")
+    if detector and (not hasattr(detector, "card") or detector.card.box_rule):
+        raise InputError("detector must be a Predictor with a model of whole frames.")
+    if bbox is not None and not (np.shape(bbox) == (4,) and np.isfinite(bbox).all() and min(bbox[2:]) > 0):
+        raise InputError(f"bbox is {bbox}, but must be x, y, height and width.")
+    if bbox is not None and predictor.stages.num_views > 1:
+        raise InputError("bbox is for one camera. For a multiview model, give a detector.")
+
+
+def _checked_images(images: Any) -> list[np.ndarray]:
+    try:
+        return as_rgb_images(images)
+    except ValueError:
+        raise InputError("A frame must be uint8, and RGB (height, width, 3) or mono (height, width).") from None
+
+
 def _of_animals(predictor: "Predictor", frames: Numbered, count: int) -> Iterator[LivePose]:
     assert predictor.card.detection is not None
     identify = LiveIdentities(count, len(predictor.keypoint_names), predictor.card.detection.crop_side)
     for number, frame in frames:
-        values = identify(number, predictor.predict([frame]).table()[0])
+        values = identify(number, predictor.predict(_checked_images([frame])).table()[0])
         yield LivePose(values[..., :2], values[..., 2], number, frame)
 
 
@@ -127,7 +149,7 @@ def _of_one_animal(
         return LivePose(own.keypoints, own.confidence, number, frame)
 
     for number, frame in frames:
-        images = as_rgb_images(frame if views > 1 else [frame])
+        images = _checked_images(frame if views > 1 else [frame])
         if len(images) != views:
             raise InputError(f"This model needs a list with an image for each of {', '.join(predictor.card.views)}.")
         followed = [follower.region(image) for follower, image in zip(followers, images, strict=False)]
