@@ -26,7 +26,7 @@ from posefeed.video.reader import VideoReader
 from posefeed.viz.three_d import write_3d_video
 
 HERE = Path(__file__).parent
-sys.path.append(str(HERE.parents[1]))
+sys.path.insert(0, str(HERE.parents[1]))
 from tests import boards, generated_tracks  # noqa: E402
 
 DEMO, VIDEOS = Path("outputs/demo"), Path("outputs/demo_project/videos")
@@ -54,7 +54,11 @@ def of_the_demo(scratch: Path) -> None:
         "postprocess=smooth", checkpoint=DEMO, input=VIDEOS / "unseen.mp4", output_dir=scratch / "tracks", overlay=True
     )
     with VideoReader(scratch / "tracks/smoothed/unseen_overlay.mp4") as video:
-        first, *rest = (Image.fromarray(video[number]).quantize(48) for number in range(0, 100, 3))
+        frames = np.array([video[number] for number in range(0, 120, 3)])
+    floor = np.median(frames, axis=0).astype(np.uint8)  # Without its compression noise, the file is far smaller.
+    frames = np.where(np.abs(frames - floor.astype(int)).max(axis=-1, keepdims=True) > 14, frames, floor)
+    palette = Image.fromarray(np.vstack(frames)).quantize(255, Image.Quantize.FASTOCTREE)
+    first, *rest = (Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     first.save(HERE / "demo.gif", save_all=True, append_images=rest, duration=100, loop=0, optimize=True)
     shutil.copy(DEMO / "learning_curve.png", HERE)
     posefeed.evaluate(checkpoint=DEMO, labels=VIDEOS.parent / "heldout.csv", output_dir=scratch / "measured")
@@ -80,6 +84,8 @@ def of_the_demo(scratch: Path) -> None:
         HERE / "report.jpg", quality=85
     )
 
+
+def of_a_sweep(scratch: Path) -> None:
     small = "experiment=demo", "image_side=64", "trainer.max_steps=120", "precompile=false"
     command("train", "--multirun", *small, "optimizer.lr=1e-3,3e-3", "seed=0,1", f"run_dir={scratch / 'sweep'}")
     shutil.copy(scratch / "sweep/summary.png", HERE / "sweep.png")
@@ -90,10 +96,12 @@ def of_several_animals(scratch: Path) -> None:
     if not run.exists():
         posefeed.train("experiment=demo_animals", run_dir=run)
     (tracks,) = posefeed.predict(
-        checkpoint=run, input=video, output_dir=scratch / "animals", animals=3, stop=60, overlay=True
+        checkpoint=run, input=video, output_dir=scratch / "animals", animals=3, stop=150, overlay=True
     )
-    save("animals.jpg", frame_of(scratch / "animals/unseen_overlay.mp4", 0))
-    image, (x, y, h, w) = frame_of(video, 0), BoxRule().around(tracks.keypoints[0, 0]).astype(int).tolist()
+    centres = tracks.keypoints.mean(axis=2)
+    frame = int(np.nanargmax(np.linalg.norm(centres - np.roll(centres, 1, axis=1), axis=-1).min(axis=1)))
+    save("animals.jpg", frame_of(scratch / "animals/unseen_overlay.mp4", frame))
+    image, (x, y, h, w) = frame_of(video, frame), BoxRule().around(tracks.keypoints[frame, 0]).astype(int).tolist()
     crop = resample(image, (len(image), len(image)), (x, y, h, w))
     save("crop.jpg", cv2.rectangle(image.copy(), (x, y), (x + w, y + h), (255, 255, 0), 2), crop)
 
@@ -130,5 +138,5 @@ def of_filters() -> None:
 if __name__ == "__main__":
     of_filters()
     with tempfile.TemporaryDirectory() as folder:
-        for draw in (of_geometry, of_several_animals, of_the_demo):
+        for draw in (of_geometry, of_several_animals, of_the_demo, of_a_sweep):
             draw(Path(folder))

@@ -59,6 +59,7 @@ def test_a_student_gets_right_and_varied_labels_and_none_near_held_out_frames(fi
     assert read("student/metrics.json")["val"]["instances"] == 3
 
 
+@pytest.mark.slow
 def test_a_killed_student_resumes_to_the_same_weights_without_its_teachers_help(filmed, trained, monkeypatch):
     distil(filmed, "whole", trained, steps=6)
     with signalled_at(3):
@@ -99,6 +100,7 @@ def test_an_augmented_model_answers_in_the_frames_own_pixels(project, trained):
         assert np.linalg.norm(predictor.predict(images).keypoints - labels.keypoints, axis=-1).mean() < 1.5
 
 
+@pytest.mark.slow
 def test_the_cache_reads_a_videos_frames_in_one_pass(filmed, trained, monkeypatch):
     distil(filmed, "first", trained)
     opened, usual = [], VideoReader.__init__
@@ -107,6 +109,7 @@ def test_the_cache_reads_a_videos_frames_in_one_pass(filmed, trained, monkeypatc
     assert 2 <= len(opened) <= 2 * torch.get_num_threads() + 2 < len(read("second/model_labels.json")["poses"])
 
 
+@pytest.mark.slow
 def test_mistakes(filmed, trained, project):
     Path("bare").mkdir()
     projects.write_csv(Path("bare"))

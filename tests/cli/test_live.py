@@ -27,6 +27,7 @@ def test_unfiltered_it_equals_offline_prediction(trained, project, frames, runti
     np.testing.assert_allclose([pose.confidence for pose in poses], offline.confidence, atol=0.001)
 
 
+@pytest.mark.slow
 def test_a_context_model_answers_two_frames_later_as_it_does_offline(trained, project, frames):
     train(project, "run", "model=context", *like(trained), "optimizer.lr=0.02", steps=20)
     predictor = Predictor.load("run", runtime="torch")
