@@ -38,7 +38,7 @@ from posefeed.video.reader import VideoReader
 from posefeed.video.writer import write_video
 
 SIZE = 256, 256
-BATCH = 64  # As on a GPU, which is where a model is this fast.
+BATCH = 32  # As with OpenVINO. A GPU takes 64, but it also normalises the frames itself.
 MOUSE, LARGE = "mirror-mouse/videos/test_vid.mp4", "multiview-mouse/videos/session0_top.mp4"
 CLIPS, CLIP_FRAMES = 100, 300
 
