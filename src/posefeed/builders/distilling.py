@@ -26,14 +26,12 @@ from posefeed.geometry.boxes import BoxRule
 from posefeed.models.card import ModelCard
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.ensembles import EnsembleFiles, open_models
-from posefeed.runs.folder import RunResult
+from posefeed.runs.folder import OWN_TEACHER, RunResult
 from posefeed.runs.model_file import ModelFile
 from posefeed.training.callbacks import TIME_LIMIT
 from posefeed.video.index import index_video
 
 log = logging.getLogger(__name__)
-
-_OWN_TEACHER = "teacher"  # Its folder, inside the student's.
 
 
 def train_own_teacher(
@@ -62,7 +60,7 @@ def train_own_teacher(
 def _teachers_config(student: TrainConfig, dataset: SplitDataset, most_steps: int) -> TrainConfig:
     assert student.distillation is not None
     values, own = student.model_dump(), dict(student.distillation.own_teacher)
-    values |= {"run_dir": student.run_dir / _OWN_TEACHER, "distillation": None, "logger": None, "init_from": None}
+    values |= {"run_dir": student.run_dir / OWN_TEACHER, "distillation": None, "logger": None, "init_from": None}
     values |= {"precompile": False, "prefer_int8": False}
     values["unlabelled"] |= {"input": None, "sessions": None}
     if dataset.box_rule and not (dataset.project.box_dir or student.detection):  # The videos have no boxes.
@@ -95,7 +93,7 @@ def with_model_labels(
     if not config.distillation or not make.trains:
         return dataset, card
     try:
-        models = open_models(config.teacher or config.run_dir / _OWN_TEACHER)
+        models = open_models(config.teacher or config.run_dir / OWN_TEACHER)
     except PosefeedError as error:
         raise type(error)(
             str(error).replace("checkpoint is", "teacher is").replace("checkpoint=", "teacher=")

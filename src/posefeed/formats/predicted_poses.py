@@ -54,7 +54,7 @@ def predicted_poses(path: Path, images: Sequence[ImageRef], *, is_alone: bool) -
 def _in_sleap_file(path: Path, finder: "_ImageFinder", only: str | None) -> Iterator[PredictedPoses]:
     instances = list(read_sleap_predictions(path))
     has_one_video = len({shown.recording for shown, *_ in instances}) == 1
-    for shown, skeleton, pose, track in instances:
+    for shown, skeleton, pose, track, _ in instances:
         recording = only if only and has_one_video else shown.recording
         if image := finder.named(str(shown)) if shown.frame is None else finder.frame(recording, shown.frame):
             yield PredictedPoses(image, skeleton.node_names, pose[None], [track])

@@ -22,7 +22,7 @@ _SAME_FRAME = 3  # The mean difference, in levels of 255, that compression may l
 
 def check_names(videos: Sequence[Path], contents: Contents, folder: Path) -> None:
     """Raise if one of the `videos` has the name of another, or of one in a project's `contents` or in its `folder`."""
-    by_name = defaultdict(list)
+    by_name: dict[str, list[Path]] = defaultdict(list)
     for video in dict.fromkeys([*videos, *contents.videos, *(videos_in(folder) if folder.is_dir() else [])]):
         by_name[video.stem.lower()] += [video] if video.is_file() else []
     for video in videos:

@@ -9,11 +9,12 @@ from posefeed.core.files import read_record
 from posefeed.core.nested import flattened
 from posefeed.errors import InputError
 from posefeed.report.page import embedded_file
-from posefeed.runs.folder import METRICS, stored_config
+from posefeed.runs.folder import METRICS, OWN_TEACHER, stored_config
 
 _SPLITS = {"val": "Validation", "test": "Test"}
 _FEW_FRAMES, _FEW_HELD_OUT = 100, 10
 _POOR_KEYPOINT, _MANY_OUTLIERS = 3, 2  # Mean errors, as multiples of the median.
+_POOR_STUDENT = 1.2  # Its median error, as a multiple of its teacher's.
 _BYTES_OF_ALL_PICTURES = 7_000_000
 _DIFFER_ANYWAY = ("run_id", "run_dir")
 
@@ -108,6 +109,15 @@ def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frame
     for camera in errors.get("disagreeing_cameras", {}).values():
         advice.append(
             (f"The labels of the camera {camera} disagree with the other views. Calibrate the cameras again.", "")
+        )
+    teacher: dict[str, Any] = next(iter(_measured(read_record(folder / OWN_TEACHER / METRICS)).values()), {})
+    if median and (teachers_median := teacher.get("pixel_error_median")) and median > _POOR_STUDENT * teachers_median:
+        advice.append(
+            (
+                f"The median error is {median:.1f} pixels, and the teacher's is {teachers_median:.1f}. If that matters "
+                "more than speed, predict with the teacher, or train a student with a larger image_side.",
+                f"python predict.py checkpoint={shlex.quote(str(folder / OWN_TEACHER))} input=VIDEOS",
+            )
         )
     by_name = {name: each["pixel_error_mean"] or 0 for name, each in errors["keypoints"].items()}
     if poor := [name for name, error in by_name.items() if median and error > _POOR_KEYPOINT * median]:

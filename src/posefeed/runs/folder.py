@@ -14,6 +14,7 @@ from posefeed.errors import InputError
 # Nothing here loads torch, because a sweep checks its folders before it starts a job.
 MODEL, LAST_CHECKPOINT, CONFIG = Path("model.safetensors"), Path("checkpoints", "last.ckpt"), Path("config.yaml")
 METRICS = Path("metrics.json")
+OWN_TEACHER = Path("teacher")  # The run that a student trains first, if it is given no teacher.
 
 
 @dataclass(frozen=True)
