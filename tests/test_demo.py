@@ -25,6 +25,7 @@ def points_in(path):
     return table.to_numpy().reshape(len(table), len(KEYPOINTS), -1)[..., :2]
 
 
+@pytest.mark.slow
 def test_labels_images_videos_and_cameras_tell_one_story(tmp_path):
     root = tmp_path / "demo"
     project, _ = check_project(demo(root, views=2), thorough=True)

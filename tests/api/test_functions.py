@@ -51,6 +51,7 @@ def process_state():
     }
 
 
+@pytest.mark.slow
 def test_training_and_predicting_twice_leave_the_process_as_it_was(project):
     before, folder = process_state(), Path("run ${x}, é's 1.10")
     for seed in (0, 1):

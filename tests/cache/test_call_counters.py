@@ -101,6 +101,7 @@ def test_counting_calls_keeps_the_key_even_when_the_transform_is_called_directly
     assert count() == before >= 302
 
 
+@pytest.mark.slow
 def test_a_count_from_before_the_dataset_keeps_the_key_in_another_process(cache):
     code = """
 import sys

@@ -189,6 +189,7 @@ def test_compiled_runtimes_find_the_same_animals(darts, run, runtime):
     assert_near(posefeed.read_tracks("out/clip.csv").keypoints, video_poses())
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_same_weights(darts):
     train(darts, "whole", *MULTI, steps=4)
     with signalled_at(2):

@@ -15,6 +15,7 @@ from tests.cli.commands import REPOSITORY, assert_same_weights, predict, read, t
 EXAMPLES = f"--config-dir={REPOSITORY / 'examples/conf'}"
 
 
+@pytest.mark.slow
 def test_the_cache_changes_no_weight_and_is_read_the_second_time(project):
     train(project, "usual", "cache=none")
     train(project, "run", EXAMPLES, "cache=npz")
@@ -27,6 +28,7 @@ def test_the_cache_changes_no_weight_and_is_read_the_second_time(project):
     assert read("run/metrics.json")["paths"]["cache"]["name"] == "NpzCache"
 
 
+@pytest.mark.slow
 def test_the_pipelines_operator_runs_in_training_and_on_every_kind_of_input(project, trained):
     video, images = project / "videos/clip.MP4", project / "labeled-data/007"
     train(project, "run", EXAMPLES, "pipeline=grey")

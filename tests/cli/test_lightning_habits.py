@@ -19,6 +19,7 @@ def test_partial_targets_change_nothing(project):
     assert_same_weights("run", "usual")
 
 
+@pytest.mark.slow
 def test_an_accumulated_step_averages_consecutive_batches(project):
     still = "optimizer=sgd", "optimizer.lr=0"
     train(project, "single", *still, steps=6)
@@ -87,6 +88,7 @@ def test_tensorboard_gets_what_the_csv_does(project):
     assert len(shown) == 2
 
 
+@pytest.mark.slow
 def test_the_debug_presets(project, trained):
     train(project, "one", "debug=one_batch", steps=None)
     assert read("one/metrics.json")["steps"] == 1

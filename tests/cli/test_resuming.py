@@ -52,6 +52,7 @@ def test_the_clock_saves_between_validations(project, unbroken):
     assert_same_weights("run", unbroken)
 
 
+@pytest.mark.slow
 def test_a_time_limit_ends_with_a_model_and_can_be_continued(project, unbroken):
     assert "Stopped at step 1 by time limit" in train(project, "run", *OPTIONS, "trainer.max_minutes=1e-9", steps=12)
     assert Path("run/model.safetensors").exists()

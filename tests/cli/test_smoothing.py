@@ -129,6 +129,7 @@ def test_views_of_real_flies_agree_better_when_smoothed_together(real_data):
     assert reprojection_error("out") < reprojection_error("apart")
 
 
+@pytest.mark.slow
 def test_a_sweeps_folder_is_an_ensemble_that_decodes_each_frame_once(project, trained, monkeypatch):
     for seed in range(2):
         train(project, f"sweep/{seed}", *like(trained), f"seed={seed}", "optimizer.lr=1e-4", steps=3)

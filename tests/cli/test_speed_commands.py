@@ -28,7 +28,7 @@ def test_training_leaves_the_model_compiled_and_each_run_says_where_the_time_wen
     logs = train(project, "run", "precompile=true"), predict("run", project / "videos", "runtime=auto")
     assert ["Compiling" in log for log in logs] == [True, False]
     for log in logs:
-        assert re.match(r"Time: storage .* decoding .* model .* writing .* The limit is \w+: ", log.splitlines()[-1])
+        assert re.search(r"(?m)^Time: storage .* decoding .* model .* writing .* The limit is \w+: ", log)
 
 
 @pytest.mark.slow

@@ -166,10 +166,10 @@ def test_torch_compile_gets_one_shape_in_one_thread_and_may_reuse_its_outputs(tm
 
 
 def test_a_graph_that_disagrees_is_not_used(tmp_path, monkeypatch):
-    def convert_wrongly(model, frames, int8):
+    def convert_wrongly(model, frames, **options):
         wrong = deepcopy(model)
         wrong.head.weight.data.neg_()
-        return convert(wrong, frames, int8=int8)
+        return convert(wrong, frames, **options)
 
     convert, file = runtimes.convert, saved(tmp_path)
     monkeypatch.setattr(runtimes, "convert", convert_wrongly)

@@ -165,10 +165,11 @@ def test_it_agrees_with_the_portable_pipeline(rig):
 def test_abandoning_it_releases_threads_and_files(rig, stepping):
     def held():
         files = [link.resolve() for link in Path("/proc/self/fd").iterdir()]
-        return files.count(video), sum(thread.name.startswith("posefeed") for thread in threading.enumerate())
+        return files.count(video), sum(each.name.startswith("posefeed") for each in {*threading.enumerate()} - before)
 
     video = rig.video(100)
     gc.collect()
+    before = set(threading.enumerate())  # The cache and torch.compile each keep one for the life of the process.
     iterator = stepping(loader(rig, "predict", "base", [video]))
     next(iterator)
     assert min(held()) > 0
