@@ -13,7 +13,7 @@ from tests.cli.commands import command, predict, read, train
 
 @pytest.mark.parametrize(
     ("runtime", "name", "limit"),
-    [("auto", "openvino", 0.01), pytest.param("int8", "int8", 0.5, marks=pytest.mark.slow)],
+    [("auto", "openvino", 0.01), pytest.param("int8", "int8", 1, marks=pytest.mark.slow)],
 )
 def test_a_trained_model_under_each_runtime(trained, project, runtime, name, limit):
     predict(trained, project / "videos")
@@ -22,6 +22,7 @@ def test_a_trained_model_under_each_runtime(trained, project, runtime, name, lim
     assert read("out/clip.json")["paths"]["runtime"]["name"] == name
     distances = np.linalg.norm(read_predictions(Path("out/clip.csv")).keypoints - eager.keypoints, axis=-1)
     assert distances[eager.confidence > 0.5].max() < limit
+    assert np.median(distances[eager.confidence > 0.5]) < limit / 4
 
 
 def test_training_leaves_the_model_compiled_and_each_run_says_where_the_time_went(project):
