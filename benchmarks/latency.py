@@ -26,7 +26,7 @@ def measure(run: Path, frames: list[np.ndarray]) -> str:
     with patch.object(_Pool, "map", lambda *arguments: calls.append(arguments) or usual(*arguments)):
         next(poses)
     ((pool, (inputs,)),) = calls
-    request, arrays, times = pool._queue[0], [each.numpy() for each in inputs], []
+    request, arrays, times = pool._direct, [each.numpy() for each in inputs], []
     for _ in frames[1:]:
         started = time.perf_counter()
         next(poses)

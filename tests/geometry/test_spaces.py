@@ -3,7 +3,15 @@ import pytest
 import torch
 
 from posefeed.geometry.boxes import boxes_around, whole_pixels
-from posefeed.geometry.spaces import affine_about_centre, apply_affine, inside, invert_affine, to_model, to_source
+from posefeed.geometry.spaces import (
+    affine_about_centre,
+    apply_affine,
+    inside,
+    invert_affine,
+    region_affines,
+    to_model,
+    to_source,
+)
 
 
 @pytest.mark.parametrize("array", [np.array, torch.tensor])
@@ -14,6 +22,14 @@ def test_the_corners_of_a_region_become_the_corners_of_the_model_image(array):
     np.testing.assert_allclose(resized, [[-0.5, -0.5], [9.5, 7.5]])
     np.testing.assert_allclose(to_source(resized, region, (8, 10)), corners)
     np.testing.assert_array_equal(region, [10, 20, 40, 100])
+
+
+def test_the_affine_of_a_region_maps_points_to_the_source():
+    regions = np.array([[[10, -20, 90, 40], [0, 0, 30, 200]]], np.float32)
+    points = np.array([[0, 0], [7.5, 3], [-2, 31]], np.float32)
+    affines = region_affines(regions, (32, 64))
+    assert affines.dtype == np.float32
+    np.testing.assert_allclose(apply_affine(affines, points), to_source(points, regions, (32, 64)), atol=1e-5)
 
 
 def test_an_affine_turns_about_the_centre_and_can_be_undone():

@@ -59,6 +59,12 @@ def invert_2x2(matrices: "torch.Tensor") -> "torch.Tensor":
     return (torch.stack([d, -b, -c, a], dim=-1) / (a * d - b * c)[..., None]).reshape(matrices.shape)
 
 
+def region_affines(regions: np.ndarray, size: Size) -> np.ndarray:
+    """Return `to_source` as (..., 2, 3) affines, for (..., 4) `regions` that were resized to `size`."""
+    corner = to_source(np.zeros((1, 2), regions.dtype), regions, size).swapaxes(-2, -1)
+    return np.concatenate([_pixel_size(regions, size) * np.eye(2, dtype=regions.dtype), corner], axis=-1)
+
+
 def source_affines(regions: "torch.Tensor", affines: "torch.Tensor", size: Size) -> "torch.Tensor":
     """Return the (..., 2, 3) affines from augmented pixels all the way back to source pixels.
 

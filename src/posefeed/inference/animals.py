@@ -156,7 +156,7 @@ class AnimalPredictor(Predictor):
             part = slice(start, start + self.batch_size)
             cuts = zip(rows[part], regions[part].tolist(), strict=True)
             crops = torch.stack([resample_on_device(frames[row], self.card.image_size, cut) for row, cut in cuts])
-            shown = torch.tensor(regions[part], dtype=torch.float32, device=self.device)
+            shown = torch.tensor(regions[part], dtype=torch.float32)
             prediction = self._apply(self.stages, normalise(crops, {}), self._affines(shown))
             animals[rows[part], places[part]] = Poses.of(prediction, shown, self.card.image_size).table()
         for poses, count in zip(animals, is_animal[:, : self.capacity].sum(axis=1), strict=True):

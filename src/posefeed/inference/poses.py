@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from posefeed.errors import InputError
@@ -50,9 +49,11 @@ class Poses:
             size: The frames' height and width.
         """
         shape = regions.shape[:-1] or (-1,)
-        points = to_source(prediction.keypoints.float().unflatten(0, shape), regions, size)
-        confidence = prediction.confidence.float().unflatten(0, shape).masked_fill(points[..., 0].isnan(), torch.nan)
-        return cls(points.numpy(force=True), confidence.numpy(force=True))
+        keypoints, confidence = (
+            each.float().unflatten(0, shape).numpy(force=True) for each in (prediction.keypoints, prediction.confidence)
+        )
+        points = to_source(keypoints, regions.numpy(force=True), size)
+        return cls(points, np.where(np.isnan(points[..., 0]), np.nan, confidence))
 
     @classmethod
     def of_candidates(cls, candidates: Tensor, regions: Tensor, size: Size) -> Self:

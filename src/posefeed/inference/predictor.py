@@ -24,7 +24,7 @@ from posefeed.core.prefetch import prefetch
 from posefeed.core.timing import spent_on, timed
 from posefeed.data.loader import LabelledBatch
 from posefeed.errors import InputError
-from posefeed.geometry.spaces import source_affines
+from posefeed.geometry.spaces import region_affines
 from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.models.candidates import candidates_of
@@ -170,9 +170,9 @@ class Predictor:
             regions: (N, 4), what the frames show.
             are_views: Whether the N frames show one moment, in the order of the model's cameras.
         """
-        shown = torch.tensor(regions, dtype=torch.float32, device=self.device)
+        shown = torch.tensor(regions, dtype=torch.float32)
+        affines = self._affines(shown) if are_views or self.stages.num_views == 1 else None
         with self._computing():
-            affines = self._affines(shown) if are_views or self.stages.num_views == 1 else None
             return Poses.of(self.stages.decode(features, affines), shown, self.card.image_size)
 
     @cached_property
@@ -299,7 +299,7 @@ class Predictor:
             for (window, regions), batch in zip(loader.planned(), timed("waiting", batches), strict=True):
                 frames, numbers = by_view(batch)[0], window.frames[window.valid].tolist()
                 shown = torch.from_numpy(regions[window.valid])
-                affines = upload(self._affines(shown), self.device)
+                affines = self._affines(shown)
                 with self._computing():
                     carried = carried[max(0, len(carried) - (carried_end - window.start)) :]
                     if len(carried) < 2 * margin:
@@ -330,7 +330,8 @@ class Predictor:
         return parts, carried
 
     def _affines(self, regions: Tensor) -> Tensor:
-        return source_affines(regions, torch.eye(2, 3, device=regions.device), self.card.image_size)
+        """Return (..., 2, 3) affines on the device, for (..., 4) `regions` on the host."""
+        return upload(torch.from_numpy(region_affines(regions.numpy(), self.card.image_size)), self.device)
 
     @contextmanager
     def _computing(self) -> Iterator[None]:

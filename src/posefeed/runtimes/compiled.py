@@ -9,6 +9,7 @@ from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
@@ -133,16 +134,20 @@ class _Pool:
         # Left to itself it would use bfloat16 where the CPU has it, and pin its threads to cores that other jobs use.
         options = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
         options |= {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": available_cpus()}
-        self._queue = openvino.AsyncInferQueue(
-            core.compile_model(core.read_model(xml, weights), "CPU", options), 2 * streams
-        )
+        model = core.compile_model(core.read_model(xml, weights), "CPU", options)
+        self._direct, self._queue = model.create_infer_request(), openvino.AsyncInferQueue(model, 2 * streams)
         self._queue.set_callback(_keep_outputs)
+        self._lock = Lock()  # The direct request serves one caller at a time.
 
     def map(self, requests: Sequence[list[Tensor]]) -> list[Tensor]:
-        """Each output, concatenated over the requests."""
+        """Each output, concatenated over the requests. A single one runs in this thread, and waits for no other."""
+        arrays = [[each.contiguous().numpy() for each in inputs] for inputs in requests]
+        if len(arrays) == 1:
+            with self._lock:
+                return [torch.from_numpy(output) for output in self._direct.infer(arrays[0]).to_tuple()]
         results: list[list[Tensor]] = [[] for _ in requests]
-        for inputs, result in zip(requests, results, strict=True):
-            self._queue.start_async([each.contiguous().numpy() for each in inputs], result, share_inputs=False)
+        for inputs, result in zip(arrays, results, strict=True):
+            self._queue.start_async(inputs, result, share_inputs=False)
         self._queue.wait_all()
         return [torch.cat(outputs) for outputs in zip(*results, strict=True)]
 
