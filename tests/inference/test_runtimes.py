@@ -29,6 +29,7 @@ from posefeed.runtimes.agreement import (
     check_identical,
     predict_samples,
 )
+from posefeed.runtimes.compiled import _core
 from posefeed.runtimes.export import export_onnx
 from posefeed.runtimes.winograd import WinogradConv, with_winograd
 from tests.marked_videos import decode_in_order, write_marked
@@ -178,6 +179,16 @@ def test_a_graph_that_disagrees_is_not_used(tmp_path, monkeypatch):
         load(file, "openvino")
     with pytest.raises(UnavailableError, match=r"samples\.safetensors, which is missing"):
         load(file, "int8")
+
+
+@pytest.mark.slow
+def test_int8_rounds_the_weights_of_every_convolution_of_the_encoder_but_the_first():
+    model = HeatmapModel(3, SIZE, backbone="test_resnet", pretrained=False, channels=8).eval()
+    graphs = runtimes.convert(model, torch.randn(4, 3, *SIZE), int8=True)
+    graph = _core().read_model(*graphs.files["decode"])
+    first, *others, _head = (op for op in graph.get_ordered_ops() if op.get_type_name() == "Convolution")
+    assert first.input_value(1).get_node().get_type_name() == "Constant"
+    assert {op.input_value(1).get_node().get_type_name() for op in others} == {"Multiply"}  # Integers times a scale.
 
 
 @pytest.mark.parametrize("size", [(16, 16), (13, 22)])

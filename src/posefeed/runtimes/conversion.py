@@ -87,11 +87,15 @@ def _trace(module: nn.Module, *inputs: Tensor) -> Any:
 
 
 def _quantise(nncf: Any, graph: Any, inputs: list[Any], spared: list[str]) -> Any:
-    """NNCF's progress bars are hidden."""
+    """The first convolution stays in float32, since rounding ImageNet's first filters can move points by pixels.
+
+    NNCF's progress bars are hidden.
+    """
     nncf.set_log_level(logging.ERROR)
+    convolutions = [op.get_friendly_name() for op in graph.get_ordered_ops() if op.get_type_name() == "Convolution"]
     options = {
         "preset": nncf.QuantizationPreset.MIXED,
-        "ignored_scope": nncf.IgnoredScope(types=spared, validate=False),
+        "ignored_scope": nncf.IgnoredScope(names=convolutions[:1], types=spared, validate=False),
     }
     with warnings.catch_warnings(action="ignore"), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         return nncf.quantize(graph, nncf.Dataset(inputs), subset_size=len(inputs), **options)
