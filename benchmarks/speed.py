@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ REPOSITORY = Path(__file__).parents[1]
 MODELS = {"default": [], "fast": ["experiment=fast"], "student": ["experiment=distil", "teacher={runs}/default"]}
 SEEDS = range(3)
 PEERS = {"lightning-pose": "Lightning Pose"}
+OUR_COLOURS, PEER_COLOURS = ("C3", "C1", "C2", "C0", "C4", "C5", "C6", "C8", "C9"), ("#777777", "#000000")
 ON_CPU = {
     "runtime=torch": ("default", "device=cpu", "runtime=torch"),
     "default settings": ("default", "device=cpu"),
@@ -79,7 +80,8 @@ class Ours:
 
     def errors(self, labels: Path) -> np.ndarray:
         """Returns the mean and median error in this runtime, each as the middle of the seeds. This also compiles."""
-        found = [posefeed.evaluate(*self._settings, checkpoint=run, labels=labels) for run in self._seeds]
+        settings = "runtime=auto", *self._settings  # That is predict's default, and evaluate's is torch.
+        found = [posefeed.evaluate(*settings, checkpoint=run, labels=labels) for run in self._seeds]
         errors = [[each["pixel_error_mean"], each["pixel_error_median"]] for each in found]
         print(self.folder.name, "by seed:", np.round(errors, 2).tolist())
         return np.median(errors, axis=0)
@@ -105,14 +107,14 @@ def train(root: Path, runs: Path) -> None:
 def draw(path: Path, rates: pd.Series, errors: dict[str, Any], ours: set[str]) -> None:
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
-    for number, (name, rate) in enumerate(rates.sort_values().items()):
+    colours = {True: cycle(OUR_COLOURS), False: cycle(PEER_COLOURS)}
+    for name, rate in rates.sort_values(ascending=False).items():
         if name in errors:
-            (mean, median), colour = errors[name], "#2a6f97" if name in ours else "#777777"
+            (mean, median), colour = errors[name], next(colours[name in ours])
             axes.plot([rate, rate], [median, mean], color=colour, linewidth=1)
-            axes.plot(rate, mean, "o", color=colour)
+            axes.plot(rate, mean, "o", color=colour, label=f"{PEERS.get(name, name)}: {rate:.0f} frames/s")
             axes.plot(rate, median, "o", color=colour, markerfacecolor="white")
-            title, lift = f"{PEERS.get(name, name)}\n{rate:.0f} frames/s", 8 + 26 * (number % 2) * (name in ours)
-            axes.annotate(title, (rate, mean), (0, lift), textcoords="offset points", ha="center", color=colour, size=9)
+    axes.legend(loc="upper right", frameon=False, labelcolor="linecolor")
     axes.set(xscale="log", xlim=(rates.min() / 1.8, 1.8 * rates.max()), ylim=(0, 1.2 * np.max(list(errors.values()))))
     axes.set(xlabel="Frames per second, from the video to its CSV", ylabel="Held-out error in pixels: mean ●, median ○")
     axes.xaxis.set_major_formatter("{x:g}")

@@ -182,12 +182,13 @@ def test_a_graph_that_disagrees_is_not_used(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_int8_rounds_the_weights_of_every_convolution_of_the_encoder_but_the_first():
+@pytest.mark.parametrize(("round_first", "weights"), [(False, "Constant"), (True, "Multiply")])
+def test_int8_rounds_the_first_convolution_only_if_asked_to(round_first, weights):
     model = HeatmapModel(3, SIZE, backbone="test_resnet", pretrained=False, channels=8).eval()
-    graphs = runtimes.convert(model, torch.randn(4, 3, *SIZE), int8=True)
+    graphs = runtimes.convert(model, torch.randn(4, 3, *SIZE), int8=True, round_first=round_first)
     graph = _core().read_model(*graphs.files["decode"])
     first, *others, _head = (op for op in graph.get_ordered_ops() if op.get_type_name() == "Convolution")
-    assert first.input_value(1).get_node().get_type_name() == "Constant"
+    assert first.input_value(1).get_node().get_type_name() == weights
     assert {op.input_value(1).get_node().get_type_name() for op in others} == {"Multiply"}  # Integers times a scale.
 
 

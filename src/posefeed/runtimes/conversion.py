@@ -40,7 +40,7 @@ class _Decoder(_Encoder):
         return candidates_of(stages.decode(features.unflatten(0, (-1, stages.num_views)), to_source))
 
 
-def convert(model: nn.Module, frames: Tensor, *, int8: bool, single: bool = False) -> Graphs:
+def convert(model: nn.Module, frames: Tensor, *, int8: bool, single: bool = False, round_first: bool = False) -> Graphs:
     """Trace a model into OpenVINO's graphs.
 
     Args:
@@ -49,6 +49,8 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool, single: bool = Fals
         int8: Quantise the encoder. The heads and the sub-pixel sums need their precision, and stay in float32.
         single: Predict one moment in each request. In int8 that is always so, since its weights are small, and the same
             graph then serves both videos and live frames.
+        round_first: Quantise the first convolution too, which is faster. That suits a student, which trains that layer.
+            Rounding ImageNet's own first filters can move points by pixels.
     """
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it looks for CUDA.
     nncf = import_extra("nncf", "int8", "runtime=int8") if int8 else None
@@ -70,7 +72,9 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool, single: bool = Fals
         samples = as_window(stages, frames, requests * together)[0].flatten(0, 1).split(together * stages.num_views)
         inputs = [[sample.numpy(), affines.numpy()] for sample in samples]
         inputs = [each[: len(graphs[name].inputs)] for each in inputs]
-        graphs[name] = _quantise(nncf, graphs[name], inputs, _OF_DECODING if name == "decode" else [])
+        layers = [op.friendly_name for op in graphs[name].get_ordered_ops() if op.get_type_name() == "Convolution"]
+        spared = {"names": [] if round_first else layers[:1], "types": _OF_DECODING if name == "decode" else []}
+        graphs[name] = _quantise(nncf, graphs[name], inputs, spared)
     if "encode" in graphs and not stages.margin:
         graphs = {"decode": _joined(graphs["encode"], graphs["decode"])}
     return Graphs(
@@ -86,16 +90,12 @@ def _trace(module: nn.Module, *inputs: Tensor) -> Any:
         )
 
 
-def _quantise(nncf: Any, graph: Any, inputs: list[Any], spared: list[str]) -> Any:
-    """The first convolution stays in float32, since rounding ImageNet's first filters can move points by pixels.
-
-    NNCF's progress bars are hidden.
-    """
+def _quantise(nncf: Any, graph: Any, inputs: list[Any], spared: dict[str, list[str]]) -> Any:
+    """Operations with the `spared` names and types stay in float32. NNCF's progress bars are hidden."""
     nncf.set_log_level(logging.ERROR)
-    convolutions = [op.get_friendly_name() for op in graph.get_ordered_ops() if op.get_type_name() == "Convolution"]
     options = {
         "preset": nncf.QuantizationPreset.MIXED,
-        "ignored_scope": nncf.IgnoredScope(names=convolutions[:1], types=spared, validate=False),
+        "ignored_scope": nncf.IgnoredScope(**spared, validate=False),
     }
     with warnings.catch_warnings(action="ignore"), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         return nncf.quantize(graph, nncf.Dataset(inputs), subset_size=len(inputs), **options)

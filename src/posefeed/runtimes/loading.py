@@ -132,7 +132,7 @@ def _openvino(file: ModelFile, *, int8: bool, single: bool) -> Runtime:
     else:
         log.info("Compiling the model for this CPU%s, once.", " in int8" if int8 else "")
         model, frames = file.network(), sample_frames(file.samples, file.card.image_size)
-        graphs = convert(model, frames, int8=int8, single=single)
+        graphs = convert(model, frames, int8=int8, single=single, round_first=file.card.prefers_int8)
         stages = compiled.CompiledModel(graphs, single=single)
         check = check_close if int8 else check_identical
         check(predict_samples(stages, frames), predict_samples(staged(model), frames))
