@@ -138,16 +138,9 @@ def _openvino(file: ModelFile, *, int8: bool, single: bool) -> Runtime:
         check(predict_samples(stages, frames), predict_samples(staged(model), frames))
         graphs.save(stored)
     reason = "OpenVINO, calibrated on training frames" if int8 else "float32, agreed with torch"
-    return Runtime(stages, Choice("int8" if int8 else "openvino", reason), _batch_size(file, stages.streams))
-
-
-def _batch_size(file: ModelFile, streams: int) -> int:
-    """Cores fall idle at the end of each batch, so a student, whose batches are soon over, gets longer ones.
-
-    A model of several animals does not, because its batches hold frames at their full resolution.
-    """
-    is_quick = file.card.prefers_int8 and not file.card.detection
-    return max(96 if is_quick else 32, 8 * streams)
+    # Cores fall idle at the end of each batch, so a student, whose batches are soon over, gets longer ones.
+    batch_size = max(96 if file.card.prefers_int8 else 32, 8 * stages.streams)
+    return Runtime(stages, Choice("int8" if int8 else "openvino", reason), batch_size)
 
 
 def _torch_compiled(file: ModelFile, device: torch.device, batch_size: int | None) -> Runtime:
