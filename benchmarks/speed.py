@@ -114,7 +114,7 @@ def draw(path: Path, rates: pd.Series, errors: dict[str, Any], ours: set[str]) -
             axes.plot([rate, rate], [median, mean], color=colour, linewidth=1)
             axes.plot(rate, mean, "o", color=colour, label=f"{PEERS.get(name, name)}: {rate:.0f} frames/s")
             axes.plot(rate, median, "o", color=colour, markerfacecolor="white")
-    axes.legend(loc="upper right", frameon=False, labelcolor="linecolor")
+    axes.legend(loc="upper right", labelcolor="linecolor")
     axes.set(xscale="log", xlim=(rates.min() / 1.8, 1.8 * rates.max()), ylim=(0, 1.2 * np.max(list(errors.values()))))
     axes.set(xlabel="Frames per second, from the video to its CSV", ylabel="Held-out error in pixels: mean ●, median ○")
     axes.xaxis.set_major_formatter("{x:g}")
