@@ -208,7 +208,7 @@ def _image(parts: tuple[Any, ...]) -> Any:
     image = import_module("PIL.Image").frombytes(mode, (width, height), pixels)
     if palette:
         colours, palette_mode = palette
-        image.putpalette(_checked(colours, list), palette_mode)
+        image.putpalette(_checked(colours, list), _checked(palette_mode, str))
     image.info = info
     return image
 
