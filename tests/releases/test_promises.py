@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 from hydra.utils import get_object
 
@@ -64,6 +65,7 @@ def test_the_same_seed_gives_the_same_losses(release):
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="cache keys hash bytecode, and these are Python 3.11's")
+@pytest.mark.skipif(torch.__version__ != "2.14.1+cu130", reason="cache keys hold the version of a transform's library")
 def test_its_cache_is_hit(release):
     transforms, before = user_transforms.transforms(), contents("cache")
     dataset = PersistentDataset(user_transforms.ITEMS, transforms, "cache")
