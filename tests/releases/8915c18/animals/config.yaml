@@ -1,0 +1,156 @@
+seed: 0
+run_id: 2027-01-01_05-23-34_8bb8e9
+run_dir: animals
+resume: true
+init_from: null
+freeze_after_init: true
+calibrate_confidence: true
+precompile: false
+prefer_int8: false
+report: true
+image_size:
+- 32
+- 32
+image_side: 32
+dataset:
+  drop_unpaired: false
+  blank: auto
+  individuals: null
+  classes: null
+  keypoints: null
+  crop: auto
+  bbox: null
+  jitter: 0.0
+  context: auto
+  flip_pairs: null
+  split: frame
+  split_method: name
+  val_fraction: 0.1
+  fold: null
+  folds: 5
+  split_seed: 0
+  fraction: 1.0
+  repeat: 1
+  _target_: posefeed.data.project.project
+  root: darts
+  labels: null
+  test_labels: null
+  unique_parts: true
+boxes:
+  size: null
+  ratio: 1.5
+  square: true
+  minimum: 32
+detection:
+  anchor: middle
+  crop_side: null
+  scale: 0.6
+  channels: 8
+  tile_side: 128
+  batch_size: 4
+  unique_parts: true
+teacher: null
+distillation: null
+unlabelled:
+  _target_: posefeed.data.unlabelled.UnlabelledSettings
+  input: null
+  sessions: null
+  frames: 4
+  augment:
+    _target_: posefeed.pipelines.augment.Augmentation
+    rotation: 15
+    stretch: 0.2
+    shift: 0.08
+    brightness: 0.4
+    patches: 8
+priors:
+  _target_: posefeed.models.priors.PriorSettings
+  max_jump: null
+  pose_variance: 0.99
+  mirrored_views: null
+loader:
+  _target_: posefeed.data.loader.LoaderSettings
+  batch_size: 8
+  shuffle: true
+  drop_last: true
+  num_workers: 0
+  pin_memory: false
+  prefetch: 2
+cache:
+  _target_: posefeed.data.caches.GdsCache
+  dir: null
+  max_gb: null
+  reader: auto
+pipeline:
+  _target_: posefeed.pipelines.graphs.AutoPipeline
+augment:
+  _target_: posefeed.pipelines.augment.Augmentation
+  rotation: 180
+  scale: 0.1
+  stretch: 0
+  shift: 0.03
+  flip: 0
+  brightness: 0.2
+  contrast: 0.2
+  blur: 0
+  patches: 0
+  noise: 0
+  shot_noise: 0
+  keep_in_view: false
+model:
+  _target_: posefeed.models.heatmap.HeatmapModel
+  backbone: test_resnet
+  pretrained: false
+  max_stride: 4
+  frozen_stride: 4
+  channels: 16
+  dilated_channels: 0
+  recurrent_channels: 0
+  view_votes: 0
+  label_offset: true
+losses:
+  anchors:
+    weight: 1.0
+    ramp:
+    - 0.0
+    - 0.0
+    _target_: posefeed.losses.anchors.AnchorLoss
+  heatmap:
+    weight: 1.0
+    ramp:
+    - 0.0
+    - 0.0
+    _target_: posefeed.losses.labelled.HeatmapLoss
+    sigma: 0.75
+optimizer:
+  _target_: torch.optim.AdamW
+  lr: 0.01
+  weight_decay: 0.01
+  betas:
+  - 0.9
+  - 0.99
+  fused: true
+scheduler:
+  _target_: posefeed.training.schedules.one_cycle
+  warmup: 0.1
+callbacks:
+  progress:
+    _target_: posefeed.training.callbacks.Progress
+trainer:
+  _target_: posefeed.training.settings.TrainerSettings
+  accelerator: cpu
+  devices: 1
+  num_nodes: 1
+  precision: auto
+  max_steps: 200
+  steps_scale: 80
+  max_minutes: null
+  val_check_interval: null
+  keep: last
+  checkpoint_minutes: 5
+  accumulate_grad_batches: 1
+  overfit_batches: 0
+  lightning: {}
+logger:
+  _target_: lightning.pytorch.loggers.CSVLogger
+  name: logs

@@ -1,0 +1,13 @@
+# Each value is the largest change of its kind; 0 turns it off.
+_target_: posefeed.pipelines.augment.Augmentation
+rotation: 0 # degrees
+scale: 0
+stretch: 0 # scale, for each axis separately
+shift: 0
+flip: 0 # probability; left and right keypoints swap
+brightness: 0
+contrast: 0
+blur: 0 # sigma in pixels
+patches: 0 # rectangles blanked
+noise: 0 # levels of 255
+shot_noise: 0

@@ -1,0 +1,2 @@
+# In memory, for one run.
+_target_: posefeed.data.caches.RamCache

@@ -1,0 +1,7 @@
+defaults:
+  - quiet_hydra
+  - _self_
+
+device: auto # auto, cpu, cuda, cuda:N or mps
+cache_dir: null # GPUDirect is tried on this folder's file system; null is the default cache.dir
+video: null # one of yours, for DALI's reader to be tried on; null generates one

@@ -1,0 +1,17 @@
+# @package _global_
+# A larger model on larger frames, with stronger augmentation, trained for longer.
+defaults:
+  - override /augment: dlc
+
+image_side: 384
+model:
+  backbone: resnet50.a1_in1k
+  max_stride: 32
+  frozen_stride: 0
+  channels: 128
+loader:
+  batch_size: 16
+optimizer:
+  lr: 1.0e-3
+trainer:
+  steps_scale: 400

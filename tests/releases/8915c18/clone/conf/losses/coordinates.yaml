@@ -1,0 +1,4 @@
+# For a model of your own that has no heatmaps.
+coordinates:
+  _target_: posefeed.losses.labelled.CoordinateLoss
+  weight: 1.0

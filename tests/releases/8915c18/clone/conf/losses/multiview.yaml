@@ -1,0 +1,3 @@
+defaults:
+  - supervised
+  - reprojection@_here_

@@ -1,0 +1,4 @@
+heatmap:
+  _target_: posefeed.losses.labelled.HeatmapLoss
+  weight: 1.0
+  sigma: 0.75 # in heatmap cells of 4 pixels

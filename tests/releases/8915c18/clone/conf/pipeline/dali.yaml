@@ -1,0 +1,2 @@
+# DALI, or an error.
+_target_: posefeed.pipelines.graphs.DaliPipeline

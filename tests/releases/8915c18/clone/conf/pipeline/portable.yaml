@@ -1,0 +1,2 @@
+# PyAV and torch only.
+_target_: posefeed.pipelines.graphs.PortablePipeline

@@ -1,0 +1,3 @@
+# @package _global_
+# Leave the predictions as the model made them.
+postprocess: null

@@ -1,0 +1,16 @@
+# @package _global_
+# The commands make their own folders and print their own log.
+defaults:
+  - override /hydra/job_logging: none
+  - override /hydra/hydra_logging: none
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  callbacks:
+    sweep:
+      _target_: posefeed.cli.sweeps.Sweep
+  help:
+    header: "posefeed: give any key below as key=value, and any group as group=option."
+    footer: "--multirun sweeps over comma-separated values. The manual is in docs/."

@@ -1,0 +1,1 @@
+_target_: posefeed.training.schedules.constant

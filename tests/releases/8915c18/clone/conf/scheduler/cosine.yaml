@@ -1,0 +1,2 @@
+_target_: posefeed.training.schedules.one_cycle
+warmup: 0.0

@@ -1,0 +1,14 @@
+defaults:
+  - quiet_hydra
+  - _self_
+  - tracker: motion
+
+input: ??? # SLEAP files, CSV or H5 files in DeepLabCut's layout, or folders of them; their identities are ignored
+output_dir: outputs/tracks
+overwrite: false # track again what is already done, and replace files that posefeed did not write
+
+animals: null # exactly this many tracks, joined across any gap; null lets tracks begin and end
+
+hydra:
+  sweep:
+    dir: ${output_dir}

@@ -1,0 +1,98 @@
+defaults:
+  - quiet_hydra
+  - _self_
+  - dataset: demo
+  - cache: gds
+  - pipeline: auto
+  - augment: mild
+  - model: heatmap
+  - losses: supervised
+  - distillation: null
+  - optimizer: adamw
+  - scheduler: one_cycle
+  - callbacks: default
+  - trainer: auto
+  - logger: csv
+  - launcher: null
+  - sweeper: null
+  - experiment: null
+  - debug: null
+
+seed: 0
+run_id: ${now:%Y-%m-%d_%H-%M-%S} # train.py makes one that is unique, or in a SLURM job one that survives a requeue
+run_dir: outputs/${run_id}
+resume: false # continue from run_dir's last checkpoint, if it has one; a run with the same run_id always does
+init_from: null # a run or a model file, whose weights a new run starts from
+freeze_after_init: true # with init_from, model.frozen_stride still freezes the early layers
+calibrate_confidence: true # on the validation frames, so that it is the chance that a point is right
+report: true # write report.html when training ends
+precompile: true # after training on a CPU, compile the model so that predict.py starts at once
+prefer_int8: false # predicting on a CPU then runs this model in int8, unless another runtime is asked for
+
+image_size: null # [height, width] that the model sees; null keeps the images' aspect ratio ...
+image_side: 256 # ... at about this many pixels squared
+
+# What every dataset has, beside its own keys. docs/datasets.md explains them.
+dataset:
+  drop_unpaired: false # leave out images and labels that have no partner
+  blank: auto # an empty label is hidden or unknown; auto is hidden for DeepLabCut and SLEAP, unknown for COCO and YOLO
+  individuals: null # keep only the animals, ...
+  classes: null # ... the classes ...
+  keypoints: null # ... or the keypoints in these lists
+  crop: auto # auto, none, boxes or keypoints
+  bbox: null # a folder of <video>_bbox.csv; null is the project's bboxes/
+  jitter: 0.1 # how far a training crop may move and scale, as a fraction of its size
+  context: auto # where a context model's neighbouring frames come from: auto, images, video or repeat
+  flip_pairs: null # keypoints that trade places in a mirrored frame; null infers them
+  split: frame # frame or session
+  split_method: name # name keeps each frame on its side when labels are added; shuffle meets val_fraction exactly
+  val_fraction: 0.1 # of the frames or sessions, and at least one unless it is 0
+  fold: null # or validate on this one, counted from 0, ...
+  folds: 5 # ... of so many parts
+  split_seed: 0 # apart from seed, so that runs with different seeds are measured on the same frames
+  fraction: 1.0 # of the training frames; a smaller fraction's are among a larger one's
+  repeat: 1 # count each training frame this many times, in an epoch of at most 10 million and in the default steps
+
+# The boxes of dataset.crop=keypoints.
+boxes:
+  size: null # a fixed [height, width]; null makes boxes ...
+  ratio: 1.5 # ... of this many times the points' extent, ...
+  square: true # ... the longer way, or if false each way, ...
+  minimum: 32 # ... and at least this large
+
+detection: null # model=multi_animal sets it
+teacher: null # for experiment=distil: a run, a list of runs, or a sweep's folder; null trains one first
+
+# The videos of experiment=distil, and the windows of losses=semi_supervised.
+unlabelled:
+  _target_: posefeed.data.unlabelled.UnlabelledSettings
+  input: null # videos or folders; null is the project's videos/
+  sessions: null # or a table of each session's videos
+  frames: 4 # predicted in each window and view
+  augment: # one draw per window and view; the keys are those of conf/augment/none.yaml
+    _target_: posefeed.pipelines.augment.Augmentation
+    rotation: 15
+    stretch: 0.2
+    shift: 0.08
+    brightness: 0.4
+    patches: 8
+
+# What those losses, and the diagnostics of predict.py, allow.
+priors:
+  _target_: posefeed.models.priors.PriorSettings
+  max_jump: null # source pixels between frames; null is 7% of the animal's extent
+  pose_variance: 0.99
+  mirrored_views: null # endings of keypoint names, such as [top, bot]; null guesses them
+
+loader:
+  _target_: posefeed.data.loader.LoaderSettings
+  batch_size: 4
+  shuffle: true
+  drop_last: true
+  num_workers: 0
+  pin_memory: false
+  prefetch: 2
+
+hydra:
+  sweep:
+    dir: ${run_dir}
