@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from posefeed.formats.predictions import read_predictions
+from posefeed import read_tracks
 
 JUMP = 30  # Pixels between frames. A paw in full swing moves less.
 GENERATED = ["experiment=demo", "dataset.val_fraction=0", "image_side=128", "trainer.max_steps=350"]
@@ -69,12 +69,12 @@ def measure(out: Path, mouse: Path, name: str, seed: int) -> dict[str, float]:
             f"output_dir={run}/videos",
             *options,
         )
-    found = np.stack([read_predictions(run / "videos" / f"{video.stem}.csv").keypoints for video in videos])
+    found = np.stack([read_tracks(run / "videos" / f"{video.stem}.csv").keypoints[:, 0] for video in videos])
     if data == "mouse":
         test = json.loads((run / "metrics.json").read_text())["test"]
         jumps = 1000 * (np.linalg.norm(np.diff(found, axis=1), axis=-1) > JUMP).mean()
         return {"mean": test["pixel_error_mean"], "median": test["pixel_error_median"], "jumps per 1,000": jumps}
-    truth = np.stack([read_predictions(out / data / "truth" / f"{video.stem}.csv").keypoints for video in videos])
+    truth = np.stack([read_tracks(out / data / "truth" / f"{video.stem}.csv").keypoints[:, 0] for video in videos])
     errors = np.linalg.norm(found - truth, axis=-1)
     results = {"mean": errors.mean(), "median": np.median(errors)}
     if data == "occluded":

@@ -26,7 +26,7 @@ from machine import describe
 from matplotlib.figure import Figure
 
 import posefeed
-from posefeed.formats.predictions import read_predictions
+from posefeed import read_tracks
 from posefeed.video.reader import VideoReader
 from posefeed.video.writer import write_video
 
@@ -87,7 +87,7 @@ class Ours:
         return np.median(errors, axis=0)
 
     def keypoints(self) -> np.ndarray:
-        return read_predictions(self.folder / f"{self._video.stem}.csv").keypoints
+        return read_tracks(self.folder / f"{self._video.stem}.csv").keypoints[:, 0]
 
 
 def peer(name: str, python: str, model: str, video: Path) -> float:

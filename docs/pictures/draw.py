@@ -23,7 +23,7 @@ from posefeed.geometry.boxes import BoxRule
 from posefeed.pipelines.resample import resample
 from posefeed.postprocess.smoother import Smoother
 from posefeed.video.reader import VideoReader
-from posefeed.viz.three_d import write_3d_video
+from posefeed.viz.three_d import write_3d_poses
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parents[1]))
@@ -111,7 +111,8 @@ def of_geometry(scratch: Path) -> None:
     plot_coverage(
         HERE / "coverage.png", fit_cameras(corners, {each.name: each.size for each in boards.CAMERAS}, boards.CHARUCO)
     )
-    write_3d_video(scratch / "3d.mp4", walk(2, np.random.default_rng(0)), KEYPOINTS, SKELETON, 30)
+    world = walk(2, np.random.default_rng(0))
+    write_3d_poses(scratch / "3d.mp4", world, KEYPOINTS, SKELETON, 30, count=len(world), sample=world)
     save("three_d.jpg", frame_of(scratch / "3d.mp4", 0))
 
 

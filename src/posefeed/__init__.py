@@ -4,12 +4,10 @@ from importlib import import_module
 from typing import Any
 
 from posefeed.core.extras import turn_off_telemetry
-from posefeed.core.moved_names import serve_moved_names
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 turn_off_telemetry()  # This comes first, because libraries read their variables when they are imported.
-serve_moved_names()
 
 _HOMES = {
     "GDSDataset": "posefeed.cache",

@@ -10,18 +10,17 @@ import pytest
 import yaml
 from pynwb import NWBHDF5IO
 
-from posefeed import Predictor
-from posefeed.compat.jobs import write_diagnostics
+from posefeed import Predictor, read_tracks
 from posefeed.formats.boxes import read_boxes, write_boxes
 from posefeed.formats.calibration import read_calibration, write_calibration
 from posefeed.formats.keypoint_csv import keypoint_csv
-from posefeed.formats.predictions import read_predictions
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.cameras import Camera
-from posefeed.jobs.tasks import CameraVideo
 from posefeed.labelling.sampling import read_moments
 from posefeed.runs.model_file import ModelFile
 from posefeed.video.reader import VideoReader
+from posefeed.writers.diagnostics import DiagnosticsWriter
+from posefeed.writers.protocols import Session
 from tests import projects
 from tests.cli import commands
 from tests.cli.commands import assert_same_weights, command, signalled_at, train
@@ -67,7 +66,7 @@ def predict(run, *overrides, **options):
 
 def error_2d(view):
     return np.linalg.norm(
-        read_predictions(Path(f"out/day_{view}.csv")).keypoints - CAMERAS[view].project(WORLD), axis=-1
+        read_tracks(Path(f"out/day_{view}.csv")).keypoints[:, 0] - CAMERAS[view].project(WORLD), axis=-1
     ).mean()
 
 
@@ -207,23 +206,23 @@ def test_a_semi_supervised_run_resumes_to_the_same_weights(rig):
 
 
 def test_diagnostics_single_out_the_frame_that_is_wrong(multiview):
-    tables = {CameraVideo(Path(f"{view}.mp4"), view, view): Path(f"{view}.csv") for view in CAMERAS}
-    for shot, table in tables.items():
-        points = CAMERAS[shot.view].project(WORLD)
-        points[16, 0] += [35, 12] if shot.view == "side" else 0
-        with keypoint_csv(table, projects.NAMES) as write:
+    for view, camera in CAMERAS.items():
+        points = camera.project(WORLD)
+        points[16, 0] += [35, 12] if view == "side" else 0
+        with keypoint_csv(Path(f"{view}.csv"), projects.NAMES) as write:
             write(range(FRAMES), np.dstack([points, np.ones((FRAMES, 3))]))
-    write_diagnostics(Path(), tables, projects.NAMES, ModelFile.open(multiview).card.priors, range(FRAMES), 3)
-    errors = diagnostics("side_errors.csv")
+    session = Session(name="day", stems=[*CAMERAS], cameras=[*CAMERAS], priors=ModelFile.open(multiview).card.priors)
+    DiagnosticsWriter(3).write_session([read_tracks(f"{view}.csv") for view in CAMERAS], session, Path())
+    errors = diagnostics("diagnostics/side_errors.csv")
     assert errors["pose_pca"].idxmax() == errors["multiview_pca"].idxmax() == 16
-    worst = pd.read_csv("side_to_label.csv")["frame"]
+    worst = pd.read_csv("diagnostics/side_to_label.csv")["frame"]
     assert worst[0] == 16
     assert np.diff(sorted(worst)).min() > 2
 
 
 def test_diagnostics_come_with_the_predictions(rig, multiview):
     predict(multiview, f"input={rig / 'videos'}", "frames_to_label=3")
-    jumps = np.linalg.norm(np.diff(read_predictions(Path("out/day_side.csv")).keypoints[:, 0], axis=0), axis=-1)
+    jumps = np.linalg.norm(np.diff(read_tracks(Path("out/day_side.csv")).keypoints[:, 0, 0], axis=0), axis=-1)
     np.testing.assert_allclose(
         diagnostics("out/diagnostics/day_side_errors.csv")["temporal"], [np.nan, *jumps], atol=0.01
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from posefeed.formats.predictions import read_predictions
+from posefeed import read_tracks
 from tests import projects
 from tests.cli.commands import predict, read, train
 from tests.marked_videos import VP9, write_marked
@@ -144,7 +144,7 @@ np.savez("read.npz", points=points, confidence=poses.confidence.squeeze(), names
     subprocess.run(
         [os.environ["POSEFEED_MOVEMENT"], "-c", program], check=True, env=os.environ | {"HOME": str(Path.cwd())}
     )
-    theirs, ours = np.load("read.npz"), read_predictions(Path("out/clip.csv"))
+    theirs, ours = np.load("read.npz"), read_tracks("out/clip.csv")
     assert theirs["names"].tolist() == projects.NAMES
-    np.testing.assert_allclose(theirs["points"], ours.keypoints, atol=1e-3)
-    np.testing.assert_allclose(theirs["confidence"], ours.confidence, atol=1e-3)
+    np.testing.assert_allclose(theirs["points"], ours.keypoints[:, 0], atol=1e-3)
+    np.testing.assert_allclose(theirs["confidence"], ours.confidence[:, 0], atol=1e-3)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from posefeed.formats.predictions import read_predictions
+from posefeed import read_tracks
 from tests.cli.commands import command, predict, read, train
 
 
@@ -17,10 +17,10 @@ from tests.cli.commands import command, predict, read, train
 )
 def test_a_trained_model_under_each_runtime(trained, project, runtime, name, limit):
     predict(trained, project / "videos")
-    eager = read_predictions(Path("out/clip.csv"))
+    eager = read_tracks("out/clip.csv")
     predict(trained, project / "videos", f"runtime={runtime}", "device=cpu", "overwrite=true")
     assert read("out/clip.json")["paths"]["runtime"]["name"] == name
-    distances = np.linalg.norm(read_predictions(Path("out/clip.csv")).keypoints - eager.keypoints, axis=-1)
+    distances = np.linalg.norm(read_tracks("out/clip.csv").keypoints - eager.keypoints, axis=-1)
     assert distances[eager.confidence > 0.5].max() < limit
     assert np.median(distances[eager.confidence > 0.5]) < limit / 4
 

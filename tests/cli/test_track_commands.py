@@ -70,6 +70,16 @@ def triangulate(*overrides, source="in", calibration="calibration.toml", **optio
     return command("triangulate", *arguments, *overrides, **options)
 
 
+def followed(points, smoothing):
+    """The boxes of a whole track that is held in memory."""
+
+    def rolling(values):
+        return values.rolling(2 * smoothing + 1, center=True, min_periods=1)
+
+    steady = rolling(pd.DataFrame(points.reshape(len(points), -1))).median().to_numpy().reshape(points.shape)
+    return rolling(pd.DataFrame(BoxRule().around(steady)).interpolate(limit_direction="both")).mean().to_numpy()
+
+
 EACH_COMMAND = pytest.mark.parametrize(("run", "name"), [(boxes, "day_A_bbox.csv"), (triangulate, "day_3d.csv")])
 
 
@@ -83,7 +93,7 @@ def test_boxes_do_not_depend_on_where_blocks_end(runs, cuts, smoothing):
     is_seen = np.repeat(np.arange(len(runs)) % 2, runs).astype(bool)
     values = np.random.default_rng(0).uniform(1, 300, (len(is_seen), 2, 3))
     values[~is_seen, :, 2] = 0
-    expected = BoxRule().follow(np.where(is_seen[:, None, None], values[..., :2], np.nan), smoothing)
+    expected = followed(np.where(is_seen[:, None, None], values[..., :2], np.nan), smoothing)
     found = BoxMaker(BoxRule(), smoothing).from_blocks(np.split(values, sorted(cuts)), "a.csv")
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
@@ -93,7 +103,7 @@ def test_boxes_bridge_a_gap_of_several_blocks():
     points[100:-100] = np.nan
     write_table("in/day.h5", points)
     assert f"{3 * BLOCK_FRAMES} boxes" in boxes()
-    np.testing.assert_array_equal(read_boxes("out/day_bbox.csv"), whole_pixels(BoxRule().follow(points, 2)))
+    np.testing.assert_array_equal(read_boxes("out/day_bbox.csv"), whole_pixels(followed(points, 2)))
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from posefeed.geometry.boxes import BoxRule, jitter_reach, jittered, whole_pixels
+from posefeed.jobs.boxes import BoxMaker
 
 POSE = np.array([[100.0, 50], [140, 60], [120, 70]])
 
@@ -12,16 +13,20 @@ def test_relative_fixed_and_least_sizes_share_a_centre():
     assert BoxRule(size=(30, 50)).around(POSE).tolist() == [95.5, 45.5, 30, 50]
 
 
+def follow(points, smoothing):
+    return BoxMaker(BoxRule(), smoothing)(points, np.ones(points.shape[:2]), "a.csv")
+
+
 def test_following_ignores_a_stray_point_and_bridges_a_gap():
     track = POSE + np.arange(40)[:, None, None] * [2, 0]
     spoilt = track.copy()
     spoilt[10, 0], spoilt[20:28] = [900, 900], np.nan
-    np.testing.assert_allclose(BoxRule().follow(spoilt, 2), BoxRule().around(track), atol=3.5)
+    np.testing.assert_allclose(follow(spoilt, 2), BoxRule().around(track), atol=3.5)
 
 
 def test_following_steadies_a_shaking_track():
     shaking = POSE + np.random.default_rng(0).normal(0, 2, (200, 3, 2))
-    rough, smooth = (np.diff(BoxRule().follow(shaking, frames), axis=0).std() for frames in (0, 2))
+    rough, smooth = (np.diff(follow(shaking, frames), axis=0).std() for frames in (0, 2))
     assert smooth < rough / 4
 
 

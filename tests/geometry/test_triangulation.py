@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from posefeed import read_tracks
 from posefeed.demo.scene import VIEWS, camera_for
 from posefeed.formats.calibration import cameras_for
-from posefeed.formats.predictions import read_predictions
 from posefeed.geometry.triangulation import disagreeing_camera, triangulate
 
 CAMERAS = [camera_for(view) for view in VIEWS]
@@ -33,7 +33,7 @@ def seen_by(cameras):
 
 
 def real_points(folder, start, views):
-    return np.stack([read_predictions(folder / f"{start}_{view}.csv").keypoints for view in views], axis=1)
+    return np.stack([read_tracks(folder / f"{start}_{view}.csv").keypoints[:, 0] for view in views], axis=1)
 
 
 @pytest.mark.parametrize("fisheye", [False, True])

@@ -1,35 +1,45 @@
-"""Programs written against a release keep working, and what it stored opens whole. See record.py."""
+"""Programs that follow the latest release's manual keep working, and what any release stored opens whole."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-import yaml
 from hydra.utils import get_object
 
-from posefeed import PersistentDataset, Predictor
-from tests.cli.commands import predict, read, train, training
+from posefeed import PersistentDataset, Predictor, __version__, read_tracks
+from tests.cli.commands import command, predict, read, train, training
+from tests.darts import write_darts
 from tests.releases import user_transforms
-from tests.releases.record import OPTIONS, PARTIAL_ROWS, STEPS, VIDEO_TIME_NS, losses_of, write_dataset
+from tests.releases.record import (
+    ANIMAL_STEPS,
+    ANIMALS,
+    OPTIONS,
+    PARTIAL_ROWS,
+    STEPS,
+    STUDENT,
+    VIDEO_TIME_NS,
+    losses_of,
+    write_dataset,
+)
 
 pytestmark = pytest.mark.cpu_only
+ONLY_THE_LATEST = pytest.mark.parametrize("release", ["8915c18"], indirect=True)
 
 
-@pytest.fixture(params=["0.1.0"])
+@pytest.fixture(params=["ddaff43", "8915c18"])
 def release(request, tmp_path, monkeypatch):
     """A copy of the release's files is the working folder."""
     shutil.copytree(Path(__file__).parent / request.param, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    os.utime("clip.mp4", ns=(VIDEO_TIME_NS, VIDEO_TIME_NS))
-    return tmp_path
+    for video in tmp_path.glob("*.mp4"):
+        os.utime(video, ns=(VIDEO_TIME_NS, VIDEO_TIME_NS))
+    return request.param
 
 
 def values(path):
@@ -53,14 +63,8 @@ def test_its_interrupted_run_continues_as_it_would_have(release):
 
 def test_the_same_seed_gives_the_same_losses(release):
     """Another CPU rounds differently, and training amplifies that, so only the first steps are compared."""
-    train(
-        write_dataset(Path("data")),
-        "new",
-        *OPTIONS,
-        "dataset.split_method=shuffle",
-        "dataset.blank=unknown",
-        steps=STEPS,
-    )
+    as_then = ("dataset.split_method=shuffle", "dataset.blank=unknown") if release == "ddaff43" else ()
+    train(write_dataset(Path("data")), "new", *OPTIONS, *as_then, steps=STEPS)
     np.testing.assert_allclose(losses_of("new")[:10], read("losses.json")[:10], rtol=1e-3)
 
 
@@ -85,6 +89,7 @@ def test_its_partial_predictions_are_continued(release):
     np.testing.assert_allclose(values("partial/clip.csv"), values("finished/clip.csv"), atol=0.01)
 
 
+@ONLY_THE_LATEST
 def test_its_scripts_and_configs_train_and_predict(release):
     def script(name, *arguments):
         done = subprocess.run([sys.executable, f"clone/{name}.py", *arguments], capture_output=True, text=True)
@@ -93,40 +98,79 @@ def test_its_scripts_and_configs_train_and_predict(release):
     script("train", *training(write_dataset(Path("data")), "new", "cache=ram", "pipeline=portable"))
     paths = read("new/metrics.json")["paths"]
     assert (paths["cache"]["name"], paths["pipeline"]["name"]) == ("ram", "portable")
-    script("predict", "checkpoint=run", "input=clip.mp4", "output_dir=out", "runtime=torch", "h5=true", "overlay=true")
+    options = "runtime=torch", "h5=true", "overlay=true", "postprocess=smooth"
+    script("predict", "checkpoint=run", "input=clip.mp4", "output_dir=out", *options)
     np.testing.assert_allclose(pd.read_hdf("out/clip.h5"), values("finished/clip.csv"), atol=0.01)
-    assert Path("out/clip_overlay.mp4").exists()
+    assert Path("out/smoothed/clip_overlay.mp4").exists()
 
 
-def test_its_overrides_work_with_todays_configs(release):
-    train(write_dataset(Path("data")), "new", "cache.kind=ram", "pipeline.name=portable")
-    paths = read("new/metrics.json")["paths"]
-    assert (paths["cache"]["name"], paths["pipeline"]["name"]) == ("ram", "portable")
-    predict("run", "clip.mp4", "h5=true", "overlay=true", "min_confidence=0.5", "pipeline.name=portable")
-    record = read("out/clip.json")
-    assert record["paths"]["pipeline"]["name"] == "portable"
-    assert record["companions"]["clip_overlay.mp4"]["min_confidence"] == 0.5
-    assert Path("out/clip.h5").exists()
+@ONLY_THE_LATEST
+def test_every_name_in_its_manual_and_its_configs_is_still_there(release):
+    def exists(name):
+        try:
+            get_object(name)
+        except ImportError:
+            return False
+        return True
+
+    names = Path("names.txt").read_text().split()
+    assert len(names) > 200
+    assert [name for name in names if not exists(name)] == []
 
 
-def test_every_name_still_imports(release):
-    lost = []
-    for name in Path("names.txt").read_text().split():
-        module, _, member = name.rpartition(".")
-        if not hasattr(import_module(module), member):
-            lost.append(name)
-    assert not lost
+@ONLY_THE_LATEST
+def test_its_smoothed_tracks_open_whole_and_are_not_made_again(release):
+    before = contents("smoothed")
+    assert "skipped" in predict("teacher.safetensors", "clip.mp4", "output_dir=smoothed", "postprocess=smooth")
+    assert contents("smoothed") == before
+    raw, smoothed = read_tracks("smoothed/clip.csv"), read_tracks("smoothed/smoothed/clip.csv")
+    np.testing.assert_allclose(raw.candidates[..., 0, :3], raw.table(), atol=1e-4)
+    np.testing.assert_array_equal(smoothed.std.reshape(40, -1), values("smoothed/smoothed/std/clip.csv"))
+    np.testing.assert_allclose(smoothed.time, np.arange(40) / 30)
+    command("smooth", "input=smoothed/clip.csv", "output_dir=again")
+    np.testing.assert_allclose(read_tracks("again/smoothed/clip.csv").table(), smoothed.table(), atol=1e-3)
 
 
-def test_renamed_keywords_still_work(tmp_path):
-    notices = import_module("posefeed.cache.notices").Notices()
-    stamper = import_module("posefeed.cache.stamps").Stamper(cache_dir=None, notices=notices)
-    (file := tmp_path / "a.png").write_bytes(b"abc")
-    assert [size for _, size, _ in stamper.stamps([str(file)], [])] == [3]
+@ONLY_THE_LATEST
+def test_its_model_of_several_animals_gives_the_same_tracks_and_its_own_are_kept(release):
+    made = read("tracked/darts.json")["made_from"]["poses"]["modified_ns"]
+    os.utime("tracked/detections/darts.csv", ns=(made, made))
+    before = contents("tracked")
+    assert "skipped" in predict("animals", "darts.mp4", "animals=2", "output_dir=tracked")
+    assert contents("tracked") == before
+    predict("animals", "darts.mp4", "animals=2")
+    np.testing.assert_allclose(*(read_tracks(f"{each}/darts.csv").points() for each in ("out", "tracked")), atol=0.01)
+    assert "tracked again" in predict("animals", "darts.mp4", "animals=1", "output_dir=tracked")
 
 
-def test_every_target_still_resolves(release):
-    text = json.dumps([yaml.safe_load(path.read_text()) for path in Path("clone/conf").rglob("*.yaml")])
-    targets = {part.split('"')[1] for part in text.split('"_target_":')[1:]}
-    assert len(targets) > 25
-    assert all(callable(get_object(target)) for target in targets)
+@ONLY_THE_LATEST
+def test_its_finished_run_of_several_animals_is_left_as_it_is(release):
+    before = contents("animals")
+    log = train(write_darts(Path("darts")), "animals", *ANIMALS, "report=false", steps=ANIMAL_STEPS)
+    assert "had already finished" in log
+    assert contents("animals") == before
+
+
+@ONLY_THE_LATEST
+def test_its_student_predicts_the_same_points_and_goes_on_learning_from_the_same_frames(release):
+    predict("student", "clip.mp4")
+    np.testing.assert_allclose(values("out/clip.csv"), values("by_student/clip.csv"), atol=0.01)
+    assert "Resuming from" in train(write_dataset(Path("data")), "student", *STUDENT, steps=STEPS)
+    np.testing.assert_allclose(losses_of("student"), read("student_losses.json"), rtol=1e-3)
+
+
+@ONLY_THE_LATEST
+def test_its_report_is_known_for_posefeeds(release):
+    command("report", "input=finished", "output=report.html")
+    assert f'content="posefeed {__version__}' in Path("report.html").read_text()
+
+
+def test_its_predictions_are_replaced_by_another_models_unless_they_were_edited(release):
+    train(write_dataset(Path("data")), "new")
+    shutil.copytree("finished", "edited")
+    with Path("edited/clip.csv").open("a") as table:
+        table.write("40,1,1,1,1,1,1,1,1,1\n")
+    assert "is not posefeed's" in predict("new", "clip.mp4", "output_dir=edited", status=1)
+    before = contents("finished")
+    predict("new", "clip.mp4", "output_dir=finished", "overlay=true")
+    assert all(path.read_bytes() != old for path, old in before.items())

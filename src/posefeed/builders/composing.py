@@ -11,7 +11,6 @@ from hydra.errors import ConfigCompositionException, HydraException
 from omegaconf import DictConfig, OmegaConf
 
 import posefeed
-from posefeed.builders.upgrades import upgrade_overrides
 from posefeed.core.components import unknown_key
 from posefeed.core.nested import all_keys
 from posefeed.errors import MissingFileError
@@ -31,7 +30,7 @@ def compose(conf: Path, config_name: str, overrides: Sequence[str]) -> DictConfi
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_dir(str(conf.absolute()), version_base="1.3"):
-            return hydra.compose(config_name, upgrade_overrides(list(overrides)))
+            return hydra.compose(config_name, list(overrides))
     finally:
         GlobalHydra.instance().hydra = outer
 

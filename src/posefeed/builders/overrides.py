@@ -38,7 +38,8 @@ def quote_overrides(arguments: Sequence[str]) -> list[str]:
     overrides, flags = [], []
     for argument in arguments:
         if match := _KEY_AND_VALUE.fullmatch(argument):
-            overrides.append(f"{match[1]}={_value(match[1].lstrip('+~'), match[2], sweeping)}")
+            key = re.sub(r"^\+(?=\w+\.[\w.]+$)", "++", match[1])  # Adding a key that a node has sets it.
+            overrides.append(f"{key}={_value(key.lstrip('+~'), match[2], sweeping)}")
         elif _DELETION_OR_EMPTY.fullmatch(argument):
             overrides.append(argument)
         else:

@@ -79,21 +79,17 @@ def _write_report(run_dir: Path) -> None:
 
 
 def as_begun(config: TrainConfig) -> TrainConfig:
-    """Return `config`, changed where a run that it resumes must go on as it began.
-
-    Release 0.1.0 split by shuffling, took empty labels for unknown, and froze nothing after `init_from`. Its runs keep
-    all three.
-    """
-    if not (checkpoint := checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume)):
+    """Return `config`, with the split, the meaning of empty labels and the freezing of the run that it resumes."""
+    checkpoint = checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume)
+    history = checkpoint and SafeCheckpointIO().load_checkpoint(checkpoint).get("callbacks", {}).get("Recorder")
+    if not history:
         return config
-    stored = SafeCheckpointIO().load_checkpoint(checkpoint).get("callbacks", {}).get("Recorder", {}).get("recipe", {})
-    dataset = config.dataset
-    if stored.get("split method", "shuffle") == "shuffle":
+    stored, dataset = history["recipe"], config.dataset
+    if stored["split method"] == "shuffle":
         dataset = dataset.model_copy(update={"split_method": "shuffle"})
-    if stored.get("meaning of an empty label", "unknown") == "unknown" and dataset.blank == "auto":
+    if stored["meaning of an empty label"] == "unknown" and dataset.blank == "auto":
         dataset = dataset.model_copy(update={"blank": "unknown"})
-    freezes = stored.get("freezing after init_from", False)
-    return config.model_copy(update={"dataset": dataset, "freeze_after_init": freezes})
+    return config.model_copy(update={"dataset": dataset, "freeze_after_init": stored["freezing after init_from"]})
 
 
 def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The typed schema of each command's config. conf/ has the defaults, and says what each key means.
 
-`Component` checks the `_target_` nodes. A key that has a default here may be missing from an older copy of conf/.
+`Component` checks the `_target_` nodes. A key has a default here only if conf/ may leave it out.
 """
 
 from pathlib import Path
@@ -20,7 +20,6 @@ from pydantic import (
     ValidationError,
 )
 
-from posefeed.builders.upgrades import upgrade_config
 from posefeed.core.components import missing_key, unknown_key, wrong_value
 from posefeed.core.files import expand_home
 from posefeed.core.nested import all_keys
@@ -55,7 +54,7 @@ class Schema(BaseModel):
         """Resolve and check the `config` that Hydra has composed. The error for a mistake names its key."""
         try:
             values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-            return cls.model_validate(upgrade_config(values))
+            return cls.model_validate(values)
         except MissingMandatoryValue as error:
             raise missing_key(str(error.full_key)) from None
         except ValidationError as error:
@@ -80,7 +79,7 @@ class DatasetConfig(Schema):
     model_config = ConfigDict(extra="allow")
 
     drop_unpaired: bool
-    blank: Blank = "unknown"
+    blank: Blank
     individuals: Names
     classes: Names
     keypoints: Names
@@ -90,7 +89,7 @@ class DatasetConfig(Schema):
     context: Literal["auto", "images", "video", "repeat"]
     flip_pairs: list[tuple[str, str]] | None
     split: Literal["frame", "session"]
-    split_method: Literal["name", "shuffle"] = "name"
+    split_method: Literal["name", "shuffle"]
     val_fraction: float
     fold: int | None
     folds: int
@@ -169,17 +168,17 @@ class TrainConfig(Schema):
     run_dir: UserPath
     resume: bool
     init_from: UserPath | None
-    freeze_after_init: bool = True
-    calibrate_confidence: bool = False
+    freeze_after_init: bool
+    calibrate_confidence: bool
     precompile: bool
-    prefer_int8: bool = False
-    report: bool = False
+    prefer_int8: bool
+    report: bool
     image_size: tuple[Side, Side] | None
     image_side: Side
     dataset: DatasetConfig
     boxes: BoxRuleConfig
-    detection: DetectionConfig | None = None
-    teacher: Inputs | None = None
+    detection: DetectionConfig | None
+    teacher: Inputs | None
     distillation: DistillationConfig | None = None
     unlabelled: Node
     priors: Node
@@ -217,7 +216,7 @@ class PreviewConfig(TrainConfig):
     """The keys of conf/preview.yaml."""
 
     output: UserPath
-    overwrite: bool = False
+    overwrite: bool
     batches: Annotated[int, Field(ge=1, le=64)]
 
 
@@ -258,9 +257,9 @@ class PredictConfig(Schema):
     decoder: Literal["auto", "native", "pyav"]
     pipeline: Node
     postprocess: Node | None = None
-    animals: AnimalCount | None = None
-    min_detection: Fraction = 0.3
-    tracker: Node = {"_target_": "posefeed.tracking.tracker.Tracker"}
+    animals: AnimalCount | None
+    min_detection: Fraction
+    tracker: Node
     writers: dict[str, Node | None] = {}
 
 
@@ -269,7 +268,7 @@ class ExportConfig(Schema):
 
     checkpoint: UserPath
     output: UserPath | None
-    overwrite: bool = False
+    overwrite: bool
 
 
 class DoctorConfig(Schema):
@@ -287,7 +286,7 @@ class BoxesConfig(Schema):
     output_dir: UserPath
     keypoints: Names
     boxes: BoxMakingConfig
-    overwrite: bool = False
+    overwrite: bool
 
 
 class TriangulateConfig(Schema):
@@ -301,7 +300,7 @@ class TriangulateConfig(Schema):
     triangulation: TriangulationConfig
     draw: bool
     frames_per_second: PositiveFloat
-    overwrite: bool = False
+    overwrite: bool
 
 
 class EvaluateConfig(Schema):

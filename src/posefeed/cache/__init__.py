@@ -5,7 +5,6 @@ from posefeed.cache.folder import Pruning, Summary, Verification, prune, summari
 from posefeed.cache.hashing import json_hashing, pickle_hashing
 from posefeed.cache.transforms import Compose, deterministic
 from posefeed.cache.warn_once import CacheWarning
-from posefeed.core.choice import Choice as ReadPath
 
 __all__ = [
     "CacheWarning",
@@ -14,7 +13,6 @@ __all__ = [
     "PersistentDataset",
     "Pruning",
     "RamDataset",
-    "ReadPath",
     "Summary",
     "Verification",
     "deterministic",

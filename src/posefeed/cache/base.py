@@ -25,7 +25,6 @@ from posefeed.cache.transforms import Transform
 from posefeed.cache.unpacking import DamagedError, MissingClassError
 from posefeed.cache.warn_once import WarnOnce, log
 from posefeed.core.choice import Choice
-from posefeed.core.moved_names import old_keywords
 from posefeed.core.prefetch import prefetch
 
 
@@ -46,7 +45,6 @@ class CachedDataset(Dataset[Any]):
 
     _device: str | None = None  # Where tensors are put. None leaves them where the transforms made them.
 
-    @old_keywords(notices="warn_once")
     def __init__(
         self,
         data: Sequence[Any],

@@ -28,8 +28,6 @@ class Probes:
         """Run the probes, and keep their results for `changed` to compare with."""
         self._objects, self._values = self._read()
 
-    settle = remember  # Its name in 0.1.0.
-
     def changed(self) -> bool:
         """Return whether any probe's result differs from the remembered one."""
         objects, values = self._read()

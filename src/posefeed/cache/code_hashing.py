@@ -22,7 +22,6 @@ import xxhash
 from posefeed.cache.call_counters import COUNTER_TYPES, is_read, names_read
 from posefeed.cache.change_detector import ChangeDetector
 from posefeed.cache.optional import module_name
-from posefeed.core.moved_names import old_keywords
 
 # Takes a function or class and its attributes, and returns the attributes that belong in the key.
 AttributeFilter = Callable[[FunctionType | type, Mapping[str, Any]], Mapping[str, Any]]
@@ -32,7 +31,6 @@ _CODE_AND_DEFAULTS = operator.attrgetter("__code__", "__defaults__")
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
-@old_keywords(watch="detector", sift="without_counters")
 def describe_function(
     function: FunctionType, detector: ChangeDetector, without_counters: AttributeFilter
 ) -> tuple[object, ...]:
@@ -62,7 +60,6 @@ def describe_function(
     return code.digest, function.__defaults__, function.__kwdefaults__, attributes, captured, references
 
 
-@old_keywords(watch="detector", sift="without_counters")
 def describe_class(kind: type, detector: ChangeDetector, without_counters: AttributeFilter) -> tuple[object, ...]:
     """Return the values that decide what a class does: its name and, for the user's own, its bases and members.
 

@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from posefeed.cache.warn_once import WarnOnce
-from posefeed.core.moved_names import old_keywords
 
 # A file's label, size in bytes and modification time in nanoseconds. The label is empty if the item's own text says
 # which file is meant. Otherwise it is the real path, or the part of the name that the item does not give.
@@ -32,7 +31,6 @@ class FileStats:
         warn_once: Gives the warning about a folder with too many files.
     """
 
-    @old_keywords(notices="warn_once")
     def __init__(self, cache_dir: Path | None, warn_once: WarnOnce) -> None:
         self._cache_dir, self._warn_once = cache_dir, warn_once
         self._too_large: set[str] = set()
@@ -53,8 +51,6 @@ class FileStats:
             for root in roots:
                 self._add(os.path.join(root, text), True, found)
         return found
-
-    stamps = collect  # Its name in 0.1.0.
 
     def _add(self, path: str, is_ambiguous: bool, found: list[FileStat]) -> None:
         try:
@@ -102,7 +98,6 @@ def may_be_path(text: str) -> bool:
     return len(text) < _MAX_PATH_LENGTH and bool(text.strip("./~"))
 
 
-@old_keywords(stamps="file_stats")
 def outwait_clock_tick(file_stats: Iterable[FileStat]) -> None:
     """Wait until no file in `file_stats` was written in the current tick of the file system's clock.
 

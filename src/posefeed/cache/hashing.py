@@ -24,7 +24,6 @@ from posefeed.cache.arrays import is_dense, tensor_bytes
 from posefeed.cache.call_counters import COUNTER_TYPES, counter_attributes, is_read, names_read
 from posefeed.cache.change_detector import ChangeDetector
 from posefeed.cache.optional import is_a
-from posefeed.core.moved_names import old_keywords
 from posefeed.errors import InputError
 
 _LITERALS = frozenset({type(None), bool, float, complex, type(...), torch.dtype, torch.device})
@@ -65,7 +64,6 @@ class Digest:
         UnhashableError: Part of the value cannot be pickled.
     """
 
-    @old_keywords(watch="detector")
     def __init__(
         self, value: object, *, ordered: bool = True, texts_only: bool = False, detector: ChangeDetector | None = None
     ) -> None:

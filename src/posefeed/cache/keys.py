@@ -19,7 +19,6 @@ from posefeed.cache.file_stats import FileStat, FileStats, may_be_path
 from posefeed.cache.hashing import Digest, UnhashableError, pickle_hashing
 from posefeed.cache.optional import loaded
 from posefeed.cache.warn_once import log
-from posefeed.core.moved_names import old_keywords
 
 HashFunction = Callable[..., bytes]
 
@@ -157,7 +156,6 @@ class TransformHash:
             raise
 
 
-@old_keywords(settings="transform_hash", stamper="file_stats")
 def make_key(
     item: object, hash_func: HashFunction, transform_hash: TransformHash, file_stats: FileStats, reset_ops_id: bool
 ) -> Key:

@@ -19,7 +19,6 @@ from posefeed.cache.verified import VerifiedEntries
 from posefeed.cache.warn_once import WarnOnce
 from posefeed.core.choice import Choice
 from posefeed.core.files import StrPath
-from posefeed.core.moved_names import old_keywords
 from posefeed.errors import InputError
 
 _MAX_OPEN_ENTRIES = 64
@@ -43,7 +42,6 @@ class DiskStore:
         reader: How entries are read. `GDSDataset` replaces it.
     """
 
-    @old_keywords(notices="warn_once")
     def __init__(self, cache_dir: StrPath, max_bytes: int | None, warn_once: WarnOnce) -> None:
         if max_bytes is not None and not max_bytes > 0:
             raise InputError(f"max_bytes is {max_bytes!r}, but must be a positive number, or None for no limit.")
@@ -205,7 +203,6 @@ class RamStore:
     folder = None
     read_path = Choice("ram", "RamDataset keeps its samples in memory")
 
-    @old_keywords(notices="warn_once")
     def __init__(self, warn_once: WarnOnce) -> None:
         self._warn_once = warn_once
         self._entries: dict[str, Packed] = {}

@@ -14,7 +14,6 @@ from omegaconf import MISSING
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from posefeed.core.files import expand_home
-from posefeed.core.moved_names import current_name
 from posefeed.errors import InputError, PosefeedError
 
 _LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
@@ -94,7 +93,7 @@ def find_target(key: str, name: Any) -> Any:
     if not isinstance(name, str):
         raise wrong_value(f"{key}._target_", name, ["the dotted name of a class or function"])
     try:
-        target = get_object(current_name(name))
+        target = get_object(name)
     except (ImportError, ValueError) as error:
         raise InputError(
             f"{key}: {name} cannot be imported ({error.__cause__ or error}). Check the name, and run from the folder "

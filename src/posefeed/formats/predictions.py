@@ -1,40 +1,12 @@
-"""2D predictions in DeepLabCut's layouts, and 3D ones in Anipose's."""
+"""3D predictions in Anipose's layout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from posefeed.formats.table import as_text_cell
-from posefeed.formats.track_tables import one_animal_blocks
 from posefeed.geometry.triangulation import Triangulation
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """One animal's points in N frames, as `PoseTracks` has them but without the axis of animals.
-
-    Attributes:
-        keypoint_names: The K names.
-        frames: (N,) frame numbers.
-        keypoints: (N, K, 2) in source pixels.
-        confidence: (N, K). It is 0 for an absent point, and otherwise 1 if the file has no likelihoods.
-    """
-
-    keypoint_names: list[str]
-    frames: np.ndarray
-    keypoints: np.ndarray
-    confidence: np.ndarray
-
-
-def read_predictions(path: Path) -> Predictions:
-    """Read one animal's points from the table at `path`. `read_tracks` also takes several animals."""
-    blocks = list(one_animal_blocks(path))
-    values = np.concatenate([block.table()[:, 0] for block in blocks])
-    frames = np.concatenate([block.frame_index for block in blocks])
-    return Predictions(blocks[0].keypoint_names, frames, values[..., :2], np.nan_to_num(values[..., 2]))
 
 
 def table_3d(names: Sequence[str], frames: np.ndarray, found: Triangulation, confidence: np.ndarray) -> pd.DataFrame:

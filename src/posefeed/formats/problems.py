@@ -47,8 +47,6 @@ class Problems:
             count = [f"{len(self.errors)} problems:"] if len(self.errors) > 1 else []
             raise InputError("\n".join([*count, *_first(self.errors, limit), advice]).strip())
 
-    settle = report_and_raise  # Its name in 0.1.0.
-
 
 def _first(lines: list[str], limit: int | None) -> list[str]:
     if limit is None or len(lines) <= limit:

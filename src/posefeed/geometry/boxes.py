@@ -1,12 +1,9 @@
 """Boxes, as (..., 4) arrays of x, y, h, w in source pixels. A blank box is all NaN."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,32 +39,6 @@ class BoxRule:
         sizes = extents.max(axis=-1, keepdims=True).repeat(2, axis=-1) if self.square else extents
         sizes = np.maximum(self.ratio * sizes, self.minimum) if self.size is None else self.size + 0 * sizes
         return np.concatenate([(low + high - sizes[..., ::-1] + 1) / 2, sizes], axis=-1)
-
-    def follow(self, points: np.ndarray, smoothing: int) -> np.ndarray:
-        """Return steady (frames, 4) boxes for a video.
-
-        A running median drops stray points. Frames with no point get boxes between those before and after.
-
-        Args:
-            points: (frames, K, 2) in source pixels, with NaN for missing points.
-            smoothing: The number of frames on each side over which points and boxes are smoothed.
-        """
-        return self.follow_blocks([points], smoothing)
-
-    def follow_blocks(self, blocks: Iterable[np.ndarray], smoothing: int) -> np.ndarray:
-        """Do what `follow` does with this `smoothing`, for points that arrive in `blocks` of (frames, K, 2)."""
-
-        def rolling(table: pd.DataFrame) -> "pd.api.typing.Rolling":
-            return table.rolling(2 * smoothing + 1, center=True, min_periods=1)
-
-        boxes, held, settled = [], None, 0  # The first `settled` of the frames held have their boxes already.
-        for block in chain(blocks, [None]):
-            held = np.concatenate([part for part in (held, block) if part is not None])
-            steady = rolling(pd.DataFrame(held.reshape(len(held), -1))).median().to_numpy().reshape(held.shape)
-            ready = len(held) if block is None else max(settled, len(held) - smoothing)
-            boxes.append(self.around(steady[settled:ready]))
-            held, settled = held[max(0, ready - smoothing - 1) :], min(ready, smoothing + 1)
-        return rolling(pd.DataFrame(np.concatenate(boxes)).interpolate(limit_direction="both")).mean().to_numpy()
 
 
 def whole_pixels(boxes: np.ndarray) -> np.ndarray:

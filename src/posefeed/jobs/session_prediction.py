@@ -21,7 +21,7 @@ from posefeed.inference.predictor import Predictor
 from posefeed.jobs.resumable_csv import ResumableCsv
 from posefeed.jobs.tasks import CameraVideo
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.graphs import Pipeline, PipelineName, describe_own_pipeline
+from posefeed.pipelines.graphs import describe_own_pipeline
 from posefeed.pipelines.wrapper import Route
 from posefeed.video.index import VideoIndex, frame_times, index_intact_part, index_video
 from posefeed.video.integrity import BrokenVideoError
@@ -36,12 +36,10 @@ class Reading:
 
     Attributes:
         frames: Which frames are predicted.
-        pipeline: A pipeline to use instead of the predictor's, or None.
         decoder: `"native"` is DALI's reader. `"auto"` uses that on a GPU, wherever it agrees with `"pyav"`.
     """
 
     frames: slice
-    pipeline: Pipeline | PipelineName | None = None
     decoder: DecoderName = "auto"
 
 
@@ -208,7 +206,7 @@ class SessionPrediction:
         row = max(0, done // length - 1) * length
         frames = slice(self.frames[row], max(stop, 0), self.frames.step)
         decoder = "pyav" if self._damage else reading.decoder
-        loader = predictor.open_views(self.videos, boxes, frames=frames, pipeline=reading.pipeline, decoder=decoder)
+        loader = predictor.open_views(self.videos, boxes, frames=frames, decoder=decoder)
         with closing(predictor.stream(loader)) as windows:
             for numbers, poses in windows:
                 with spent_on("writing"):

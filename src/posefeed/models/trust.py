@@ -14,7 +14,6 @@ from typing import Any, TypeGuard
 from torch import nn
 
 from posefeed.core.components import targets_in
-from posefeed.core.moved_names import current_name
 from posefeed.errors import InputError
 
 TRUSTED_MODULES = "POSEFEED_TRUSTED_MODULES"
@@ -47,7 +46,7 @@ def check_trusted(architecture: dict[str, Any], source: Path) -> None:
 
 
 def _is_allowed(name: str) -> bool:
-    module, _, member = (name := current_name(name)).rpartition(".")
+    module, _, member = name.rpartition(".")
     if any(name.startswith(f"{each.strip()}.") for each in os.environ.get(TRUSTED_MODULES, "").split(",")):
         return True
     if module == "torch.nn" or module.startswith("torch.nn.modules."):

@@ -45,9 +45,7 @@ class Recorder(Callback):
         stopped_by: Why the run ended before its last step, if it did.
     """
 
-    def __init__(
-        self, run_dir: Path, card: ModelCard, recipe: dict[str, Any], *, started: float, keep: str = "best"
-    ) -> None:
+    def __init__(self, run_dir: Path, card: ModelCard, recipe: dict[str, Any], *, started: float, keep: str) -> None:
         self.run_dir, self._keep = run_dir, keep
         self.losses: list[float] = []
         self.validations: list[tuple[int, float, float]] = []

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from posefeed.core import migrations
 from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
 
@@ -43,4 +44,6 @@ class SafeCheckpointIO(TorchCheckpointIO):
             ) from error
         if version > FORMAT_VERSION:
             raise InputError(f"{path} has format version {version}, from a later posefeed. Upgrade to resume it.")
+        if history := checkpoint.get("callbacks", {}).get("Recorder"):
+            history["recipe"] = migrations.recipe(history["recipe"])
         return checkpoint

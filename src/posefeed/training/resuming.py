@@ -6,25 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from posefeed.core.components import find_target
-from posefeed.core.moved_names import current_name
 from posefeed.errors import InputError
 
 _NOT_SET = "not set"
-_BEFORE_THEY_WERE_STORED = {"trainer.accumulate_grad_batches": 1, "trainer.overfit_batches": 0, "own pipeline": None}
 
 
 def check_same_settings(stored: dict[str, Any], now: dict[str, Any], run_dir: Path) -> None:
     """Raise `InputError`, naming the setting, unless the run in `run_dir` can be continued.
 
-    An argument that only one side has is compared with its default. Any other setting that the checkpoint lacks passes,
-    because an earlier release did not store it.
+    An argument that only one side has is compared with its default. Any other setting that the checkpoint lacks passes.
 
     Args:
         stored: The checkpoint's settings. Those of the config have dotted keys.
         now: The same for this command.
         run_dir: The run folder, for the message.
     """
-    stored, now = _comparable(_BEFORE_THEY_WERE_STORED | stored), _comparable(_BEFORE_THEY_WERE_STORED | now)
+    stored, now = _comparable(stored), _comparable(now)
     for key in {**stored, **now}:
         if key not in stored and "." not in key:
             continue
@@ -37,11 +34,7 @@ def check_same_settings(stored: dict[str, Any], now: dict[str, Any], run_dir: Pa
 
 
 def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: current_name(value) if key.endswith("._target_") else value
-        for key, value in settings.items()
-        if not key.endswith(("._partial_", "._convert_"))
-    }
+    return {key: value for key, value in settings.items() if not key.endswith(("._partial_", "._convert_"))}
 
 
 def _default_of(key: str, settings: dict[str, Any]) -> Any:

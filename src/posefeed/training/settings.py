@@ -43,7 +43,7 @@ class TrainerSettings:
     steps_scale: PositiveFloat = 80
     max_minutes: PositiveFloat | None = None
     val_check_interval: PositiveInt | None = None
-    keep: Literal["last", "best"] = "best"
+    keep: Literal["last", "best"] = "last"
     checkpoint_minutes: PositiveFloat = 5
     accumulate_grad_batches: PositiveInt = 1
     overfit_batches: NonNegativeInt = 0

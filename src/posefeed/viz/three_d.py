@@ -14,21 +14,6 @@ _SIDE = 400
 _PANELS = ("xy", "xz", "yz")  # To the right, and upwards.
 
 
-def write_3d_video(
-    path: Path, world: np.ndarray, names: Sequence[str], skeleton: Sequence[tuple[str, str]], frames_per_second: float
-) -> None:
-    """Draw 3D points, at one scale that fits nearly all of them.
-
-    Args:
-        path: The MP4 file to write.
-        world: (frames, K, 3) points in the calibration's units, NaN where absent.
-        names: The K keypoints.
-        skeleton: Pairs of names that are joined by a line.
-        frames_per_second: The rate at which it plays.
-    """
-    write_3d_poses(path, world, names, skeleton, frames_per_second, count=len(world), sample=world)
-
-
 def write_3d_poses(
     path: Path,
     poses: Iterable[np.ndarray],

@@ -61,16 +61,14 @@ class DiagnosticsWriter:
 
     Attributes:
         frames_to_label: How many frames are listed for each video. With 0, nothing is written.
-        subfolder: The name of the files' folder.
     """
 
     frames_to_label: int = 20
-    subfolder: str = "diagnostics"
 
     def paths(self, session: Session) -> list[Path]:
         """Return the two files of each view of `session`."""
         stems = session.stems if session.priors and self.frames_to_label and not session.several_animals else []
-        return [Path(self.subfolder, f"{stem}_{kind}.csv") for stem in stems for kind in ("errors", "to_label")]
+        return [Path("diagnostics", f"{stem}_{kind}.csv") for stem in stems for kind in ("errors", "to_label")]
 
     def settings(self, session: Session) -> dict[str, Any]:
         """Return what decides the files of `session`."""

@@ -1,1 +1,0 @@
-"""What programs written against earlier releases still import. Nothing else in posefeed uses this package."""

@@ -1,0 +1,68 @@
+"""What earlier releases stored, in today's terms. No other module knows of an earlier release.
+
+Releases are named by their commits here, because ddaff43 and 8915c18 both have the version number 0.1.0.
+"""
+
+from pathlib import Path
+from typing import Any
+
+_LOSS_MODULES = {
+    "posefeed.models.losses": "posefeed.losses.labelled",
+    "posefeed.models.consistency": "posefeed.losses.consistency",
+}
+# Every run of ddaff43 had these settings, so its checkpoints do not store them.
+_IMPLIED_SETTINGS = {
+    "split method": "shuffle",
+    "meaning of an empty label": "unknown",
+    "freezing after init_from": False,
+    "trainer.accumulate_grad_batches": 1,
+    "trainer.overfit_batches": 0,
+    "own pipeline": None,
+}
+_MARKS = {".html": b'<meta name="generator" content="posefeed', ".onnx": b"needs_crops"}
+
+
+def recipe(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that a checkpoint has `stored`, with today's names of the losses and with none left out."""
+    settings = _IMPLIED_SETTINGS | stored
+    for key in (key for key in stored if key.endswith("._target_")):
+        module, _, name = stored[key].rpartition(".")
+        settings[key] = f"{_LOSS_MODULES.get(module, module)}.{name}"
+    return settings
+
+
+def record(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a table's `stored` record with its writers' classes, which ddaff43 left out."""
+    companions = stored.get("companions")
+    if not isinstance(companions, dict):
+        return stored
+    return stored | {"companions": {name: _writer(name, settings) for name, settings in companions.items()}}
+
+
+def unnoted_files(table: Path, stored: dict[str, Any]) -> list[Path]:
+    """Return the files that the record `stored` of a `table` shows to be posefeed's. ddaff43 noted none of them."""
+    folder, stem, companions = table.parent, table.stem, stored.get("companions", {})
+    if "source" in stored and "posefeed" in stored:  # Predictions for images or for labelled frames.
+        return [folder / f"{stem}{ending}" for ending in (".csv", ".json", "_errors.csv", ".png")]
+    files = [folder / name for name in companions]
+    files += [folder / name.replace("_3d.csv", "_3d.mp4") for name in companions if name.endswith("_3d.csv")]
+    if f"{stem}_errors.csv" in companions:
+        files += [folder / "diagnostics" / f"{stem}_{kind}.csv" for kind in ("errors", "to_label")]
+    if stored.get("detector"):
+        files.append(folder / "boxes" / f"{stem}_bbox.csv")
+    return files
+
+
+def is_unnoted_output(path: Path) -> bool:
+    """Return whether the file at `path` is a report, an export or the default preview from before those were noted."""
+    mark = _MARKS.get(path.suffix.lower())
+    return mark in path.read_bytes() if mark else path == Path("outputs/preview.png")
+
+
+def _writer(name: str, settings: Any) -> Any:
+    if settings is True:
+        settings = {}
+    for ending, writer in ((".h5", "h5.H5Writer"), ("_overlay.mp4", "overlay.OverlayWriter")):
+        if name.endswith(ending) and isinstance(settings, dict):
+            return {"class": f"posefeed.writers.{writer}"} | settings
+    return settings

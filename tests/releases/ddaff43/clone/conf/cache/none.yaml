@@ -1,3 +1,0 @@
-# Decode and resize on every read.
-_target_: posefeed.data.frames.FrameCache
-kind: none

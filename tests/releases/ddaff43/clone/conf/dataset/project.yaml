@@ -1,5 +1,0 @@
-# A DeepLabCut or Lightning Pose folder.
-_target_: posefeed.data.project.project
-root: ???
-labels: null # a file or a list of files below root; null finds CollectedData*
-test_labels: null # likewise; measured at the end, and never trained on

@@ -1,3 +1,0 @@
-defaults:
-  - supervised
-  - reprojection@_here_

@@ -1,5 +1,0 @@
-_target_: torch.optim.SGD
-lr: 0.05
-momentum: 0.9
-weight_decay: 1.0e-4
-nesterov: true

@@ -1,2 +1,0 @@
-# DALI wherever it is installed and works; otherwise the portable pipeline.
-name: auto

@@ -1,2 +1,0 @@
-# DALI, or an error.
-name: dali

@@ -1,2 +1,0 @@
-# PyAV and torch only.
-name: portable

@@ -1,6 +1,0 @@
-defaults:
-  - train
-  - _self_
-
-output: outputs/preview.png
-batches: 3

@@ -1,2 +1,0 @@
-_target_: posefeed.training.schedules.one_cycle
-warmup: 0.1 # fraction of the steps

@@ -1,5 +1,0 @@
-defaults:
-  - auto
-  - _self_
-
-accelerator: cpu
