@@ -2,10 +2,12 @@ defaults:
   - quiet_hydra
   - _self_
   - pipeline: auto
+  - runtime: torch
+  - dataset: null
 
 checkpoint: null # a run folder, or several for an ensemble, ...
 predictions: null # ... or any tool's CSV, H5 or SLEAP file, a folder of tables, or a list of those
-labels: ??? # a label file in any format, or a list of them
+labels: null # a label file in any format, or a list of them; or choose a dataset, whose test labels are taken if it has any
 output_dir: outputs/evaluation
 overwrite: false # also replace files that posefeed did not write, or that have been edited
 
@@ -19,7 +21,6 @@ resamples: 1000 # of the frames, for the 95% intervals; 0 gives none
 seed: 0
 
 bbox: null # for a model of crops, a folder of <video>_bbox.csv; null gets boxes as training did
-runtime: torch # or auto, compile, openvino or int8
 device: auto
 
 hydra:

@@ -2,6 +2,7 @@ defaults:
   - quiet_hydra
   - _self_
   - format: deeplabcut
+  - runtime: auto
 
 input: ??? # a video, a folder, a glob, or a list of those
 project: ??? # the folder to start, or to add frames to
@@ -17,5 +18,4 @@ individuals: null # ... or their names
 
 checkpoint: null # a run, which chooses the frames that it is least sure of, and fills in its points
 min_confidence: 0.05 # a point with less is left for the person to place
-runtime: auto
 device: auto

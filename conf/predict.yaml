@@ -2,6 +2,7 @@ defaults:
   - quiet_hydra
   - _self_
   - pipeline: auto
+  - runtime: auto
   - tracker: motion
   - postprocess: none
   - writers: [csv]
@@ -40,7 +41,6 @@ frames_to_label: 20 # listed for each video in diagnostics/; 0 writes no diagnos
 overlay: false # short for adding overlay to writers
 min_confidence: 0.3 # of the points that the overlay draws
 
-runtime: auto # auto, torch, compile, openvino or int8
 device: auto # auto, cpu, cuda, cuda:N or mps
 batch_size: null # null suits the device
 decoder: auto # auto, native or pyav

@@ -29,6 +29,8 @@ report: true # write report.html when training ends
 precompile: true # after training on a CPU, compile the model so that predict.py starts at once
 prefer_int8: false # predicting on a CPU then runs this model in int8, unless another runtime is asked for
 
+preset: {} # an experiment's values for the heatmap model and its loss; a model of your own takes only those that it asks for
+
 image_size: null # [height, width] that the model sees; null keeps the images' aspect ratio ...
 image_side: 256 # ... at about this many pixels squared
 

@@ -6,15 +6,14 @@ defaults:
 
 prefer_int8: true
 image_side: 128
-model:
+preset:
   frozen_stride: 0
   blocks: 1 # keep only the first block in each stage of the ResNet, ...
   width: 0.5 # ... and half of the channels inside it
   channels: 32
   dilated_channels: 64
+  sigma: 0.5 # cells are large here
 losses:
-  heatmap:
-    sigma: 0.5 # cells are large here
   coordinates: # which sharpens a point's place within its cell
     _target_: posefeed.losses.labelled.CoordinateLoss
     weight: 0.3

@@ -4,7 +4,7 @@ defaults:
   - override /augment: dlc
 
 image_side: 384
-model:
+preset:
   backbone: resnet50.a1_in1k
   max_stride: 32
   frozen_stride: 0

@@ -1,15 +1,17 @@
 """`PoseTracks`: what predicting returns, and what every writer takes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import product, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from posefeed.errors import InputError, some_of
+
+Item = TypeVar("Item")
 
 SCORER = "posefeed"
 PREDICTION_COORDS = ("x", "y", "likelihood")
@@ -102,6 +104,21 @@ class PoseTracks:
                 f"{self.keypoints.shape} and confidence of shape {self.confidence.shape}."
             )
 
+    @staticmethod
+    def of_points(points: np.ndarray, columns: Columns, frames: Sequence[int], **more: Any) -> "PoseTracks":
+        """Return the tracks of (T, P, 3) `points`, in the order of `columns`, in T `frames`, with `more` attributes."""
+        values, unique = columns.split(points)
+        return PoseTracks(
+            keypoints=values[..., :2],
+            confidence=values[..., 2],
+            frame_index=np.array(frames),
+            keypoint_names=list(columns.keypoint_names),
+            individuals=list(columns.individuals) or [ONLY_ANIMAL],
+            unique_parts=columns.unique_parts,
+            unique_points=unique,
+            **more,
+        )
+
     def __len__(self) -> int:
         return len(self.frame_index)
 
@@ -129,9 +146,10 @@ class PoseTracks:
         arrays = {name: getattr(self, name) for name in PER_FRAME}
         return self.replace(**{name: array[rows] for name, array in arrays.items() if array is not None})
 
-    def table(self) -> np.ndarray:
-        """Return (T, A, K, 3) values: x, y and confidence."""
-        return np.concatenate([self.keypoints, self.confidence[..., None]], axis=-1)
+    def table(self, keypoint_names: Sequence[str] | None = None) -> np.ndarray:
+        """Return (T, A, K, 3) x, y and confidence, of all the keypoints or of these `keypoint_names` in their order."""
+        values = np.concatenate([self.keypoints, self.confidence[..., None]], axis=-1)
+        return values if keypoint_names is None else values[:, :, list(map(self.keypoint_names.index, keypoint_names))]
 
     @property
     def columns(self) -> Columns:
@@ -161,20 +179,46 @@ def joined(blocks: Sequence[PoseTracks]) -> PoseTracks:
     return blocks[0].replace(**{name: np.concatenate([getattr(each, name) for each in blocks]) for name in names})
 
 
-def side_by_side(views: Sequence[PoseTracks]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield (T,) frame numbers and (T, V, K, 3) values, a block at a time, for one animal's tracks in V `views`."""
-    for blocks in zip(*(view.blocks() for view in views), strict=True):
-        yield blocks[0].frame_index, np.concatenate([block.table() for block in blocks], axis=1)
+def side_by_side(views: Sequence[PoseTracks]) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """Yield (T,) frame numbers and each view's (T, A, K, 3) values, with the keypoints in the first's order."""
+    names = views[0].keypoint_names
+    for view in views:
+        if different := set(view.keypoint_names) ^ set(names):
+            files = f"{_file_of(view)} and {_file_of(views[0])}"
+            raise InputError(f"{files} differ in their keypoints: {some_of(sorted(different))}.")
+    for blocks in in_step(views):
+        yield blocks[0].frame_index, [block.table(names) for block in blocks]
 
 
 def in_step(views: Sequence[PoseTracks]) -> Iterator[list[PoseTracks]]:
     """Yield the same block of each of the `views`. Raise `InputError` unless their frames are the same, and rise."""
-    last, files = -1, some_of(getattr(view, "path", view) for view in views)
+    last = -1
     for blocks in zip_longest(*(view.blocks() for view in views)):
-        if any(block is None or not np.array_equal(block.frame_index, blocks[0].frame_index) for block in blocks):
-            raise InputError(f"{files} do not have the same frames, as the views of a session must.")
-        frames = blocks[0].frame_index
+        frames, *others = (np.empty(0) if block is None else block.frame_index for block in blocks)
+        for view, own in zip(views[1:], others, strict=True):
+            if not np.array_equal(own, frames):
+                differing = next(pair for pair in zip_longest(own, frames) if pair[0] != pair[1])
+                ours, theirs = ("has ended" if number is None else f"has frame {number}" for number in differing)
+                raise InputError(
+                    f"{_file_of(view)} and {_file_of(views[0])} do not hold the same frames: the first {ours} where "
+                    f"the second {theirs}. Tracks that do not have the same frames cannot be combined."
+                )
         if len(misplaced := frames[np.diff(frames, prepend=last) <= 0]):
-            raise InputError(f"{files}: frame {misplaced[0]} is repeated or out of order. Sort the rows.")
+            raise InputError(f"{_file_of(views[0])}: frame {misplaced[0]} is repeated or out of order. Sort the rows.")
         last = frames[-1]
         yield list(blocks)
+
+
+def evenly_sampled(items: Iterable[Item], most: int) -> list[Item]:
+    """Return every first, second, fourth or further of the `items`: as many as possible, but no more than `most`."""
+    kept, every = [], 1
+    for number, item in enumerate(items):
+        if number % every == 0:
+            kept.append(item)
+        if len(kept) > most:
+            kept, every = kept[::2], 2 * every
+    return kept
+
+
+def _file_of(tracks: PoseTracks) -> object:
+    return getattr(tracks, "path", tracks)

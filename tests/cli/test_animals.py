@@ -13,7 +13,7 @@ import posefeed
 from posefeed.demo.scene import camera_for
 from posefeed.formats.calibration import write_calibration
 from posefeed.inference.predictor import Predictor
-from posefeed.jobs.resumable_csv import ResumableCsv
+from posefeed.jobs.tables import GrowingTable
 from posefeed.pipelines.resample import resample, resample_in_float
 from posefeed.video.index import index_video
 from posefeed.video.reader import VideoReader
@@ -80,14 +80,14 @@ def test_smoothing_and_the_writers_take_every_animal(darts, run):
 
 
 def test_it_continues_after_a_kill_with_the_same_tracks(darts, run, monkeypatch):
-    def die_in_the_third_window(csv, frames, values):
+    def die_in_the_third_window(csv, block):
         if csv.rows == 32:
             raise KeyboardInterrupt
-        usual(csv, frames, values)
+        usual(csv, block)
 
-    usual = ResumableCsv.write
+    usual = GrowingTable.append
     with monkeypatch.context() as patch:
-        patch.setattr(ResumableCsv, "write", die_in_the_third_window)
+        patch.setattr(GrowingTable, "append", die_in_the_third_window)
         predict(run, darts / "clip.mp4", status=130)
     assert not Path("out/clip.csv").exists()
     assert "continuing after 32" in predict(run, darts / "clip.mp4")

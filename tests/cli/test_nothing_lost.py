@@ -10,7 +10,7 @@ import pytest
 
 from posefeed import Predictor, read_tracks
 from posefeed.core.files import digest_of
-from posefeed.jobs.resumable_csv import ResumableCsv
+from posefeed.jobs.tables import GrowingTable
 from tests import projects
 from tests.cli.commands import command, predict, read, train, training
 from tests.cli.test_faults import files_limited_to
@@ -24,9 +24,9 @@ def interrupt(run, video):
         write(csv, *rows)
         raise KeyboardInterrupt
 
-    write = ResumableCsv.write
+    write = GrowingTable.append
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ResumableCsv, "write", write_and_stop)
+        patch.setattr(GrowingTable, "append", write_and_stop)
         predict(run, video, status=130)
 
 
@@ -138,8 +138,8 @@ def test_a_video_that_is_overwritten_meanwhile_is_not_published(trained, monkeyp
             file.write(Path("b.avi").read_bytes())
 
     record("a.avi", 0), record("b.avi", 100)
-    write = ResumableCsv.write
-    monkeypatch.setattr(ResumableCsv, "write", write_and_overwrite)
+    write = GrowingTable.append
+    monkeypatch.setattr(GrowingTable, "append", write_and_overwrite)
     assert "a.avi changed while it was being read" in predict(trained, "a.avi", status=1)
     assert not list(Path("out").glob("a.*"))
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import posefeed
-from posefeed.jobs.growing_files import GrowingFiles
 from posefeed.jobs.smoothing import ensemble_name
+from posefeed.jobs.tables import GrowingTable
 from posefeed.pipelines import clips
 from posefeed.tracks import BLOCK_FRAMES
 from tests.cli.commands import command, like, predict, read, train
@@ -78,17 +78,17 @@ def test_it_is_done_again_only_when_something_has_changed_and_replaces_nobodys_f
 
 
 def test_it_continues_after_a_kill_and_ends_with_the_same_files(monkeypatch):
-    def die_within_the_second_block(files, texts, rows):
-        if files.blocks:
-            with next(Path("out/smoothed/.posefeed").rglob("a.csv")).open("a") as file:
+    def die_within_the_second_block(table, block):
+        if table.rows:
+            with table.partial.open("a") as file:
                 file.write("2048,1.")
             raise KeyboardInterrupt
-        usual(files, texts, rows)
+        usual(table, block)
 
     saved(seen(wandering(BLOCK_FRAMES + 100, 1)), "a.csv")
     with monkeypatch.context() as patch:
-        usual = GrowingFiles.append
-        patch.setattr(GrowingFiles, "append", die_within_the_second_block)
+        usual = GrowingTable.append
+        patch.setattr(GrowingTable, "append", die_within_the_second_block)
         smooth("a.csv", status=130)
     assert not Path("out/smoothed/a.csv").exists()
     assert "continuing after 2,048" in smooth("a.csv")

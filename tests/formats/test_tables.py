@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from posefeed import read_labels
+from posefeed import read_labels, read_tracks
 from posefeed.formats.boxes import read_boxes
 from posefeed.formats.keypoint_csv import keypoint_csv
 
@@ -61,6 +61,36 @@ def test_labels_and_boxes_read_the_same_however_they_are_saved(tmp_path, way):
     np.testing.assert_array_equal(
         read_boxes(tmp_path / "boxes.csv"), [[1234.5, -2, 40, 30.25], [np.nan] * 4, [5, 6, 8, 7]]
     )
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1251", ["нос", "хвост"]),
+        ("cp1251", ["Голова", "левое_ухо", "tail"]),  # noqa: RUF001
+        ("gbk", ["鼻子", "尾巴"]),
+        ("gbk", ["头部", "左前爪", "右后爪"]),
+        ("big5", ["鼻子", "頭部"]),
+        ("cp932", ["鼻", "しっぽ"]),
+        ("cp932", ["頭", "胴体", "尾の付け根"]),
+        ("cp1252", ["tête", "Fuß", "muñeca"]),
+        ("utf-8", ["łapa", "코", "é"]),
+    ],
+)
+def test_a_table_from_any_windows_gives_its_keypoints_real_names(tmp_path, encoding, names, separator):
+    def saved(keys):
+        rows = [
+            ["scorer", *["me"] * 2 * len(names)],
+            ["bodyparts", *np.repeat(names, 2)],
+            ["coords", *"xy" * len(names)],
+        ]
+        rows += [[key, *(f"{row + cell}.25" for cell in range(2 * len(names)))] for row, key in enumerate(keys)]
+        (tmp_path / "a.csv").write_bytes("".join(separator.join(row) + "\r\n" for row in rows).encode(encoding))
+        return tmp_path / "a.csv"
+
+    assert read_labels(saved(f"labeled-data/day/img{n:03}.png" for n in range(200))).keypoint_names == names
+    assert read_tracks(saved(map(str, range(3000)))).keypoint_names == names
 
 
 def test_visible_columns(tmp_path):

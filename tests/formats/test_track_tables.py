@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from posefeed.formats import limits
-from posefeed.formats.track_tables import one_animal_blocks, track_blocks
+from posefeed.formats.tracks import open_tracks
 from posefeed.tracks import PoseTracks
 
 WRITERS = {
@@ -32,7 +32,7 @@ def test_blocks_make_up_the_table_however_large_it_is(tmp_path, monkeypatch, nam
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
     tracks = random_tracks(*individuals)
     WRITERS[name](tracks.to_dataframe(), tmp_path / name)
-    blocks = list(track_blocks(tmp_path / name, frames=10))
+    blocks = list(open_tracks(tmp_path / name).read_blocks(10))
     assert [len(block) for block in blocks] == [10, 10, 5]
     pd.testing.assert_frame_equal(pd.concat(block.to_dataframe() for block in blocks), tracks.to_dataframe())
 
@@ -49,16 +49,27 @@ def test_blocks_make_up_the_table_however_large_it_is(tmp_path, monkeypatch, nam
 def test_a_bad_last_row(tmp_path, row, message, frames):
     (path := tmp_path / "a.csv").write_text(random_tracks("animal").to_dataframe().to_csv() + row + "\n")
     with pytest.raises(ValueError, match=rf"a\.csv, line 29: {message}"):
-        list(track_blocks(path, frames=frames))
+        list(open_tracks(path).read_blocks(frames))
 
 
-def test_unique_body_parts_are_no_second_animal(tmp_path, caplog):
+def test_unique_body_parts_are_no_second_animal(tmp_path):
     table = random_tracks("ann", "single").to_dataframe()
     table.to_csv(tmp_path / "two.csv")
-    with pytest.raises(ValueError, match=r"two\.csv holds 2 individuals"):
-        next(one_animal_blocks(tmp_path / "two.csv"))
+    assert open_tracks(tmp_path / "two.csv").individuals == ["ann", "single"]
 
     table.iloc[:, [0, 1, 2, 9, 10, 11]].to_csv(tmp_path / "one.csv")
-    (block,) = one_animal_blocks(tmp_path / "one.csv")
-    assert (block.individuals, block.keypoint_names) == (["ann"], ["nose"])
-    assert "left out: tail" in caplog.text
+    tracks = open_tracks(tmp_path / "one.csv")
+    assert (tracks.individuals, tracks.keypoint_names, tracks.unique_parts) == (["ann"], ["nose"], ["tail"])
+
+
+@pytest.mark.parametrize("odd_row", [0, 9, 10, 24])
+@pytest.mark.parametrize(("old", "new"), [("\n", "\n\n,,,\n"), (",", ", "), ("\n", ",,\n"), ("\n", "")])
+def test_a_row_that_pandas_cannot_take_changes_no_value_and_no_block(tmp_path, odd_row, old, new):
+    tracks = random_tracks("animal")
+    lines = tracks.to_dataframe().to_csv().splitlines(keepends=True)
+    at = 3 + odd_row if new else -1
+    lines[at] = lines[at].replace(old, new)
+    (tmp_path / "a.csv").write_text("".join(lines))
+    blocks = list(open_tracks(tmp_path / "a.csv").read_blocks(10))
+    assert [len(block) for block in blocks] == [10, 10, 5]
+    np.testing.assert_allclose(np.concatenate([block.table() for block in blocks]), tracks.table(), rtol=1e-12)

@@ -1,9 +1,12 @@
 """Every form of a model against eager torch. The weights are random, which is the hard case for rounding."""
 
 import json
+import shutil
+import sys
 import threading
 from contextlib import nullcontext
 from copy import deepcopy
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +15,10 @@ import pytest
 import torch
 from torch import nn
 
+import posefeed
 from posefeed import Predictor
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
-from posefeed.models import heatmap
 from posefeed.models.building import build_model
 from posefeed.models.card import ModelCard
 from posefeed.models.heatmap import HeatmapModel
@@ -132,9 +135,11 @@ def test_a_compiled_model_is_cached_until_it_is_damaged_or_a_weight_or_the_code_
     save_model(file, model, opened.card)
     load(file, "openvino")
     assert len(conversions) == 3
-    edited = tmp_path / "heatmap.py"
-    edited.write_text(Path(heatmap.__file__).read_text() + "# An edit.")
-    monkeypatch.setattr(heatmap.__spec__, "origin", str(edited))
+    copy = shutil.copytree(Path(posefeed.__file__).parent, tmp_path / "posefeed")
+    monkeypatch.setattr(posefeed, "__file__", str(copy / "__init__.py"))
+    load(file, "openvino")
+    assert len(conversions) == 3
+    (copy / "models/further_layers.py").write_text("# An edit.")
     load(file, "openvino")
     assert len(conversions) == 4
 
@@ -265,4 +270,21 @@ def test_a_users_model_is_compiled_again_when_its_behaviour_changes(tmp_path, vi
     save_model(file, OwnModel(3), ModelCard({"_target_": f"{__name__}.OwnModel"}, list("abc"), SIZE))
     before = points(load(file, "openvino"), videos[:1])
     monkeypatch.setattr(OwnModel, "shift", 7)
+    np.testing.assert_allclose(points(load(file, "openvino"), videos[:1]), before + 7, atol=0.01)
+
+
+@pytest.mark.parametrize("package", ["posefeed.models", "posefeed"])
+def test_a_model_of_ones_own_inside_the_package_is_compiled_again_after_an_edit(tmp_path, videos, monkeypatch, package):
+    def install(shift):
+        source = tmp_path / "vit.py"
+        source.write_text(f"from {__name__} import OwnModel\n\nclass Vit(OwnModel):\n    shift = {shift}\n")
+        module = module_from_spec(spec_from_file_location(f"{package}.vit", source))
+        exec(source.read_text(), vars(module))
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+        return module.Vit
+
+    file = tmp_path / "model.safetensors"
+    save_model(file, install(0)(3), ModelCard({"_target_": f"{package}.vit.Vit"}, list("abc"), SIZE))
+    before = points(load(file, "openvino"), videos[:1])
+    install(7)
     np.testing.assert_allclose(points(load(file, "openvino"), videos[:1]), before + 7, atol=0.01)

@@ -11,6 +11,7 @@ from hydra.errors import ConfigCompositionException, HydraException
 from omegaconf import DictConfig, OmegaConf
 
 import posefeed
+from posefeed.builders.overrides import adding_or_setting
 from posefeed.core.components import unknown_key
 from posefeed.core.nested import all_keys
 from posefeed.errors import MissingFileError
@@ -30,7 +31,7 @@ def compose(conf: Path, config_name: str, overrides: Sequence[str]) -> DictConfi
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_dir(str(conf.absolute()), version_base="1.3"):
-            return hydra.compose(config_name, list(overrides))
+            return hydra.compose(config_name, adding_or_setting(overrides))
     finally:
         GlobalHydra.instance().hydra = outer
 

@@ -14,10 +14,10 @@ from posefeed.builders.schema import Blank, DatasetConfig, TrainConfig
 from posefeed.core.files import expand_home
 from posefeed.data.check import check_project, summarise
 from posefeed.data.crops import Cropper, crop_for
-from posefeed.data.project import Project
+from posefeed.data.project import Project, as_project
 from posefeed.data.selection import Selection
 from posefeed.data.splits import Splits, Splitter
-from posefeed.errors import InputError, MissingFileError
+from posefeed.errors import MissingFileError
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import BoxRule
@@ -119,9 +119,7 @@ def _options(kind: type[T], dataset: DatasetConfig) -> T:
 
 
 def _checked(project: Project, dataset: DatasetConfig, *, thorough: bool) -> tuple[Project, dict[ImageRef, Size]]:
-    if not isinstance(project, Project):
-        raise InputError(f"dataset._target_ must return a posefeed.data.project.Project, not {type(project).__name__}.")
-    project, sizes = check_project(project, thorough=thorough)
+    project, sizes = check_project(as_project(project), thorough=thorough)
     for line in summarise(project, sizes):
         log.info("%s", line)
     project = _with_blanks(project, dataset.blank)

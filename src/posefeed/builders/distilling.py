@@ -11,15 +11,15 @@ import xxhash
 from posefeed.builders.datasets import SplitDataset
 from posefeed.builders.schema import TrainConfig
 from posefeed.builders.train_components import TrainComponents, trainer_settings
-from posefeed.builders.training import Parts
+from posefeed.builders.training import Parts, warn_if_seen
 from posefeed.core.components import Component
 from posefeed.core.files import describe_file
 from posefeed.data.animals import with_crops
 from posefeed.data.crops import Cropper
+from posefeed.data.splits import HeldOut
 from posefeed.distillation.label_file import FILE_NAME, load_model_labels, save_model_labels
-from posefeed.distillation.stretches import labelled_frames, without_sessions_of
 from posefeed.distillation.teacher import Teacher
-from posefeed.errors import InputError, PosefeedError, some_of
+from posefeed.errors import InputError, some_of
 from posefeed.formats.labels import Labels
 from posefeed.formats.labels.model import concatenate
 from posefeed.geometry.boxes import BoxRule
@@ -92,12 +92,7 @@ def with_model_labels(
     config = make.config
     if not config.distillation or not make.trains:
         return dataset, card
-    try:
-        models = open_models(config.teacher or config.run_dir / OWN_TEACHER)
-    except PosefeedError as error:
-        raise type(error)(
-            str(error).replace("checkpoint is", "teacher is").replace("checkpoint=", "teacher=")
-        ) from None
+    models = open_models(config.teacher or config.run_dir / OWN_TEACHER, key="teacher")
     _check_teacher(models.card, card, dataset)
     labelled = _model_labels(models, dataset, make, pipeline)
     if dataset.animals:
@@ -118,9 +113,7 @@ def _check_teacher(teacher: ModelCard, student: ModelCard, dataset: SplitDataset
         raise InputError(f"The teacher does not know the keypoints {some_of(lacking)}. Train it on the same labels.")
     if bool(teacher.detection) != bool(student.detection):
         raise InputError("The teacher and the student must both be model=multi_animal, or neither.")
-    for name, held_out in (("validation", dataset.splits.val), ("test", dataset.splits.test)):
-        if count := teacher.count_trained_on(held_out):
-            log.warning("The teacher was trained on %d of the %s frames, so their error is too low.", count, name)
+    warn_if_seen(teacher, "The teacher", dataset.splits)
 
 
 def _model_labels(
@@ -132,11 +125,14 @@ def _model_labels(
     labeller = Component("distillation.labeller", make.config.distillation.labeller)()
     sessions = make.unlabelled.find_sessions(project)
     if make.config.dataset.split == "session":
-        sessions = without_sessions_of(sessions, [*splits.val.instances, *splits.test.instances], project.views)
+        held_out = HeldOut(splits.held_out, project.views)
+        sessions = {name: videos for name, videos in sessions.items() if not held_out.frames_of(videos[0])}
+        if not sessions:
+            raise InputError("dataset.split=session holds out every video. Name others with unlabelled.input.")
     videos = list(chain(*sessions.values()))
     sources = [describe_file(video)["sampled_xxh3"] for video in videos]
     contents = {name: digest for name, digest in splits.contents().items() if not name.startswith("test ")}
-    tested = [sorted(set(labelled_frames(splits.test.instances, video, project.views))) for video in videos]
+    tested = list(map(HeldOut(splits.test.instances, project.views).frames_of, videos))
     key = xxhash.xxh3_128_hexdigest(
         repr((models.digest, labeller, sources, contents, tested, dataset.box_rule)).encode()
     )

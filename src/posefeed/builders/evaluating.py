@@ -1,12 +1,17 @@
 """From the config of `posefeed evaluate` to its figures."""
 
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
-from posefeed.builders.schema import EvaluateConfig
-from posefeed.core.components import Component, checked_against
+from posefeed.builders.schema import EvaluateConfig, Node
+from posefeed.core.components import Component, build
 from posefeed.core.ownership import OutputFolder
+from posefeed.data.project import Project, as_project
 from posefeed.errors import InputError
+from posefeed.evaluation.model_labels import files_together, project_of
 from posefeed.evaluation.scores import Scorer
+from posefeed.formats.track_labels import read_labels_or_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.evaluating import measure_files, measure_model
 from posefeed.jobs.prediction_files import prediction_files
@@ -20,14 +25,34 @@ def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
         raise InputError(
             f"{config.output_dir} is a run folder, with a metrics.json of its own. Choose another output_dir."
         )
-    if config.checkpoint and not config.predictions:
-        pipeline = checked_against(Pipeline, "pipeline", Component("pipeline", config.pipeline)())
-        predictor = Predictor.load(config.checkpoint, device=config.device, runtime=config.runtime, pipeline=pipeline)
-        measured = measure_model(predictor, config.labels, config.blank, config.bbox)
-    elif config.predictions and not config.checkpoint:
-        measured = measure_files(prediction_files(config.predictions), config.labels, config.blank)
-    else:
+    if bool(config.checkpoint) == bool(config.predictions):
         raise InputError("Give either checkpoint=RUN or predictions=FILE, to measure against the labels.")
+    if repeated := [file for file, uses in Counter(config.labels).items() if uses > 1]:
+        raise InputError(f"{repeated[0]} would count twice, being in labels more than once.")
+    if bool(config.labels) == bool(config.dataset):
+        raise InputError("labels is required. Add labels=FILE to the command, or choose a dataset instead.")
+    files, sources = list(config.labels or []), _dataset(config.dataset) if config.dataset else {}
+    names = [str(file.absolute()) for file in files] or list(sources)
+    if config.checkpoint:
+        pipeline = build(Pipeline, "pipeline", config.pipeline)
+        predictor = Predictor.load(config.checkpoint, device=config.device, runtime=config.runtime, pipeline=pipeline)
+        sources |= {str(group[0]): project_of(group) for group in files_together(predictor, files)}
+        measured = measure_model(predictor, sources, config.blank, config.bbox)
+    else:
+        labels = {name: each.labels for name, each in sources.items()}
+        labels |= {str(file): read_labels_or_tracks(file) for file in files}
+        measured = measure_files(prediction_files(config.predictions or []), labels, config.blank)
     scorer = Scorer(**config.model_dump(include=set(Scorer.__dataclass_fields__)))
     folder = OutputFolder(config.output_dir, config.overwrite) if config.output_dir else None
-    return measured.report(scorer, folder, config.identities)
+    return measured.report(names, scorer, folder, config.identities)
+
+
+def _dataset(node: Node) -> dict[str, Project]:
+    """Read the dataset as training would. Its test labels are the ones to measure against, if it has any."""
+    project = as_project(Component("dataset", node)())
+    project.problems.report_and_raise()
+    return {
+        f"the dataset {project.root or node['_target_']}": replace(
+            project, labels=project.test_labels or project.labels
+        )
+    }

@@ -13,23 +13,21 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from posefeed.builders.schema import path_keys
 from posefeed.errors import InputError
 
 _KEY = r"(?!-)[\w./@$-]+"
 _KEY_AND_VALUE = re.compile(rf"([+~]{{0,2}}{_KEY})=(.+)", re.DOTALL)
 _DELETION_OR_EMPTY = re.compile(rf"~{_KEY}|\+{{0,2}}{_KEY}=")
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|interval|range|shuffle|sort|tag)\(.*\)")
-_KEYS_OF_PATH_LISTS = {
-    *("checkpoint", "input", "labels", "predictions", "teacher"),
-    *("dataset.labels", "dataset.test_labels", "unlabelled.input"),
-    *("writers.nwb.session.experimenter", "writers.nwb.session.keywords"),
-}
-_KEYS_OF_PATHS = _KEYS_OF_PATH_LISTS | {
-    *("bbox", "cache_dir", "calibration", "detector", "init_from", "output", "output_dir", "run_dir"),
-    *("board", "draw", "project"),
-    *("sessions", "video", "cache.dir", "dataset.bbox", "dataset.root", "unlabelled.sessions"),
-}
 _NWB_DETAILS = ("writers.nwb.session.", "writers.nwb.subject.")  # These are text as it was typed, like paths.
+# For each key that holds a path, whether it may hold a list. The schemas do not know the keys within components.
+_PATH_KEYS = {
+    **path_keys(),
+    **dict.fromkeys(("cache.dir", "dataset.root", "unlabelled.sessions"), False),
+    **dict.fromkeys(("dataset.labels", "dataset.test_labels", "unlabelled.input"), True),
+    **dict.fromkeys(("writers.nwb.session.experimenter", "writers.nwb.session.keywords"), True),
+}
 
 
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
@@ -38,8 +36,7 @@ def quote_overrides(arguments: Sequence[str]) -> list[str]:
     overrides, flags = [], []
     for argument in arguments:
         if match := _KEY_AND_VALUE.fullmatch(argument):
-            key = re.sub(r"^\+(?=\w+\.[\w.]+$)", "++", match[1])  # Adding a key that a node has sets it.
-            overrides.append(f"{key}={_value(key.lstrip('+~'), match[2], sweeping)}")
+            overrides.append(f"{match[1]}={_value(match[1].lstrip('+~'), match[2], sweeping)}")
         elif _DELETION_OR_EMPTY.fullmatch(argument):
             overrides.append(argument)
         else:
@@ -58,6 +55,11 @@ def keyword_overrides(keys: Mapping[str, Any], prefix: str = "") -> list[str]:
     return overrides
 
 
+def adding_or_setting(overrides: Sequence[str]) -> list[str]:
+    """Return the `overrides`, changed so that `+node.key=value` also works where the node's file lists that key."""
+    return [re.sub(r"^\+(?=\w+\.[\w.]+=)", "++", override) for override in overrides]
+
+
 def swept_keys(overrides: Sequence[str]) -> list[str]:
     """Return the keys to which the `overrides` give several values."""
     parsed = OverridesParser.create().parse_overrides(list(overrides))
@@ -66,13 +68,13 @@ def swept_keys(overrides: Sequence[str]) -> list[str]:
 
 def _value(key: str, text: str, sweeping: bool) -> str:
     """A comma separates the values of a sweep or a list, unless the whole text is a path that exists."""
-    is_path, exists = key in _KEYS_OF_PATHS or key.startswith(_NWB_DETAILS), os.path.lexists(text)
+    is_path, exists = key in _PATH_KEYS or key.startswith(_NWB_DETAILS), os.path.lexists(text)
     if exists and (is_path or "/" in text):
         return _quoted(text)
     is_meant_for_hydra = not is_path or text[0] in "'\"" or (sweeping and _SWEEP_FUNCTION.fullmatch(text))
     if is_meant_for_hydra and _parses(text):
         return text
-    if text[0] + text[-1] == "[]" and (key in _KEYS_OF_PATH_LISTS or not is_path):
+    if text[0] + text[-1] == "[]" and _PATH_KEYS.get(key, not is_path):
         if _parses(text) and (set(text) & set("'\"") or "],[" in text):
             return text
         return f"[{_each(text[1:-1])}]" if is_path else re.sub(r"[^\[\],]+", lambda item: _each(item[0]), text)

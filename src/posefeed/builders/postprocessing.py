@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from posefeed.builders.schema import Node
-from posefeed.core.components import Component, checked_against
-from posefeed.core.settings import with_arguments
+from posefeed.core.components import build
 from posefeed.errors import InputError
 from posefeed.jobs.tracking import Tracking
 from posefeed.postprocess.protocols import Postprocess
@@ -13,12 +12,12 @@ from posefeed.tracking.tracker import Identifies
 
 def build_postprocess(node: Node) -> Postprocess:
     """Build what the config `node` describes, and check that its files stay in a folder of their own."""
-    postprocess = checked_against(Postprocess, "postprocess", Component("postprocess", node)())
+    postprocess = build(Postprocess, "postprocess", node)
     if postprocess.folder in ("", "..") or Path(postprocess.folder).name != postprocess.folder:
         raise InputError(f"postprocess: its folder is {postprocess.folder!r}, but must be a name like 'smoothed'.")
-    return with_arguments(postprocess, node)
+    return postprocess
 
 
 def build_tracking(node: Node, animals: int | None) -> Tracking:
     """Build the tracker that the config `node` describes, for this number of `animals` or for any."""
-    return Tracking(with_arguments(checked_against(Identifies, "tracker", Component("tracker", node)()), node), animals)
+    return Tracking(build(Identifies, "tracker", node), animals)

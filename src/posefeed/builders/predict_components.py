@@ -9,19 +9,16 @@ from posefeed.builders.schema import PredictConfig
 from posefeed.core.components import Component, checked_against
 from posefeed.core.settings import with_arguments
 from posefeed.errors import InputError
-from posefeed.inference.animals import AnimalPredictor
 from posefeed.inference.predictor import Predictor
-from posefeed.jobs.resumable_csv import PARTIAL_TABLE
+from posefeed.jobs.tables import PARTIAL_TABLE
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.postprocess.protocols import Postprocess
 from posefeed.runs.ensembles import EnsembleFiles
 from posefeed.runs.model_file import ModelFile
-from posefeed.writers.animals_3d import Animals3DWriter
 from posefeed.writers.diagnostics import DiagnosticsWriter
 from posefeed.writers.h5 import H5Writer
-from posefeed.writers.nwb import Nwb3DWriter, NwbWriter
 from posefeed.writers.overlay import OverlayWriter
-from posefeed.writers.protocols import SessionWriter, Writer
+from posefeed.writers.protocols import SessionWriter, Writer, Writer3D
 from posefeed.writers.three_d import ThreeDWriter, Triangulator
 
 
@@ -60,19 +57,14 @@ class PredictComponents:
                         f"writers.{name}: its suffix {suffix!r} is taken, or is no ending of a file's name."
                     )
                 taken.add(suffix.lower())
-        three_d = ThreeDWriter(Triangulator(**config.triangulation.model_dump()), draw="overlay" in chosen)
-        animals_3d = Animals3DWriter(three_d.triangulator, three_d.draw)
-        archives = [Nwb3DWriter(each, [three_d, animals_3d]) for each in chosen.values() if isinstance(each, NwbWriter)]
-        return [DiagnosticsWriter(config.frames_to_label), three_d, animals_3d, *chosen.values(), *archives]
+        further = [writer for writer in chosen.values() if isinstance(writer, Writer3D)]
+        three_d = ThreeDWriter(Triangulator(**config.triangulation.model_dump()), "overlay" in chosen, further)
+        return [DiagnosticsWriter(config.frames_to_label), three_d, *chosen.values()]
 
     def predictor(self, file: ModelFile | EnsembleFiles, pipeline: Pipeline) -> Predictor:
         """Load the model in `file`, to see its frames through `pipeline`. Shards spread themselves over the GPUs."""
         config, device = self.config, self.config.device
         if device in ("auto", "cuda", "gpu") and config.num_shards > 1 and torch.cuda.is_available():
             device = f"cuda:{config.shard % torch.cuda.device_count()}"
-        predictor = Predictor.load(
-            file, device=device, batch_size=config.batch_size, runtime=config.runtime, pipeline=pipeline
-        )
-        if isinstance(predictor, AnimalPredictor):
-            predictor.min_detection, predictor.expected = config.min_detection, config.animals or 0
-        return predictor
+        options = config.model_dump(include={"batch_size", "runtime", "min_detection", "animals"})
+        return Predictor.load(file, device=device, pipeline=pipeline, **options)

@@ -10,10 +10,10 @@ from posefeed.builders.schema import PredictConfig
 from posefeed.builders.sessions import plan_videos
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.evaluation.model_labels import files_together
 from posefeed.formats.problems import Problems
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
-from posefeed.jobs.animal_videos import AnimalVideoTask
 from posefeed.jobs.boxes import BoxMaker
 from posefeed.jobs.inputs import Inputs, distinct_names
 from posefeed.jobs.prediction_files import check_one_source
@@ -98,16 +98,12 @@ def _video_tasks(
 ) -> list[VideoTask]:
     if not (inputs.files.videos or config.sessions):
         return []
-    tasks = plan_videos(config, inputs.files.videos, predictors, inputs.problems)
+    recordings = plan_videos(config, inputs.files.videos, predictors, inputs.problems)
+    recordings = with_boxes(recordings, config.bbox) if config.bbox else recordings
     reading = Reading(frames=slice(config.start, config.stop, config.stride), decoder=config.decoder)
     make_boxes = BoxMaker(predictors[0].card.box_rule or BoxRule(), **config.boxes.model_dump())
-    if predictors[0].card.detection:
-        tracking = build_tracking(config.tracker, config.animals)
-        return [AnimalVideoTask(task, folder, reading, make_boxes, tracking=tracking) for task in tasks]
-    return [
-        VideoTask(task, folder, reading, make_boxes)
-        for task in (with_boxes(tasks, config.bbox) if config.bbox else tasks)
-    ]
+    tracking = build_tracking(config.tracker, config.animals) if predictors[0].card.detection else None
+    return [VideoTask(recording, folder, reading, make_boxes, tracking) for recording in recordings]
 
 
 def _image_tasks(images: list[Path], folder: OutputFolder) -> list[ImageTask]:
@@ -119,7 +115,7 @@ def _image_tasks(images: list[Path], folder: OutputFolder) -> list[ImageTask]:
 
 
 def _label_tasks(files: list[Path], predictor: Predictor, folder: OutputFolder, bbox: Path | None) -> list[LabelTask]:
-    groups = [files] if files and predictor.stages.num_views > 1 else [[file] for file in files]
+    groups = files_together(predictor, files)
     names, box_dir = distinct_names([group[0] for group in groups]), bbox if bbox and bbox.is_dir() else None
     return [LabelTask(f"{name}_predictions", group, folder, box_dir) for name, group in zip(names, groups, strict=True)]
 

@@ -16,7 +16,7 @@ from posefeed.inference.predictor import Predictor
 from posefeed.models.building import check_matches_card
 from posefeed.models.card import ModelCard
 from posefeed.models.forward import staged
-from posefeed.report.page import FILE_NAME, check_free, write_page
+from posefeed.report.page import FILE_NAME, write_page
 from posefeed.report.runs import describe_run
 from posefeed.runs.folder import checkpoint_to_resume, lock_run_folder
 from posefeed.training.checkpoints import SafeCheckpointIO
@@ -71,7 +71,6 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
 def _write_report(run_dir: Path) -> None:
     """A page that cannot be written is no reason for a finished run to fail."""
     try:
-        check_free(run_dir / FILE_NAME)
         write_page(run_dir / FILE_NAME, "run", describe_run(run_dir) | {"folder": run_dir.resolve()})
         log.info("To see how good the model is, open %s", run_dir / FILE_NAME)
     except (InputError, OSError) as error:

@@ -3,8 +3,9 @@
 `Component` checks the `_target_` nodes. A key has a default here only if conf/ may leave it out.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
 from pydantic import (
@@ -31,7 +32,6 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=8192)]
 AnimalCount = Annotated[int, Field(ge=1, le=1000)]
 Blank = Literal["auto", "hidden", "unknown"]
-RuntimeName = Literal["auto", "torch", "compile", "openvino", "int8"]
 
 _MOST_FRAMES = 10**15
 
@@ -71,6 +71,29 @@ class Schema(BaseModel):
             if problem["type"] == "too_short" and not problem["input"]:
                 raise InputError(f"{key} is an empty list.") from None
             raise wrong_value(key, problem["input"], [problem["msg"]]) from None
+
+
+def path_keys() -> dict[str, bool]:
+    """Return each key to which some command's schema gives a `UserPath`, and whether that may be a list of them."""
+
+    def parts(annotation: Any) -> list[Any]:
+        return [
+            get_origin(annotation) or annotation,
+            *(each for inner in get_args(annotation) for each in parts(inner)),
+        ]
+
+    def keys(schema: type[BaseModel], prefix: str) -> Iterator[tuple[str, bool]]:
+        for name, field in schema.model_fields.items():
+            kinds = parts(field.annotation)
+            if Path in kinds:
+                yield prefix + name, list in kinds
+            for inner in (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Schema)):
+                yield from keys(inner, f"{prefix}{name}.")
+
+    schemas = [each for each in globals().values() if isinstance(each, type) and issubclass(each, Schema)]
+    return dict(
+        sorted(pair for schema in schemas for pair in keys(schema, ""))
+    )  # A key that is ever a list ends as one.
 
 
 class DatasetConfig(Schema):
@@ -173,6 +196,7 @@ class TrainConfig(Schema):
     precompile: bool
     prefer_int8: bool
     report: bool
+    preset: Node = Field({}, exclude=True)  # Other keys take their values from it.
     image_size: tuple[Side, Side] | None
     image_side: Side
     dataset: DatasetConfig
@@ -251,7 +275,7 @@ class PredictConfig(Schema):
     num_shards: PositiveInt
     overwrite: bool
     h5: bool
-    runtime: RuntimeName
+    runtime: Node | str
     device: str
     batch_size: Annotated[int, Field(ge=1, le=100_000)] | None
     decoder: Literal["auto", "native", "pyav"]
@@ -308,7 +332,8 @@ class EvaluateConfig(Schema):
 
     checkpoint: Inputs | None
     predictions: Inputs | None
-    labels: Inputs
+    labels: Inputs | None
+    dataset: Node | None = None
     output_dir: UserPath | None
     overwrite: bool
     blank: Blank
@@ -320,7 +345,7 @@ class EvaluateConfig(Schema):
     resamples: Annotated[int, Field(ge=0, le=100_000)]
     seed: NonNegativeInt
     bbox: UserPath | None
-    runtime: RuntimeName
+    runtime: Node | str
     device: str
     pipeline: Node
 
@@ -388,7 +413,7 @@ class FramesConfig(Schema):
     individuals: Names
     checkpoint: Inputs | None
     min_confidence: Fraction
-    runtime: RuntimeName
+    runtime: Node | str
     device: str
 
 

@@ -11,14 +11,14 @@ from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.prediction_files import Calibrations
-from posefeed.jobs.tasks import Task, session_tasks, video_tasks
+from posefeed.jobs.tasks import Recording, recordings_of_sessions, recordings_of_videos
 
 log = logging.getLogger(__name__)
 
 
 def plan_videos(
     config: PredictConfig, videos: list[Path], predictors: list[Predictor], problems: Problems
-) -> list[Task]:
+) -> list[Recording]:
     """Group videos into sessions if a model needs that, or if there is a calibration or a table of sessions.
 
     Args:
@@ -37,7 +37,7 @@ def plan_videos(
     if config.views and not shared:
         views = config.views
     if not (shared or calibrations or config.sessions):
-        return video_tasks(videos, views)
+        return recordings_of_videos(videos, views)
     if len(views) < 2:
         raise InputError("Sessions need two views or more, and neither the model nor a calibration names that many.")
     if config.sessions:
@@ -45,22 +45,25 @@ def plan_videos(
     else:
         sessions = group_by_name(videos, views, problems)
 
-    tasks = []
-    for task in session_tasks(sessions, views):
+    recordings = []
+    for recording in recordings_of_sessions(sessions, views):
         with problems.caught():
-            nearby = _calibration_near(task) if config.calibration == "auto" else None
-            tasks.append(replace(task, calibration=calibrations.of(task.name) if calibrations else nearby))
-    return tasks
+            nearby = _calibration_near(recording) if config.calibration == "auto" else None
+            recordings.append(
+                replace(recording, calibration=calibrations.of(recording.name) if calibrations else nearby)
+            )
+    return recordings
 
 
-def _calibration_near(task: Task) -> Path | None:
+def _calibration_near(recording: Recording) -> Path | None:
     """In the videos' folder or the one above it, as in a project."""
-    folder = task.shots[0].video.absolute().parent
-    path = calibration_of(task.name, calibrations_in(folder.parent) + calibrations_in(folder))
+    folder = recording.cameras[0].video.absolute().parent
+    path = calibration_of(recording.name, calibrations_in(folder.parent) + calibrations_in(folder))
     if path:
-        log.info("%s: using the calibration %s", task.name, path)
+        log.info("%s: using the calibration %s", recording.name, path)
     else:
         log.info(
-            "%s: no calibration lies beside the videos, so there is no 3D file. calibration=FILE names one.", task.name
+            "%s: no calibration lies beside the videos, so there is no 3D file. calibration=FILE names one.",
+            recording.name,
         )
     return path

@@ -29,7 +29,7 @@ from posefeed.training.animal_data import TILES, AnimalData
 from posefeed.training.data import PoseData
 from posefeed.video.index import index_video
 
-__all__ = ["Parts", "check_and_split", "data_module", "model_card", "unlabelled_video"]
+__all__ = ["Parts", "check_and_split", "data_module", "model_card", "unlabelled_video", "warn_if_seen"]
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +58,7 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
     labels, views, trained_on = dataset.splits.train, dataset.project.views, frame_hashes(dataset.splits.train)
     if earlier := make.initial_model:
         trained_on |= set(earlier.card.trained_on)
-        for name, held_out in (("validation", dataset.splits.val), ("test", dataset.splits.test)):
-            if count := earlier.card.count_trained_on(held_out):
-                log.warning(
-                    "%s was trained on %d of the %s frames, so their error is too low.", earlier.path, count, name
-                )
+        warn_if_seen(earlier.card, earlier.path, dataset.splits)
     return ModelCard(
         architecture=make.config.model,
         keypoint_names=labels.keypoint_names,
@@ -79,6 +75,13 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
         detection=dataset.animals.detection if dataset.animals else None,
         prefers_int8=make.config.prefer_int8,
     )
+
+
+def warn_if_seen(card: ModelCard, model: object, splits: Splits) -> None:
+    """Warn if the `model` with this `card`, which a run builds on, has learnt from frames that `splits` hold out."""
+    for name, held_out in (("validation", splits.val), ("test", splits.test)):
+        if count := card.count_trained_on(held_out):
+            log.warning("%s was trained on %d of the %s frames, so their error is too low.", model, count, name)
 
 
 def data_module(

@@ -1,1 +1,1 @@
-"""Config schemas and commands: the one place that reads the whole config and prints errors."""
+"""The commands, sweeps, and turning a mistake into a message and an exit status."""

@@ -11,6 +11,7 @@ from posefeed.calibration.board import Board
 from posefeed.calibration.coverage import plot_coverage
 from posefeed.calibration.detection import better_description, find_corners
 from posefeed.calibration.fitting import Calibration, fit_cameras
+from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
 from posefeed.formats.anipose import camera_pattern
 from posefeed.formats.calibration import write_calibration
@@ -28,13 +29,13 @@ def calibrate(config: CalibrateConfig) -> None:
     if not (config.input or config.draw):
         raise InputError("input is required. Add input=VIDEOS, or draw=board.pdf for a board to print.")
     if config.draw:
-        _check_free(config.draw, (".pdf", ".png"), config.overwrite)
+        _check_output(config.draw, (".pdf", ".png"), config.overwrite)
         size = "Print it at 100%, and its lengths are millimetres. " if board.draw(config.draw) else ""
         log.info("Wrote %s. %sMeasure a printed square, and correct %s if it differs.", config.draw, size, config.board)
     if not config.input:
         return
     picture = config.output.with_name(f"{config.output.stem}_coverage.png")
-    _check_free(config.output, (".toml",), config.overwrite)
+    _check_output(config.output, (".toml",), config.overwrite)
     videos = list(map(index_video, find_videos(config.input)))
     sizes = {name: (video.width, video.height) for name, video in zip(_camera_names(videos), videos, strict=True)}
     frames = _frames_to_search(videos, config.frames)
@@ -48,11 +49,10 @@ def calibrate(config: CalibrateConfig) -> None:
     log.info("Wrote %s. %s shows where each camera saw the board.", config.output, picture)
 
 
-def _check_free(path: Path, suffixes: Sequence[str], overwrite: bool) -> None:
+def _check_output(path: Path, suffixes: Sequence[str], overwrite: bool) -> None:
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path} must be a file name that ends in {' or '.join(suffixes)}.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or give overwrite=true.")
+    OutputFolder(path.parent, overwrite).check_free([path.name], keep_own=True)
 
 
 def _camera_names(videos: Sequence[VideoIndex]) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from posefeed.builders.schema import ConvertConfig
 from posefeed.cli.sweeps import job_dir
-from posefeed.core.components import Component, checked_against
+from posefeed.core.components import build
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.listing import visible
@@ -14,8 +14,7 @@ from posefeed.jobs.converting import Converter
 from posefeed.jobs.inputs import distinct_names
 from posefeed.jobs.prediction_files import prediction_files
 from posefeed.writers import three_d
-from posefeed.writers.nwb import NwbWriter
-from posefeed.writers.protocols import Writer
+from posefeed.writers.protocols import Writer, Writer3D
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ def convert(config: ConvertConfig) -> None:
         is_3d_in_folder = file.name.endswith(three_d.SUFFIX) and file not in config.input
         for writer in writers:
             with problems.caught():
-                if is_3d_in_folder and not isinstance(writer, NwbWriter):
+                if is_3d_in_folder and not isinstance(writer, Writer3D):
                     log.info("%s is 3D, so it has no %s file.", file, writer.suffix)
                 else:
                     log.info("Wrote %s", save(file, stem, writer))
@@ -40,7 +39,7 @@ def convert(config: ConvertConfig) -> None:
 
 def _writer(name: str, config: ConvertConfig) -> Writer:
     check_choice("to", name, list(config.writers))
-    return checked_against(Writer, f"writers.{name}", Component(f"writers.{name}", config.writers[name] or {})())
+    return build(Writer, f"writers.{name}", config.writers[name] or {})
 
 
 def _files(path: Path, problems: Problems) -> list[Path]:

@@ -58,7 +58,8 @@ def doctor(config: DoctorConfig) -> None:
         print(f"{finding.name:14}{finding.status:8}{finding.detail}", flush=True)
         if finding.status != "ok" and finding.remedy:
             print(" " * 22 + finding.remedy)
-        failed += [finding.name] * (finding.status == "FAILED")
+        if finding.status == "FAILED":
+            failed.append(finding.name)
     if failed:
         raise UnavailableError(
             f"{', '.join(failed)} failed. By default, posefeed does without any of these but the model."
@@ -130,7 +131,9 @@ def _readers(device: torch.device, video: Path | None) -> Iterator[Finding]:
             frames = ((ramp + 4 * number + np.array([0, 10, 20])).astype(np.uint8) for number in range(20))
             write_video(path, frames, 30, codec="libx264" if on_gpu else "libvpx-vp9")
         (failure,) = check_in_subprocess(try_native_reader, [{"path": str(path), "device": str(device)}])
-    remedy = "PyAV decodes instead." + " In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video." * on_gpu
+    remedy = "PyAV decodes instead."
+    if on_gpu:
+        remedy += " In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
     found = _tried(
         "NVDEC" if on_gpu else "DALI reader", failure, f"agrees with PyAV on {video or 'a generated video'}", remedy
     )

@@ -3,6 +3,7 @@
 import logging
 
 from posefeed.builders.schema import ExportConfig
+from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError
 from posefeed.runs.model_file import find_model
 from posefeed.runtimes.export import export_onnx
@@ -16,6 +17,6 @@ def export(config: ExportConfig) -> None:
     output = config.output or file.with_suffix(".onnx")
     if output.suffix.lower() != ".onnx":
         raise InputError(f"output is {output}, but must be a file name that ends in .onnx.")
-    if not config.overwrite and output.exists() and b"needs_crops" not in output.read_bytes():  # A key of our metadata.
-        raise InputError(f"{output} is not posefeed's. Choose another output, or give overwrite=true.")
-    log.info("Wrote %s. In ONNX Runtime, it agrees with torch to %.1g px.", output, export_onnx(file, output))
+    with OutputFolder(output.parent, config.overwrite).writing(output.name) as staged:
+        distance = export_onnx(file, staged)
+    log.info("Wrote %s. In ONNX Runtime, it agrees with torch to %.1g px.", output, distance)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from posefeed.builders.schema import FramesConfig
-from posefeed.core.components import Component, checked_against
+from posefeed.core.components import build
 from posefeed.core.files import HIDDEN_FOLDER, file_lock
 from posefeed.errors import InputError, some_of
 from posefeed.formats.calibration import calibrations_in, read_calibration
@@ -28,8 +28,7 @@ def frames(config: FramesConfig) -> None:
     """Add frames to label to the project that `config` names, and start that if it is new."""
     if config.project.is_file():
         raise InputError(f"project {config.project} is a file, but must be a folder.")
-    make = Component("format", config.format, offered=("folder",))
-    project = checked_against(LabellingProject, "format", make(folder=config.project))
+    project = build(LabellingProject, "format", config.format, folder=config.project)
     videos, contents, predictor = find_videos(config.input), project.read(), None
     check_names(videos, contents, config.project / "videos")
     if config.checkpoint:

@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 import posefeed
 from posefeed.builders import schema
 from posefeed.builders.composing import default_conf, similar_keys
-from posefeed.builders.overrides import quote_overrides
+from posefeed.builders.overrides import adding_or_setting, quote_overrides
 from posefeed.builders.run_ids import count_as_finished, with_run_id
 from posefeed.cli.failures import fail, plain_errors
 from posefeed.cli.sweeps import Sweep, in_sweep, run_sweep_job
@@ -108,7 +108,7 @@ def run(
             return work()
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # This makes Hydra raise errors instead of printing them.
-    sys.argv[1:] = with_run_id(overrides) if name == "train" else overrides
+    sys.argv[1:] = adding_or_setting(with_run_id(overrides) if name == "train" else overrides)
     with plain_errors(), similar_keys(conf, command.config_name, overrides), Sweep.concluded(trains=name == "train"):
         job()
     if name == "train":

@@ -3,7 +3,6 @@
 import logging
 from contextlib import closing
 from itertools import islice
-from pathlib import Path
 
 import torch
 
@@ -21,12 +20,9 @@ def preview(config: PreviewConfig) -> None:
     data = prepare_only(config).data
     with closing(data.loaders["train"].endless()) as stream:
         batches = list(islice(stream, config.batches))
-    folder, name = OutputFolder(config.output.parent, config.overwrite), config.output.name
-    if config.output == Path("outputs/preview.png"):
-        folder.adopt([name])
-    with folder.lock(name), folder.staged(name) as staging:
+    with OutputFolder(config.output.parent, config.overwrite).writing(config.output.name) as staged:
         plot_batches(
-            staging / name,
+            staged,
             to_images(torch.cat([batch["frames"] for batch in batches])),
             torch.cat([batch["keypoints"] for batch in batches]).numpy(),
             data.splits.train,

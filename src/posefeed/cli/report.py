@@ -7,7 +7,7 @@ from posefeed.errors import InputError
 from posefeed.formats.calibration import read_calibration
 from posefeed.formats.listing import visible
 from posefeed.jobs.prediction_files import prediction_files
-from posefeed.report.page import FILE_NAME, check_free, write_page
+from posefeed.report.page import FILE_NAME, write_page
 from posefeed.report.predictions import PredictionsReport
 from posefeed.report.runs import describe_run, describe_sweep, is_run
 
@@ -22,8 +22,6 @@ def report(config: ReportConfig) -> None:
         read_calibration(config.calibration)
     if output.suffix.lower() != ".html":
         raise InputError(f"output is {output}, but must be a file name that ends in .html.")
-    if not config.overwrite:
-        check_free(output)
     jobs = [job for job in visible(config.input, "*/") if job.name.isdecimal()]
     if is_run(config.input):
         template, values = "run", describe_run(folder)
@@ -32,5 +30,5 @@ def report(config: ReportConfig) -> None:
     else:
         describe = PredictionsReport(config.min_confidence, config.max_jump, config.calibration)
         template, values = "predictions", describe(prediction_files([config.input]))
-    write_page(output, template, values | {"folder": folder.resolve()})
+    write_page(output, template, values | {"folder": folder.resolve()}, overwrite=config.overwrite)
     log.info("Wrote %s. Open it in a browser.", output)

@@ -8,10 +8,10 @@ from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError
 from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import group_by_name, read_sessions
-from posefeed.formats.tracks import stream_tracks
+from posefeed.formats.tracks import open_tracks
 from posefeed.jobs.prediction_files import Calibrations, check_one_source, prediction_files
-from posefeed.writers.animals_3d import triangulate_animals, warn_of_earlier_animals
-from posefeed.writers.three_d import SUFFIX, Triangulator
+from posefeed.writers.protocols import Session
+from posefeed.writers.three_d import SUFFIX, Triangulator, warn_of_earlier_animals
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +35,14 @@ def triangulate(config: TriangulateConfig) -> None:
     write = Triangulator(**config.triangulation.model_dump())
     rate = config.frames_per_second if config.draw else None
     for name, paths in sessions.items():
-        tables = dict(zip(views, paths, strict=True))
         with problems.caught():
+            tracks = list(map(open_tracks, paths))
+            several = any(len(view.individuals) > 1 for view in tracks)
+            stems, calibration = [path.stem for path in paths], calibrations.of(name)
+            session = Session(name=name, stems=stems, cameras=views, calibration=calibration, several_animals=several)
             with folder.lock(name + SUFFIX), folder.staged(name + SUFFIX) as staging:
-                tracks = {view: stream_tracks(table) for view, table in tables.items()}
-                if any(len(each.individuals) > 1 for each in tracks.values()):
-                    summary = triangulate_animals(write, tracks, calibrations.of(name), staging / name, rate)
-                else:
-                    summary = write(tables, calibrations.of(name), staging / name, draw_at=rate)
-            log.info("%s", summary.replace(str(staging), str(folder.path)))
+                tables = write(tracks, session, staging, rate)
+            for table in tables.values():
+                log.info("Wrote %s", folder.path / table.name)
             warn_of_earlier_animals(folder.path / name)
     problems.report_and_raise(limit=None, advice=advice)

@@ -14,6 +14,7 @@ from omegaconf import MISSING
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from posefeed.core.files import expand_home
+from posefeed.core.settings import with_arguments
 from posefeed.errors import InputError, PosefeedError
 
 _LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
@@ -79,6 +80,16 @@ def checked_against(protocol: type, key: str, component: Any) -> Any:
                 "See docs/extending.md."
             )
     return component
+
+
+def build(protocol: type, key: str, node: Any, **offered: Any) -> Any:
+    """Build the config `node` at `key`, with the `offered` arguments that it takes, and check it against `protocol`.
+
+    A component that is already built may stand in place of the node.
+    """
+    if isinstance(node, Mapping):
+        node = with_arguments(Component(key, node, offered=offered)(**offered), node)
+    return checked_against(protocol, key, node)
 
 
 def targets_in(value: Any) -> list[Any]:

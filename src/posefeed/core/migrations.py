@@ -44,11 +44,11 @@ def unnoted_files(table: Path, stored: dict[str, Any]) -> list[Path]:
     folder, stem, companions = table.parent, table.stem, stored.get("companions", {})
     if "source" in stored and "posefeed" in stored:  # Predictions for images or for labelled frames.
         return [folder / f"{stem}{ending}" for ending in (".csv", ".json", "_errors.csv", ".png")]
-    files = [folder / name for name in companions]
+    files = [folder / name for name in companions if Path(name).name == name]
     files += [folder / name.replace("_3d.csv", "_3d.mp4") for name in companions if name.endswith("_3d.csv")]
     if f"{stem}_errors.csv" in companions:
         files += [folder / "diagnostics" / f"{stem}_{kind}.csv" for kind in ("errors", "to_label")]
-    if stored.get("detector"):
+    if (folder / "boxes" / "detector" / f"{stem}.json").exists():
         files.append(folder / "boxes" / f"{stem}_bbox.csv")
     return files
 

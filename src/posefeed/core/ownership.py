@@ -5,11 +5,13 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import xxhash
 
+from posefeed.core import migrations
 from posefeed.core.files import HIDDEN_FOLDER, describe_file, file_lock, read_record, write_json
 from posefeed.errors import InputError
 
@@ -28,28 +30,44 @@ class OutputFolder:
     path: Path
     overwrite: bool = False
 
+    def within(self, subfolder: str | Path) -> Self:
+        """Return the folder of results that lies at `subfolder` in this one."""
+        return replace(self, path=self.path / subfolder)
+
     def lock(self, name: str) -> AbstractContextManager[None]:
         """Return a context that keeps other processes from writing the results called `name`."""
         return file_lock(self._hidden("locks", name), self.path / name)
 
-    def check_free(self, names: Iterable[str | Path]) -> None:
-        """Raise `InputError` if a file with one of these `names`, relative to the folder, may not be replaced."""
-        for name in names:
-            if not self.overwrite and os.path.lexists(self.path / name) and not self._is_ours(name):
-                raise InputError(
-                    f"{self.path / name} is not posefeed's, or has been changed. Move it, choose another output_dir, "
-                    "or give overwrite=true."
-                )
+    def check_free(self, names: Iterable[str | Path], *, what: str = "posefeed's", keep_own: bool = False) -> None:
+        """Raise `InputError` if a file may not be replaced.
 
-    def adopt(self, names: Iterable[str | Path]) -> None:
-        """Take the files with these `names` for posefeed's if there is no note on them. Release 0.1.0 kept none."""
+        Args:
+            names: The files, relative to the folder.
+            what: What the error says that such a file is not.
+            keep_own: Refuse posefeed's own files too, for a result that cannot be made again.
+        """
         for name in names:
-            if (self.path / name).is_file() and not self._hidden("written", name).exists():
-                self._note(name, [self.path / name])
+            path = self.path / name
+            if self.overwrite or not os.path.lexists(path) or (self._is_ours(name) and not keep_own):
+                continue
+            cause = "exists" if keep_own else f"is not {what}, or has been changed"
+            raise InputError(
+                f"{path} {cause}. If {path.name} has been changed by hand or is still wanted, move it or send the "
+                "results elsewhere. overwrite=true replaces it."
+            )
 
-    def workplace(self, name: str) -> Path:
-        """Return a hidden folder for unfinished work on the results called `name`. It outlasts a killed process."""
-        return self._hidden("unfinished", name)
+    def adopt(self, paths: Iterable[Path]) -> None:
+        """Take the files at these `paths` within the folder for posefeed's, unless it has a note on them already."""
+        for path in filter(Path.is_file, paths):
+            if not self._hidden("written", name := path.relative_to(self.path)).exists():
+                self._note(name, [path])
+
+    @contextmanager
+    def writing(self, name: str, *, what: str = "posefeed's") -> Iterator[Path]:
+        """Lock and check the one file `name`, and yield a temporary path for it. `what` is as in `check_free`."""
+        with self.lock(name), self.staged(name) as staging:
+            self.check_free([name], what=what)
+            yield staging / name
 
     @contextmanager
     def staged(self, name: str) -> Iterator[Path]:
@@ -66,7 +84,7 @@ class OutputFolder:
             names = [file.relative_to(staging) for file in sorted(staging.rglob("*")) if file.is_file()]
             self.check_free(each for each in names if not _is_same(staging / each, self.path / each))
             for each in names:
-                self._publish(staging / each, each)
+                self.publish(staging / each, each)
         except OSError as error:
             error.filename = str(error.filename or staging / name).replace(str(staging), str(self.path))
             raise
@@ -76,7 +94,8 @@ class OutputFolder:
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
-    def _publish(self, file: Path, name: Path) -> None:
+    def publish(self, file: Path, name: Path) -> None:
+        """Move a finished `file` to `name` in the folder, and note it. `check_free` must have allowed that."""
         with file.open("rb+") as opened:
             os.fsync(opened.fileno())
         target = self.path / name
@@ -85,8 +104,10 @@ class OutputFolder:
         file.replace(target)
 
     def _is_ours(self, name: str | Path) -> bool:
-        known = read_record(self._hidden("written", name)).get("contents", [])
-        return (self.path / name).is_file() and _contents(self.path / name) in known
+        path, note = self.path / name, read_record(self._hidden("written", name))
+        return path.is_file() and (
+            _contents(path) in note.get("contents", []) if note else migrations.is_unnoted_output(path)
+        )
 
     def _note(self, name: str | Path, files: list[Path]) -> None:
         note = {"format_version": FORMAT_VERSION, "name": str(name), "contents": list(map(_contents, files))}

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
@@ -11,7 +12,7 @@ from typing import Any
 _CONFIGURED = "_posefeed_arguments"
 
 
-def with_arguments(component: Any, node: dict[str, Any]) -> Any:
+def with_arguments(component: Any, node: Mapping[str, Any]) -> Any:
     """Return `component`, with a note of the config `node` that built it, for `settings_of`."""
     with suppress(AttributeError):  # A class with slots takes no note, and is described by its attributes alone.
         object.__setattr__(component, _CONFIGURED, {key: value for key, value in node.items() if key != "_target_"})

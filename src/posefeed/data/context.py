@@ -10,10 +10,10 @@ from typing import Literal
 
 import numpy as np
 
+from posefeed.data.splits import HeldOut
 from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size, read_image
 from posefeed.formats.labels import Instance, Labels
-from posefeed.formats.sessions import session_of, view_of
 from posefeed.pipelines.resample import resample
 from posefeed.video.index import index_video
 from posefeed.video.plan import CONTEXT
@@ -58,16 +58,12 @@ class ContextFinder:
             title: What the log calls these frames, such as "training".
             barred: Instances whose frames must not be shown, because they are held out.
         """
-        held_out = {key for instance in barred for key in self._identities(instance.image)}
-
-        def allowed(image: ImageRef | None) -> ImageRef | None:
-            return image if image and held_out.isdisjoint(self._identities(image)) else None
-
+        held_out = HeldOut(barred, self._views)
         instances, counts = [], Counter[str]()
         for instance in labels.instances:
             image = instance.image
             options = {"none": (image,) * 2 * CONTEXT}
-            options |= {name: _around(image, find, allowed) for name, find in self._lookups(image.session).items()}
+            options |= {name: _around(image, find, held_out) for name, find in self._lookups(image.session).items()}
             best = max(options, key=lambda name: len({image, *options[name]}))
             counts[best] += 1
             instances.append(replace(instance, context=options[best]))
@@ -78,12 +74,6 @@ class ContextFinder:
                 *(title, counts["images"], counts["video"], counts["none"]),
             )
         return replace(labels, instances=instances)
-
-    def _identities(self, image: ImageRef) -> set[object]:
-        """Return keys that identify an image: its file, and its moment, which its video and other views share."""
-        view = view_of(image.recording, self._views)
-        session = session_of(image.recording, view) if view else image.recording
-        return {image._replace(path=image.path.resolve()), (session, image.number)}
 
     def _find_lookups(self, session: str) -> dict[str, _Lookup]:
         labelled = self._recordings[session]
@@ -121,14 +111,12 @@ class ContextFinder:
         return video
 
 
-def _around(
-    image: ImageRef, lookup: _Lookup, allowed: Callable[[ImageRef | None], ImageRef | None]
-) -> tuple[ImageRef, ...]:
+def _around(image: ImageRef, lookup: _Lookup, held_out: HeldOut) -> tuple[ImageRef, ...]:
     def side(direction: int) -> list[ImageRef]:
         found = [image]
         for step in range(1, CONTEXT + 1):
-            neighbour = None if image.number is None else allowed(lookup(image.number + direction * step))
-            found.append(neighbour or found[-1])
+            neighbour = None if image.number is None else lookup(image.number + direction * step)
+            found.append(neighbour if neighbour and neighbour not in held_out else found[-1])
         return found[1:]
 
     return (*side(-1)[::-1], *side(1))

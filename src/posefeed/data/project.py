@@ -59,6 +59,15 @@ class Project:
         return Rig(self.views, self.calibrations)
 
 
+def as_project(returned: object) -> Project:
+    """Return what a dataset's function has `returned`, or raise `InputError` if that is not a `Project`."""
+    if not isinstance(returned, Project):
+        raise InputError(
+            f"dataset._target_ must return a posefeed.data.project.Project, not {type(returned).__name__}."
+        )
+    return returned
+
+
 def project(root: Path, labels: Files = None, test_labels: Files = None, unique_parts: bool = False) -> Project:
     """Read a DeepLabCut or Lightning Pose project.
 

@@ -1,6 +1,8 @@
 """Seeded splits into training, validation and test frames."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,6 +15,7 @@ from posefeed.data.views import moment_of
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
+from posefeed.formats.sessions import session_of, view_of
 from posefeed.video.plan import Purpose, random_for
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,11 @@ class Splits:
     train: Labels
     val: Labels
     test: Labels
+
+    @property
+    def held_out(self) -> list[Instance]:
+        """The instances of validation and test."""
+        return [*self.val.instances, *self.test.instances]
 
     def record(self) -> dict[str, object]:
         """Return the images of each part, as the run folder's `split.json` lists them. Model labels are left out."""
@@ -170,6 +178,41 @@ class Splitter:
     def _first(self, order: list[_Group], count: int) -> list[_Group]:
         """Return the first `count` groups, but at least one if any is wanted, and never all."""
         return order[: np.clip(count, int(self.val_fraction > 0), len(order) - 1)]
+
+
+class HeldOut:
+    """The moments of some labelled `instances`, which a model may see in none of the `views`, nor in any video.
+
+    An image belongs to the video that its folder is named after. A SLEAP package does not say which video a frame was
+    cut from, so its frames count for every video.
+    """
+
+    def __init__(self, instances: Iterable[Instance], views: Collection[str]) -> None:
+        self._views, self._images = views, set[ImageRef]()
+        self._frames: dict[str | None, set[int]] = defaultdict(set)  # By session, with those of packages under None.
+        for image in {each.image for each in instances}:
+            self._images.add(image._replace(path=image.path.resolve()))
+            numbers = self._frames[None if image.dataset else self._session(image.recording)]
+            numbers.update([] if image.number is None else [image.number])
+
+    def frames_of(self, video: Path) -> list[int]:
+        """Return the numbers of the held-out frames of `video`, in order."""
+        return sorted(self._frames_in(video.stem))
+
+    def has_session_of(self, video: Path) -> bool:
+        """Return whether an image's name says that it comes from `video`, or from another view of its session."""
+        return self._session(video.stem) in self._frames
+
+    def __contains__(self, image: ImageRef) -> bool:
+        is_same_file = image._replace(path=image.path.resolve()) in self._images
+        return is_same_file or image.number in self._frames_in(image.recording)
+
+    def _frames_in(self, recording: str) -> set[int]:
+        return self._frames.get(self._session(recording), set()) | self._frames.get(None, set())
+
+    def _session(self, recording: str) -> str:
+        view = view_of(recording, self._views)
+        return (view and session_of(recording, view)) or recording
 
 
 def check_repeat(key: str, repeat: int, count: int) -> None:

@@ -11,6 +11,7 @@ import torch
 from pydantic import Field
 
 from posefeed.data.project import Project
+from posefeed.data.splits import HeldOut
 from posefeed.errors import InputError, some_of
 from posefeed.formats.boxes import BOX_SUFFIX
 from posefeed.formats.problems import Problems
@@ -47,11 +48,11 @@ class UnlabelledSettings:
         """Return the videos to train on. Of the `project`'s own, those that have only test labels are left out."""
         problems = Problems()
         if self.input is None:
-            tested, trained = (
-                {i.image.recording for i in part.instances} if part else set()
-                for part in (project.test_labels, project.labels)
-            )
-            videos = [video for video in project.videos if video.stem not in tested - trained]
+            tested = HeldOut(project.test_labels.instances if project.test_labels else [], project.views)
+            trained = HeldOut(project.labels.instances, project.views)
+            videos = [
+                each for each in project.videos if trained.has_session_of(each) or not tested.has_session_of(each)
+            ]
         else:
             given = self.input if isinstance(self.input, list) else [self.input]
             videos = [video for path in given for video in (videos_in(path) if path.is_dir() else [path])]

@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from posefeed.core.console import ProgressBar
-from posefeed.data.splits import Splits
-from posefeed.distillation.stretches import choose_stretches, labelled_frames
+from posefeed.data.splits import HeldOut, Splits
+from posefeed.distillation.stretches import choose_stretches
 from posefeed.distillation.teacher import Teacher
 from posefeed.errors import InputError, some_of
 from posefeed.formats.images import ImageRef
@@ -63,11 +63,12 @@ class Labeller:
             box_rule: What gives each pose its box, if the student sees crops.
         """
         _warn_of_unplaced(splits, [video for videos in sessions.values() for video in videos], views)
+        held_out, trained = HeldOut(splits.held_out, views), HeldOut(splits.train.instances, views)
         stretches, parts = choose_stretches(sessions, self.frames), []
         with ProgressBar("The teacher predicts", sum(len(each.frames) for each in stretches), "frames") as progress:
             for stretch in stretches:
                 for video, tracks in zip(stretch.videos, teacher(stretch), strict=True):
-                    is_free = self._is_free(tracks.frame_index, video, splits, views)
+                    is_free = self._is_free(tracks.frame_index, held_out.frames_of(video), trained.frames_of(video))
                     parts.append(self._sure_poses(tracks, video, is_free, teacher, box_rule))
                 progress.advance(len(stretch.frames))
         labels = concatenate(parts).with_keypoints(splits.train.keypoint_names)
@@ -79,10 +80,9 @@ class Labeller:
         labels.hidden[:, ~splits.train.hidden.any(axis=0)] = False
         return labels.take(sorted(most_varied(pose_features(labels.keypoints), self.count)))
 
-    def _is_free(self, frames: np.ndarray, video: Path, splits: Splits, views: Sequence[str]) -> np.ndarray:
-        held_out = labelled_frames([*splits.val.instances, *splits.test.instances], video, views)
+    def _is_free(self, frames: np.ndarray, held_out: list[int], trained: list[int]) -> np.ndarray:
         is_near = (np.abs(frames[:, None] - np.array(held_out, int)) <= self.near).any(axis=1)
-        return ~is_near & ~np.isin(frames, labelled_frames(splits.train.instances, video, views))
+        return ~is_near & ~np.isin(frames, trained)
 
     def _sure_poses(
         self, tracks: PoseTracks, video: Path, is_free: np.ndarray, teacher: Teacher, box_rule: BoxRule | None
@@ -104,12 +104,10 @@ class Labeller:
 
 def _warn_of_unplaced(splits: Splits, videos: Sequence[Path], views: Sequence[str]) -> None:
     """A video that has been renamed may show held-out frames, and nothing would tell."""
-    recordings = {each.image.recording: each for part in (splits.val, splits.test) for each in part.instances}
-    everything = [*splits.train.instances, *splits.val.instances, *splits.test.instances]
-    unplaced = [
-        name for name, each in recordings.items() if not any(labelled_frames([each], video, views) for video in videos)
-    ]
-    if unplaced and (unknown := [video.name for video in videos if not labelled_frames(everything, video, views)]):
+    recordings = {each.image.recording: HeldOut([each], views) for each in splits.held_out}
+    everything = HeldOut([*splits.train.instances, *splits.held_out], views)
+    unplaced = [name for name, moment in recordings.items() if not any(map(moment.frames_of, videos))]
+    if unplaced and (unknown := [video.name for video in videos if not everything.frames_of(video)]):
         log.warning(
             "No video is named after the held-out labels of %s. If they come from %s, give that video their name, or "
             "the student may train on their frames.",

@@ -17,19 +17,15 @@ from posefeed.distillation.stretches import Stretch
 from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX
 from posefeed.inference.predictor import Predictor
-from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.postprocess.smoother import Smoother
 from posefeed.runs.ensembles import EnsembleFiles
 from posefeed.runs.model_file import ModelFile
-from posefeed.runtimes.augmented import Augmented
-from posefeed.runtimes.ensemble import Ensemble
 from posefeed.tracks import PoseTracks, animal_names, joined
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_SLIGHT = Augmentation(rotation=6, scale=0.08, shift=0.02)  # Within what every recipe trains on.
 
 
 class Teacher:
@@ -99,22 +95,13 @@ class Teacher:
     def _points(self, stretch: Stretch, boxes: Sequence[Path]) -> np.ndarray:
         """Return (V, T, A, K, C, 4) candidates. Several animals have one for each point, without a spread."""
         predictor, frames = self._predictor, slice(stretch.frames.start, stretch.frames.stop)
-        if self.card.detection:
-            return np.stack(
-                [poses.table()[..., None, :] for poses in predictor.predict_views(stretch.videos, frames=frames)]
-            )
-        windows = predictor.stream(predictor.open_views(stretch.videos, boxes or None, frames=frames))
-        return np.concatenate([poses.candidates for _, poses in windows]).swapaxes(0, 1)[:, :, None]
+        windows = predictor.windows(predictor.open_views(stretch.videos, boxes or None, frames=frames))
+        views = map(joined, zip(*windows, strict=True))
+        return np.stack([view.table()[..., None, :] if view.candidates is None else view.candidates for view in views])
 
     @cached_property
     def _predictor(self) -> Predictor:
-        predictor = Predictor.load(self._models, device=self._device, pipeline=self._pipeline)
-        members = predictor.stages.members if isinstance(predictor.stages, Ensemble) else [predictor.stages]
-        count = max(self._passes, len(members))
-        affines = affines_of(_SLIGHT.draw(np.random.default_rng(0), self.card.image_size, count), count)
-        affines[0] = np.eye(2, 3)
-        predictor.stages = Ensemble([Augmented(members[n % len(members)], each) for n, each in enumerate(affines)])
-        return predictor
+        return Predictor.load(self._models, device=self._device, pipeline=self._pipeline, passes=self._passes)
 
 
 def _with_disagreement(smoothed: PoseTracks, raw: PoseTracks) -> PoseTracks:

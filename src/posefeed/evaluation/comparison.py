@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from posefeed.formats.images import ImageRef
+from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import BoxRule
 
@@ -27,6 +29,7 @@ class Comparison:
         images: The image of each pose.
         partners: (N,) the pose that each instance is measured against, or -1 if none is left for it.
         individuals: The name of each pose's track, if the poses have identities.
+        are_detected: Whether the poses were looked for, so that an animal may be missed. If not, each instance has one.
     """
 
     labels: Labels
@@ -34,11 +37,18 @@ class Comparison:
     images: Sequence[ImageRef]
     partners: np.ndarray
     individuals: Sequence[str] = ()
+    are_detected: bool = True
+
+    @classmethod
+    def of(cls, labels: Labels, poses: np.ndarray, images: Sequence[ImageRef] | None) -> Self:
+        """Compare the `labels` with the `poses` and `images` that `Predictor.poses_in` has returned for them."""
+        return cls.row_by_row(labels, poses) if images is None else cls.nearest_first(labels, poses, images)
 
     @classmethod
     def row_by_row(cls, labels: Labels, poses: np.ndarray) -> Self:
         """Compare N `labels` with the (N, K, 3) `poses` that were predicted for them, one for each."""
-        return cls(labels, poses, [instance.image for instance in labels.instances], np.arange(len(labels)))
+        images = [instance.image for instance in labels.instances]
+        return cls(labels, poses, images, np.arange(len(labels)), are_detected=False)
 
     @classmethod
     def nearest_first(cls, labels: Labels, poses: np.ndarray, images: Sequence[ImageRef]) -> Self:
@@ -97,6 +107,11 @@ class Comparison:
             int(np.isfinite(each[..., 0]).any(axis=1).sum()) for each in (self.labels.keypoints, self.poses)
         )
         return {"missed_animals": labelled - found, "false_animals": posed - found}
+
+    def write_csv(self, path: Path) -> None:
+        """Write each instance's partner to `path`, in a row that names its image."""
+        with keypoint_csv(path, self.labels.keypoint_names) as write:
+            write((str(instance.image) for instance in self.labels.instances), self.predicted)
 
     def by_image(self) -> Iterator[tuple[list[int], list[int]]]:
         """Yield, for each labelled image, the rows of its instances and those of its poses."""

@@ -1,4 +1,4 @@
-"""The figures of `posefeed evaluate`: overall, by keypoint and by session, each with a bootstrap interval."""
+"""The figures of a `Comparison`: all those of `posefeed evaluate` with their intervals, and those of a run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from posefeed.data.views import moment_of
+from posefeed.data.views import Rig, moment_of
 from posefeed.errors import InputError
 from posefeed.evaluation.comparison import Comparison
 from posefeed.evaluation.oks import RankedPoses
@@ -133,3 +133,32 @@ def _interval(parts: list[np.ndarray]) -> list[float] | None:
 
 def _number(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
+
+
+def pixel_errors(comparison: Comparison, rig: Rig) -> dict[str, Any]:
+    """Return the distances in source pixels that a run's `metrics.json` holds for one split.
+
+    They are over every labelled point of the `comparison`, whatever its confidence. The `rig` adds those of each view,
+    and the reprojection error.
+    """
+    labels, errors = comparison.labels, comparison.errors
+    labelled = np.isfinite(errors if comparison.are_detected else labels.keypoints[..., 0])
+    by_name = {name: _statistics(errors[labelled[:, k], k]) for k, name in enumerate(labels.keypoint_names)}
+    metrics = {**_statistics(errors[labelled]), "instances": len(labels), "keypoints": by_name}
+    if rig.views:
+        views = np.array([[instance.view] for instance in labels.instances])
+        metrics["views"] = {view: _statistics(errors[labelled & (views == view)]) for view in rig.views}
+    if comparison.are_detected:
+        metrics |= comparison.animal_counts()
+    elif rig.calibrations:
+        predicted = np.where(labelled[..., None], comparison.predicted[..., :2], np.nan)
+        of_labels = rig.agreement(labels, labels.keypoints)
+        metrics["reprojection_error_median"] = rig.agreement(labels, predicted).median
+        metrics["reprojection_error_median_of_labels"] = of_labels.median
+        metrics["disagreeing_cameras"] = {str(path): camera for path, camera in of_labels.culprits.items()}
+    return metrics
+
+
+def _statistics(errors: np.ndarray) -> dict[str, Any]:
+    mean, median = (float(np.mean(errors)), float(np.median(errors))) if len(errors) else (None, None)
+    return {"pixel_error_mean": mean, "pixel_error_median": median, "points": len(errors)}

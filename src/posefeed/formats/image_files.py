@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from posefeed.core.files import existing_file, fingerprint
 from posefeed.errors import InputError, PosefeedError
@@ -20,40 +20,33 @@ from posefeed.video.bit_depth import find_bit_depth, frames_to_sample, to_uint8
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 
-# For each EXIF orientation: whether a viewer swaps rows and columns, and then its step along y and along x.
-_AS_STORED = (False, 1, 1)
-_ORIENTATIONS = {
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
+_TURNS, _QUARTER_TURNS = range(2, 9), range(5, 9)  # Values of EXIF's orientation.
 
 
 def read_image_file(path: Path, *, upright: bool) -> np.ndarray:
     """Return the image at `path` as (H, W, 3) uint8 RGB. With `upright`, it is turned as its EXIF tag says."""
     with _opened(path) as picture:
-        swaps, y_step, x_step = _orientation(picture) if upright else _AS_STORED
-        pixels = _pixels(picture, path)
+        orientation, pixels = _orientation(picture) if upright else None, _pixels(picture, path)
     if pixels.dtype != np.uint8:
         own_depth = find_bit_depth([pixels], f"The image {path}")  # This also refuses pixels of unknown range.
         pixels = to_uint8(pixels, _folder_bit_depth(path) or own_depth)
-    return np.ascontiguousarray((pixels.swapaxes(0, 1) if swaps else pixels)[::y_step, ::x_step])
+    if orientation in _TURNS:
+        stored = Image.fromarray(pixels)
+        stored.getexif()[ExifTags.Base.Orientation] = orientation
+        pixels = np.array(ImageOps.exif_transpose(stored))
+    return np.ascontiguousarray(pixels)
 
 
 def image_file_size(path: Path, *, upright: bool) -> Size:
     """Return the height and width that `read_image_file` gives for this `path` and `upright`, without decoding."""
     with _opened(path) as picture:
-        return picture.size if upright and _orientation(picture)[0] else (picture.height, picture.width)
+        return picture.size if upright and _orientation(picture) in _QUARTER_TURNS else (picture.height, picture.width)
 
 
 def is_turned(path: Path) -> bool:
     """Return whether the image at `path` has an EXIF tag that makes a viewer rotate or mirror it."""
     with _opened(path) as picture:
-        return _orientation(picture) != _AS_STORED
+        return _orientation(picture) in _TURNS
 
 
 def shared_bit_depth(path: Path) -> int | None:
@@ -89,13 +82,12 @@ def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
         raise InputError(f"The image {path} cannot be read: {error}.") from None
 
 
-def _orientation(picture: Image.Image) -> tuple[bool, int, int]:
-    """Return the turn that decoding leaves to us. A TIFF has none, because its decoders always apply its tag."""
-    if picture.format == "TIFF" or "exif" not in picture.info:
-        return _AS_STORED
-    with suppress(SyntaxError, ValueError):  # Viewers ignore a malformed tag too.
-        return _ORIENTATIONS.get(picture.getexif().get(ExifTags.Base.Orientation, 1), _AS_STORED)
-    return _AS_STORED
+def _orientation(picture: Image.Image) -> int | None:
+    """Return the EXIF orientation that decoding leaves to us. A TIFF has none, because its decoders apply its tag."""
+    if picture.format != "TIFF" and "exif" in picture.info:
+        with suppress(SyntaxError, ValueError):  # Viewers ignore a malformed tag too.
+            return picture.getexif().get(ExifTags.Base.Orientation)
+    return None
 
 
 def _is_deep(picture: Image.Image) -> bool:

@@ -8,12 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from posefeed.core.files import atomic_path
-from posefeed.errors import InputError
 from posefeed.formats.table import as_text_cell
-from posefeed.tracks import BLOCK_FRAMES, PREDICTION_COORDS, SCORER, Columns
+from posefeed.tracks import PREDICTION_COORDS, SCORER, Columns
 
 
 def header_text(
@@ -64,22 +62,3 @@ def keypoint_csv(
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         file.write(header_text(keypoint_names, coords, scorer))
         yield lambda index, values: file.write(rows_text(index, values))
-
-
-def read_blocks(
-    paths: Sequence[Path], coords: int = 3, header_rows: int = 3
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield frame numbers and (rows, files, points, `coords`) values from our CSVs at `paths`, after `header_rows`."""
-
-    def blocks(path: Path) -> Iterator[np.ndarray]:
-        try:
-            with pd.read_csv(path, skiprows=header_rows, header=None, dtype=float, chunksize=BLOCK_FRAMES) as reader:
-                yield from (block.to_numpy() for block in reader)
-        except ValueError as error:
-            raise InputError(f"{path} has been changed ({error}). overwrite=true predicts it again.") from None
-
-    for views in zip(*map(blocks, paths), strict=True):
-        yield (
-            views[0][:, 0].astype(np.int64),
-            np.stack([view[:, 1:].reshape(len(view), -1, coords) for view in views], axis=1),
-        )

@@ -12,7 +12,7 @@ from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.sleap import read_sleap_predictions
 from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import video_name
-from posefeed.formats.sheet import sheet_blocks
+from posefeed.formats.sheet import SheetFile
 from posefeed.formats.table import from_text_cell
 from posefeed.formats.track_tables import points_of
 from posefeed.tracks import BLOCK_FRAMES
@@ -63,7 +63,7 @@ def _in_sleap_file(path: Path, finder: "_ImageFinder", only: str | None) -> Iter
 def _in_table(path: Path, finder: "_ImageFinder", only: str | None) -> Iterator[PredictedPoses]:
     problems, recording = Problems(), only or video_name(path)
     numbered: set[ImageRef] = set()
-    for sheet in sheet_blocks(path, "prediction file", problems, rows=BLOCK_FRAMES):
+    for sheet in SheetFile(path, "prediction file").blocks(problems, rows=BLOCK_FRAMES):
         problems.report_and_raise()
         problems.warnings.clear()
         sheet = sheet.animals_only()

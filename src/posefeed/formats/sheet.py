@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 
 from posefeed.errors import InputError, some_of
-from posefeed.formats.limits import MAX_POINTS_IN_ROW, check_keypoint_count, file_within_limit
+from posefeed.formats.limits import MAX_POINTS_IN_ROW, check_keypoint_count
 from posefeed.formats.pandas_h5 import H5_SUFFIXES, pandas_h5_blocks
 from posefeed.formats.problems import Problems
-from posefeed.formats.sheet_header import COORDS, Column, SheetHeader, has_words, open_sheet
+from posefeed.formats.sheet_header import COORDS, EXPECTED, Column, SheetHeader, has_words, is_header, read_header
 from posefeed.formats.table import Table
 from posefeed.tracks import UNIQUE
 
@@ -65,28 +65,31 @@ class Sheet:
         return replace(self, columns=[self.columns[at] for at in kept], values=self.values[:, kept])
 
 
-def read_sheet(path: Path, what: str, problems: Problems) -> Sheet:
-    """Read a whole table.
+class SheetFile:
+    """A CSV or H5 file in DeepLabCut's layout. Making one reads the header of a CSV.
 
     Args:
-        path: A CSV or H5 file.
+        path: The file.
         what: The kind of file, for errors, such as "label file".
-        problems: Gets an error for each row that cannot be read. Such a row is left out.
+        strip: As in `Table`.
     """
-    return next(sheet_blocks(file_within_limit(path, what), what, problems, rows=None))
 
+    def __init__(self, path: Path, what: str, *, strip: bool = True) -> None:
+        self.path, self._what = path, what
+        table = None if path.suffix.lower() in H5_SUFFIXES else Table(path, what, is_header, EXPECTED, strip=strip)
+        self._csv = (table, read_header(table)) if table else None
 
-def sheet_blocks(path: Path, what: str, problems: Problems, *, rows: int | None) -> Iterator[Sheet]:
-    """Read a table of any size in blocks. Even a table without rows gives one block.
+    def blocks(self, problems: Problems, rows: int | None) -> Iterator[Sheet]:
+        """Yield the table, whatever its size, in blocks. Even a table without rows gives one.
 
-    Args:
-        path: A CSV or H5 file.
-        what: The kind of file, for errors.
-        problems: Gets an error for each row that cannot be read, and a warning of columns that are left out.
-        rows: The number of rows in a block. None reads the whole table as one.
-    """
-    read = _h5_blocks if path.suffix.lower() in H5_SUFFIXES else _csv_blocks
-    return read(path, what, problems, rows)
+        Args:
+            problems: Gets an error for each row that cannot be read, which is then left out, and a warning of columns
+                that are left out.
+            rows: The number of rows in a block. None reads the whole table as one.
+        """
+        if self._csv:
+            return _csv_blocks(*self._csv, problems, rows)
+        return _h5_blocks(self.path, self._what, problems, rows)
 
 
 def arrange(
@@ -102,19 +105,19 @@ def arrange(
         path: The sheet's file, for errors.
     """
     check_keypoint_count(len(names), path)
-    if len(individuals) * len(names) > MAX_POINTS_IN_ROW:
+    if len(individuals) * len(names) > max(MAX_POINTS_IN_ROW, len(sheet.columns)):
         raise InputError(
             f"{path} has {len(individuals):,} individuals and {len(names):,} keypoints; the limit is "
             f"{MAX_POINTS_IN_ROW:,} points in a row."
         )
     values = np.full((len(sheet.keys), len(individuals), len(names), len(coords)), np.nan)
-    seen = set()
+    seen, place_of = set(), {individual: place for place, individual in enumerate(individuals)}
     for column, (individual, name, coord) in enumerate(sheet.columns):
         if (individual, name, coord) in seen:
             raise InputError(f"{path} has two {coord} columns for {name!r}. Give each keypoint a name of its own.")
         seen.add((individual, name, coord))
         if coord in coords:
-            values[:, individuals.index(individual), names.index(name), coords.index(coord)] = sheet.values[:, column]
+            values[:, place_of[individual], names.index(name), coords.index(coord)] = sheet.values[:, column]
         elif coord not in ("visible", "likelihood"):
             raise InputError(f"{path} has a column {coord!r} for {name!r}; expected {', '.join(coords)}.")
     for individual, name, _ in sheet.columns:
@@ -123,20 +126,28 @@ def arrange(
     return values
 
 
-def _csv_blocks(path: Path, what: str, problems: Problems, size: int | None) -> Iterator[Sheet]:
-    table, header = open_sheet(path, what)
-    _warn_of_columns(path, header.remarks, problems)
-    rows = _csv_rows(table, header, problems)
-    sheet = _collect(header, islice(rows, size))
-    yield sheet
+def _csv_blocks(table: Table, header: SheetHeader, problems: Problems, size: int | None) -> Iterator[Sheet]:
+    """Rows of plain numbers are read in bulk. From the first block that has any other, they are read one by one."""
+    _warn_of_columns(table.path, header.remarks, problems)
+    line, cells = header.last_line, len(header.titles)
+    if size and header.positions == list(range(1, cells)):
+        for keys, values in table.plain_blocks(line, cells, size):
+            origins = [f"{table.path}, line {line + row}" for row in range(1, len(keys) + 1)]
+            yield Sheet(header.columns, keys, origins, values)
+            line += len(keys)
+    rows = _csv_rows(table, header, problems, line)
+    if line == header.last_line:
+        yield _collect(header, islice(rows, size))
     while (sheet := _collect(header, islice(rows, size))).keys:
         yield sheet
 
 
-def _csv_rows(table: Table, header: SheetHeader, problems: Problems) -> Iterator[tuple[str, str, list[float]]]:
+def _csv_rows(
+    table: Table, header: SheetHeader, problems: Problems, after_line: int
+) -> Iterator[tuple[str, str, list[float]]]:
     """Yield the key, the origin and the numbers of each row that can be read."""
     positions, has_warned = header.positions, False
-    for line, cells in islice(table.rows(width=positions[-1] + 1), header.row_count, None):
+    for line, cells in table.rows(width=positions[-1] + 1, after_line=after_line):
         origin, beyond = f"{table.path}, line {line}", cells[len(header.titles) :]
         if any(beyond) and all(map(has_words, filter(None, beyond))):
             if not has_warned:

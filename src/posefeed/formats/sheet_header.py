@@ -13,7 +13,7 @@ Column = tuple[str | None, str, str]  # The individual, the keypoint and the coo
 
 COORDS = ("x", "y", "z", "likelihood", "visible")  # A column z is known, so that a 3D file is refused.
 _HEADER_ROWS = ("scorer", "individuals", "bodyparts", "coords")
-_EXPECTED = "expected rows that begin with scorer, bodyparts and coords"
+EXPECTED = "expected rows that begin with scorer, bodyparts and coords"
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class SheetHeader:
     """What the header says of the rows below it. Positions count a row's cells from 0.
 
     Attributes:
-        row_count: The number of header rows.
+        last_line: The line on which the header ends, counted from 1.
         key_positions: The cells that together make a row's image path or frame number.
         positions: The cells that hold coordinates.
         columns: What each of those cells holds.
@@ -29,7 +29,7 @@ class SheetHeader:
         remarks: The headings of the columns that hold something else, in quotes.
     """
 
-    row_count: int
+    last_line: int
     key_positions: list[int]
     positions: list[int]
     columns: list[Column]
@@ -37,18 +37,16 @@ class SheetHeader:
     remarks: list[str]
 
 
-def open_sheet(path: Path, what: str) -> tuple[Table, SheetHeader]:
-    """Return the CSV at `path` and its header. `what` names the kind of file in errors."""
-    table = Table(path, what, lambda cells: len(cells) > 2 and _first_word(cells) in _HEADER_ROWS, _EXPECTED)
-    rows, row_count = table.rows(width=1), 0
-    header: dict[str, list[str]] = {}
-    for _, cells in rows:
-        word, row_count = _first_word(cells).lower(), row_count + 1
-        header[word] = cells
+def read_header(table: Table) -> SheetHeader:
+    """Return the header of a `table`."""
+    path, header, line = table.path, dict[str, list[str]](), 0
+    for row in table.rows(width=1):
+        line, cells = row
+        header[word := _first_word(cells).lower()] = cells
         if word == "coords" or word not in _HEADER_ROWS:
             break
     if not {"bodyparts", "coords"} <= header.keys():
-        raise InputError(f"The header of {path} is incomplete: {_EXPECTED}, and found {some_of(map(repr, header))}.")
+        raise InputError(f"The header of {path} is incomplete: {EXPECTED}, and found {some_of(map(repr, header))}.")
 
     coords = header["coords"]
     start, *named = (at for at, cell in enumerate(coords) if cell)
@@ -60,14 +58,19 @@ def open_sheet(path: Path, what: str) -> tuple[Table, SheetHeader]:
     check_keypoint_count(len(set(names)), path)
     name_at = dict(zip(positions, names, strict=True))
     headings = _other_headings(header, start, positions)
-    return table, SheetHeader(
-        row_count=row_count,
+    return SheetHeader(
+        last_line=line,
         key_positions=[at for at in range(start, positions[0]) if at not in headings],
         positions=positions,
         columns=list(zip(animals, names, (coords[at].lower() for at in positions), strict=True)),
         titles=[f"{name_at.get(at)} {_cell(coords, at)}" for at in range(max([positions[-1], *headings]) + 1)],
         remarks=[repr(heading) for heading in headings.values()],
     )
+
+
+def is_header(cells: list[str]) -> bool:
+    """Return whether a row of lower-case `cells` belongs to the header."""
+    return len(cells) > 2 and _first_word(cells) in _HEADER_ROWS
 
 
 def has_words(cell: str) -> bool:

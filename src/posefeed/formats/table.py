@@ -1,12 +1,16 @@
 """CSV files as people and spreadsheets save them: any delimiter or decimal mark, titles, blank rows, stray spaces."""
 
 import csv
+import io
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 from posefeed.errors import InputError
 from posefeed.formats.text import encoding_of, read_lines
@@ -39,36 +43,65 @@ class Table:
         what: The kind of file, for errors, such as "box file".
         is_header: Says whether a row is a header row, given its cells in lower case.
         expected: Describes the header, for the error if there is none.
+        strip: Whether spaces around a cell are dropped. Those in a file that posefeed wrote belong to its names.
     """
 
-    def __init__(self, path: Path, what: str, is_header: Callable[[list[str]], bool], expected: str) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, what: str, is_header: Callable[[list[str]], bool], expected: str, *, strip: bool = True
+    ) -> None:
+        self.path, self._strip = path, strip
         self._encoding = encoding_of(path, what)
         self._decimal_mark: str | None = ""  # Found when the columns of numbers are known.
         for delimiter in _DELIMITERS:
             with suppress(InputError):
+                title_lines = 0
                 for line, cells, _ in islice(self._parse(delimiter), _MAX_TITLE_LINES):
                     if is_header([cell.lower() for cell in cells]):
-                        self._delimiter, self._header_line = delimiter, line
-                        self._is_header = is_header
+                        self._delimiter, self._title_lines, self._is_header = delimiter, title_lines, is_header
                         return
+                    title_lines = line
         raise InputError(f"The {what} {path} has no header: {expected}.")
 
-    def rows(self, *, keep_empty: bool = False, width: int = 0) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, *, keep_empty: bool = False, width: int = 0, after_line: int = 0) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line number and stripped cells.
 
         Args:
             keep_empty: Also yield rows whose cells are all empty.
             width: A last row without a line end is cut short if it has fewer cells. With 0, the header decides.
+            after_line: The last line that is passed over.
         """
-        for line, cells, is_ended in self._parse(self._delimiter):
-            if line >= self._header_line and (any(cells) or (keep_empty and len(cells) > 1)):
+        for line, cells, is_ended in self._parse(self._delimiter, max(after_line, self._title_lines)):
+            if any(cells) or (keep_empty and len(cells) > 1):
                 width = width or max((number for number, cell in enumerate(cells, 1) if cell), default=0)
                 if not is_ended and len(cells) < width:
                     raise InputError(
                         f"{self.path} is cut short: it ends in line {line}, after {len(cells)} of {width} cells."
                     )
                 yield line, cells
+
+    def plain_blocks(self, after_line: int, cells: int, rows: int) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Yield blocks of `rows` rows, as fast as pandas reads, for as long as each is a whole number and numbers.
+
+        Args:
+            after_line: The last line that is passed over.
+            cells: How many cells each row must have.
+            rows: The number of rows in every block but the last.
+
+        Yields:
+            The first cell of each row, and the (rows, cells - 1) others.
+        """
+        lines = islice(read_lines(self.path, self._encoding), after_line, None)
+        while (block := list(islice(lines, rows))) and self._delimiter == "," and block[-1].endswith("\n"):
+            keys, text = [line.partition(",")[0] for line in block], "".join(block).encode()
+            if text.translate(None, b"0123456789.,+-eE\n") or not all(map(str.isdecimal, keys)):
+                return
+            try:
+                values = pd.read_csv(io.BytesIO(text), header=None, dtype=float)
+            except ValueError:
+                return
+            if values.shape != (len(block), cells) or np.isinf(values).any(axis=None):
+                return
+            yield keys, values.to_numpy()[:, 1:]
 
     def numbers(self, cells: list[str], columns: Sequence[int], names: Sequence[str]) -> list[float]:
         """Return some of a row's cells as numbers, with NaN for an empty one.
@@ -106,16 +139,19 @@ class Table:
                     return value
         raise InputError(f"{name} is {cell!r}, which is not a number like 1234{mark}5. Leave a missing value empty.")
 
-    def _parse(self, delimiter: str) -> Iterator[tuple[int, list[str], bool]]:
+    def _parse(self, delimiter: str, after_line: int = 0) -> Iterator[tuple[int, list[str], bool]]:
         """Yield each row's line number, its cells, and whether a line end follows it."""
         last = ""
-        lines = (last := line for line in read_lines(self.path, self._encoding))
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        lines = (last := line for line in islice(read_lines(self.path, self._encoding), after_line, None))
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=self._strip)
         try:
             for cells in reader:
-                yield reader.line_num, list(map(str.strip, cells)), last.endswith("\n")
+                cells = list(map(str.strip, cells)) if self._strip else cells
+                yield after_line + reader.line_num, cells, last.endswith("\n")
         except csv.Error as error:
-            raise InputError(f"{self.path}, line {reader.line_num}: {error}. Is a quote left open?") from None
+            raise InputError(
+                f"{self.path}, line {after_line + reader.line_num}: {error}. Is a quote left open?"
+            ) from None
 
     def _find_decimal_mark(self, columns: Sequence[int]) -> str | None:
         """Return the decimal mark of the first number that has only one reading, or None if all have two."""

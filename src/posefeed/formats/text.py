@@ -1,42 +1,38 @@
 """Text files in whichever encoding an editor or a spreadsheet saved them."""
 
-import codecs
 import json
 from collections.abc import Iterator
-from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import chardet
 import yaml
 
 from posefeed.errors import InputError
 from posefeed.formats.limits import MAX_LINE_LENGTH, file_with_content, file_within_limit
 
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+# Unicode, and the code pages of Western, Russian, Chinese and Japanese Windows. More would make wrong guesses likelier.
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32")
+_ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "big5", "cp932")
 _END_OF_FILE = "\x1a"  # Some Windows programs end a file with it.
+_SAMPLED_LINES = 1000
 
 
 def encoding_of(path: Path, what: str) -> str:
-    """Return the encoding of the text file at `path`. `what` names its kind in errors.
-
-    A file that is not UTF-8 or UTF-16 is taken for Windows-1252.
-    """
+    """Return the encoding of the text file at `path`. `what` names its kind in errors."""
     with file_with_content(path, what).open("rb") as file:
-        start = file.read(4)
-    encodings = [name for mark, name in _MARKS.items() if start.startswith(mark)][:1]
-    if not encodings and 0 in start[:2]:
-        encodings = ["utf-16-be" if start[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8-sig", "cp1252"]:
-        with suppress(UnicodeError), path.open(encoding=encoding) as text:
-            if not any("\0" in chunk for chunk in iter(lambda: text.read(2**16), "")):
-                return encoding
-    advice = " Save the workbook as CSV." if start.startswith((b"PK", b"\xd0\xcf")) else " Save it as UTF-8."
-    raise InputError(f"The {what} {path} is not a text file.{advice}")
+        # A table's few words would be lost among its numbers, so chardet gets only the lines that have any.
+        lines = (line for line in iter(lambda: file.readline(2**16), b"") if not line.isascii() or 0 in line)
+        words = b"".join(islice(lines, _SAMPLED_LINES)).translate(bytes.maketrans(b",;\t", b"   "))
+    if encoding := chardet.detect(words, include_encodings=_ENCODINGS, compat_names=False)["encoding"]:
+        return encoding
+    raise InputError(f"The {what} {path} is not a text file. Save the workbook as CSV, if it is one.")
 
 
 def read_text(path: Path, what: str) -> str:
     """Return the text of the file at `path`, with Unix line ends. `what` names its kind in errors."""
-    return path.read_text(encoding_of(file_within_limit(path, what), what)).rstrip(_END_OF_FILE)
+    return path.read_text(encoding_of(file_within_limit(path, what), what), "replace").rstrip(_END_OF_FILE)
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from posefeed.formats.labels import Instance, Labels, read_labels
 from posefeed.formats.pandas_h5 import H5_SUFFIXES
 from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import video_name
-from posefeed.formats.sheet import sheet_blocks
+from posefeed.formats.sheet import SheetFile
 from posefeed.formats.tracks import read_tracks
 
 
@@ -31,4 +31,4 @@ def read_labels_or_tracks(path: Path) -> Labels:
 def _has_frame_numbers(path: Path) -> bool:
     if not (path.is_file() and path.suffix.lower() in (".csv", *H5_SUFFIXES)):
         return False
-    return any(key.isdecimal() for key in next(sheet_blocks(path, "label file", Problems(), rows=1)).keys)
+    return any(key.isdecimal() for key in next(SheetFile(path, "label file").blocks(Problems(), rows=1)).keys)

@@ -1,52 +1,20 @@
-"""A video's predictions in DeepLabCut's layout, whichever program wrote them, read a block of frames at a time."""
+"""Between points and the rows of a table in DeepLabCut's layout, a block at a time."""
 
-import logging
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from posefeed.errors import InputError, some_of
-from posefeed.formats.problems import Problems
-from posefeed.formats.sheet import Sheet, arrange, sheet_blocks
-from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PREDICTION_COORDS, PoseTracks
-
-log = logging.getLogger(__name__)
+from posefeed.errors import InputError
+from posefeed.formats.sheet import Sheet, arrange
+from posefeed.tracks import ONLY_ANIMAL, PREDICTION_COORDS, PoseTracks
 
 _FARTHEST = 10**7
 _MOST_DIGITS = 17
 
 
-def track_blocks(path: Path, *, frames: int | None = BLOCK_FRAMES, warn: bool = True) -> Iterator[PoseTracks]:
-    """Yield the tracks in a table of any size, in order. There is at least one block, and none is empty.
-
-    Args:
-        path: A CSV or H5 file, of one animal or several. Reading raises `InputError` at a block that has a bad row.
-        frames: The number of frames in every block but the last. None reads the whole table as one.
-        warn: Whether to log what is left out. A second reading need not.
-    """
-    problems = Problems()
-
-    def report() -> None:
-        Problems(problems.errors, warnings=problems.warnings if warn else []).report_and_raise()
-        problems.warnings.clear()
-
-    for sheet in sheet_blocks(path, "prediction file", problems, rows=frames):
-        report()
-        yield _tracks_of(sheet, path)
-    report()
-
-
-def one_animal_blocks(path: Path) -> Iterator[PoseTracks]:
-    """Do what `track_blocks` does, but refuse a table at `path` that holds several animals."""
-    for number, block in enumerate(track_blocks(path)):
-        if number == 0 and block.unique_parts:
-            log.warning(
-                "%s: unique body parts belong to no animal, and are left out: %s.", path, some_of(block.unique_parts)
-            )
-        if len(block.individuals) > 1:
-            raise InputError(f"{path} holds {len(block.individuals)} individuals. Save each in a file of its own.")
-        yield block
+def std_table(table: Path) -> Path:
+    """Return where the standard deviations of the smoothed tracks in `table` are kept."""
+    return table.parent / "std" / table.name
 
 
 def points_of(sheet: Sheet, path: Path) -> np.ndarray:
@@ -60,7 +28,8 @@ def points_of(sheet: Sheet, path: Path) -> np.ndarray:
     return values
 
 
-def _tracks_of(sheet: Sheet, path: Path) -> PoseTracks:
+def tracks_of(sheet: Sheet, path: Path) -> PoseTracks:
+    """Return the tracks in a `sheet` of the file at `path`, whose keys must be frame numbers."""
     if not sheet.keys:
         raise InputError(f"{path} has no rows.")
     for key, origin in zip(sheet.keys, sheet.origins, strict=True):

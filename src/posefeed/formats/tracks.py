@@ -1,55 +1,38 @@
-"""Reading a video's predictions, posefeed's or another tool's, as `PoseTracks`."""
+"""Reading a video's predictions, posefeed's or another tool's, as `PoseTracks` that can have any length."""
 
-import csv
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, PositiveFloat, PositiveInt, ValidationError
+import pandas as pd
 
-from posefeed.core.files import StrPath, describe_file, existing_file, expand_home, read_record
-from posefeed.errors import InputError, PosefeedError
+from posefeed.core.files import StrPath, describe_file, existing_file, expand_home
+from posefeed.errors import InputError, PosefeedError, some_of
 from posefeed.formats.candidates import CandidatesFile
-from posefeed.formats.keypoint_csv import read_blocks
-from posefeed.formats.lazy_tracks import LazyTracks, TableTracks
+from posefeed.formats.problems import Problems
+from posefeed.formats.records import Record
+from posefeed.formats.sheet import SheetFile
 from posefeed.formats.sleap_tracks import read_sleap_tracks
-from posefeed.formats.table import from_text_cell
-from posefeed.formats.track_tables import track_blocks
-from posefeed.tracks import ONLY_ANIMAL, PoseTracks
+from posefeed.formats.track_tables import std_table, tracks_of
+from posefeed.geometry.consensus import merge_candidates
+from posefeed.tracks import BLOCK_FRAMES, CANDIDATES, ONLY_ANIMAL, PER_FRAME, PoseTracks, in_step, joined
 from posefeed.video.index import frame_times, index_video
 
+# A reader takes a file, and whether it must keep the identities in it. It returns the tracks of each of its videos.
+Reader = Callable[[Path, bool], dict[Path, PoseTracks]]
 
-def _as_path(text: Any) -> Path:
-    if not isinstance(text, str) or "\0" in text:
-        raise ValueError("This is not a path.")
-    return Path(text)
-
-
-class _Video(BaseModel):
-    path: Annotated[Any, AfterValidator(_as_path)]  # Pydantic's own text refuses a name that is not UTF-8.
-    bytes: int | None = None
-    sampled_xxh3: str | None = None
+_LEAST_RADIUS = 10  # Pixels, within which the members of an ensemble have found the same thing.
 
 
-class _Record(BaseModel):
-    """What tracks take from the `.json` beside a CSV of posefeed's."""
+def _read_table(path: Path, _identities: bool) -> dict[Path, PoseTracks]:
+    return {path: TableTracks(path)}
 
-    table_bytes: int
-    frames: PositiveInt
-    video: _Video | None
-    identity: Any = None
-    has_std: bool = False
-    model_error: PositiveFloat | None = None
-    individual: str | None = None
-    individuals: list[str] = []
-    unique_parts: list[str] = []
-    skeleton: list[tuple[str, str]] | None = None
-    frame_rate: PositiveFloat | None = None
-    model: dict[str, Any] | None = None
+
+READERS: dict[str, Reader] = {".csv": _read_table, ".h5": _read_table, ".slp": read_sleap_tracks}
 
 
 def read_tracks(path: StrPath) -> PoseTracks:
@@ -63,103 +46,151 @@ def read_tracks(path: StrPath) -> PoseTracks:
 
 
 def open_tracks(path: StrPath) -> PoseTracks:
-    """Like `read_tracks`, but leave the rows in the file at `path` until they are used."""
+    """Like `read_tracks`, but leave the rows of a table at `path` in the file until they are used."""
+    videos = _read(path, identities=True)
+    if len(videos) > 1:
+        raise InputError(f"{path} must hold the tracks of one video, but has {some_of(sorted(videos), 3)}.")
+    return videos.popitem()[1]
+
+
+def open_poses(path: StrPath) -> dict[Path, PoseTracks]:
+    """Return the poses of each video in the file at `path`, whose order within a frame may mean nothing."""
+    return _read(path, identities=False)
+
+
+def record_of(tracks: PoseTracks) -> Record:
+    """Return the record of the table that `tracks` are read from. It is empty unless that is posefeed's."""
+    return tracks.record if isinstance(tracks, TableTracks) else Record()
+
+
+def _read(path: StrPath, *, identities: bool) -> dict[Path, PoseTracks]:
     path = existing_file(expand_home(Path(path)), "prediction file")
-    stored = _stored(path)
-    return next(track_blocks(path, frames=None)) if stored is None else stored
+    return READERS.get(path.suffix.lower(), _read_table)(path, identities)
 
 
-def stream_tracks(path: Path) -> PoseTracks:
-    """Like `open_tracks`, but leave another tool's rows in the file at `path` too. A bad row raises when it is used."""
-    stored = _stored(path)
-    return TableTracks(path) if stored is None else stored
-
-
-def std_table(table: Path) -> Path:
-    """Return where the standard deviations of the smoothed tracks in `table` are kept."""
-    return table.parent / "std" / table.name
-
-
-def _stored(path: Path) -> PoseTracks | None:
-    if path.suffix.lower() == ".slp":
-        return read_sleap_tracks(path)
-    record = read_record(path.with_suffix(".json"))
-    if path.suffix == ".csv" and record.get("table_bytes") == path.stat().st_size:
-        with suppress(ValidationError, UnicodeError):  # Anyone may have edited the record, and the CSV does without it.
-            return StoredTracks(path, record)
-    return None
-
-
-class StoredTracks(LazyTracks):
-    """Tracks in a CSV of posefeed's, with their candidates and standard deviations if those lie beside it.
-
-    Args:
-        path: The CSV. Reading raises `InputError` if it has been replaced by other tracks meanwhile.
-        record: What the `.json` beside it holds.
-    """
-
-    def __init__(self, path: Path, record: dict[str, Any]) -> None:
-        self.path, self._contents = path.absolute(), _contents_of(path)
-        self._record = facts = _Record.model_validate(record)
-        self.individuals, self.unique_parts = facts.individuals or [facts.individual or ONLY_ANIMAL], facts.unique_parts
-        self._header_rows, self.skeleton = 4 if facts.individuals else 3, facts.skeleton or []
-        with path.open(encoding="utf-8", newline="") as file:
-            _, *rows, _ = (
-                [from_text_cell(cell) for cell in row[1::3]] for row in islice(csv.reader(file), self._header_rows)
-            )
-        of_animals = len(rows[-1]) - len(self.unique_parts)
-        self.keypoint_names = rows[-1][: of_animals // len(self.individuals)]
-        if facts.individuals:  # A person may have renamed them.
-            self.individuals = rows[0][: of_animals : len(self.keypoint_names)]
-        self.video, self.model_error = self._record.video.path if self._record.video else None, self._record.model_error
-        self.model = facts.model
+class LazyTracks(PoseTracks):
+    """The arrays are loaded when one is first used, and `blocks` never loads them. A subclass gives `read_blocks`."""
 
     def __len__(self) -> int:
-        return self._record.frames
+        return sum(map(len, self.read_blocks()))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in PER_FRAME:
+            raise AttributeError(name)
+        return getattr(self._loaded, name)
+
+    def blocks(self) -> Iterator[PoseTracks]:
+        """Yield the frames in order, a few thousand at a time."""
+        is_in_memory = vars(self).keys() & {"_loaded", *PER_FRAME}  # The caller may then have changed the arrays.
+        return super().blocks() if is_in_memory else self.read_blocks()
 
     def read_blocks(self) -> Iterator[PoseTracks]:
         """Yield the frames as the files have them."""
-        if _contents_of(self.path) != self._contents:
-            raise InputError(f"{self.path} has been replaced since these tracks were opened. Read it again.")
-        kept = CandidatesFile(self.path, self._record.identity, len(self), len(self.keypoint_names))
-        candidates = kept.blocks() if kept.is_finished() else iter(())
-        has_std = self._record.has_std and std_table(self.path).is_file()
-        spreads = read_blocks([std_table(self.path)] if has_std else [], 2, self._header_rows)
-        deviations = (self.columns.split(values[:, 0])[0] for _, values in spreads)
-        for frames, points in read_blocks([self.path], 3, self._header_rows):
-            values, unique = self.columns.split(points[:, 0])
-            yield self.replace(
-                unique_points=unique,
-                keypoints=values[..., :2],
-                confidence=values[..., 2],
-                frame_index=frames,
-                time=self._times_of(frames),
-                std=next(deviations, None),
-                candidates=next(candidates, None),
-            )
+        raise NotImplementedError
 
-    @property
-    def stride(self) -> int:
-        """The step from the first frame to the second, or 1 if there is only one."""
-        with self.path.open(encoding="utf-8", newline="") as file:
-            numbers = [int(row[0]) for row in islice(csv.reader(file), self._header_rows, self._header_rows + 2)]
-        return numbers[-1] - numbers[0] or 1
+    @cached_property
+    def _loaded(self) -> PoseTracks:
+        return joined(list(self.read_blocks()))
+
+
+class TableTracks(LazyTracks):
+    """The tracks in any tool's CSV or H5 file at `path`. Reading raises `InputError` at a block that has a bad row.
+
+    Attributes:
+        record: Empty unless the table is posefeed's. It then gives the video, the times and the skeleton, and leads to
+            the candidates and the standard deviations.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._contents, record = path.absolute(), describe_file(path), Record.of(path)
+        is_ours = path.suffix == ".csv" and record.table_bytes == self._contents["bytes"]
+        self.record = record = record if is_ours else Record()
+        self._file, self._warned = SheetFile(self.path, "prediction file", strip=not is_ours), set[str]()
+        first = next(self._table_blocks(1))
+        self.keypoint_names, self.unique_parts = first.keypoint_names, first.unique_parts
+        is_unnamed = first.individuals == [ONLY_ANIMAL]
+        self.individuals = [record.individual] if record.individual and is_unnamed else first.individuals
+        self.skeleton, self.model, self.model_error = record.skeleton or [], record.model, record.model_error
+        self.video = Path(record.video.path) if record.video else None
+
+    def __len__(self) -> int:
+        return self.record.frames or super().__len__()
+
+    def read_blocks(self, frames: int = BLOCK_FRAMES) -> Iterator[PoseTracks]:
+        """Yield the tracks as the files have them, so many `frames` at a time."""
+        if describe_file(self.path)["sampled_xxh3"] != self._contents["sampled_xxh3"]:
+            raise InputError(f"{self.path} has been replaced since these tracks were opened. Read it again.")
+        kept = CandidatesFile(self.path, self.record.identity, self.record.frames, len(self.keypoint_names))
+        candidates = kept.blocks(frames) if self.record.identity and kept.is_finished() else iter(())
+        deviations = self._deviations(frames)
+        for block in self._table_blocks(frames):
+            arrays = {name: getattr(block, name) for name in PER_FRAME}
+            beside = {"std": next(deviations, None), "candidates": next(candidates, None)}
+            yield self.replace(**arrays | beside | {"time": self._times_of(block.frame_index)})
+
+    def _table_blocks(self, frames: int) -> Iterator[PoseTracks]:
+        problems = Problems()
+        for sheet in chain(self._file.blocks(problems, frames), [None]):
+            Problems(problems.errors, warnings=sorted(set(problems.warnings) - self._warned)).report_and_raise()
+            self._warned.update(problems.warnings)
+            if sheet:
+                yield tracks_of(sheet, self.path)
+
+    def _deviations(self, frames: int) -> Iterator[np.ndarray]:
+        if self.record.has_std and (path := std_table(self.path)).is_file():
+            header, shape = list(range(len(self.columns.levels))), (len(self.individuals), len(self.keypoint_names), 2)
+            try:
+                with pd.read_csv(path, skiprows=header, header=None, dtype=float, chunksize=frames) as blocks:
+                    yield from (block.to_numpy()[:, 1:].reshape(len(block), *shape) for block in blocks)
+            except ValueError as error:
+                raise InputError(f"{path} has been changed ({error}). overwrite=true makes it again.") from None
 
     def _times_of(self, frames: np.ndarray) -> np.ndarray | None:
-        if rate := self._record.frame_rate:
+        if rate := self.record.frame_rate:
             return frames / rate
         return None if self._video_times is None else self._video_times[frames]
 
     @cached_property
     def _video_times(self) -> np.ndarray | None:
         """Frames that are not evenly spaced have their times in the video alone, which may be gone."""
-        recorded = self._record.video
         with suppress(OSError, PosefeedError):
-            if self.video and recorded and _contents_of(self.video) == (recorded.bytes, recorded.sampled_xxh3):
+            if self.video and self.record.video and self.record.video.has_contents_of(self.video):
                 return frame_times(index_video(self.video))
         return None
 
 
-def _contents_of(path: Path) -> tuple[int, str]:
-    facts = describe_file(path)
-    return facts["bytes"], facts["sampled_xxh3"]
+class EnsembleTracks(LazyTracks):
+    """Several models' tracks of one video as one, whose candidates are the places on which they agree.
+
+    Args:
+        members: Each model's tracks, by the file that they are in.
+    """
+
+    def __init__(self, members: dict[Path, PoseTracks]) -> None:
+        (path, first), *others = members.items()
+        for other_path, other in others:
+            if (sorted(other.keypoint_names), other.individuals) != (sorted(first.keypoint_names), first.individuals):
+                raise InputError(f"{path} and {other_path} cannot be one ensemble: their keypoints or animals differ.")
+        self._members, self.keypoint_names, self.individuals = members, first.keypoint_names, first.individuals
+        self.path, self.skeleton, self.video, self.unique_parts = path, first.skeleton, first.video, first.unique_parts
+        errors = [member.model_error for member in members.values() if member.model_error]
+        self.model_error = float(np.mean(errors)) if errors else None
+
+    def read_blocks(self) -> Iterator[PoseTracks]:
+        """Yield the merged frames."""
+        for blocks in in_step(list(self._members.values())):
+            merged = self._merged(blocks)
+            best = np.where(merged[..., 0, 2:3] > 0, merged[..., 0, :], np.nan)
+            yield blocks[0].replace(
+                keypoints=best[..., :2],
+                confidence=best[..., 2],
+                std=None,
+                candidates=merged,
+                model_error=self.model_error,
+            )
+
+    def _merged(self, blocks: Sequence[PoseTracks]) -> np.ndarray:
+        values = np.stack([each.table(self.keypoint_names) for each in blocks], axis=-2)
+        apart = np.ma.masked_invalid(np.linalg.norm(np.diff(values[..., :2], axis=-2), axis=-1))
+        radius = max(_LEAST_RADIUS, 5 * float(np.ma.filled(np.ma.median(apart), 0)))
+        return merge_candidates(values[..., None, :], radius, min(CANDIDATES, len(blocks)))

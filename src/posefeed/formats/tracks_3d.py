@@ -1,7 +1,8 @@
-"""Reading the 3D points in Anipose's CSV."""
+"""3D points in Anipose's CSV."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,10 @@ import pandas as pd
 from posefeed.errors import InputError
 from posefeed.formats.table import from_text_cell
 from posefeed.formats.text import encoding_of
+from posefeed.tracks import BLOCK_FRAMES
 
 
-@dataclass(frozen=True)
-class Tracks3D:
+class Tracks3D(NamedTuple):
     """One animal's K keypoints in T frames.
 
     Attributes:
@@ -28,12 +29,19 @@ class Tracks3D:
 
 def read_tracks_3d(path: Path) -> Tracks3D:
     """Read the 3D file at `path`, which has `<keypoint>_x`, `_y`, `_z` and `_score` columns, and `fnum`."""
+    names, frames, values = zip(*blocks_3d(path), strict=True)
+    return Tracks3D(names[0], np.concatenate(frames), np.concatenate(values))
+
+
+def blocks_3d(path: Path) -> Iterator[Tracks3D]:
+    """Yield what `read_tracks_3d` returns for the file at `path`, a few thousand frames at a time."""
     try:
-        table = pd.read_csv(path, dtype=float, encoding=encoding_of(path, "3D file")).rename(columns=from_text_cell)
-        names = [name.removesuffix("_z") for name in table.columns if name.endswith("_z")]
-        values = np.stack([table[[f"{name}_{part}" for part in ("x", "y", "z", "score")]] for name in names], axis=1)
-        if table.empty:
-            raise ValueError("it has no rows")
-        return Tracks3D(names, table["fnum"].astype(int).to_numpy(), values)
+        with pd.read_csv(path, dtype=float, encoding=encoding_of(path, "3D file"), chunksize=BLOCK_FRAMES) as blocks:
+            for table in (block.rename(columns=from_text_cell) for block in blocks):
+                if table.empty:
+                    raise ValueError("it has no rows")
+                names = [name.removesuffix("_z") for name in table.columns if name.endswith("_z")]
+                points = [table[[f"{name}_{part}" for part in ("x", "y", "z", "score")]] for name in names]
+                yield Tracks3D(names, table["fnum"].astype(int).to_numpy(), np.stack(points, axis=1))
     except (KeyError, ValueError) as error:
         raise InputError(f"{path} is not a table of 3D points in Anipose's layout: {error}") from None

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self, Unpack, overload
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from posefeed.core.choice import Choice
 from posefeed.core.devices import (
     default_precision,
     mixed_precision_dtype,
@@ -21,19 +23,32 @@ from posefeed.core.devices import (
 )
 from posefeed.core.files import StrPath
 from posefeed.core.prefetch import prefetch
+from posefeed.core.settings import settings_of
 from posefeed.core.timing import spent_on, timed
-from posefeed.data.loader import LabelledBatch
+from posefeed.data.frames import LabelledFrames
+from posefeed.data.loader import LabelledBatch, LabelledLoader, LoaderSettings
 from posefeed.errors import InputError
+from posefeed.formats.images import ImageRef, read_image
+from posefeed.formats.labels import Labels
 from posefeed.geometry.spaces import region_affines
+from posefeed.inference.animals import AnimalFinder
 from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.models.candidates import candidates_of
 from posefeed.models.card import ModelCard
 from posefeed.models.confidence import calibrated
 from posefeed.models.forward import by_view, encode_window, predict_labelled
+from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.full_frames import FullFrames
-from posefeed.pipelines.graphs import AutoPipeline, Pipeline, PipelineName, PortablePipeline, describe_own_pipeline
+from posefeed.pipelines.full_frames import CLIP_LENGTHS, FullFrames
+from posefeed.pipelines.graphs import (
+    AutoPipeline,
+    Pipeline,
+    PipelineName,
+    PortablePipeline,
+    as_pipeline,
+    describe_own_pipeline,
+)
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.resample import resample
 from posefeed.pipelines.sources import Boxes, Video
@@ -41,8 +56,10 @@ from posefeed.pipelines.streams import upload
 from posefeed.pipelines.wrapper import LitDaliWrapper
 from posefeed.runs.ensembles import EnsembleFiles, open_models
 from posefeed.runs.model_file import ModelFile
-from posefeed.runtimes.loading import Runtime, RuntimeName, eager, load_runtime
-from posefeed.tracks import Columns
+from posefeed.runtimes.ensemble import in_passes
+from posefeed.runtimes.loading import AnyRuntime, Int8, Torch, load_model
+from posefeed.runtimes.protocols import LoadedModel
+from posefeed.tracks import Columns, PoseTracks
 from posefeed.video.plan import ALL
 
 log = logging.getLogger(__name__)
@@ -56,7 +73,7 @@ class Predictor:
     """A trained model, ready to predict. `Predictor.load` makes one from a run.
 
     Args:
-        model: The network, or a runtime that runs it.
+        model: The network, or what a runtime has made of it.
         card: Its keypoints, image size and views.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for a GPU if there is one.
         batch_size: Frames per call of the model. None suits the device and the runtime.
@@ -67,7 +84,7 @@ class Predictor:
 
     def __init__(
         self,
-        model: nn.Module | Runtime,
+        model: nn.Module | LoadedModel,
         card: ModelCard,
         *,
         device: str | torch.device = "auto",
@@ -76,9 +93,9 @@ class Predictor:
     ) -> None:
         self.card, self.device = card, resolve_device(device)
         self.dtype = mixed_precision_dtype(self.device)
-        runtime = model if isinstance(model, Runtime) else eager(model, self.device)
-        self.stages = runtime.stages if runtime is model else calibrated(runtime.stages, card.confidence)
-        self.runtime, self.batch_size = runtime.choice, batch_size or runtime.batch_size
+        self.loaded = loaded = model if isinstance(model, LoadedModel) else Torch().around(model, self.device)
+        self.stages = loaded.stages if loaded is model else calibrated(loaded.stages, card.confidence)
+        self.runtime, self.batch_size = Choice(loaded.runtime.name, loaded.reason), batch_size or loaded.batch_size
         self.window_length = max(self.batch_size, _SHORTEST_WINDOW)  # In predicted frames.
         self.pipeline, self._array_pipeline = pipeline or AutoPipeline(), pipeline or PortablePipeline()
         if (own := describe_own_pipeline(self.pipeline)) != card.pipeline:
@@ -92,23 +109,31 @@ class Predictor:
         *,
         device: str | torch.device = "auto",
         batch_size: int | None = None,
-        runtime: RuntimeName = "auto",
+        runtime: AnyRuntime = "auto",
         pipeline: Pipeline | None = None,
-    ) -> Self:
+        min_detection: float = 0.3,
+        animals: int | None = None,
+        passes: int | None = None,
+    ) -> "Predictor":
         """Load a trained model. `device`, `batch_size` and `pipeline` are the constructor's.
 
         Args:
             run: A run folder, its `model.safetensors`, or that file already opened. Several runs, or the
                 folder of a sweep, make an ensemble.
-            runtime: What runs the model. `"auto"` is OpenVINO on a CPU, and torch on a GPU.
+            runtime: What runs the model, as a name, a config node or a `Runtime`. `"auto"` is OpenVINO on a CPU, and
+                torch on a GPU.
+            min_detection: For a multi-animal model, the score from which its detector has found an animal.
+            animals: For such a model, how many animals there may be, if that is more than in any labelled frame.
+            passes: Predict each frame this many times, augmented slightly, and take the places that agree.
         """
         device = resolve_device(device)
         file = run if isinstance(run, ModelFile | EnsembleFiles) else open_models(run)
-        loaded = load_runtime(runtime, file, device, batch_size)
-        from posefeed.inference.animals import AnimalPredictor  # It is a subclass of this one.
-
-        kind: Any = AnimalPredictor if file.card.detection and cls is Predictor else cls
-        predictor = kind(loaded, file.card, device=device, batch_size=batch_size, pipeline=pipeline)
+        loaded = load_model(runtime, file, device, batch_size)
+        loaded = in_passes(loaded, passes, file.card.image_size) if passes else loaded
+        make: Callable[..., Predictor] = cls
+        if file.card.detection:
+            make = partial(AnimalPredictor, AnimalFinder(file, loaded.runtime, min_detection, animals))
+        predictor = make(loaded, file.card, device=device, batch_size=batch_size, pipeline=pipeline)
         predictor.model_file = file
         return predictor
 
@@ -126,6 +151,17 @@ class Predictor:
     def settings(self) -> dict[str, Any]:
         """What besides the model decides its poses."""
         return {}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that decides its poses, as records store it. Exact runtimes, devices and batch sizes only round apart."""
+        runtime = self.loaded.runtime
+        identity = {"xxh3": self.model_file.digest, "int8": isinstance(runtime, Int8), **self.settings}
+        if not (runtime.is_exact or identity["int8"]):
+            identity["runtime"] = settings_of(runtime)
+        if own_pipeline := describe_own_pipeline(self.pipeline):
+            identity["pipeline"] = own_pipeline
+        return identity
 
     def prepare(self) -> None:
         """Compile whatever would otherwise wait for the first frame. A model of one stage has nothing left."""
@@ -186,15 +222,10 @@ class Predictor:
             animals: For a multi-animal model, how many animals there may be.
         """
         quick = copy(self)
-        if self.runtime.name != "torch" and hasattr(self, "model_file"):
-            runtime: Any = self.runtime.name
-            quick.stages, quick.batch_size = load_runtime(runtime, self.model_file, self.device, 1).stages, 1
-        quick._expect(animals)
+        if not isinstance(self.loaded.runtime, Torch) and hasattr(self, "model_file"):
+            quick.stages, quick.batch_size = load_model(self.loaded.runtime, self.model_file, self.device, 1).stages, 1
         quick.predict([np.zeros((*(self.card.source_sizes or [self.card.image_size])[0], 3), np.uint8)])
         return quick
-
-    def _expect(self, animals: int | None) -> None:
-        """A model of one animal has nothing to make room for."""
 
     def predict_video(self, video: StrPath, bbox: Boxes = None, *, frames: slice = ALL) -> Poses:
         """Predict a video, and write nothing.
@@ -219,8 +250,32 @@ class Predictor:
             bboxes: A box file or table for each video.
             frames: Which frames to predict.
         """
-        poses = Poses.concatenate(poses for _, poses in self.stream(self.open_views(videos, bboxes, frames=frames)))
-        return [poses.view(view) for view in range(len(videos))]
+        loader = self.open_views(videos, bboxes, frames=frames)
+        windows = (list(map(self._poses_of, views)) for views in self.windows(loader))
+        return [Poses.concatenate(parts) for parts in zip(*windows, strict=True)]
+
+    def _poses_of(self, tracks: PoseTracks) -> Poses:
+        return Poses(tracks.keypoints[:, 0], tracks.confidence[:, 0])
+
+    def poses_in(
+        self, labels: Labels, frames: LabelledFrames | None = None
+    ) -> tuple[np.ndarray, list[ImageRef] | None]:
+        """Predict labelled images.
+
+        Args:
+            labels: N instances, with the boxes, views and context that the model needs.
+            frames: Their resized frames, if a cache already has those.
+
+        Returns:
+            (D, K, 3) x, y and confidence, and the image of each pose. A model of one animal gives one pose for each
+            instance, and None for the images.
+        """
+        frames = frames or LabelledFrames(labels, self.card.image_size, crop=self.card.box_rule is not None)
+        in_order = LoaderSettings(batch_size=self.batch_size, shuffle=False)
+        loader = LabelledLoader(
+            frames, in_order, views=self.stages.num_views, device=self.device, pipeline=self.pipeline
+        )
+        return Poses.concatenate(map(self.predict_labelled, loader)).table(), None
 
     def predict_labelled(self, batch: LabelledBatch) -> Poses:
         """Return the (B, K, 2) poses, in source pixels, for a `batch` of labelled frames that is not augmented."""
@@ -236,13 +291,23 @@ class Predictor:
         frames: slice = ALL,
         pipeline: Pipeline | PipelineName | None = None,
         decoder: DecoderName = "auto",
-    ) -> LitDaliWrapper:
-        """Return a loader for `stream`. `videos`, `bboxes` and `frames` are as in `predict_views`.
+    ) -> Loader:
+        """Return a loader for `windows` or `stream`. `videos`, `bboxes` and `frames` are as in `predict_views`.
 
         Args:
             pipeline: A pipeline to use instead of the predictor's.
             decoder: `"native"` is DALI's reader. `"auto"` uses that on a GPU, wherever it agrees with `"pyav"`.
         """
+        return self._loader(videos, bboxes, frames, as_pipeline(pipeline or self.pipeline), decoder)
+
+    def _loader(
+        self,
+        videos: Sequence[Video],
+        bboxes: Sequence[Boxes] | None,
+        frames: slice,
+        pipeline: Pipeline,
+        decoder: DecoderName,
+    ) -> Loader:
         if self.stages.num_views not in (1, len(videos)):
             raise InputError(f"This model needs one video for each of {', '.join(self.card.views)}: use predict_views.")
         if self.card.box_rule and (bboxes is None or any(boxes is None for boxes in bboxes)):
@@ -257,7 +322,7 @@ class Predictor:
             lengths,  # type: ignore[arg-type]
             bbox_df=bboxes and [[boxes] for boxes in bboxes],
             device=self.device,
-            pipeline=pipeline or self.pipeline,
+            pipeline=pipeline,
             decoder=decoder,
             rank=0,
             world_size=1,
@@ -283,14 +348,22 @@ class Predictor:
             return stream_frames(self, loader, options)
         if options:
             raise InputError(f"{min(options)} is an option for frames, and not for a loader.")
-        return self._stream_windows(loader)
+        return (_side_by_side(views) for views in self.windows(loader))
 
-    def _stream_windows(self, loader: Any) -> Generator[tuple[list[int], Poses], None, None]:
-        """The decoders, the model and the caller each have a thread, so the three work at the same time."""
+    def windows(self, loader: Any) -> Generator[list[PoseTracks], None, None]:
+        """Yield the tracks of each view, a window of frames at a time, from a `loader` that `open_views` has made.
+
+        The decoders, the model and the caller each have a thread, so the three work at the same time.
+        """
         windows, depth = timed("model", self._run(loader)), prefetch_depth(self.device)
         with closing(prefetch(windows, depth, partial(select_device, self.device))) as results:
             for numbers, regions, fetch in results:
-                yield numbers, Poses.of_candidates(fetch(), regions, self.card.image_size)
+                views = Poses.of_candidates(fetch(), regions, self.card.image_size).candidates
+                assert views is not None
+                yield [
+                    PoseTracks.of_points(each[..., 0, :3], self.columns, numbers, candidates=each[:, None])
+                    for each in views.swapaxes(0, 1)
+                ]
 
     def _run(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Tensor, Callable[[], Tensor]], None, None]:
         """The features of the frames that two windows share are carried over, so each frame is encoded once."""
@@ -337,6 +410,89 @@ class Predictor:
     def _computing(self) -> Iterator[None]:
         with torch.inference_mode(), default_precision(self.device), tuned_convolutions(self.device):
             yield
+
+
+class AnimalPredictor(Predictor):
+    """What `Predictor.load` returns for a multi-animal model. It takes a `finder` before a `Predictor`'s arguments.
+
+    Its poses are (N, A, K, 2), for up to A animals. Within a frame they are in the order of the detector's score, and
+    NaN after the last. `posefeed.predict` also gives them identities.
+    """
+
+    def __init__(self, finder: AnimalFinder, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._finder, self.window_length = finder, CLIP_LENGTHS[0]
+
+    @property
+    def columns(self) -> Columns:
+        places = [f"pose{number}" for number in range(1, self._finder.capacity + 1)]
+        return Columns(self.keypoint_names, places, self._finder.detection.unique_parts)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"min_detection": self._finder.min_detection, "capacity": self._finder.capacity}
+
+    def prepare(self) -> None:
+        self._finder.detector(self.card.source_sizes[0], self.device, self.batch_size)
+
+    def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
+        points = self.predict_points(images)
+        return self._poses_of(PoseTracks.of_points(points, self.columns, range(len(points))))
+
+    def predict_points(self, images: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
+        frames = (torch.from_numpy(np.array(image[None])).to(self.device) for image in as_rgb_images(images))
+        return np.concatenate([self._find(frame, self._normalise) for frame in frames])
+
+    def for_single_frames(self, animals: int | None = None) -> Self:
+        roomier = copy(self)
+        roomier._finder = replace(self._finder, expected=animals or self._finder.expected)
+        return Predictor.for_single_frames(roomier)
+
+    def poses_in(self, labels: Labels, frames: LabelledFrames | None = None) -> tuple[np.ndarray, list[ImageRef]]:
+        images = list(dict.fromkeys(each.image for each in labels.instances))
+        poses = np.concatenate([self.predict([read_image(image)]).table() for image in images])
+        is_found = np.isfinite(poses).any(axis=(2, 3))
+        return poses[is_found].astype(float), [images[row] for row in np.nonzero(is_found)[0]]
+
+    def windows(self, loader: FullFrames) -> Generator[list[PoseTracks], None, None]:
+        def found() -> Generator[list[PoseTracks], None, None]:
+            graph = loader.route.pipeline.graph(self.device, 1)
+            with closing(iter(loader)) as clips:
+                for numbers, views in timed("waiting", clips):
+                    yield [PoseTracks.of_points(self._find(frames, graph), self.columns, numbers) for frames in views]
+
+        start = partial(select_device, self.device)
+        with closing(prefetch(timed("model", found()), prefetch_depth(self.device), start)) as results:
+            yield from results
+
+    def _loader(
+        self,
+        videos: Sequence[Video],
+        bboxes: Sequence[Boxes] | None,
+        frames: slice,
+        pipeline: Pipeline,
+        decoder: DecoderName,
+    ) -> Loader:
+        if any(boxes is not None for boxes in bboxes or []):
+            raise InputError("A multi-animal model finds its own boxes. Leave out bbox.")
+        return FullFrames(videos, frames, self.device, pipeline, decoder)
+
+    def _poses_of(self, tracks: PoseTracks) -> Poses:
+        return Poses(tracks.keypoints, tracks.confidence)
+
+    def _find(self, frames: Tensor, normalise: Any) -> np.ndarray:
+        def apply(model: StagedModel, images: Tensor, regions: Tensor | None) -> Prediction:
+            inputs, affines = normalise(images, {}), None if regions is None else self._affines(regions)
+            with self._computing():
+                return model.decode(model.encode(inputs)[:, None], affines)
+
+        return self._finder(frames, self.stages, apply, self.batch_size)
+
+
+def _side_by_side(views: list[PoseTracks]) -> tuple[list[int], Poses]:
+    points = np.stack([view.points() for view in views], axis=1)
+    kept = [view.candidates for view in views if view.candidates is not None]
+    return views[0].frame_index.tolist(), Poses(points[..., :2], points[..., 2], np.hstack(kept) if kept else None)
 
 
 def _download(parts: list[Tensor]) -> Callable[[], Tensor]:

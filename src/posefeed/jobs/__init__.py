@@ -1,1 +1,1 @@
-"""From many inputs to their output files: tasks, output names, locks and the resumable CSV."""
+"""From many inputs to their output files: tasks, output names, locks and growing tables."""

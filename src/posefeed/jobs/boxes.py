@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from posefeed.errors import InputError, some_of
-from posefeed.formats.track_tables import one_animal_blocks
+from posefeed.formats.tracks import open_tracks
 from posefeed.geometry.boxes import BoxRule
 from posefeed.tracks import BLOCK_FRAMES
 
@@ -61,18 +61,19 @@ def points_of_every_frame(table: Path, keypoints: list[str] | None) -> Iterator[
     """Yield the blocks that `BoxMaker.stream` takes.
 
     Args:
-        table: A CSV or H5 file with one animal's predictions for a whole video.
+        table: A file with one animal's predictions for a whole video.
         keypoints: The names of the points wanted. None takes all.
     """
-    count = 0
-    for block in one_animal_blocks(table):
-        names = block.keypoint_names
-        if unknown := set(keypoints or ()) - set(names):
-            raise InputError(f"{table} has no keypoint {some_of(sorted(unknown))}. It has {some_of(names, 40)}.")
+    tracks, count = open_tracks(table), 0
+    if len(tracks.individuals) > 1:
+        raise InputError(f"{table} holds {len(tracks.individuals)} individuals. Save each in a file of its own.")
+    if unknown := set(keypoints or ()) - set(names := tracks.keypoint_names):
+        raise InputError(f"{table} has no keypoint {some_of(sorted(unknown))}. It has {some_of(names, 40)}.")
+    for block in tracks.blocks():
         if not np.array_equal(block.frame_index, np.arange(count, count + len(block))):
             raise InputError(f"{table} does not have a row for every frame from 0 on, as a box file must.")
         count += len(block)
-        yield block.table()[:, 0, [names.index(name) for name in keypoints or names]]
+        yield block.table(keypoints or names)[:, 0]
 
 
 def _running(statistic: Literal["median", "mean"], blocks: Iterable[np.ndarray], reach: int) -> Iterator[np.ndarray]:

@@ -9,14 +9,14 @@ from posefeed.core.files import existing_file
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError
 from posefeed.formats.listing import visible
+from posefeed.formats.records import Record
 from posefeed.formats.sessions import video_name
-from posefeed.formats.tracks import StoredTracks, open_tracks, read_tracks
+from posefeed.formats.tracks import open_tracks, read_tracks
 from posefeed.formats.tracks_3d import read_tracks_3d
 from posefeed.tracks import PoseTracks
 from posefeed.video.container import videos_in
 from posefeed.video.index import VideoIndex, frame_times, index_video
-from posefeed.writers.nwb import NwbWriter
-from posefeed.writers.protocols import Writer
+from posefeed.writers.protocols import Writer, Writer3D
 from posefeed.writers.three_d import SUFFIX
 
 
@@ -39,16 +39,15 @@ class Converter:
         name = stem + writer.suffix
         if file.suffix.lower() == ".nwb":
             raise InputError(f"{file} is NWB, which posefeed writes but does not read. Convert the tracks' CSV.")
-        if (self.folder.path / name).with_suffix(".json").exists() and name.endswith(".csv"):
-            raise InputError(f"{self.folder.path / name} holds a model's predictions. Choose another output_dir.")
         if (self.folder.path / name).resolve() == file.resolve():
             raise InputError(f"The result would replace its own input, {file}. Choose another output_dir.")
-        with self.folder.lock(name), self.folder.staged(name) as staging:
-            self.folder.check_free([name])
+        if writer.suffix == ".csv":  # A table that has a record is another command's result.
+            self.folder.check_free([f"{stem}.json"], keep_own=True)
+        with self.folder.writing(name) as staged:
             if not file.name.endswith(SUFFIX):
-                writer.write(self._completed(read_tracks(file), file), staging / name)
-            elif isinstance(writer, NwbWriter):
-                self._write_3d(file, writer, staging / name)
+                writer.write(self._completed(read_tracks(file), file), staged)
+            elif isinstance(writer, Writer3D):
+                self._write_3d(file, writer, staged)
             else:
                 raise InputError(f"{file} holds 3D points, which only to=nwb can store.")
         return self.folder.path / name
@@ -65,12 +64,12 @@ class Converter:
             tracks.time = self._times(tracks.frame_index, tracks.video, file)
         return tracks
 
-    def _write_3d(self, file: Path, writer: NwbWriter, path: Path) -> None:
+    def _write_3d(self, file: Path, writer: Writer3D, path: Path) -> None:
         """The 2D tracks of the session, if they lie beside `file`, know its videos, its skeleton and its model."""
         points, name = read_tracks_3d(file), file.name.removesuffix(SUFFIX)
         records = (each for each in visible(file.parent, "*.json") if each.stem.rpartition("_")[0] == name)
         tables = (record.with_suffix(".csv") for record in records)
-        views = [view for view in map(open_tracks, filter(Path.is_file, tables)) if isinstance(view, StoredTracks)]
+        views = [open_tracks(table) for table in tables if table.is_file() and Record.of(table).video]
         video = self._find_video({name}, file.parent) or (views[0].video if views else None)
         writer.write_3d({"": points}, self._times(points.frame_index, video, file), views, path)
 

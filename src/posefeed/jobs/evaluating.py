@@ -1,7 +1,7 @@
 """Measuring a model or prediction files against label files, and writing the report."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,17 +10,18 @@ from typing import Any, Literal
 import numpy as np
 
 from posefeed import __version__
-from posefeed.core.files import read_record, write_json
+from posefeed.core.files import write_json
 from posefeed.core.ownership import OutputFolder
+from posefeed.data.project import Project
 from posefeed.errors import InputError, PosefeedError, some_of
 from posefeed.evaluation.comparison import Comparison
 from posefeed.evaluation.identities import are_true_tracks, identity_scores, videos_of
-from posefeed.evaluation.model_labels import evaluate_files
+from posefeed.evaluation.model_labels import labels_for
 from posefeed.evaluation.prediction_files import compare_files
 from posefeed.evaluation.reliability import reliability_curve
 from posefeed.evaluation.scores import Scorer
 from posefeed.formats.labels.model import Blank, Labels, concatenate
-from posefeed.formats.track_labels import read_labels_or_tracks
+from posefeed.formats.records import Record
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
 from posefeed.runs.ensembles import open_models
@@ -31,12 +32,12 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Measured:
-    """Predictions beside their labels, and where both came from.
+    """Predictions beside their labels, and where they came from.
 
     Attributes:
         comparison: The predictions and the labels.
         card: That of the model which made the predictions, or None if it is unknown.
-        sources: The files, as the report names them.
+        sources: The model or the prediction files, as the report names them.
     """
 
     comparison: Comparison
@@ -44,19 +45,20 @@ class Measured:
     sources: dict[str, Any]
 
     def report(
-        self, scorer: Scorer, folder: OutputFolder | None, identities: bool | Literal["auto"] = "auto"
+        self, labels: list[str], scorer: Scorer, folder: OutputFolder | None, identities: bool | Literal["auto"]
     ) -> dict[str, Any]:
         """Return the figures of `scorer`. With a `folder`, write them there too, and draw the reliability curve.
 
-        `identities` says whether the labels are true tracks, against which predicted ones can be measured.
+        `labels` names their sources, and `identities` says whether they are true tracks, to measure predicted ones by.
         """
         comparison = self.comparison
         if not np.isfinite(comparison.labels.keypoints).any():
-            raise InputError(f"{some_of(self.sources['labels'])} has no labelled point that could be measured.")
+            raise InputError(f"{some_of(labels)} has no labelled point that could be measured.")
         metrics = {
             "format_version": FORMAT_VERSION,
             "posefeed": __version__,
             **self.sources,
+            "labels": labels,
             "settings": asdict(scorer),
             "frames_trained_on": self.card.count_trained_on(comparison.labels)
             if self.card and self.card.trained_on
@@ -79,53 +81,44 @@ class Measured:
 
 
 def measure_model(
-    predictor: Predictor, files: list[Path], blank: Blank | Literal["auto"], box_dir: Path | None
+    predictor: Predictor, sources: Mapping[str, Project], blank: Blank | Literal["auto"], box_dir: Path | None
 ) -> Measured:
     """Run a model on labelled frames.
 
     Args:
         predictor: The model, loaded from its file.
-        files: Label files. A multiview model needs one for each view.
+        sources: The labels, by the name that messages give them. For a multiview model, each has all the views.
         blank: What an empty label means.
         box_dir: A folder of box files to crop by, instead of what the model was trained with.
     """
-    groups = [files] if predictor.stages.num_views > 1 else [[file] for file in files]
-    parts = [evaluate_files(predictor, group, box_dir) for group in groups]
-    labels = _together([part.labels for part in parts], files).with_blanks_as(blank)
-    if found := [part.found for part in parts if part.found]:
-        images = [image for each in found for image in each.images]
-        comparison = Comparison.nearest_first(labels, np.concatenate([each.poses for each in found]), images)
-    else:
-        comparison = Comparison.row_by_row(labels, np.concatenate([part.poses.table() for part in parts]).astype(float))
-    return Measured(comparison, predictor.card, {"model": predictor.model_file.record, "labels": _absolute(files)})
+    parts = {name: labels_for(predictor, project, name, box_dir) for name, project in sources.items()}
+    labels = _together(parts, blank)
+    comparison = Comparison.of(labels, *predictor.poses_in(labels))
+    return Measured(comparison, predictor.card, {"model": predictor.model_file.record})
 
 
-def measure_files(predictions: list[Path], files: list[Path], blank: Blank | Literal["auto"]) -> Measured:
-    """Set the files of `predictions` beside the label `files`, in which an empty label means `blank`."""
-    labels = _together([read_labels_or_tracks(file) for file in files], files).with_blanks_as(blank)
+def measure_files(predictions: list[Path], sources: Mapping[str, Labels], blank: Blank | Literal["auto"]) -> Measured:
+    """Set the files of `predictions` beside the labels of some named `sources`, in which an empty one means `blank`."""
+    labels = _together(sources, blank)
     if not len(labels):
-        raise InputError(f"{some_of(files)} has no labelled frame.")
+        raise InputError(f"{some_of(sources)} has no labelled frame.")
     comparison = compare_files(predictions, labels)
     if card := _card_behind(predictions[0]):
-        card.warn_if_trained_on(comparison.labels, some_of(files))
-    return Measured(comparison, card, {"predictions": _absolute(predictions), "labels": _absolute(files)})
+        card.warn_if_trained_on(comparison.labels, some_of(sources))
+    return Measured(comparison, card, {"predictions": [str(path.absolute()) for path in predictions]})
 
 
-def _together(parts: list[Labels], files: list[Path]) -> Labels:
-    counts = Counter(image for part in parts for image in {instance.image for instance in part.instances})
+def _together(parts: Mapping[str, Labels], blank: Blank | Literal["auto"]) -> Labels:
+    counts = Counter(image for part in parts.values() for image in {instance.image for instance in part.instances})
     if repeated := sorted(str(image) for image, count in counts.items() if count > 1):
-        raise InputError(f"{some_of(repeated, 2)} would count twice, being in more than one of {some_of(files)}.")
-    return concatenate(parts)
+        raise InputError(f"{some_of(repeated, 2)} would count twice, being in more than one of {some_of(parts)}.")
+    return concatenate(list(parts.values())).with_blanks_as(blank)
 
 
 def _card_behind(table: Path) -> ModelCard | None:
     """Return the card of the model that posefeed's record of `table` names, if that model is still there."""
     with suppress(AttributeError, LookupError, TypeError, OSError, PosefeedError):
-        recorded = read_record(table.with_suffix(".json"))["model"]
+        recorded = Record.of(table).model or {}
         file = open_models([Path(each["path"]) for each in recorded.get("members", [recorded])])
         return file.card if file.digest == recorded["xxh3"] else None
     return None
-
-
-def _absolute(paths: Sequence[Path]) -> list[str]:
-    return [str(path.absolute()) for path in paths]

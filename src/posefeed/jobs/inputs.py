@@ -13,14 +13,13 @@ from typing import Self
 
 from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.formats.images import IMAGE_SUFFIXES
+from posefeed.formats.labels import READERS as LABEL_READERS
 from posefeed.formats.problems import Problems
 from posefeed.video.container import is_video
 from posefeed.writers.overlay import OVERLAY_SUFFIX
 from posefeed.writers.three_d import DRAWING_SUFFIX
 
 log = logging.getLogger(__name__)
-
-_LABEL_SUFFIXES = frozenset({".csv", ".tsv", ".h5", ".hdf5", ".slp", ".json", ".yaml", ".yml"})
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Inputs:
                     paths.setdefault(path.parent.resolve() / path.name, path)
         for path in paths.values():
             suffix = path.suffix.lower()
-            if is_video(path) or suffix not in IMAGE_SUFFIXES | _LABEL_SUFFIXES:
+            if is_video(path) or suffix not in {*IMAGE_SUFFIXES, *LABEL_READERS}:
                 found.videos.append(path)
             else:
                 (found.images if suffix in IMAGE_SUFFIXES else found.labels).append(path)
@@ -76,7 +75,7 @@ def _files(path: Path) -> list[Path]:
         )
     matches = _matches(path)
     if found := [file for match in matches if match.is_dir() for file in _footage(sorted(match.iterdir()))] + (
-        [match for match in matches if match.is_file()] if path.suffix.lower() in _LABEL_SUFFIXES else _footage(matches)
+        [match for match in matches if match.is_file()] if path.suffix.lower() in LABEL_READERS else _footage(matches)
     ):
         return found
     raise MissingFileError(f"input {path} does not exist, and as a glob it matches no video or image.")

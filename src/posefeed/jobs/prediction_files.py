@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from posefeed.core.files import read_record
 from posefeed.errors import InputError, MissingFileError
 from posefeed.formats import anipose
 from posefeed.formats.boxes import BOX_SUFFIX
@@ -12,12 +11,19 @@ from posefeed.formats.calibration import calibration_of, calibrations_in, read_c
 from posefeed.formats.listing import visible
 from posefeed.formats.pandas_h5 import H5_SUFFIXES, is_pandas_h5
 from posefeed.formats.problems import Problems
+from posefeed.formats.records import Record
 from posefeed.formats.sessions import video_name
-from posefeed.jobs.resumable_csv import PARTIAL_TABLE
+from posefeed.jobs.tables import PARTIAL_TABLE
 from posefeed.writers import three_d
-from posefeed.writers.animals_3d import MATCHES_SUFFIX
 
-_OTHER_TABLES = (BOX_SUFFIX, PARTIAL_TABLE, three_d.SUFFIX, MATCHES_SUFFIX, "_images.csv", "_predictions_errors.csv")
+_OTHER_TABLES = (
+    BOX_SUFFIX,
+    PARTIAL_TABLE,
+    three_d.SUFFIX,
+    three_d.MATCHES_SUFFIX,
+    "_images.csv",
+    "_predictions_errors.csv",
+)
 
 
 def check_one_source(inputs: object, sessions: object) -> None:
@@ -61,7 +67,7 @@ def _tables_in(folder: Path) -> list[Path]:
 
 
 def _is_of_labels(table: Path) -> bool:
-    return table.name.endswith("_predictions.csv") and "labels" in read_record(table.with_suffix(".json"))
+    return table.name.endswith("_predictions.csv") and bool(Record.of(table).labels)
 
 
 class Calibrations:

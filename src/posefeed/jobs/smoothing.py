@@ -3,15 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
-from posefeed.core.files import describe_file, read_record
+from posefeed.core.files import describe_file
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
-from posefeed.formats.lazy_tracks import EnsembleTracks
 from posefeed.formats.sessions import video_name
-from posefeed.formats.tracks import StoredTracks, stream_tracks
+from posefeed.formats.tracks import EnsembleTracks, open_tracks, record_of
 from posefeed.jobs.processed import write_processed
 from posefeed.postprocess.protocols import Postprocess
 from posefeed.tracks import PoseTracks
@@ -33,21 +31,13 @@ def process_files(session: SessionFiles, postprocess: Postprocess, folder: Outpu
     if replaced := [file for file in files if file.resolve() in targets]:
         raise InputError(f"The result would replace its own input, {replaced[0]}. Choose another output_dir.")
     views = [_tracks_in(members) for members in session.values()]
-    sources = {
-        name: read_record(view.path.with_suffix(".json")) if isinstance(view, StoredTracks) else {}
-        for name, view in zip(session, views, strict=True)
-    }
+    sources = {name: record_of(view) for name, view in zip(session, views, strict=True)}
     version = [{"path": str(file.absolute()), **describe_file(file)} for file in files]
-    with ExitStack() as stack:
-        for name in session:
-            stack.enter_context(folder.lock(f"{name}.csv"))
-        return write_processed(views, postprocess, sources, version, folder, files)
+    return write_processed(views, postprocess, sources, version, folder, files)
 
 
 def _tracks_in(members: list[Path]) -> PoseTracks:
-    if sleap := [member for member in members if member.suffix.lower() == ".slp"]:
-        raise InputError(f"{sleap[0]} is a SLEAP file. `posefeed track` turns it into a table that can be smoothed.")
-    tracks = {member: stream_tracks(member) for member in members}
+    tracks = {member: open_tracks(member) for member in members}
     # A record names its video, and so does the start of a name of DeepLabCut's. Any other name says nothing.
     videos = {
         own.video.stem if own.video else video_name(file)

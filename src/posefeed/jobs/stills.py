@@ -11,26 +11,29 @@ from typing import Any
 import numpy as np
 
 from posefeed import __version__
+from posefeed.core import migrations
 from posefeed.core.console import ProgressBar
-from posefeed.core.files import read_record, write_json
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import spent_on
+from posefeed.data.views import Rig
 from posefeed.errors import InputError, PartialError, some_of
-from posefeed.evaluation.model_labels import evaluate_files
+from posefeed.evaluation.comparison import Comparison
+from posefeed.evaluation.model_labels import labels_for, project_of
+from posefeed.evaluation.scores import pixel_errors
 from posefeed.formats.images import ImageRef, read_image
 from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.formats.problems import Problems
+from posefeed.formats.records import Record
 from posefeed.formats.table import from_text_cell
 from posefeed.inference.predictor import Predictor
-from posefeed.jobs.resumable_csv import FORMAT_VERSION
 from posefeed.jobs.tasks import prefixes_for
-from posefeed.tracks import ONLY_ANIMAL, Columns, PoseTracks
+from posefeed.tracks import Columns, PoseTracks
 
 
 def table_for(source: Path, name: str, folder: Path) -> Path:
     """Return `<name>.csv` in `folder`, with the folders of `source` before it if another source has that name."""
     for prefix in prefixes_for(source.resolve()):
-        if read_record(folder / f"{prefix}{name}.json").get("source") in (None, str(source.resolve())):
+        if Record.of(folder / f"{prefix}{name}.csv").source in (None, str(source.resolve())):
             return folder / f"{prefix}{name}.csv"
     raise InputError(f"{folder} already holds other results called {name}. Choose another output_dir.")
 
@@ -75,7 +78,7 @@ class ImageTask:
         if errors := problems.errors:
             raise PartialError(f"{len(errors)} of the rows in {table} are blank. {' '.join(errors[:5])}")
         self.summary = f"{len(images):,} images: {table}"
-        return _as_tracks(values, predictor.columns, predictor)
+        return PoseTracks.of_points(values, predictor.columns, range(len(values)), skeleton=predictor.card.skeleton)
 
 
 @dataclass
@@ -103,20 +106,26 @@ class LabelTask:
         source = self.files[0]
         table = table_for(source, self.name, self.folder.path)
         with _staged(self.folder, table, [".csv", ".json", "_errors.csv", ".png"]) as staged:
-            evaluation = evaluate_files(predictor, self.files, self.box_dir)
-            labels = evaluation.labels
-            metrics, errors = evaluation.metrics(), staged.with_name(f"{table.stem}_errors.csv")
+            project = project_of(self.files)
+            labels = labels_for(predictor, project, source, self.box_dir)
+            with spent_on("model"):
+                found = Comparison.of(labels, *predictor.poses_in(labels))
+            metrics = pixel_errors(
+                found, Rig(predictor.card.views, project.calibrations) if len(self.files) > 1 else Rig()
+            )
+            errors = staged.with_name(f"{table.stem}_errors.csv")
             with spent_on("writing"), keypoint_csv(errors, labels.keypoint_names, coords=["pixel_error"]) as write:
-                write((str(instance.image) for instance in labels.instances), evaluation.errors[..., None])
-                evaluation.write_csv(staged)
-                plot_predictions(staged.with_suffix(".png"), "Labelled frames", labels, evaluation.poses.keypoints)
+                write((str(instance.image) for instance in labels.instances), found.errors[..., None])
+                found.write_csv(staged)
+                plot_predictions(staged.with_suffix(".png"), "Labelled frames", labels, found.predicted[..., :2])
             _write_record(
                 staged, predictor, source, {"labels": [str(file.absolute()) for file in self.files], **metrics}
             )
         mean, median = metrics["pixel_error_mean"], metrics["pixel_error_median"]
         figures = "no animal was found" if mean is None else f"error mean {mean:.2f} px, median {median:.2f} px"
         self.summary = f"{figures}: {table}"
-        return _as_tracks(evaluation.poses.table(), Columns(predictor.keypoint_names), predictor)
+        columns = Columns(predictor.keypoint_names)
+        return PoseTracks.of_points(found.predicted, columns, range(len(labels)), skeleton=predictor.card.skeleton)
 
 
 @contextmanager
@@ -124,8 +133,7 @@ def _staged(folder: OutputFolder, table: Path, endings: list[str]) -> Iterator[P
     """Yield a temporary path for `table`, once it is known that the files with these `endings` may be written."""
     names = [table.stem + ending for ending in endings]
     with folder.lock(table.name):
-        if {"source", "posefeed"} <= read_record(table.with_suffix(".json")).keys():
-            folder.adopt(names)
+        folder.adopt(migrations.unnoted_files(table, Record.of(table).entries()))
         folder.check_free(names)
         with folder.staged(table.name) as staging:
             yield staging / table.name
@@ -141,21 +149,7 @@ def _check_rows_are_kept(table: Path, images: list[Path]) -> None:
         )
 
 
-def _as_tracks(points: np.ndarray, columns: Columns, predictor: Predictor) -> PoseTracks:
-    values, unique = columns.split(points)
-    return PoseTracks(
-        keypoints=values[..., :2],
-        confidence=values[..., 2],
-        individuals=list(columns.individuals) or [ONLY_ANIMAL],
-        unique_parts=columns.unique_parts,
-        unique_points=unique,
-        frame_index=np.arange(len(values)),
-        keypoint_names=predictor.keypoint_names,
-        skeleton=predictor.card.skeleton,
-    )
-
-
 def _write_record(table: Path, predictor: Predictor, source: Path, facts: dict[str, Any]) -> None:
     paths = {"device": str(predictor.device), "runtime": asdict(predictor.runtime)}
-    record = {"format_version": FORMAT_VERSION, "posefeed": __version__, "model": predictor.model_file.record}
-    write_json(table.with_suffix(".json"), record | {"paths": paths, "source": str(source.resolve())} | facts)
+    model, place = predictor.model_file.record, str(source.resolve())
+    Record().updated(posefeed=__version__, model=model, paths=paths, source=place, **facts).save(table)

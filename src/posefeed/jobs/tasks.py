@@ -4,14 +4,14 @@ import glob
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from posefeed.core.files import describe_file, existing_file
+from posefeed.core.files import existing_file
 from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX
+from posefeed.formats.records import Record, RecordedVideo
 from posefeed.formats.sessions import Sessions, view_of
 from posefeed.jobs.inputs import distinct_names, name_at
-from posefeed.jobs.resumable_csv import video_recorded
+from posefeed.jobs.tables import PARTIAL_TABLE
 from posefeed.video.container import videos_in
 
 
@@ -35,81 +35,93 @@ class CameraVideo:
 
 
 @dataclass(frozen=True)
-class Task:
+class Recording:
     """One animal in one video, or in the videos of one session.
 
     Attributes:
         name: The name of the session's own files, and of its line in the log.
-        shots: The video of each camera.
+        cameras: The video of each camera.
         calibration: The cameras' calibration file, if there is one.
     """
 
     name: str
-    shots: list[CameraVideo]
+    cameras: list[CameraVideo]
     calibration: Path | None = None
 
+    @property
+    def boxes(self) -> list[Path | None]:
+        """The box file of each camera, if it has one."""
+        return [camera.boxes for camera in self.cameras]
 
-def video_tasks(videos: list[Path], views: Sequence[str]) -> list[Task]:
-    """Return a task for each of the `videos` by itself. If its name has one of the `views`, that is noted."""
+
+def recordings_of_videos(videos: list[Path], views: Sequence[str]) -> list[Recording]:
+    """Return a recording for each of the `videos` by itself. If its name has one of the `views`, that is noted."""
     return [
-        Task(name, [CameraVideo(video, name, view_of(video.stem, views) or "")])
+        Recording(name, [CameraVideo(video, name, view_of(video.stem, views) or "")])
         for video, name in zip(videos, distinct_names(videos), strict=True)
     ]
 
 
-def session_tasks(sessions: Sessions, views: Sequence[str]) -> list[Task]:
-    """Return a task for each of the `sessions`, whose videos are in the order of `views`."""
+def recordings_of_sessions(sessions: Sessions, views: Sequence[str]) -> list[Recording]:
+    """Return a recording for each of the `sessions`, whose videos are in the order of `views`."""
 
-    def shot(session: str, view: str, video: Path) -> CameraVideo:
+    def camera(session: str, view: str, video: Path) -> CameraVideo:
         return CameraVideo(video, video.stem if video.stem == f"{session}-{view}" else f"{session}_{view}", view)
 
     return [
-        Task(session, [shot(session, view, video) for view, video in zip(views, videos, strict=True)])
+        Recording(session, [camera(session, view, video) for view, video in zip(views, videos, strict=True)])
         for session, videos in sessions.items()
     ]
 
 
-def with_boxes(tasks: list[Task], bbox: Path) -> list[Task]:
-    """Give the `tasks` their box files from `bbox`. Files `<video>_<individual>_bbox.csv` make one per animal."""
-    shots = [shot for task in tasks for shot in task.shots]
+def with_boxes(recordings: list[Recording], bbox: Path) -> list[Recording]:
+    """Give the `recordings` their box files from `bbox`. Files `<video>_<individual>_bbox.csv` make one per animal."""
+    cameras = [camera for recording in recordings for camera in recording.cameras]
     if not bbox.is_dir():
         existing_file(bbox, "box file")
-        if len(shots) > 1:
+        if len(cameras) > 1:
             raise InputError(
-                f"bbox={bbox} is one file for {len(shots)} videos. Give a folder of <video>_bbox.csv files."
+                f"bbox={bbox} is one file for {len(cameras)} videos. Give a folder of <video>_bbox.csv files."
             )
-        return [replace(task, shots=[replace(task.shots[0], boxes=bbox)]) for task in tasks]
-    folders = {shot.video.parent for shot in shots if shot.video.parent.is_dir()}
-    known = {video.stem for folder in folders for video in videos_in(folder)} | {shot.name for shot in shots}
+        return [replace(recording, cameras=[replace(recording.cameras[0], boxes=bbox)]) for recording in recordings]
+    folders = {camera.video.parent for camera in cameras if camera.video.parent.is_dir()}
+    known = {video.stem for folder in folders for video in videos_in(folder)} | {camera.name for camera in cameras}
     boxed = []
-    for task in tasks:
-        stems = [shot.name if len(task.shots) > 1 else shot.video.stem for shot in task.shots]
+    for recording in recordings:
+        stems = [camera.name if len(recording.cameras) > 1 else camera.video.stem for camera in recording.cameras]
         for animal in dict.fromkeys(animal for stem in stems for animal in _individuals(bbox, stem, known)):
             cropped = [
                 replace(
-                    shot,
-                    name=shot.name + animal,
+                    camera,
+                    name=camera.name + animal,
                     boxes=bbox / f"{stem}{animal}{BOX_SUFFIX}",
                     individual=animal[1:] or None,
                 )
-                for shot, stem in zip(task.shots, stems, strict=True)
+                for camera, stem in zip(recording.cameras, stems, strict=True)
             ]
-            boxed.append(replace(task, name=task.name + animal, shots=cropped))
+            boxed.append(replace(recording, name=recording.name + animal, cameras=cropped))
     return boxed
 
 
-def with_unique_names(task: Task, folder: Path) -> Task:
-    """Return `task`, with its videos' folders before its names if other videos' results in `folder` have those names.
+def with_unique_names(recording: Recording, folder: Path) -> Recording:
+    """Return `recording`, with its videos' folders before its names if other results in `folder` have those names.
 
     A video that already has results there keeps their name, whichever other videos it now comes with.
     """
-    if earlier := _earlier_name(task, folder):
-        return Task(earlier, [replace(task.shots[0], name=earlier)])
-    for prefix in prefixes_for(task.shots[0].video.absolute()):
-        if not any(_is_another_video(video_recorded(folder, prefix + shot.name), shot.video) for shot in task.shots):
-            return replace(task, name=prefix + task.name, shots=[replace(s, name=prefix + s.name) for s in task.shots])
+    if earlier := _earlier_name(recording, folder):
+        return Recording(earlier, [replace(recording.cameras[0], name=earlier)])
+    for prefix in prefixes_for(recording.cameras[0].video.absolute()):
+        if not any(
+            _is_another_video(_video_recorded(folder, prefix + camera.name), camera.video)
+            for camera in recording.cameras
+        ):
+            return replace(
+                recording,
+                name=prefix + recording.name,
+                cameras=[replace(each, name=prefix + each.name) for each in recording.cameras],
+            )
     raise InputError(
-        f"{folder} already holds the results of other videos called {task.name}. Choose another output_dir."
+        f"{folder} already holds the results of other videos called {recording.name}. Choose another output_dir."
     )
 
 
@@ -119,22 +131,26 @@ def prefixes_for(path: Path) -> list[str]:
     return ["".join(f"{name}_" for name in folders[start:]) for start in range(len(folders), -1, -1)]
 
 
-def _earlier_name(task: Task, folder: Path) -> str | None:
-    video, *others = (shot.video for shot in task.shots)
+def _earlier_name(recording: Recording, folder: Path) -> str | None:
+    video, *others = (camera.video for camera in recording.cameras)
     names = [name_at(video, level) for level in range(len(video.absolute().parts))]
-    if others or task.name not in names:
+    if others or recording.name not in names:
         return None
-    return next(
-        (name for name in names if Path(video_recorded(folder, name).get("path", "")).resolve() == video.resolve()),
-        None,
-    )
+    return next((name for name in names if _lies_at(_video_recorded(folder, name), video)), None)
 
 
-def _is_another_video(recorded: dict[str, Any], video: Path) -> bool:
+def _video_recorded(folder: Path, name: str) -> RecordedVideo | None:
+    """Return the video of the results called `name` in `folder`, whether they are finished or not."""
+    return Record.of(folder / f"{name}.csv").video or Record.of(folder / f"{name}{PARTIAL_TABLE}").video
+
+
+def _lies_at(recorded: RecordedVideo | None, video: Path) -> bool:
+    return recorded is not None and Path(recorded.path).resolve() == video.resolve()
+
+
+def _is_another_video(recorded: RecordedVideo | None, video: Path) -> bool:
     """A video that was changed in place, or moved, is the same one."""
-    if not recorded or Path(recorded.get("path", "")).resolve() == video.resolve() or not video.is_file():
-        return False
-    return recorded.get("sampled_xxh3") != describe_file(video)["sampled_xxh3"]
+    return bool(recorded and video.is_file() and not _lies_at(recorded, video) and not recorded.has_contents_of(video))
 
 
 def _individuals(folder: Path, stem: str, known: set[str]) -> list[str]:

@@ -4,28 +4,29 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from posefeed.core.files import read_record
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import spent_on
 from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX, write_boxes
 from posefeed.formats.calibration import cameras_for
+from posefeed.formats.records import Record
 from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
 from posefeed.jobs.processed import write_processed
-from posefeed.jobs.session_prediction import Reading, SessionPrediction, identity_of
-from posefeed.jobs.tasks import Task, with_unique_names
+from posefeed.jobs.session_prediction import Reading, SessionPrediction
+from posefeed.jobs.tasks import Recording, with_unique_names
+from posefeed.jobs.tracking import Tracking
 from posefeed.jobs.writing import Writers, check_outputs, write_outputs
-from posefeed.models.priors import Priors
+from posefeed.models.card import warn_if_resized
 from posefeed.postprocess.protocols import Postprocess
 from posefeed.tracks import PoseTracks
 from posefeed.writers.protocols import Session
+from posefeed.writers.three_d import warn_of_earlier_animals
 
 log = logging.getLogger(__name__)
 
@@ -34,25 +35,27 @@ class VideoTask:
     """The work on one video, or on one session's videos. Its other methods are called within `open`.
 
     Args:
-        task: The videos, and the names of their files.
+        recording: The videos, and the names of their files.
         folder: Where the files go. With its `overwrite`, finished videos are predicted again.
         reading: Which frames are read, and how.
         make_boxes: What turns a detector's points into boxes.
+        tracking: What gives the poses of several animals their identities. Those are decided once all the poses are
+            saved in `detections/`, so a command that was killed ends with the same ones.
 
     Attributes:
         summary: A line on what `predict` did, or None if the CSVs were already there.
     """
 
-    raw_folder = ""  # Where the model's own CSVs go, within the folder.
-
-    def __init__(self, task: Task, folder: OutputFolder, reading: Reading, make_boxes: BoxMaker) -> None:
-        self.name, self._task, self._folder, self._reading, self._make_boxes = (
-            task.name,
-            task,
-            folder,
-            reading,
-            make_boxes,
-        )
+    def __init__(
+        self,
+        recording: Recording,
+        folder: OutputFolder,
+        reading: Reading,
+        make_boxes: BoxMaker,
+        tracking: Tracking | None = None,
+    ) -> None:
+        self.name, self._recording, self._folder = recording.name, recording, folder
+        self._reading, self._make_boxes, self._tracking = reading, make_boxes, tracking
         self.summary: str | None = None
 
     @contextmanager
@@ -67,104 +70,100 @@ class VideoTask:
             writers: The writers that will be used.
             postprocess: What will process the tracks, or None.
         """
-        self._started, self._detector, boxes = time.perf_counter(), detector, self._make_boxes
-        raw = replace(self._folder, path=self._folder.path / self.raw_folder)
-        self._task = task = with_unique_names(self._task, raw.path)
-        self._session = replace(session_of(task, predictor.card.priors), several_animals=bool(predictor.card.detection))
-        cropping = detector and [identity_of(detector), boxes.smoothing, boxes.min_confidence]
+        self._started, self._detector, folder, tracking = time.perf_counter(), detector, self._folder, self._tracking
+        raw = folder.within("detections") if tracking else folder
+        self._recording = recording = with_unique_names(self._recording, raw.path)
+        self._session = Session(
+            name=recording.name,
+            stems=[camera.name for camera in recording.cameras],
+            cameras=[camera.view for camera in recording.cameras],
+            calibration=recording.calibration,
+            priors=predictor.card.priors,
+            several_animals=tracking is not None,
+        )
+        cropping = detector and [detector.identity, self._make_boxes.smoothing, self._make_boxes.min_confidence]
+        keeps = getattr(postprocess, "needs_candidates", False) and not tracking
         with spent_on("storage"):
             self._prediction = SessionPrediction(
-                predictor,
-                task.shots,
-                raw.path,
-                self._reading,
-                cropping,
-                keep_candidates=getattr(postprocess, "needs_candidates", False) and not self.raw_folder,
+                predictor, recording.cameras, raw, self._reading, cropping, keep_candidates=keeps
             )
         self._check_videos(predictor)
         with ExitStack() as stack:
-            for csv in self._prediction.csvs:
-                stack.enter_context(self._folder.lock(csv.table.name))
-                if not self._folder.overwrite:
-                    csv.check_nothing_is_lost(self._prediction.frames)
-            check_outputs(self._session, writers, self._folder)
+            for table in self._prediction.tables:
+                stack.enter_context(folder.lock(table.path.name))
+                table.check_nothing_is_lost()
+                if tracking and not (tracked := tracking.table_for(table.path, table.path.stem, folder)).is_finished:
+                    tracked.check_nothing_is_lost()
+            check_outputs(self._session, writers, folder)
             try:
                 yield
             finally:
                 del self._prediction  # A plan may hold thousands of tasks, and each index has its video's length.
+            warn_of_earlier_animals(folder.path / recording.name)
 
     def predict(self) -> list[PoseTracks]:
         """Write, continue or skip each camera's CSV, and return the tracks in them."""
-        task, prediction, detector = self._task, self._prediction, self._detector
-        if self._folder.overwrite or not prediction.is_finished():
+        recording, prediction, detector = self._recording, self._prediction, self._detector
+        tables, outcome = prediction.tables, None
+        if not prediction.is_finished:
             provenance = {
                 "detector": detector and detector.model_file.record,
-                "calibration": task.calibration and str(task.calibration.absolute()),
+                "calibration": recording.calibration and str(recording.calibration.absolute()),
             }
-            rate = prediction.run(task.name, self._boxes(), provenance, self._started)
-            tables = ", ".join(str(csv.table) for csv in prediction.csvs)
-            self.summary = f"{len(prediction.frames):,} frames at {rate:.1f} frames/s: {tables}"
-        elif prediction.lacks_candidates():
-            prediction.add_candidates(task.name, self._boxes())
-        return self._tracks_in(prediction)
+            rate = prediction.run(recording.name, self._boxes(), provenance, self._started)
+            outcome = f"{len(prediction.frames):,} frames at {rate:.1f} frames/s"
+        elif any(table.lacks_candidates for table in tables):
+            log.info("%s: predicting again, for the candidates that were not kept. The CSV stays as it is.", self.name)
+            prediction.run(recording.name, self._boxes(), {}, self._started)
+        if self._tracking:
+            with spent_on("writing"):
+                tables = [self._tracking.table_for(raw.path, raw.path.stem, self._folder) for raw in prediction.tables]
+                poses = prediction.tracks(prediction.tables)
+                if any(list(map(self._tracking.save, poses, tables))):
+                    outcome = outcome or "tracked again"
+        self.summary = outcome and f"{outcome}: {', '.join(str(table.path) for table in tables)}"
+        return prediction.tracks(tables)
 
     def write(self, views: Sequence[PoseTracks], writers: Writers, subfolder: str = "") -> None:
         """Have the `writers` make their files from the `views`, whose CSVs are in `subfolder` of the results."""
         with spent_on("writing"):
-            write_outputs(views, self._session, writers, replace(self._folder, path=self._folder.path / subfolder))
+            write_outputs(views, self._session, writers, self._folder.within(subfolder))
 
     def save_processed(self, views: Sequence[PoseTracks], postprocess: Postprocess) -> list[PoseTracks]:
         """Save what `postprocess` makes of the `views` in its folder, and return those tracks."""
-        raw = self._folder.path
         with spent_on("writing"):
-            folder = replace(self._folder, path=raw / postprocess.folder)
-            sources = {stem: read_record(raw / f"{stem}.json") for stem in self._session.stems}
-            version = [each.get("made_from") or [each["created"], each["seconds"]] for each in sources.values()]
+            folder = self._folder.within(postprocess.folder)
+            sources = {stem: Record.of(self._folder.path / f"{stem}.csv") for stem in self._session.stems}
             tables = [folder.path / f"{stem}.csv" for stem in sources]
-            if write_processed(views, postprocess, sources, version, folder):
-                listed = ", ".join(map(str, tables))
-                self.summary = f"{self.summary}, {listed}" if self.summary else listed
+            if write_processed(views, postprocess, sources, [each.version for each in sources.values()], folder):
+                self.summary = ", ".join(filter(None, [self.summary, *map(str, tables)]))
             return [open_tracks(table) for table in tables]
 
     def _boxes(self) -> list[Path | None]:
-        return self._detect(self._detector) if self._detector else [shot.boxes for shot in self._task.shots]
-
-    def _tracks_in(self, prediction: SessionPrediction) -> list[PoseTracks]:
-        views = [open_tracks(csv.table) for csv in prediction.csvs]
-        for tracks, video in zip(views, prediction.videos, strict=True):
-            # The video may have moved since its record was written, and an older record has no skeleton.
-            tracks.video, tracks.skeleton = video.path, prediction.predictor.card.skeleton
-        return views
+        return self._detect(self._detector) if self._detector else self._recording.boxes
 
     def _check_videos(self, predictor: Predictor) -> None:
-        task, videos = self._task, self._prediction.videos
-        for shot, video, csv in zip(task.shots, videos, self._prediction.csvs, strict=True):
-            predictor.card.warn_if_resized(video)
-            if shot.boxes and csv.table.resolve() == shot.boxes.resolve():
-                raise InputError(f"The predictions would replace the box file {shot.boxes}. Choose another output_dir.")
-        cameras = cameras_for(task.calibration, self._session.cameras) if task.calibration else []
+        recording, videos = self._recording, self._prediction.videos
+        for boxes, video, table in zip(recording.boxes, videos, self._prediction.tables, strict=True):
+            warn_if_resized(video, predictor.card.source_sizes)
+            if boxes and table.path.resolve() == boxes.resolve():
+                raise InputError(f"The predictions would replace the box file {boxes}. Choose another output_dir.")
+        cameras = cameras_for(recording.calibration, self._session.cameras) if recording.calibration else []
         for camera, video in zip(cameras, videos, strict=False):
             if camera.size != (size := (video.width, video.height)):
                 log.warning("%s is %dx%d, but its camera was calibrated at %dx%d.", video.path, *size, *camera.size)
 
     def _detect(self, detector: Predictor) -> list[Path | None]:
         """Write each video's box file. Frames that are not predicted get boxes between those of their neighbours."""
-        task, folder = self._task, self._folder
-        names = [Path("boxes", f"{shot.name}{BOX_SUFFIX}") for shot in task.shots]
-        detection = SessionPrediction(detector, task.shots, folder.path / "boxes" / "detector", self._reading)
-        folder.adopt(name for name, csv in zip(names, detection.csvs, strict=True) if read_record(csv.record_path))
+        cameras, folder = self._recording.cameras, self._folder
+        names = [Path("boxes", f"{camera.name}{BOX_SUFFIX}") for camera in cameras]
+        detection = SessionPrediction(detector, cameras, folder.within("boxes/detector"), self._reading)
         folder.check_free(names)
-        if folder.overwrite or not detection.is_finished():
-            detection.run(f"{task.name}, boxes", [None] * len(names), {}, time.perf_counter())
-        with folder.staged(task.shots[0].name) as staging:
-            for name, video, tracks in zip(names, detection.videos, self._tracks_in(detection), strict=True):
+        if not detection.is_finished:
+            detection.run(f"{self._recording.name}, boxes", [None] * len(names), {}, time.perf_counter())
+        with folder.staged(cameras[0].name) as staging:
+            for name, video, tracks in zip(names, detection.videos, detection.tracks(detection.tables), strict=True):
                 boxes = self._make_boxes.from_blocks((block.table()[:, 0] for block in tracks.blocks()), video.path)
                 filled = [np.interp(range(video.frame_count), detection.frames, column) for column in boxes.T]
                 write_boxes(staging / name, np.stack(filled, axis=1))
         return [folder.path / name for name in names]
-
-
-def session_of(task: Task, priors: Priors | None) -> Session:
-    """Return what writers are told of `task`, whose model has these `priors`."""
-    stems, cameras = [shot.name for shot in task.shots], [shot.view for shot in task.shots]
-    return Session(name=task.name, stems=stems, cameras=cameras, calibration=task.calibration, priors=priors)

@@ -8,11 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from posefeed.core.files import read_record, write_json
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.settings import settings_of
 from posefeed.errors import InputError
-from posefeed.jobs.resumable_csv import written_from
+from posefeed.formats.records import Record
 from posefeed.tracks import PoseTracks
 from posefeed.writers.protocols import Session, SessionWriter, Writer
 
@@ -32,11 +31,7 @@ class _Output:
 
 def check_outputs(session: Session, writers: Writers, folder: OutputFolder) -> None:
     """Raise before predicting, and not hours later, if the `writers` may not write for `session` in `folder`."""
-    listed = {name for record in _records(session, folder) for name in written_from(record)}
-    folder.adopt(listed)
     for output in _outputs(session, writers):
-        if output.paths[0].name in listed:
-            folder.adopt(output.paths)
         folder.check_free(output.paths)
 
 
@@ -49,25 +44,20 @@ def write_outputs(views: Sequence[PoseTracks], session: Session, writers: Writer
         writers: What to write.
         folder: Where the files go.
     """
-    records = _records(session, folder)
+    tables = [folder.path / f"{stem}.csv" for stem in session.stems]
     for output in _outputs(session, writers):
-        name = output.paths[0].name
-        is_current = all(_same_settings(written_from(record).get(name), output.settings) for record in records)
+        name, records = output.paths[0].name, list(map(Record.of, tables))
+        is_current = all(record.companions.get(name) == output.settings for record in records)
         if is_current and all((folder.path / path).exists() for path in output.paths):
             continue
         with folder.staged(session.stems[0]) as staging:
             output.write(deepcopy(views), staging)  # What a writer loads or changes ends with its own copy.
-        for record in records:
-            written = written_from(record) | {name: output.settings}
-            write_json(record, read_record(record) | {"companions": written})
-    for name, settings in written_from(records[0]).items():
+        for table, record in zip(tables, records, strict=True):
+            record.updated(companions=record.companions | {name: output.settings}).save(table)
+    for name, settings in Record.of(tables[0]).companions.items():
         for path in (folder.path / name, folder.path / "diagnostics" / name):
             if settings is None and path.exists():
                 log.warning("%s is left from earlier predictions.", path)
-
-
-def _records(session: Session, folder: OutputFolder) -> list[Path]:
-    return [folder.path / f"{stem}.json" for stem in session.stems]
 
 
 def _outputs(session: Session, writers: Writers) -> Iterator[_Output]:
@@ -90,10 +80,3 @@ def _write_session(writer: SessionWriter, session: Session, views: Sequence[Pose
     for path in writer.paths(session):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
     writer.write_session(views, session, folder)
-
-
-def _same_settings(recorded: Any, settings: dict[str, Any]) -> bool:
-    """Release 0.1.0 recorded no writer's class, and `true` for one that has no settings."""
-    recorded = {} if recorded is True else recorded
-    without_class = {key: value for key, value in settings.items() if key != "class"}
-    return recorded in (settings, without_class)

@@ -1,1 +1,1 @@
-"""Networks and their losses. docs/extending.md says how to add one."""
+"""Networks, their cards and priors, and the protocols that a model or a loss of your own follows."""

@@ -70,10 +70,6 @@ class ModelCard:
         if count := self.count_trained_on(labels):
             log.warning("The model was trained on %d of the frames in %s, so their error is too low.", count, source)
 
-    def warn_if_resized(self, video: VideoIndex) -> None:
-        """Warn if `video` has a size that no labelled image had."""
-        warn_if_resized(video, self.source_sizes)
-
 
 def warn_if_resized(video: VideoIndex, source_sizes: list[Size]) -> None:
     """Warn if `video` has none of the `source_sizes` (height, width). Priors, view votes and boxes are in pixels."""

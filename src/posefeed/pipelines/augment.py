@@ -26,7 +26,7 @@ _LARGEST = {"rotation": 360, "flip": 1, "blur": 100, "patches": 1000, "noise": 2
 #   brightness, contrast ()          factors
 #   blur ()                          sigma in pixels
 #   patch_corner, patch_size (2P,)   y, x of each patch to blank
-#   noise (H, W, 3), shot (), hiss ()   int8 unit noise, scaled to a variance of shot * value + hiss
+#   noise (H, W, 3), shot (), read_noise ()   int8 unit noise, scaled to a variance of shot * value + read_noise
 Draws = dict[str, np.ndarray]
 
 
@@ -106,7 +106,7 @@ class Augmentation:
             draws["patch_corner"] = np.floor(random.random(shape) * (size - sizes)).reshape(count, -1)
             draws["patch_size"] = np.floor(sizes).reshape(count, -1)
         if self.noise or self.shot_noise:
-            draws["shot"], draws["hiss"] = np.abs(within(self.shot_noise)), within(self.noise) ** 2
+            draws["shot"], draws["read_noise"] = np.abs(within(self.shot_noise)), within(self.noise) ** 2
         draws = {name: np.concatenate([values.astype(np.float32)] * repeat) for name, values in draws.items()}
         if "shot" in draws:
             draws["noise"] = _noise_fields(size)[random.integers(_NOISE_OFFSETS, size=count * repeat)]

@@ -69,7 +69,7 @@ def define_graph(
     if "patch_corner" in inputs:
         frames = fn.erase(frames, anchor=drawn("patch_corner"), shape=drawn("patch_size"), axis_names="HW")
     if "noise" in inputs:
-        deviation = math.sqrt(frames * drawn("shot", backend) + drawn("hiss", backend))
+        deviation = math.sqrt(frames * drawn("shot", backend) + drawn("read_noise", backend))
         frames = fn.cast(frames + drawn("noise", backend) * deviation / NOISE_UNIT, dtype=types.UINT8)
     return fn.crop_mirror_normalize(add_operators(frames), mean=MEAN, std=STD, dtype=types.FLOAT, output_layout="CHW")
 

@@ -36,7 +36,7 @@ class PortableGraph:
         if "patch_corner" in draws:
             images = _blank(images, drawn["patch_corner"], drawn["patch_size"])
         if "noise" in draws:
-            deviation = (images * factor("shot") + factor("hiss")).sqrt()
+            deviation = (images * factor("shot") + factor("read_noise")).sqrt()
             images = (images + drawn["noise"].permute(0, 3, 1, 2) * deviation / NOISE_UNIT).clamp_(0, 255)
         return normalise(images)
 

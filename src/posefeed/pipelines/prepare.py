@@ -15,7 +15,7 @@ from posefeed.pipelines.augment import WINDOW_PRESETS, Augmentation
 from posefeed.pipelines.decoders import DecoderName, choose_decoders
 from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline
 from posefeed.pipelines.sources import Filenames, NestedBoxes, gather_sources
-from posefeed.pipelines.wrapper import Job, LitDaliWrapper, Route, Stage
+from posefeed.pipelines.wrapper import LitDaliWrapper, Route, Stage, WindowPlan
 from posefeed.video.plan import ALL, CONTEXT
 
 log = logging.getLogger(__name__)
@@ -98,41 +98,43 @@ class PrepareDALI:
         self.filenames = [[str(source.video.path) for source in view] for view in self._sources]
         self.frame_counts = [source.video.frame_count for source in self._sources[0]]
         self.frame_count = sum(self.frame_counts)
-        self._jobs = {
-            (stage, model): self._plan_job(stage, model, settings, imgaug)
+        self._plans = {
+            (stage, model): self._make_plan(stage, model, settings, imgaug)
             for stage in get_args(Stage)
             for model in get_args(ModelType)
         }
-        self._job(train_stage, model_type)
+        self._plan(train_stage, model_type)
         self._route: Route | None = None
 
     @property
     def num_iters(self) -> int:
         """The number of batches in an epoch on this rank, for the constructor's stage and model type."""
-        return self._job(self.train_stage, self.model_type).num_iters
+        return self._plan(self.train_stage, self.model_type).num_iters
 
     def __call__(self, train_stage: Stage | None = None, model_type: ModelType | None = None) -> LitDaliWrapper:
         """Return a loader. A `train_stage` or `model_type` given here takes the place of the constructor's."""
-        job = self._job(train_stage or self.train_stage, model_type or self.model_type)
+        plan = self._plan(train_stage or self.train_stage, model_type or self.model_type)
         self._route = self._route or self._choose_route()
-        return LitDaliWrapper(job, self._route)
+        return LitDaliWrapper(plan, self._route)
 
-    def _job(self, stage: Stage, model: ModelType) -> Job:
+    def _plan(self, stage: Stage, model: ModelType) -> WindowPlan:
         check_choice("train_stage", stage, get_args(Stage))
         check_choice("model_type", model, get_args(ModelType))
-        job = self._jobs[stage, model]
-        if not job.num_iters and stage == "predict":
+        plan = self._plans[stage, model]
+        if not plan.num_iters and stage == "predict":
             raise InputError(f"frames is {self._frames}, and the videos have none of those.")
-        if not job.num_iters:
+        if not plan.num_iters:
             raise InputError(
                 f"The videos' {self.frame_count} frames make fewer training windows than there are ranks "
                 f"({self._world_size}). Add videos, or shorten the windows in dali_config."
             )
-        return job
+        return plan
 
-    def _plan_job(self, stage: Stage, model: ModelType, settings: dict[str, int], augmentation: Augmentation) -> Job:
+    def _make_plan(
+        self, stage: Stage, model: ModelType, settings: dict[str, int], augmentation: Augmentation
+    ) -> WindowPlan:
         (length,) = (value for key, value in settings.items() if key.startswith(f"{model}.{stage}."))
-        return Job(
+        return WindowPlan(
             stage=stage,
             sources=self._sources,
             multiview=self.multiview,

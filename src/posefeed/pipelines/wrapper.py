@@ -48,7 +48,7 @@ class VideoBatch(TypedDict):
 
 
 @dataclass(frozen=True)
-class Job:
+class WindowPlan:
     """Everything that decides what the batches of one stage and model type hold.
 
     Attributes:
@@ -77,7 +77,7 @@ class Job:
     world_size: int
     frames: slice
 
-    def plan(self, epoch: int) -> list[Window]:
+    def windows(self, epoch: int) -> list[Window]:
         """Return this rank's windows for the numbered `epoch`, in the order in which they are read."""
         if self.stage == "predict":
             return list(self._predict_plan)
@@ -93,7 +93,7 @@ class Job:
     @cached_property
     def num_iters(self) -> int:
         """The number of windows in every epoch."""
-        return len(self.plan(0))
+        return len(self.windows(0))
 
     @cached_property
     def _predict_plan(self) -> list[Window]:
@@ -124,17 +124,17 @@ class LitDaliWrapper:
     """A loader of `VideoBatch`es, made by `PrepareDALI`. Each `for` loop over it is the next epoch.
 
     Args:
-        job: What the batches hold.
+        plan: What the batches hold.
         route: How they are made.
     """
 
-    def __init__(self, job: Job, route: Route) -> None:
+    def __init__(self, plan: WindowPlan, route: Route) -> None:
         self.route = route
-        self.num_iters = job.num_iters
-        self.batch_size = job.length
-        self.eval_mode = job.stage
-        self.do_context = job.margin > 0
-        self._job = job
+        self.num_iters = plan.num_iters
+        self.batch_size = plan.length
+        self.eval_mode = plan.stage
+        self.do_context = plan.margin > 0
+        self._plan = plan
         self._position = [0, 0]  # The epoch and step at which the next pass begins.
         self._stepping: Generator[VideoBatch, None, None] | None = None
         self._passes: WeakSet[Generator[VideoBatch, None, None]] = WeakSet()
@@ -143,7 +143,7 @@ class LitDaliWrapper:
         return self.num_iters
 
     def __iter__(self) -> Generator[VideoBatch, None, None]:
-        self._passes.add(batches := _next_epoch(self._job, self.route, self._position))
+        self._passes.add(batches := _next_epoch(self._plan, self.route, self._position))
         return batches
 
     def __next__(self) -> VideoBatch:
@@ -158,7 +158,7 @@ class LitDaliWrapper:
     def planned(self) -> Iterator[tuple[Window, np.ndarray]]:
         """Yield the next pass's windows and their (L, V, 4) regions. Taking these from a batch would wait for a GPU."""
         epoch, step = self._position
-        return ((window, self._job.regions(window)) for window in self._job.plan(epoch)[step:])
+        return ((window, self._plan.regions(window)) for window in self._plan.windows(epoch)[step:])
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         """Make the next pass begin at batch `step` of `epoch`, both counted from 0. Skipped batches are not decoded."""
@@ -180,41 +180,41 @@ class LitDaliWrapper:
             batches.close()
 
 
-def _next_epoch(job: Job, route: Route, position: list[int]) -> Generator[VideoBatch, None, None]:
+def _next_epoch(plan: WindowPlan, route: Route, position: list[int]) -> Generator[VideoBatch, None, None]:
     """Yield the epoch at `position`, and move that on. An iterator that is never read therefore uses up no epoch."""
     epoch, step = position
     position[:] = epoch + 1, 0
-    yield from run_ahead(_batches(job, route, epoch, step), route.device, depth=1)
+    yield from run_ahead(_batches(plan, route, epoch, step), route.device, depth=1)
 
 
-def _batches(job: Job, route: Route, epoch: int, first_step: int) -> Generator[VideoBatch, None, None]:
-    windows = job.plan(epoch)[first_step:]
+def _batches(plan: WindowPlan, route: Route, epoch: int, first_step: int) -> Generator[VideoBatch, None, None]:
+    windows = plan.windows(epoch)[first_step:]
     graph = route.pipeline.graph(route.device, route.threads)
-    views = len(job.sources)
+    views = len(plan.sources)
 
     def tensor(array: np.ndarray) -> Tensor:
         return upload(torch.from_numpy(array), route.device)
 
     with ExitStack() as stack:
-        streams = [stack.enter_context(closing(_rows(windows, view, job.size, route))) for view in job.sources]
+        streams = [stack.enter_context(closing(_rows(windows, view, plan.size, route))) for view in plan.sources]
         for step, window in enumerate(windows, first_step):
             rows = [next(stream) for stream in streams]
-            random = random_for(Purpose.WINDOW_AUGMENTATION, job.seed, epoch, step, job.rank)
-            draws = job.augmentation.draw(random, job.size, views, repeat=window.length)
+            random = random_for(Purpose.WINDOW_AUGMENTATION, plan.seed, epoch, step, plan.rank)
+            draws = plan.augmentation.draw(random, plan.size, views, repeat=window.length)
             with spent_on("decoding"):
                 frames = graph(rows[0] if views == 1 else torch.stack(rows, dim=1).flatten(0, 1), draws)
-            boxes = job.regions(window).reshape(window.length, -1)
+            boxes = plan.regions(window).reshape(window.length, -1)
             affines = tensor(affines_of(draws, views))
             # A frame without a box still gets its row of predictions, but there is nothing in it to learn from.
-            valid = window.valid & ~np.isnan(boxes).any(axis=1) if job.stage == "train" else window.valid
+            valid = window.valid & ~np.isnan(boxes).any(axis=1) if plan.stage == "train" else window.valid
             yield VideoBatch(
-                frames=frames.unflatten(0, (-1, views)) if job.multiview else frames,
+                frames=frames.unflatten(0, (-1, views)) if plan.multiview else frames,
                 bbox=tensor(boxes),
-                transforms=affines if job.multiview else affines[0],
+                transforms=affines if plan.multiview else affines[0],
                 frame_index=tensor(window.frames),
                 video_index=tensor(np.full(window.length, window.video)),
                 valid=tensor(valid),
-                is_multiview=job.multiview,
+                is_multiview=plan.multiview,
             )
 
 

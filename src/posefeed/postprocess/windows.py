@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from posefeed.tracks import PoseTracks, in_step, joined
+from posefeed.tracks import PoseTracks, evenly_sampled, in_step, joined
 
 _STRETCH, _MOST_STRETCHES = 256, 32
 _OVERLAP = 256
@@ -10,15 +10,12 @@ _OVERLAP = 256
 
 def sample_of(views: Sequence[PoseTracks]) -> list[list[PoseTracks]]:
     """Return stretches of a few hundred frames of the `views`, evenly spread. Short tracks are returned whole."""
-    kept, every, number = [], 1, 0
-    for blocks in in_step(views):
-        for start in range(0, len(blocks[0]), _STRETCH):
-            if number % every == 0:  # Joining copies the rows, which lets go of their block.
-                kept.append([joined([block.rows(slice(start, start + _STRETCH))]) for block in blocks])
-            if len(kept) > _MOST_STRETCHES:
-                kept, every = kept[::2], 2 * every
-            number += 1
-    return kept
+    stretches = (  # Joining copies the rows, which lets go of their block.
+        [joined([block.rows(slice(start, start + _STRETCH))]) for block in blocks]
+        for blocks in in_step(views)
+        for start in range(0, len(blocks[0]), _STRETCH)
+    )
+    return evenly_sampled(stretches, _MOST_STRETCHES)
 
 
 def windows_of(views: Sequence[PoseTracks]) -> Iterator[tuple[list[PoseTracks], slice]]:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from posefeed.core.files import read_record
 from posefeed.formats.calibration import cameras_for, read_calibration
 from posefeed.formats.problems import Problems
+from posefeed.formats.records import Record
 from posefeed.formats.sessions import session_of, video_name, view_of
-from posefeed.formats.tracks import stream_tracks
+from posefeed.formats.tracks import open_tracks
 from posefeed.geometry.cameras import Camera
 from posefeed.geometry.triangulation import good_error, median_error, triangulate
 from posefeed.tracking.views import MatchedViews
@@ -32,18 +32,16 @@ def camera_errors(
     """
     sessions: dict[tuple[Path, str], dict[str, Path]] = defaultdict(dict)
     for table in tables:
-        record, name = read_record(table.with_suffix(".json")), video_name(table)
-        if path := calibration or record.get("calibration"):
+        record, name = Record.of(table), video_name(table)
+        if path := calibration or record.calibration:
             with problems.caught(str(table)):
-                if view := record.get("view") or view_of(name, read_calibration(Path(path))):
+                if view := record.view or view_of(name, read_calibration(Path(path))):
                     sessions[Path(path), session_of(name, view) or ""][view] = table
     found: dict[Path, dict[str, float | None]] = {}
     for (path, _), views in sessions.items():
         with problems.caught():
             if len(views) > 1:
-                errors = _errors(
-                    list(map(stream_tracks, views.values())), cameras_for(path, list(views)), min_confidence
-                )
+                errors = _errors(list(map(open_tracks, views.values())), cameras_for(path, list(views)), min_confidence)
                 found |= {table: dict(zip(views, errors, strict=True)) for table in views.values()}
     return found
 
@@ -56,13 +54,7 @@ def _errors(views: list[PoseTracks], cameras: list[Camera], min_confidence: floa
     else:
         names = [name for name in views[0].keypoint_names if all(name in view.keypoint_names for view in views)]
         parts = [
-            np.stack(
-                [
-                    each.table()[:: _EVERY if number else 1, 0, list(map(each.keypoint_names.index, names))]
-                    for each in blocks
-                ],
-                axis=1,
-            )
+            np.hstack([each.table(names)[:: _EVERY if number else 1] for each in blocks])
             for number, blocks in enumerate(in_step(views))
         ]
     if not sum(part.size for part in parts):

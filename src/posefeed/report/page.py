@@ -10,24 +10,19 @@ import jinja2
 from PIL import Image
 
 from posefeed import __version__
-from posefeed.core.files import atomic_path
-from posefeed.errors import InputError
+from posefeed.core.ownership import OutputFolder
 
 FILE_NAME = "report.html"
-_MARK = b'<meta name="generator" content="posefeed'
 
 
-def write_page(path: Path, template: str, values: dict[str, Any]) -> None:
-    """Fill the `template` of this name with `values`, whose text is all escaped, and write it to `path`."""
+def write_page(path: Path, template: str, values: dict[str, Any], *, overwrite: bool = False) -> None:
+    """Fill the `template` of this name with `values`, whose text is all escaped, and write it to `path`.
+
+    Without `overwrite`, only an unchanged report of posefeed's is replaced.
+    """
     text = _templates().get_template(f"{template}.html.j2").render(version=__version__, **values)
-    with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="replace")
-
-
-def check_free(path: Path) -> None:
-    """Raise `InputError` if the file at `path` is not a report of posefeed's, and so must not be replaced."""
-    if path.exists() and (path.is_dir() or _MARK not in path.read_bytes()[:1000]):
-        raise InputError(f"{path} is not a report of posefeed's. Choose another output, or give overwrite=true.")
+    with OutputFolder(path.parent, overwrite).writing(path.name, what="a report of posefeed's") as staged:
+        staged.write_text(text, encoding="utf-8", errors="replace")
 
 
 def embedded(image: Image.Image, most_bytes: int) -> str:

@@ -12,9 +12,9 @@ import pandas as pd
 from PIL import Image
 
 from posefeed.core.console import ProgressBar
-from posefeed.core.files import describe_file, read_record
 from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.problems import Problems
+from posefeed.formats.records import Record
 from posefeed.formats.tracks import read_tracks
 from posefeed.geometry.boxes import boxes_around
 from posefeed.pipelines.resample import resample
@@ -115,23 +115,11 @@ class PredictionsReport:
 def _smoothed(table: Path, raw: PoseTracks) -> PoseTracks | None:
     path = table.parent / "smoothed" / f"{table.stem}.csv"
     tracks = read_tracks(path) if path.is_file() else None
-    if tracks and not _is_made_from(path, table):
+    if tracks and not Record.of(path).is_made_from(table):
         raise InputError(f"{path} was made from earlier predictions, and is not shown. Smooth {table} again.")
     if tracks and (tracks.keypoints.shape != raw.keypoints.shape or (tracks.frame_index != raw.frame_index).any()):
         raise InputError(f"{path} does not have the frames and the points of {table}. Smooth that again.")
     return tracks
-
-
-def _is_made_from(smoothed: Path, table: Path) -> bool:
-    """`posefeed smooth` records a hash of the raw table, and `predict.py` when that was made."""
-    versions = read_record(smoothed.with_suffix(".json")).get("made_from", {}).get("raw")
-    record, digest = read_record(table.with_suffix(".json")), describe_file(table)["sampled_xxh3"]
-    own = record.get("made_from") or [record.get("created"), record.get("seconds")]
-    return (
-        not versions
-        or own in versions
-        or any(isinstance(each, dict) and each.get("sampled_xxh3") == digest for each in versions)
-    )
 
 
 def _around_worst_jump(raw: PoseTracks, smoothed: PoseTracks | None, quality: Quality) -> list[Chart]:

@@ -41,7 +41,6 @@ def describe_run(folder: Path) -> dict[str, Any]:
         "longest_bar": max((each["pixel_error_mean"] or 0 for each in main["keypoints"].values()), default=0) or 1,
         "learning_curve": embedded_file(folder / "learning_curve.png"),
         "reliability": embedded_file(folder / "reliability.png"),
-        # Release 0.1.0 drew frames from the best to the worst, and not the worst alone.
         "worst": [
             picture
             for split in _SPLITS

@@ -13,7 +13,7 @@ from posefeed.core.files import StrPath
 from posefeed.errors import InputError
 from posefeed.models.card import ModelCard
 from posefeed.runs.folder import METRICS
-from posefeed.runs.model_file import FILE_NAME, ModelFile
+from posefeed.runs.model_file import FILE_NAME, ModelFile, find_model
 
 _SHARED = {"keypoint_names": "keypoints", "image_size": "image size", "views": "views", "pipeline": "own pipeline"}
 
@@ -58,26 +58,27 @@ class EnsembleFiles:
         return {"xxh3": self.digest, "members": [member.record for member in self.members]}
 
 
-def open_models(runs: StrPath | Sequence[StrPath]) -> ModelFile | EnsembleFiles:
+def open_models(runs: StrPath | Sequence[StrPath], *, key: str = "checkpoint") -> ModelFile | EnsembleFiles:
     """Read one model, or the members of an ensemble.
 
     Args:
         runs: A run folder, a model file, the folder of a sweep, or a list of those. A model counts once.
+        key: The setting that names them, for errors.
     """
     paths = [Path(run) for run in runs] if isinstance(runs, Sequence) and not isinstance(runs, str) else [Path(runs)]
-    files = {file.digest: file for path in paths for file in map(ModelFile.open, _runs_in(path))}
+    files = {file.digest: file for path in paths for file in map(ModelFile.open, _models_in(path, key))}
     if not files:
-        raise InputError("checkpoint is an empty list.")
+        raise InputError(f"{key} is an empty list.")
     members = [files[digest] for digest in sorted(files)]  # The order of the list then changes no prediction.
     return EnsembleFiles(members) if len(members) > 1 else members[0]
 
 
-def _runs_in(path: Path) -> list[Path]:
-    """Return the jobs of a sweep's folder, or else `path` itself."""
+def _models_in(path: Path, key: str) -> list[Path]:
+    """Return the model files of a sweep's jobs, or else that of `path` itself."""
     if not path.is_dir() or (path / FILE_NAME).exists():
-        return [path]
+        return [find_model(path, key)]
     jobs = sorted(job for job in path.iterdir() if job.name.isdecimal() and job.is_dir())
     for job in jobs:
         if not (job / METRICS).exists():
-            raise InputError(f"The job {job} has not finished. Finish the sweep, or give checkpoint=[RUN,RUN,...].")
-    return jobs or [path]
+            raise InputError(f"The job {job} has not finished. Finish the sweep, or give {key}=[RUN,RUN,...].")
+    return [find_model(run, key) for run in jobs or [path]]

@@ -126,13 +126,11 @@ def _with_sorted_header(data: bytes) -> bytes:
     return len(header).to_bytes(8, "little") + header + data[end:]
 
 
-def find_model(run: Path) -> Path:
-    """Return the model file in the folder `run`, or `run` itself if that is a file."""
+def find_model(run: Path, key: str = "checkpoint") -> Path:
+    """Return the model file in the folder `run`, or `run` itself if that is a file. Errors call it `key`."""
     path = run / FILE_NAME if run.is_dir() else run
     if not path.is_file():
-        raise MissingFileError(
-            f"{path} does not exist. The checkpoint is a run folder of train.py, or its {FILE_NAME}."
-        )
+        raise MissingFileError(f"{path} does not exist. The {key} is a run folder of train.py, or its {FILE_NAME}.")
     return path
 
 

@@ -1,5 +1,6 @@
 """A model as OpenVINO graphs: keeping them in the user's cache, and running them on every CPU at once."""
 
+import inspect
 import json
 import logging
 from collections.abc import Iterable, Sequence
@@ -7,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from threading import Lock
 from typing import Any, Self
@@ -19,29 +19,24 @@ import torch
 import xxhash
 from torch import Tensor
 
-from posefeed import __version__
+import posefeed
+from posefeed.core.components import targets_in
 from posefeed.core.cpus import available_cpus
 from posefeed.core.extras import import_quietly
 from posefeed.core.files import atomic_path, user_cache_dir
-from posefeed.models.candidates import prediction_of
+from posefeed.models.candidates import candidates_of
+from posefeed.models.forward import staged
 from posefeed.models.protocols import Prediction
-from posefeed.runtimes.padding import padded
+from posefeed.runs.model_file import ModelFile
+from posefeed.runtimes.agreement import predict_samples, sample_frames
+from posefeed.runtimes.padding import decode_in_pieces, padded
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _KEPT = 64  # Compiled models in the cache.
-_OWN_CODE = (
-    *(f"posefeed.models.{name}" for name in ("backbone", "candidates", "detector", "forward", "fusion")),
-    *(
-        "posefeed.models.heatmap",
-        "posefeed.models.label_offset",
-        "posefeed.models.recurrent",
-        "posefeed.models.shrinking",
-    ),
-    *("posefeed.geometry.heatmaps", "posefeed.geometry.spaces"),
-    *("posefeed.runtimes.conversion", "posefeed.runtimes.winograd"),
-)
+_GRAPH_PACKAGES = ("models", "geometry", "runtimes")
+_OWN_NETWORKS = ("posefeed.models.heatmap.", "posefeed.models.detector.")  # All their code is in those packages.
 
 
 @dataclass(frozen=True)
@@ -97,21 +92,23 @@ class Graphs:
         return _digest([bytes([self.margin, self.num_views, self.moments]), *parts])
 
 
-def cache_path(digest: str, modules: Iterable[str], tensors: Iterable[Tensor]) -> Path:
-    """Return where a compiled model is kept. The name changes with posefeed's code and the libraries' versions.
+def cache_path(file: ModelFile, *, int8: bool, single: bool) -> Path:
+    """Return where the model in `file` is kept once `convert` has compiled it with this `int8` and `single`.
 
-    Args:
-        digest: The model file's digest.
-        modules: The names of further modules whose source decides the graph.
-        tensors: Any further values that decide it.
+    The name changes with the weights, the libraries' versions and the code. A user's network may have code anywhere,
+    so its output on sample frames counts too.
     """
-    sources = []
-    for name in (*_OWN_CODE, *modules):
-        spec = None if name == "__main__" else find_spec(name)
-        assert spec or name not in _OWN_CODE, f"{name} has moved, so a stale graph could go unnoticed."
-        sources += [Path(spec.origin).read_bytes()] if spec and spec.origin else []
-    versions = f"{digest} {__version__} {version('openvino')} {version('timm')}".encode()
-    key = _digest([versions, *(each.numpy().tobytes() for each in tensors), *sources])
+    package, targets = Path(posefeed.__file__).parent, targets_in(file.card.architecture)
+    sources = [path for name in _GRAPH_PACKAGES for path in sorted((package / name).rglob("[!.]*.py"))]
+    tensors = [file.samples] if int8 and file.samples is not None else []
+    if not all(str(target).startswith(_OWN_NETWORKS) for target in targets):
+        model = file.network()
+        tensors.append(candidates_of(predict_samples(staged(model), sample_frames(file.samples, file.card.image_size))))
+        own_file = getattr(inspect.getmodule(model), "__file__", None)
+        sources += [Path(own_file)] if own_file and type(model).__module__ != "__main__" else []
+    has_own_graph = single and not int8  # An int8 graph takes one frame at a time in any case.
+    versions = f"{file.digest} {has_own_graph} {posefeed.__version__} {version('openvino')} {version('timm')}"
+    key = _digest([versions.encode(), *(each.numpy().tobytes() for each in tensors), *map(Path.read_bytes, sources)])
     return user_cache_dir() / "compiled" / f"{key}.v{FORMAT_VERSION}.safetensors"
 
 
@@ -178,20 +175,7 @@ class CompiledModel:
 
     def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
         """Predict from (T + 2 margin, N, ...) `features` and (T * N, 2, 3) `to_source`, as `StagedModel` says."""
-        views, moments, around = self.num_views, self._moments, 2 * self.margin
-        count, images = len(features) - around, features.shape[1]
-        affines = torch.full((count * images, 2, 3), torch.nan) if to_source is None else to_source.float()
-        affines = padded(padded(affines.unflatten(0, (count, images)), views, 1), moments)
-        features = padded(padded(features, views, 1), len(affines) + around)
-        (candidates,) = self._pools["decode"].map(
-            [
-                [
-                    features[t : t + moments + around, v : v + views].flatten(0, 1),
-                    affines[t : t + moments, v : v + views].flatten(0, 1),
-                ]
-                for v in range(0, images, views)
-                for t in range(0, count, moments)
-            ]
-        )
-        by_time = candidates.unflatten(0, (-1, len(affines), views)).transpose(0, 1).flatten(1, 2)
-        return prediction_of(by_time[:count, :images].flatten(0, 1))
+        return decode_in_pieces(self, self._moments, features, to_source, self._decode_all)
+
+    def _decode_all(self, pieces: list[tuple[Tensor, Tensor]]) -> Tensor:
+        return self._pools["decode"].map([[features.flatten(0, 1), affines] for features, affines in pieces])[0]

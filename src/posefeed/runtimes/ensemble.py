@@ -1,15 +1,27 @@
-"""Several models run as one, so that each frame is decoded once for all of them."""
+"""Several models, or several passes of one, run as one model, so that each frame is decoded once for all of them."""
 
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from posefeed.errors import InputError
 from posefeed.geometry.consensus import merge_candidates
+from posefeed.geometry.spaces import Size
 from posefeed.models.candidates import candidates_of, prediction_of
 from posefeed.models.protocols import Prediction, StagedModel
+from posefeed.pipelines.augment import Augmentation, affines_of
+from posefeed.runs.ensembles import EnsembleFiles
+from posefeed.runtimes.augmented import Augmented
+from posefeed.runtimes.protocols import LoadedModel
 from posefeed.tracks import CANDIDATES
 
+log = logging.getLogger(__name__)
+
+_SLIGHT = Augmentation(rotation=6, scale=0.08, shift=0.02)  # Within what every recipe trains on.
 _RADIUS = 10  # In the frames' pixels. It is the reach of the window in which a heatmap's peak is read.
 
 
@@ -35,3 +47,30 @@ class Ensemble:
         ]
         merged = merge_candidates(torch.stack(found, dim=2)[..., :3].numpy(force=True), _RADIUS, CANDIDATES)
         return prediction_of(torch.tensor(merged, dtype=torch.float32, device=features.device))
+
+
+def ensemble_of(files: EnsembleFiles, members: Sequence[LoadedModel]) -> LoadedModel:
+    """Return the loaded `members` of these `files` as one model."""
+    first = members[0]
+    for file, member in zip(files.members, members, strict=True):
+        if (member.stages.margin, member.stages.num_views) != (first.stages.margin, first.stages.num_views):
+            raise InputError(
+                f"{files.members[0].path} and {file.path} cannot be one ensemble: only one of them sees neighbouring "
+                "frames, or other views."
+            )
+    log.info("The ensemble has %d members.", len(members))
+    return replace(first, stages=Ensemble([member.stages for member in members]))
+
+
+def in_passes(model: LoadedModel, passes: int, size: Size) -> LoadedModel:
+    """Return a `model` that predicts each frame of this `size` (H, W) in so many `passes`, each augmented slightly.
+
+    An ensemble's members take turns, and each has at least one.
+    """
+    members = model.stages.members if isinstance(model.stages, Ensemble) else [model.stages]
+    count = max(passes, len(members))
+    affines = affines_of(_SLIGHT.draw(np.random.default_rng(0), size, count), count)
+    affines[0] = np.eye(2, 3)
+    return replace(
+        model, stages=Ensemble([Augmented(members[n % len(members)], each) for n, each in enumerate(affines)])
+    )

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from posefeed.core.devices import default_precision, select_device
-from posefeed.models.candidates import candidates_of, prediction_of
+from posefeed.models.candidates import candidates_of
 from posefeed.models.protocols import Prediction, StagedModel
-from posefeed.runtimes.padding import padded
+from posefeed.runtimes.padding import decode_in_pieces, padded
 
 # CUDA graphs belong to the thread that recorded them, so every call goes through this one.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="posefeed-compiled")
@@ -43,28 +43,16 @@ class TorchCompiled:
 
     def decode(self, features: Tensor, to_source: Tensor | None) -> Prediction:
         """Predict from (T + 2 margin, N, ...) `features` and (T * N, 2, 3) `to_source`, as `StagedModel` says."""
-        views, moments, around = self.num_views, self.moments, 2 * self.margin
-        count, images = len(features) - around, features.shape[1]
-        unrelated = torch.full((count * images, 2, 3), torch.nan, device=features.device)
-        affines = (unrelated if to_source is None else to_source.float()).unflatten(0, (count, images))
-        if not around and views == 1:  # Every image stands alone, so they can fill a call whichever axis they are on.
-            features, affines = features.flatten(0, 1)[:, None], affines.flatten(0, 1)[:, None]
-        rows, columns = affines.shape[:2]
-        affines = padded(padded(affines, views, 1), moments)
-        features = padded(padded(features, views, 1), len(affines) + around)
+        return decode_in_pieces(self, self.moments, features, to_source, self._decode_all)
 
-        def table_of(t: int, v: int) -> Tensor:
-            window = features[t : t + moments + around, v : v + views]
-            return self._call(self._decode_copy, window, affines[t : t + moments, v : v + views].flatten(0, 1))
-
-        by_view = [torch.cat([table_of(t, v) for t in range(0, rows, moments)]) for v in range(0, columns, views)]
-        return prediction_of(torch.cat(by_view, dim=1)[:rows, :columns].flatten(0, 1))
+    def _decode_all(self, pieces: list[tuple[Tensor, Tensor]]) -> Tensor:
+        return torch.cat([self._call(self._decode_copy, *piece) for piece in pieces])
 
     def _encode_copy(self, frames: Tensor) -> Tensor:
         return self._encode(frames).clone()  # The next replay overwrites a graph's outputs.
 
     def _decode_copy(self, features: Tensor, to_source: Tensor) -> Tensor:
-        return candidates_of(self._decode(features, to_source)).unflatten(0, (self.moments, self.num_views))
+        return candidates_of(self._decode(features, to_source))
 
     def _call(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None

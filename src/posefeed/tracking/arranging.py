@@ -6,7 +6,7 @@ from weakref import finalize
 
 import numpy as np
 
-from posefeed.formats.lazy_tracks import LazyTracks
+from posefeed.formats.tracks import LazyTracks
 from posefeed.tracking.motion import pose_distance
 from posefeed.tracks import PoseTracks
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
+
+from posefeed.tracks import evenly_sampled
 
 Frame = tuple[int, np.ndarray]
 
@@ -34,7 +36,8 @@ class Motion:
     @classmethod
     def fitted_to(cls, frames: Iterable[Frame]) -> "Motion":
         """Measure a sample of the `frames`. Each is its number and the (D, K, 2) poses in it, with D above 0."""
-        runs = _sample_of(frames)
+        remaining = iter(frames)
+        runs = evenly_sampled(iter(lambda: list(islice(remaining, _RUN_LENGTH)), []), _MOST_RUNS)
         if not runs:
             return cls(1, 0, _LEAST_NOISE, _LEAST_NOISE, _LEAST_NOISE)
         size, steps = _size([poses for run in runs for _, poses in run]), list(map(_steps, runs))
@@ -86,19 +89,6 @@ def common_shift(offsets: np.ndarray) -> np.ndarray:
     known, ordered = np.isfinite(offsets[..., 0]).sum(axis=1), np.sort(offsets, axis=1)
     rows = np.arange(len(offsets))
     return np.nan_to_num((ordered[rows, (known - 1) // 2] + ordered[rows, known // 2]) / 2)
-
-
-def _sample_of(frames: Iterable[Frame]) -> list[list[Frame]]:
-    """Return a bounded number of runs of consecutive frames, spread evenly over the video."""
-    runs: dict[int, list[Frame]] = {}
-    every = 1
-    for place, frame in enumerate(frames):
-        if (number := place // _RUN_LENGTH) % every == 0:
-            runs.setdefault(number, []).append(frame)
-            if len(runs) > _MOST_RUNS:
-                every *= 2
-                runs = {kept: run for kept, run in runs.items() if kept % every == 0}
-    return list(runs.values())
 
 
 def _size(frames: list[np.ndarray]) -> float:

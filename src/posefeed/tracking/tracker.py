@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,24 +12,40 @@ from pydantic import NonNegativeInt, PositiveInt
 from posefeed.tracking.arranging import ArrangedTracks, Spool
 from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, possible_links
 from posefeed.tracking.linking import Linker, Tracklet
+from posefeed.tracking.live import LiveIdentities
 from posefeed.tracking.motion import Motion, pose_distance
 from posefeed.tracking.swaps import Doubts
 from posefeed.tracks import PoseTracks, animal_names, in_step
 
 log = logging.getLogger(__name__)
 
+Identify = Callable[[int, np.ndarray], np.ndarray]
+
 _ENCOUNTER = 15  # Steps.
 _LONG = 100  # Poses.
 _STILL_WORTH = 0.5
 
 
-@runtime_checkable
 class Identifies(Protocol):
     """What the config group `tracker` builds."""
 
     def __call__(self, poses: PoseTracks, animals: int | None) -> tuple[PoseTracks, pd.DataFrame]:
-        """Return the tracks of `poses`, whose order within a frame means nothing, and a table of likely swaps."""
-        ...
+        """Return the tracks of `poses`, whose order within a frame means nothing, and a table of likely swaps.
+
+        `animals` is the number of tracks, or None if that is free. The table's columns are `frame`, `individual`,
+        `other`, `risk` and `cause`.
+        """
+
+
+class LiveTracker(Protocol):
+    """A tracker that `Predictor.stream` can use, because it also decides without looking ahead."""
+
+    def live(self, animals: int, keypoints: int, side: float) -> Identify:
+        """Return what follows so many `animals` of K `keypoints`, each of which fits a square of `side` pixels.
+
+        It is called with each frame's number and its (D, K, 3) x, y and confidence, best first and NaN after the last.
+        It returns (animals, K, 3), with each animal always in the same row, and NaN while it is not found.
+        """
 
 
 class Tracker:
@@ -75,6 +91,10 @@ class Tracker:
         for place, track in enumerate(tracks):
             track_of[track] = place
         return ArrangedTracks(poses, numbers, track_of, names, motion.leap), doubts.table(name_of, self.swaps)
+
+    def live(self, animals: int, keypoints: int, side: float) -> Identify:
+        """Return what follows each animal from frame to frame, as `LiveTracker` says."""
+        return LiveIdentities(animals, keypoints, side)
 
     def _join(
         self, tracklets: list[Tracklet], motion: Motion, animals: int | None, frames: int, doubts: Doubts

@@ -7,10 +7,9 @@ from itertools import combinations, product
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from posefeed.errors import InputError
 from posefeed.geometry.cameras import Camera
 from posefeed.geometry.triangulation import triangulate
-from posefeed.tracks import BLOCK_FRAMES, PoseTracks, in_step
+from posefeed.tracks import BLOCK_FRAMES, PoseTracks, side_by_side
 
 Group = dict[int, int]  # One animal: its track in each view that sees it, by the view's number.
 
@@ -82,13 +81,9 @@ class MatchedViews:
 
     def _windows(self) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
         """Yield frame numbers, and each view's (T, A, K, 3) values."""
-        names = self.views[0].keypoint_names
-        if any(sorted(view.keypoint_names) != sorted(names) for view in self.views):
-            raise InputError("The views of a session must have the same keypoints.")
-        for blocks in in_step(self.views):
-            tables = [each.table()[:, :, list(map(each.keypoint_names.index, names))] for each in blocks]
-            for start in range(0, len(blocks[0]), _WINDOW):
-                yield blocks[0].frame_index[start : start + _WINDOW], [each[start : start + _WINDOW] for each in tables]
+        for frames, tables in side_by_side(self.views):
+            for start in range(0, len(frames), _WINDOW):
+                yield frames[start : start + _WINDOW], [each[start : start + _WINDOW] for each in tables]
 
     def _groups(self, values: list[np.ndarray]) -> list[Group]:
         """Merge the best-fitting pairs first, for as long as every two tracks of a group fit."""

@@ -13,7 +13,8 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from posefeed.data.loader import LabelledBatch
 from posefeed.data.views import Rig
 from posefeed.errors import InputError
-from posefeed.evaluation.pixel_errors import Evaluation
+from posefeed.evaluation.comparison import Comparison
+from posefeed.evaluation.scores import pixel_errors
 from posefeed.formats.labels import Labels
 from posefeed.inference.poses import Poses
 from posefeed.losses.weighted import WeightedLoss
@@ -115,7 +116,9 @@ class PoseModule(LightningModule):
         """Log the errors. Ranks take equally many batches, so some rows come twice, and those are counted once."""
         rows, poses = zip(*chain(*self.ranks.gather(self._validated)), strict=True)
         _, firsts = np.unique(np.concatenate(rows), return_index=True)
-        metrics = Evaluation(self._val_labels, Poses.concatenate(poses)[firsts], self.rig).metrics()
+        metrics = pixel_errors(
+            Comparison.row_by_row(self._val_labels, Poses.concatenate(poses)[firsts].table()), self.rig
+        )
         self._validated.clear()
         scalars = {
             f"val/{key}": metrics.get(key)

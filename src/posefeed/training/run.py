@@ -1,12 +1,15 @@
 """One training run: what goes into its folder before, during and after the training."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -17,25 +20,28 @@ from posefeed.core.signals import DeferredSignals
 from posefeed.core.timing import Stopwatch, spent_on
 from posefeed.data.views import Rig
 from posefeed.errors import InputError
-from posefeed.evaluation.pixel_errors import evaluate
+from posefeed.evaluation.comparison import Comparison
+from posefeed.evaluation.reliability import reliability_curve
+from posefeed.evaluation.scores import pixel_errors
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
+from posefeed.models.confidence import ConfidenceCurve
 from posefeed.pipelines.streams import off_the_default_stream
 from posefeed.runs.folder import METRICS, MODEL, RunResult, save_config
-from posefeed.runs.model_file import is_intact
+from posefeed.runs.model_file import ModelFile, is_intact, save_model
 from posefeed.runs.samples import save_samples
-from posefeed.training.calibration import calibrate_confidence, draw_reliability
 from posefeed.training.callbacks import EARLY_STOPPING, Recorder
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.data import PoseData
 from posefeed.training.loggers import RunLogger, opened
 from posefeed.training.ranks import Ranks
 from posefeed.training.settings import TrainerSettings
-from posefeed.viz.plots import plot_learning_curve, plot_predictions
+from posefeed.viz.plots import plot_learning_curve, plot_predictions, plot_reliability
 
 log = logging.getLogger(__name__)
 
 METRICS_FORMAT_VERSION = 1
+_LEAST_TOLERANCE = 2  # Of the calibrated confidence, in the model's pixels.
 
 
 class TrainingRun:
@@ -178,23 +184,45 @@ class TrainingRun:
 
     def _measure_saved_model(self) -> dict[str, Any]:
         """Measuring the saved file, not the module, shows that the file is enough to predict with."""
-        data, evaluations = self.data, {}
+        data, comparisons = self.data, {}
         if self._calibrates and "val" in data.loaders:
-            evaluations["Validation, uncalibrated"] = calibrate_confidence(
-                self.dir / MODEL, data.loaders["val"], data.pipeline
-            )
-        predictor = Predictor.load(self.dir, device=data.device, runtime="torch", pipeline=data.pipeline)
+            comparisons["Validation, uncalibrated"] = self._calibrate_confidence()
+        predictor = self._predictor(ModelFile.open(self.dir))
         curve = predictor.card.confidence
         metrics: dict[str, Any] = {"confidence": curve and asdict(curve), "val": None, "test": None}
         for split, title in (("val", "Validation frames"), ("test", "Test frames")):
             if split in data.loaders:
-                evaluations[title] = found = evaluate(predictor, data.loaders[split], self._rig)
+                comparisons[title] = found = self._compare(predictor, split)
+                labels, points = data.loaders[split].frames.labels, found.predicted[..., :2]
                 found.write_csv(self.dir / f"predictions_{split}.csv")
-                plot_predictions(self.dir / f"predictions_{split}.png", title, found.labels, found.poses.keypoints)
-                plot_predictions(
-                    self.dir / f"worst_{split}.png", title, found.labels, found.poses.keypoints, worst=True
-                )
-                metrics[split] = found.metrics()
+                plot_predictions(self.dir / f"predictions_{split}.png", title, labels, points)
+                plot_predictions(self.dir / f"worst_{split}.png", title, labels, points, worst=True)
+                metrics[split] = pixel_errors(found, self._rig)
         if curve:
-            draw_reliability(self.dir / "reliability.png", evaluations, curve)
+            curves = {title: reliability_curve(each, curve.tolerance) for title, each in comparisons.items()}
+            plot_reliability(self.dir / "reliability.png", curves, f"{curve.tolerance:.1f} px")
         return metrics
+
+    def _calibrate_confidence(self) -> Comparison:
+        """Store a new confidence curve in the model file, and return the validation frames as they were without one."""
+        file = ModelFile.open(self.dir)
+        card = replace(file.card, confidence=None)
+        before = self._compare(self._predictor(replace(file, card=card)), "val")
+        areas = torch.cat([batch["bbox"][:, 2:].prod(dim=1) for batch in self.data.loaders["val"]]).numpy(force=True)
+        least = _LEAST_TOLERANCE * math.sqrt(np.median(areas) / math.prod(card.image_size))
+        if curve := ConfidenceCurve.fit(before.predicted[..., 2], before.errors, before.labels.hidden, least):
+            log.info("Confidence is now the chance that a point is in sight, and within %.1f px.", curve.tolerance)
+        else:
+            log.warning("The validation frames have too few labelled points to calibrate the confidence.")
+        save_model(file.path, file.network(), replace(card, confidence=curve))
+        return before
+
+    def _predictor(self, file: ModelFile) -> Predictor:
+        return Predictor.load(file, device=self.data.device, runtime="torch", pipeline=self.data.pipeline)
+
+    def _compare(self, predictor: Predictor, split: str) -> Comparison:
+        frames = self.data.loaders[split].frames
+        labels, (poses, images) = frames.labels, predictor.poses_in(frames.labels, frames)
+        if images is not None:  # The boxes are then crops for training, and do not give the animals' sizes.
+            labels = replace(labels, instances=[replace(each, box=None) for each in labels.instances])
+        return Comparison.of(labels, poses, images)

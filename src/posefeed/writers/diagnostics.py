@@ -84,8 +84,8 @@ class DiagnosticsWriter:
                 stack.enter_context(keypoint_csv(folder / path, views[0].keypoint_names, coords=QUANTITIES))
                 for path in paths[::2]
             ]
-            for frames, values in side_by_side(views):
-                values = values.astype(np.float32)
+            for frames, tables in side_by_side(views):
+                values = np.hstack(tables).astype(np.float32)
                 distances = diagnostics.measure(Poses(values[..., :2], values[..., 2]))
                 numbers.append(frames)
                 for view, write in enumerate(writers):

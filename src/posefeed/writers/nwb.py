@@ -1,26 +1,21 @@
 """Tracks as NWB files, for an archive such as DANDI."""
 
 import json
-import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from posefeed.core.settings import settings_of
 from posefeed.errors import InputError
 from posefeed.formats.nwb import Body, SessionDetails, SubjectDetails, import_nwb, write_nwb
-from posefeed.formats.tracks_3d import Tracks3D, read_tracks_3d
+from posefeed.formats.tracks_3d import Tracks3D
 from posefeed.tracks import UNIQUE, PoseTracks
-from posefeed.writers.protocols import Session
-from posefeed.writers.three_d import SUFFIX, ThreeDWriter
 
 
 @dataclass
 class NwbWriter:
-    """A `Writer` of `<video>.nwb`.
+    """A `Writer` of `<video>.nwb`, and a `Writer3D` of `<session>_3d.nwb`.
 
     Attributes:
         session: What the user says of the recording.
@@ -84,31 +79,3 @@ class NwbWriter:
             reference_frame=origin,
             provenance=provenance,
         )
-
-
-@dataclass(frozen=True)
-class Nwb3DWriter:
-    """A `SessionWriter` of `<session>_3d.nwb`, which `nwb` makes from what one of the `triangulating` writers gives."""
-
-    nwb: NwbWriter
-    triangulating: Sequence[ThreeDWriter]
-
-    def paths(self, session: Session) -> list[Path]:
-        """Return the file of `session`, if it has a calibration."""
-        return [Path(f"{session.name}_3d.nwb")] if session.calibration else []
-
-    def settings(self, session: Session) -> dict[str, Any]:
-        """Return what decides the file of `session`."""
-        return self.triangulating[0].settings(session) | settings_of(self.nwb)
-
-    def write_session(self, views: Sequence[PoseTracks], session: Session, folder: Path) -> None:
-        """Triangulate the `views` of `session`, and write into `folder`."""
-        writer = next(each for each in self.triangulating if each.paths(session))
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            replace(writer, draw=False).write_session(views, session, Path(scratch))
-            animals = {
-                table.name.removesuffix(SUFFIX).removeprefix(session.name).removeprefix("_"): read_tracks_3d(table)
-                for table in sorted(Path(scratch).glob(f"*{SUFFIX}"))
-            }
-        if animals:
-            self.nwb.write_3d(animals, views[0].time, views, folder / self.paths(session)[0])

@@ -3,11 +3,14 @@
 A writer's files are written again when its config changes, when the tracks change, or when a file is missing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
+from posefeed.formats.tracks_3d import Tracks3D
 from posefeed.models.priors import Priors
 from posefeed.tracks import PoseTracks
 
@@ -25,6 +28,18 @@ class Writer(Protocol):
         """Write `tracks` to `path`, which is temporary. The file is moved into place if this returns."""
 
 
+@runtime_checkable
+class Writer3D(Protocol):
+    """A `Writer` that also stores a calibrated session's 3D points, as `<session>_3d<suffix>`."""
+
+    suffix: str
+
+    def write_3d(
+        self, animals: Mapping[str, Tracks3D], times: np.ndarray | None, views: Sequence[PoseTracks], path: Path
+    ) -> None:
+        """Write the `animals`, by name, at (T,) `times` in seconds to `path`. `views` are their 2D tracks, if known."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Session:
     """What a `SessionWriter` knows besides the tracks. A single video is a session with one view.
@@ -35,7 +50,7 @@ class Session:
         cameras: The name of each view's camera, or "" where it is unknown.
         calibration: The cameras' calibration file, if there is one.
         priors: What the model's labels say of how the animal looks and moves.
-        several_animals: Whether the tracks come from a multi-animal model.
+        several_animals: Whether the tracks are of several animals, which each camera names in its own way.
     """
 
     name: str

@@ -1,5 +1,6 @@
 """Reading labels from any supported format into `Labels`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from posefeed.core.files import StrPath
@@ -12,7 +13,22 @@ from posefeed.formats.labels.sleap import read_sleap
 from posefeed.formats.labels.yolo import find_description, read_yolo
 from posefeed.formats.problems import Problems
 
-__all__ = ["Instance", "Labels", "read_labels"]
+__all__ = ["READERS", "Instance", "Labels", "read_labels"]
+
+
+def _read_yaml(path: Path, _root: Path | None, problems: Problems) -> Labels:
+    is_deeplabcut = (path.parent / "labeled-data").is_dir()
+    return read_project_labels(path.parent, problems) if is_deeplabcut else read_yolo(path, problems)
+
+
+# A reader takes the file, the folder that its image paths are relative to or None, and what collects its bad rows.
+READERS: dict[str, Callable[[Path, Path | None, Problems], Labels]] = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".h5", ".hdf5"), read_deeplabcut),
+    ".slp": read_sleap,
+    ".json": read_coco,
+    ".yaml": _read_yaml,
+    ".yml": _read_yaml,
+}
 
 
 def read_labels(path: StrPath, *, root: StrPath | None = None, problems: Problems | None = None) -> Labels:
@@ -40,14 +56,6 @@ def _read(path: Path, root: Path | None, problems: Problems) -> Labels:
         if len(others) != 1 or (path / "labeled-data").is_dir() or any(path.glob("CollectedData*")):
             return read_project_labels(path, problems)
         path = others[0]
-    match path.suffix.lower():
-        case ".csv" | ".tsv" | ".txt" | ".h5" | ".hdf5":
-            return read_deeplabcut(path, root, problems)
-        case ".slp":
-            return read_sleap(path, root, problems)
-        case ".json":
-            return read_coco(path, root, problems)
-        case ".yaml" | ".yml":
-            is_deeplabcut = (path.parent / "labeled-data").is_dir()
-            return read_project_labels(path.parent, problems) if is_deeplabcut else read_yolo(path, problems)
-    raise InputError(f"{path} is not a label file that posefeed reads: .csv, .h5, .slp, .json or .yaml.")
+    if not (read := READERS.get(path.suffix.lower())):
+        raise InputError(f"{path} is not a label file that posefeed reads: {', '.join(READERS)}.")
+    return read(path, root, problems)

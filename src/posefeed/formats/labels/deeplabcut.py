@@ -11,8 +11,9 @@ import numpy as np
 from posefeed.errors import some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.model import SOLE_INDIVIDUAL, Instance, Labels
+from posefeed.formats.limits import file_within_limit
 from posefeed.formats.problems import Problems
-from posefeed.formats.sheet import UNIQUE, arrange, read_sheet
+from posefeed.formats.sheet import UNIQUE, SheetFile, arrange
 from posefeed.formats.table import from_text_cell
 
 _COORDS = ("x", "y", "visible")
@@ -28,7 +29,7 @@ def read_deeplabcut(path: Path, root: Path | None, problems: Problems, *, unique
         problems: Gets an error for each bad row or point, which is then left out.
         unique_parts: Keep the body parts that belong to no animal, as an individual called `single`.
     """
-    sheet = read_sheet(path, "label file", problems)
+    sheet = next(SheetFile(file_within_limit(path, "label file"), "label file").blocks(problems, rows=None))
     if sheet.unique_parts and not unique_parts:
         problems.warnings.append(
             f"{path}: unique body parts belong to no animal, and are left out: {some_of(sheet.unique_parts)}. "

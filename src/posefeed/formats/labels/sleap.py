@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from posefeed.core.extras import install_command
+from posefeed.core.extras import import_extra
 from posefeed.core.files import existing_file
-from posefeed.errors import InputError, UnavailableError
+from posefeed.errors import InputError
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.model import Instance, Labels, concatenate, visible_only
 from posefeed.formats.limits import check_keypoint_count
@@ -115,10 +115,7 @@ def _is_placed(animal: Any) -> bool:
 
 
 def _frames_in(path: Path, *, predicted: bool | None) -> list[_Frame]:
-    try:
-        slp = import_module("sleap_io.io.slp")
-    except ImportError as error:
-        raise UnavailableError(f"{path} needs sleap-io. {install_command('sleap')}") from error
+    slp = import_extra("sleap_io.io.slp", "sleap", str(path))
     try:
         return _read_frames(slp, path, predicted)
     except Exception as error:  # Whatever h5py, JSON or sleap-io make of a file that is not theirs.

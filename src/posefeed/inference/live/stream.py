@@ -1,27 +1,40 @@
 """From frames as they come to their poses."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, Protocol, Self, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from posefeed.core.components import build
 from posefeed.errors import InputError
 from posefeed.inference.live.filters import OneEuroFilter
 from posefeed.inference.live.following import Follower
 from posefeed.inference.live.newest import newest_only
 from posefeed.inference.poses import Poses, as_rgb_images
-from posefeed.tracking.live import LiveIdentities
-
-if TYPE_CHECKING:
-    from posefeed.inference.predictor import Predictor
+from posefeed.models.card import ModelCard
+from posefeed.models.protocols import StagedModel
+from posefeed.tracking.tracker import Identify, LiveTracker, Tracker
 
 Numbered = Iterator[tuple[int, Any]]
+
+
+class FramePredictor(Protocol):
+    """The part of a `Predictor` that live frames need."""
+
+    card: ModelCard
+    stages: StagedModel
+
+    def for_single_frames(self, animals: int | None = None) -> Self: ...
+    def predict(self, images: Sequence[np.ndarray]) -> Poses: ...
+    def predict_regions(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Poses: ...
+    def encode(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Tensor: ...
+    def decode(self, features: Tensor, regions: np.ndarray, *, are_views: bool = False) -> Poses: ...
 
 
 class LiveOptions(TypedDict, total=False):
@@ -32,6 +45,7 @@ class LiveOptions(TypedDict, total=False):
         smooth: True for a `OneEuroFilter` with its defaults, or any function from a frame's number and its points to
             steadier points.
         animals: For a multi-animal model, how many there are. By default, the most that a labelled frame had.
+        tracker: For such a model, what keeps who is who: a `LiveTracker`, or its config node.
         detector: For a model of crops, a model of whole frames that finds the animal at first, and when it is lost.
         bbox: For a model of crops, the animal's box in the first frame, as x, y, h, w.
     """
@@ -39,7 +53,8 @@ class LiveOptions(TypedDict, total=False):
     newest: bool
     smooth: bool | Callable[[int, np.ndarray], np.ndarray]
     animals: int | None
-    detector: "Predictor | None"
+    tracker: LiveTracker | Mapping[str, Any]
+    detector: FramePredictor | None
     bbox: Sequence[float] | None
 
 
@@ -64,11 +79,12 @@ class LivePose:
 
 
 def stream_frames(
-    predictor: "Predictor", frames: Iterable[Any], options: LiveOptions
+    predictor: FramePredictor, frames: Iterable[Any], options: LiveOptions
 ) -> Generator[LivePose, None, None]:
     """Check the `options`, get `predictor` ready, and return what yields the pose in each of the `frames`."""
     card, detector = predictor.card, options.get("detector")
     _check(predictor, frames, options)
+    tracker = build(LiveTracker, "tracker", options.get("tracker") or Tracker())
     quick = predictor.for_single_frames(options.get("animals"))
     quick_detector = detector and detector.for_single_frames()
 
@@ -77,17 +93,20 @@ def stream_frames(
         source = newest_only(frames) if options.get("newest") else (each for each in enumerate(frames))
         with closing(source):
             if card.detection:
-                found = _of_animals(quick, source, options.get("animals") or card.detection.most_animals)
+                count = options.get("animals") or card.detection.most_animals
+                found = _of_animals(
+                    quick, source, tracker.live(count, len(card.keypoint_names), card.detection.crop_side)
+                )
             else:
                 found = _of_one_animal(quick, source, quick_detector, options.get("bbox"))
-            for count, pose in enumerate(found):
+            for taken, pose in enumerate(found):
                 points = smooth(pose.frame_index, pose.keypoints) if callable(smooth) else pose.keypoints
-                yield replace(pose, keypoints=points, dropped=pose.frame_index - count)
+                yield replace(pose, keypoints=points, dropped=pose.frame_index - taken)
 
     return poses()
 
 
-def _check(predictor: "Predictor", frames: Any, options: LiveOptions) -> None:
+def _check(predictor: FramePredictor, frames: Any, options: LiveOptions) -> None:
     card, detector, bbox = predictor.card, options.get("detector"), options.get("bbox")
     animals, smooth = options.get("animals"), options.get("smooth")
     if unknown := options.keys() - LiveOptions.__annotations__.keys():
@@ -117,16 +136,14 @@ def _checked_images(images: Any) -> list[np.ndarray]:
         raise InputError("A frame must be uint8, and RGB (height, width, 3) or mono (height, width).") from None
 
 
-def _of_animals(predictor: "Predictor", frames: Numbered, count: int) -> Iterator[LivePose]:
-    assert predictor.card.detection is not None
-    identify = LiveIdentities(count, len(predictor.keypoint_names), predictor.card.detection.crop_side)
+def _of_animals(predictor: FramePredictor, frames: Numbered, identify: Identify) -> Iterator[LivePose]:
     for number, frame in frames:
         values = identify(number, predictor.predict(_checked_images([frame])).table()[0])
         yield LivePose(values[..., :2], values[..., 2], number, frame)
 
 
 def _of_one_animal(
-    predictor: "Predictor", frames: Numbered, detector: "Predictor | None", bbox: Sequence[float] | None
+    predictor: FramePredictor, frames: Numbered, detector: FramePredictor | None, bbox: Sequence[float] | None
 ) -> Iterator[LivePose]:
     """A context model answers for a frame once it has the two after it. The first and last frames are repeated."""
     views, margin, rule = predictor.stages.num_views, predictor.stages.margin, predictor.card.box_rule

@@ -1,0 +1,2 @@
+# torch.compile, which is meant for a GPU.
+_target_: posefeed.runtimes.loading.Compile
