@@ -15,7 +15,7 @@ import pandas as pd
 
 import posefeed
 from posefeed.formats.images import read_image
-from posefeed.labelling.choosing import Moment, choose_unsure, look_of
+from posefeed.labelling.rounds import Moment, choose_unsure, look_of
 
 FIRST, ADDED, SEEDS = 20, 15, range(5)
 RECIPE = "experiment=fast", "trainer.max_steps=400", "dataset.val_fraction=0", "precompile=false", "report=false"

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from posefeed import read_labels
-from posefeed.formats.keypoint_csv import keypoint_csv
+from posefeed.formats.track_tables import keypoint_csv
 
 KEYPOINTS = 17
 

@@ -16,7 +16,7 @@ import numpy as np
 from machine import describe
 
 from posefeed import Predictor
-from posefeed.runtimes.compiled import _Pool
+from posefeed.runtimes.openvino import _Pool
 from posefeed.video.reader import VideoReader
 
 

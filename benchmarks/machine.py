@@ -11,7 +11,7 @@ _PACKAGES = re.compile(r"av|torch|openvino|nncf|nvidia-dali-cuda\d+|kvikio-cu\d+
 def describe() -> str:
     import torch
 
-    from posefeed.core.cpus import available_cpus
+    from posefeed.core.process import available_cpus
 
     facts = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else None

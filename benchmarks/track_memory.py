@@ -13,7 +13,7 @@ import numpy as np
 
 from posefeed.demo.scene import camera_for
 from posefeed.formats.calibration import write_calibration
-from posefeed.formats.keypoint_csv import keypoint_csv
+from posefeed.formats.track_tables import keypoint_csv
 
 KEYPOINTS, VIEWS, BLOCK = 17, ("left", "right"), 1000
 

@@ -122,7 +122,7 @@ class Bench:
         winograd = posefeed.Predictor.load(self.run, runtime="openvino")
         with (
             patch.dict(os.environ, POSEFEED_CACHE_DIR=str(self.scratch / "plain")),
-            patch("posefeed.runtimes.conversion.with_winograd", lambda model, _: model),
+            patch("posefeed.runtimes.openvino.with_winograd", lambda model, _: model),
         ):
             plain = posefeed.Predictor.load(self.run, runtime="openvino")
         gain = statistics.median(seconds(plain) / seconds(winograd) for _ in range(8))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from posefeed.core.cpus import available_cpus, thread_limits
 from posefeed.core.extras import NO_TELEMETRY
+from posefeed.core.process import available_cpus, thread_limits
 
 MAY_BE_ABSENT = {
     *("nvidia", "nvidia.dali", "openvino", "nncf", "onnx", "onnxruntime", "onnxscript", "jax"),

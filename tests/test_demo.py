@@ -12,9 +12,9 @@ from posefeed.data.check import check_project
 from posefeed.data.project import demo
 from posefeed.demo import project
 from posefeed.demo.animal import KEYPOINTS
+from posefeed.errors import Problems
 from posefeed.formats.calibration import read_calibration
 from posefeed.formats.images import read_image
-from posefeed.formats.problems import Problems
 from posefeed.video.reader import VideoReader
 
 REPOSITORY = Path(__file__).parents[1]

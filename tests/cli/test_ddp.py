@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from posefeed.core.cpus import available_cpus
+from posefeed.core.process import available_cpus
 from posefeed.training.ranks import Ranks
 from tests.cli.commands import (
     REPOSITORY,

@@ -8,7 +8,7 @@ import torch
 
 from posefeed import Predictor, read_labels
 from posefeed.distillation.teacher import Teacher
-from posefeed.runtimes.augmented import Augmented
+from posefeed.runtimes.ensemble import Augmented
 from posefeed.video.reader import VideoReader
 from tests import projects
 from tests.cli.commands import assert_same_weights, command, like, read, signalled_at, train

@@ -13,7 +13,7 @@ import yaml
 from PIL import Image
 
 from posefeed import read_labels
-from posefeed.labelling.choosing import Moment, choose_unsure
+from posefeed.labelling.rounds import Moment, choose_unsure
 from posefeed.video.reader import VideoReader
 from tests import projects
 from tests.cli.commands import command, read, train

@@ -13,10 +13,10 @@ from pynwb import NWBHDF5IO
 from posefeed import Predictor, read_tracks
 from posefeed.formats.boxes import read_boxes, write_boxes
 from posefeed.formats.calibration import read_calibration, write_calibration
-from posefeed.formats.keypoint_csv import keypoint_csv
+from posefeed.formats.track_tables import keypoint_csv
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.cameras import Camera
-from posefeed.labelling.sampling import read_moments
+from posefeed.labelling.rounds import read_moments
 from posefeed.runs.model_file import ModelFile
 from posefeed.video.reader import VideoReader
 from posefeed.writers.diagnostics import DiagnosticsWriter

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import nn
 
 from posefeed import Predictor
-from posefeed.builders.overrides import quote_overrides
+from posefeed.api.overrides import quote_overrides
 from posefeed.errors import InputError
 from tests import projects
 from tests.cli.commands import command, last_weights, like, predict, read, signalled_at, train

@@ -9,7 +9,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
 
-from posefeed.builders.overrides import quote_overrides
+from posefeed.api.overrides import quote_overrides
 from posefeed.cli import preview
 from posefeed.demo.scene import camera_for
 from posefeed.formats.calibration import write_calibration

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from posefeed.core import cpus, devices
+from posefeed.core import devices, process
 from posefeed.core.devices import default_precision, resolve_device, try_torch
 from posefeed.errors import UnavailableError
 
@@ -59,6 +59,6 @@ def test_the_self_check_of_torch_notices_one_wrong_operation(monkeypatch, operat
 )
 def test_ranks_under_torchrun_share_the_cpus(monkeypatch, tmp_path, environment, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
-    monkeypatch.setattr(cpus, "_CGROUP_QUOTA", tmp_path / "absent")
+    monkeypatch.setattr(process, "_CGROUP_QUOTA", tmp_path / "absent")
     monkeypatch.setattr(os, "environ", environment)
     assert cpus.available_cpus() == expected

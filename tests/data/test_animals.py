@@ -1,7 +1,7 @@
 import numpy as np
 
 from posefeed.data import animals
-from posefeed.data.tiles import tile_labels
+from posefeed.data.animals import tile_labels
 from posefeed.formats.labels import Labels
 
 SHAPE = np.array([[0.0, -30], [0, 0], [0, 50]])

@@ -6,8 +6,7 @@ import pytest
 
 from posefeed.errors import InputError
 from posefeed.evaluation.comparison import Comparison
-from posefeed.evaluation.reliability import reliability_curve
-from posefeed.evaluation.scores import Scorer
+from posefeed.evaluation.scores import Scorer, reliability_curve
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Labels
 

@@ -11,7 +11,7 @@ import pytest
 from posefeed import read_labels
 from posefeed.data import project as datasets
 from posefeed.data.check import check_project
-from posefeed.formats.problems import Problems
+from posefeed.errors import Problems
 from tests import projects
 from tests.marked_videos import H264, write_frames
 from tests.projects import HEIGHT, NAMES, POINTS, WIDTH, label_table, render

@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from posefeed import read_labels
-from posefeed.errors import PosefeedError
+from posefeed.errors import PosefeedError, Problems
 from posefeed.formats.boxes import read_boxes
-from posefeed.formats.problems import Problems
 from tests import projects
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

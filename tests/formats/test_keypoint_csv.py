@@ -1,6 +1,6 @@
 import numpy as np
 
-from posefeed.formats.keypoint_csv import rows_text
+from posefeed.formats.track_tables import rows_text
 
 
 def test_rows_have_four_decimals_and_keep_their_names():

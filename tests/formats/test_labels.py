@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from posefeed import read_labels
-from posefeed.errors import UnavailableError
+from posefeed.errors import Problems, UnavailableError
 from posefeed.formats.images import read_image
-from posefeed.formats.limits import MAX_FILE_BYTES
-from posefeed.formats.problems import Problems
+from posefeed.formats.text import MAX_FILE_BYTES
 from tests import projects
 from tests.projects import FORMATS, NAMES, POINTS, label_table
 

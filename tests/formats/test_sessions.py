@@ -2,7 +2,7 @@
 
 import pytest
 
-from posefeed.formats.problems import Problems
+from posefeed.errors import Problems
 from posefeed.formats.sessions import group_by_name
 
 

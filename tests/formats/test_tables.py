@@ -8,7 +8,7 @@ import pytest
 
 from posefeed import read_labels, read_tracks
 from posefeed.formats.boxes import read_boxes
-from posefeed.formats.keypoint_csv import keypoint_csv
+from posefeed.formats.track_tables import keypoint_csv
 
 HEADER = "scorer,s,s,s,s\nbodyparts,nez,nez,épaule,épaule\ncoords,x,y,x,y\n"
 LABELS = HEADER + "007/a.png,,,,\n007/b.png,1234.5,2.25,,\n007/c.png,5,6.125,-7.5,8\n"

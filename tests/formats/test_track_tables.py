@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from posefeed.formats import limits
+from posefeed.formats import text
 from posefeed.formats.tracks import open_tracks
 from posefeed.tracks import PoseTracks
 
@@ -29,7 +29,7 @@ def random_tracks(*individuals):
 @pytest.mark.parametrize("individuals", [["animal"], ["ann", "bob"]])
 @pytest.mark.parametrize("name", WRITERS)
 def test_blocks_make_up_the_table_however_large_it_is(tmp_path, monkeypatch, name, individuals):
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(text, "MAX_FILE_BYTES", 100)
     tracks = random_tracks(*individuals)
     WRITERS[name](tracks.to_dataframe(), tmp_path / name)
     blocks = list(open_tracks(tmp_path / name).read_blocks(10))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from posefeed import OneEuroFilter
-from posefeed.inference.live.newest import newest_only
+from posefeed.inference.live.stream import newest_only
 from posefeed.tracking.live import LiveIdentities
 
 

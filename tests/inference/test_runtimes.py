@@ -32,8 +32,8 @@ from posefeed.runtimes.agreement import (
     check_identical,
     predict_samples,
 )
-from posefeed.runtimes.compiled import _core
 from posefeed.runtimes.export import export_onnx
+from posefeed.runtimes.openvino import _core
 from posefeed.runtimes.winograd import WinogradConv, with_winograd
 from tests.marked_videos import decode_in_order, write_marked
 

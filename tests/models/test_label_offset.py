@@ -4,7 +4,7 @@ import torch
 from posefeed.geometry.heatmaps import gaussian_heatmaps
 from posefeed.geometry.spaces import affine_about_centre, apply_affine, invert_affine
 from posefeed.losses.labelled import HeatmapLoss
-from posefeed.models.label_offset import LabelOffset
+from posefeed.models.heatmap import LabelOffset
 from posefeed.models.protocols import Prediction
 
 

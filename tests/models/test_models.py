@@ -8,11 +8,11 @@ import torch
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.losses.labelled import CoordinateLoss, HeatmapLoss
+from posefeed.models.backbone import shrink
 from posefeed.models.building import build_model
 from posefeed.models.card import ModelCard
 from posefeed.models.heatmap import HeatmapModel
 from posefeed.models.protocols import Prediction
-from posefeed.models.shrinking import shrink
 from posefeed.runs.model_file import ModelFile, save_model
 
 TINY = {

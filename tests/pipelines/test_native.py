@@ -11,9 +11,9 @@ import torch
 
 from posefeed import PrepareDALI
 from posefeed.core import self_checks
-from posefeed.core.choice import Choice
+from posefeed.core.self_checks import Choice
 from posefeed.errors import UnavailableError
-from posefeed.pipelines import decoders, frame_checks
+from posefeed.pipelines import decoders
 from posefeed.pipelines.clips import Clip, Source, read_with_pyav
 from posefeed.pipelines.decoders import DECODER_TOLERANCE, choose_decoders, try_native_reader
 from posefeed.pipelines.portable_graph import to_images
@@ -127,8 +127,8 @@ class TestFrameCheck:
 
     @pytest.mark.parametrize("shift", [-1, 1])
     def test_one_that_slips_after_its_check_is_caught_during_the_run(self, nearly_still, monkeypatch, shift):
-        monkeypatch.setattr(frame_checks, "_SHORTEST_PAUSE", 0)
-        monkeypatch.setattr(frame_checks, "_PAUSE_PER_SECOND", 0)
+        monkeypatch.setattr(decoders, "_SHORTEST_PAUSE", 0)
+        monkeypatch.setattr(decoders, "_PAUSE_PER_SECOND", 0)
         batches = loader([nearly_still], size=(64, 80), decoder="native")
         assert len(list(batches)) == 10
         shift_the_reader(monkeypatch, shift)

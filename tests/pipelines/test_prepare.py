@@ -33,7 +33,7 @@ def test_one_instance_serves_all_four_uses_and_its_constructor_touches_no_gpu(vi
         patch.delattr(torch, "cuda")
         prepared = prepare([videos[200]])
     assert (prepared.num_iters, prepared.frame_count) == (3, 200)
-    monkeypatch.delattr("posefeed.pipelines.sources.index_video")
+    monkeypatch.delattr("posefeed.pipelines.prepare.index_video")
     for stage, model, length, count in [
         ("train", "base", 32, 5),
         ("train", "context", 16, 12),

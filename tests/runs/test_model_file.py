@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from posefeed import Predictor
 from posefeed.errors import InputError, PosefeedError
-from posefeed.models import trust
+from posefeed.runs import trust
 from posefeed.runs.model_file import ModelFile
 from posefeed.training.checkpoints import SafeCheckpointIO
 from tests.inference.test_runtimes import saved

@@ -3,12 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-from posefeed.api.process_state import as_a_library
-from posefeed.api.scripts import load_script
-from posefeed.builders.composing import compose, default_conf, similar_keys
-from posefeed.builders.overrides import keyword_overrides, quote_overrides
+from posefeed.api.overrides import (
+    compose,
+    count_as_finished,
+    default_conf,
+    keyword_overrides,
+    quote_overrides,
+    similar_keys,
+    with_run_id,
+)
+from posefeed.api.scripts import as_a_library, load_script
 from posefeed.builders.predict_components import PredictComponents
-from posefeed.builders.run_ids import count_as_finished, with_run_id
 from posefeed.builders.schema import EvaluateConfig, PredictConfig, TrainConfig
 from posefeed.core.files import StrPath, expand_home
 from posefeed.errors import InputError

@@ -6,9 +6,8 @@ from functools import cached_property
 import torch
 from omegaconf import DictConfig
 
+from posefeed.api.overrides import compose, default_conf, quote_overrides
 from posefeed.api.scripts import load_script
-from posefeed.builders.composing import compose, default_conf
-from posefeed.builders.overrides import quote_overrides
 from posefeed.builders.schema import TrainConfig
 from posefeed.builders.train_components import TrainComponents
 from posefeed.builders.training import unlabelled_video

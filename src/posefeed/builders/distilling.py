@@ -17,7 +17,7 @@ from posefeed.core.files import describe_file
 from posefeed.data.animals import with_crops
 from posefeed.data.crops import Cropper
 from posefeed.data.splits import HeldOut
-from posefeed.distillation.label_file import FILE_NAME, load_model_labels, save_model_labels
+from posefeed.distillation.labeller import FILE_NAME, load_model_labels, save_model_labels
 from posefeed.distillation.teacher import Teacher
 from posefeed.errors import InputError, some_of
 from posefeed.formats.labels import Labels

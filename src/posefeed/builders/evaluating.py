@@ -9,12 +9,12 @@ from posefeed.core.components import Component, build
 from posefeed.core.ownership import OutputFolder
 from posefeed.data.project import Project, as_project
 from posefeed.errors import InputError
+from posefeed.evaluation.measuring import measure_files, measure_model
 from posefeed.evaluation.model_labels import files_together, project_of
+from posefeed.evaluation.prediction_files import read_labels_or_tracks
 from posefeed.evaluation.scores import Scorer
-from posefeed.formats.track_labels import read_labels_or_tracks
 from posefeed.inference.predictor import Predictor
-from posefeed.jobs.evaluating import measure_files, measure_model
-from posefeed.jobs.prediction_files import prediction_files
+from posefeed.jobs.inputs import prediction_files
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.folder import MODEL
 

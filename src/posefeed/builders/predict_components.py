@@ -6,8 +6,7 @@ import torch
 
 from posefeed.builders.postprocessing import build_postprocess
 from posefeed.builders.schema import PredictConfig
-from posefeed.core.components import Component, checked_against
-from posefeed.core.settings import with_arguments
+from posefeed.core.components import Component, checked_against, with_arguments
 from posefeed.errors import InputError
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tables import PARTIAL_TABLE

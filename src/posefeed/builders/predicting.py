@@ -2,25 +2,24 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from posefeed.builders.postprocessing import build_tracking
 from posefeed.builders.schema import PredictConfig
-from posefeed.builders.sessions import plan_videos
 from posefeed.core.ownership import OutputFolder
-from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.evaluation.model_labels import files_together
-from posefeed.formats.problems import Problems
+from posefeed.formats.calibration import calibration_of, calibrations_in
+from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
-from posefeed.jobs.inputs import Inputs, distinct_names
-from posefeed.jobs.prediction_files import check_one_source
+from posefeed.jobs.inputs import Calibrations, Inputs, check_one_source, distinct_names
 from posefeed.jobs.results import Plan
 from posefeed.jobs.session_prediction import Reading
 from posefeed.jobs.stills import ImageTask, LabelTask
-from posefeed.jobs.tasks import with_boxes
+from posefeed.jobs.tasks import Recording, recordings_of_sessions, recordings_of_videos, with_boxes
 from posefeed.jobs.videos import VideoTask
 from posefeed.models.card import ModelCard
 from posefeed.runs.ensembles import EnsembleFiles
@@ -153,3 +152,56 @@ def _check_cropping(config: PredictConfig, inputs: Inputs, model: ModelCard, det
             "bbox=FOLDER with each <video>_<individual>_bbox.csv.",
             some_of(model.individuals, 20),
         )
+
+
+def plan_videos(
+    config: PredictConfig, videos: list[Path], predictors: list[Predictor], problems: Problems
+) -> list[Recording]:
+    """Group videos into sessions if a model needs that, or if there is a calibration or a table of sessions.
+
+    Args:
+        config: Its `calibration`, `views` and `sessions` are used.
+        videos: The videos that `input` names.
+        predictors: The model, and the detector if there is one.
+        problems: Takes an error for each session that cannot be put together.
+    """
+    calibrations = Calibrations(config.calibration) if isinstance(config.calibration, Path) else None
+    shared = [predictor.card.views for predictor in predictors if predictor.stages.num_views > 1]
+    if shared and shared[0] != shared[-1]:
+        raise InputError(
+            f"The checkpoint has the views {shared[0]}, and the detector {shared[-1]}. They must be alike."
+        )
+    views = shared[0] if shared else calibrations.views() if calibrations else predictors[0].card.views
+    if config.views and not shared:
+        views = config.views
+    if not (shared or calibrations or config.sessions):
+        return recordings_of_videos(videos, views)
+    if len(views) < 2:
+        raise InputError("Sessions need two views or more, and neither the model nor a calibration names that many.")
+    if config.sessions:
+        sessions = read_sessions(config.sessions, views, problems)
+    else:
+        sessions = group_by_name(videos, views, problems)
+
+    recordings = []
+    for recording in recordings_of_sessions(sessions, views):
+        with problems.caught():
+            nearby = _calibration_near(recording) if config.calibration == "auto" else None
+            recordings.append(
+                replace(recording, calibration=calibrations.of(recording.name) if calibrations else nearby)
+            )
+    return recordings
+
+
+def _calibration_near(recording: Recording) -> Path | None:
+    """In the videos' folder or the one above it, as in a project."""
+    folder = recording.cameras[0].video.absolute().parent
+    path = calibration_of(recording.name, calibrations_in(folder.parent) + calibrations_in(folder))
+    if path:
+        log.info("%s: using the calibration %s", recording.name, path)
+    else:
+        log.info(
+            "%s: no calibration lies beside the videos, so there is no 3D file. calibration=FILE names one.",
+            recording.name,
+        )
+    return path

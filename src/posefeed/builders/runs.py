@@ -9,7 +9,7 @@ from typing import Any
 from posefeed.builders.schema import TrainConfig
 from posefeed.builders.train_components import TrainComponents
 from posefeed.builders.training import Parts
-from posefeed.core.nested import flattened
+from posefeed.core.components import flattened
 from posefeed.errors import InputError
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor

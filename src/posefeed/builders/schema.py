@@ -21,9 +21,8 @@ from pydantic import (
     ValidationError,
 )
 
-from posefeed.core.components import missing_key, unknown_key, wrong_value
+from posefeed.core.components import all_keys, missing_key, unknown_key, wrong_value
 from posefeed.core.files import expand_home
-from posefeed.core.nested import all_keys
 from posefeed.errors import InputError
 
 Node = dict[str, Any]

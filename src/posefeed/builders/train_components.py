@@ -27,11 +27,11 @@ from posefeed.models.backbone import Backbone
 from posefeed.models.building import build_model, check_model, model_component
 from posefeed.models.card import ModelCard
 from posefeed.models.protocols import NotApplicable
-from posefeed.models.trust import TRUSTED_MODULES, trust
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.folder import checkpoint_to_resume
 from posefeed.runs.model_file import ModelFile
+from posefeed.runs.trust import TRUSTED_MODULES, trust
 from posefeed.runs.weights import copy_weights, follow_keypoint_names
 from posefeed.training.ranks import Ranks
 from posefeed.training.run import TrainingRun

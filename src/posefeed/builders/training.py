@@ -6,8 +6,7 @@ from itertools import chain
 
 from torch import nn
 
-from posefeed.builders.animals import AnimalSamples
-from posefeed.builders.datasets import SplitDataset, check_and_split
+from posefeed.builders.datasets import AnimalSamples, SplitDataset, check_and_split
 from posefeed.builders.train_components import TrainComponents
 from posefeed.data.caches import Cache
 from posefeed.data.context import ContextFinder, ContextSource
@@ -25,8 +24,7 @@ from posefeed.models.priors import Priors
 from posefeed.models.protocols import LearnsRig
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import Pipeline, describe_own_pipeline
-from posefeed.training.animal_data import TILES, AnimalData
-from posefeed.training.data import PoseData
+from posefeed.training.data import TILES, AnimalData, PoseData
 from posefeed.video.index import index_video
 
 __all__ = ["Parts", "check_and_split", "data_module", "model_card", "unlabelled_video", "warn_if_seen"]

@@ -24,8 +24,8 @@ from posefeed.cache.stores import Store
 from posefeed.cache.transforms import Transform
 from posefeed.cache.unpacking import DamagedError, MissingClassError
 from posefeed.cache.warn_once import WarnOnce, log
-from posefeed.core.choice import Choice
 from posefeed.core.prefetch import prefetch
+from posefeed.core.self_checks import Choice
 
 
 class CachedDataset(Dataset[Any]):

@@ -16,9 +16,8 @@ from posefeed.cache.entry import ALIGNMENT, DamagedError, Entry, file_name
 from posefeed.cache.folder import list_entries
 from posefeed.cache.unpacking import HOST_BLOCK
 from posefeed.cache.warn_once import log
-from posefeed.core.choice import Choice
 from posefeed.core.files import PARTIAL_SUFFIX
-from posefeed.core.self_checks import check_in_subprocess
+from posefeed.core.self_checks import Choice, check_in_subprocess
 from posefeed.errors import UnavailableError
 
 ReaderName = Literal["auto", "kvikio", "host"]

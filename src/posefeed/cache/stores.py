@@ -17,8 +17,8 @@ from posefeed.cache.packing import Packed
 from posefeed.cache.readers import Finish, HostReader, KvikioReader, Reader
 from posefeed.cache.verified import VerifiedEntries
 from posefeed.cache.warn_once import WarnOnce
-from posefeed.core.choice import Choice
 from posefeed.core.files import StrPath
+from posefeed.core.self_checks import Choice
 from posefeed.errors import InputError
 
 _MAX_OPEN_ENTRIES = 64

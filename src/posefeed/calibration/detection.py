@@ -10,7 +10,7 @@ import numpy as np
 
 from posefeed.calibration.board import FEWEST_CORNERS, Board
 from posefeed.core.console import ProgressBar
-from posefeed.core.cpus import available_cpus
+from posefeed.core.process import available_cpus
 from posefeed.video.index import VideoIndex
 from posefeed.video.reader import VideoReader
 

@@ -6,12 +6,11 @@ from collections import Counter
 from posefeed.builders.schema import BoxesConfig
 from posefeed.cli.sweeps import job_dir
 from posefeed.core.ownership import OutputFolder
-from posefeed.errors import InputError, some_of
+from posefeed.errors import InputError, Problems, some_of
 from posefeed.formats.boxes import BOX_SUFFIX, write_box_blocks
-from posefeed.formats.problems import Problems
 from posefeed.geometry.boxes import BoxRule
 from posefeed.jobs.boxes import BoxMaker, points_of_every_frame
-from posefeed.jobs.prediction_files import prediction_files
+from posefeed.jobs.inputs import prediction_files
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,11 @@ from pathlib import Path
 from posefeed.builders.schema import ConvertConfig
 from posefeed.cli.sweeps import job_dir
 from posefeed.core.components import build
+from posefeed.core.files import visible
 from posefeed.core.ownership import OutputFolder
-from posefeed.errors import InputError, check_choice
-from posefeed.formats.listing import visible
-from posefeed.formats.problems import Problems
+from posefeed.errors import InputError, Problems, check_choice
 from posefeed.jobs.converting import Converter
-from posefeed.jobs.inputs import distinct_names
-from posefeed.jobs.prediction_files import prediction_files
+from posefeed.jobs.inputs import distinct_names, prediction_files
 from posefeed.writers import three_d
 from posefeed.writers.protocols import Writer, Writer3D
 

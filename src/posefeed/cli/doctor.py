@@ -16,10 +16,10 @@ import torch
 from posefeed import __version__
 from posefeed.builders.schema import DoctorConfig
 from posefeed.cache.readers import try_kvikio
-from posefeed.core.cpus import available_cpus
 from posefeed.core.devices import default_precision, mixed_precision_dtype, resolve_device, tuned_convolutions
 from posefeed.core.extras import install_command
 from posefeed.core.files import existing_file
+from posefeed.core.process import available_cpus
 from posefeed.core.self_checks import check_in_subprocess
 from posefeed.data.caches import DiskCache
 from posefeed.errors import UnavailableError
@@ -27,8 +27,7 @@ from posefeed.models.heatmap import HeatmapModel
 from posefeed.pipelines.decoders import try_native_reader
 from posefeed.pipelines.graphs import try_dali_graph
 from posefeed.runtimes.agreement import check_identical, predict_samples, sample_frames
-from posefeed.runtimes.compiled import CompiledModel
-from posefeed.runtimes.conversion import convert
+from posefeed.runtimes.openvino import CompiledModel, convert
 from posefeed.video.writer import write_video
 
 _RIGHT_CUDA = "Install with `make install CUDA=13`, or `CUDA=12` for a driver before 580 or a GPU before the T4."

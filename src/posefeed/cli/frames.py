@@ -8,10 +8,9 @@ from pathlib import Path
 from posefeed.builders.schema import FramesConfig
 from posefeed.core.components import build
 from posefeed.core.files import HIDDEN_FOLDER, file_lock
-from posefeed.errors import InputError, some_of
+from posefeed.errors import InputError, Problems, some_of
 from posefeed.formats.calibration import calibrations_in, read_calibration
 from posefeed.formats.images import videos_kept_open
-from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import group_by_name, view_of
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.inputs import find_videos

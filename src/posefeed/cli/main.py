@@ -11,10 +11,15 @@ import hydra
 from omegaconf import DictConfig
 
 import posefeed
+from posefeed.api.overrides import (
+    adding_or_setting,
+    count_as_finished,
+    default_conf,
+    quote_overrides,
+    similar_keys,
+    with_run_id,
+)
 from posefeed.builders import schema
-from posefeed.builders.composing import default_conf, similar_keys
-from posefeed.builders.overrides import adding_or_setting, quote_overrides
-from posefeed.builders.run_ids import count_as_finished, with_run_id
 from posefeed.cli.failures import fail, plain_errors
 from posefeed.cli.sweeps import Sweep, in_sweep, run_sweep_job
 from posefeed.core.process import import_without_gc, set_up_process

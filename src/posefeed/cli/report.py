@@ -3,10 +3,10 @@
 import logging
 
 from posefeed.builders.schema import ReportConfig
+from posefeed.core.files import visible
 from posefeed.errors import InputError
 from posefeed.formats.calibration import read_calibration
-from posefeed.formats.listing import visible
-from posefeed.jobs.prediction_files import prediction_files
+from posefeed.jobs.inputs import prediction_files
 from posefeed.report.page import FILE_NAME, write_page
 from posefeed.report.predictions import PredictionsReport
 from posefeed.report.runs import describe_run, describe_sweep, is_run

@@ -7,11 +7,9 @@ from posefeed.builders.postprocessing import build_postprocess
 from posefeed.builders.schema import SmoothConfig
 from posefeed.cli.sweeps import job_dir
 from posefeed.core.ownership import OutputFolder
-from posefeed.errors import InputError, some_of
-from posefeed.formats.problems import Problems
+from posefeed.errors import InputError, Problems, some_of
 from posefeed.formats.sessions import group_by_name, read_sessions, video_name, view_of
-from posefeed.jobs.inputs import distinct_names
-from posefeed.jobs.prediction_files import check_one_source, prediction_files
+from posefeed.jobs.inputs import check_one_source, distinct_names, prediction_files
 from posefeed.jobs.smoothing import SessionFiles, ensemble_name, process_files
 
 log = logging.getLogger(__name__)

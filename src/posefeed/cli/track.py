@@ -6,9 +6,8 @@ from posefeed.builders.postprocessing import build_tracking
 from posefeed.builders.schema import TrackConfig
 from posefeed.cli.sweeps import job_dir
 from posefeed.core.ownership import OutputFolder
-from posefeed.formats.problems import Problems
-from posefeed.jobs.inputs import distinct_names
-from posefeed.jobs.prediction_files import prediction_files
+from posefeed.errors import Problems
+from posefeed.jobs.inputs import distinct_names, prediction_files
 
 log = logging.getLogger(__name__)
 

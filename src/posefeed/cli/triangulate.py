@@ -5,11 +5,10 @@ import logging
 from posefeed.builders.schema import TriangulateConfig
 from posefeed.cli.sweeps import job_dir
 from posefeed.core.ownership import OutputFolder
-from posefeed.errors import InputError
-from posefeed.formats.problems import Problems
+from posefeed.errors import InputError, Problems
 from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.formats.tracks import open_tracks
-from posefeed.jobs.prediction_files import Calibrations, check_one_source, prediction_files
+from posefeed.jobs.inputs import Calibrations, check_one_source, prediction_files
 from posefeed.writers.protocols import Session
 from posefeed.writers.three_d import SUFFIX, Triangulator, warn_of_earlier_animals
 

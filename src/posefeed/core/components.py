@@ -1,12 +1,16 @@
-"""Building a `_target_` node of the config. The target's own signature is its schema."""
+"""Config nodes: building a `_target_`, whose own signature is its schema, and describing what was built."""
 
 import difflib
 import inspect
+import json
 import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from enum import Enum
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, get_type_hints
 
 from hydra.utils import get_object
@@ -14,11 +18,11 @@ from omegaconf import MISSING
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from posefeed.core.files import expand_home
-from posefeed.core.settings import with_arguments
 from posefeed.errors import InputError, PosefeedError
 
 _LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
 HYDRA_KEYS = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
+_CONFIGURED = "_posefeed_arguments"
 
 
 class Component:
@@ -183,3 +187,46 @@ def _checked(key: str, value: Any, annotation: Any) -> Any:
     if isinstance(value, bool) and type(checked) in (int, float):
         raise wrong_value(key, value, ["a number"])
     return expand_home(checked) if isinstance(checked, Path) else checked
+
+
+def with_arguments(component: Any, node: Mapping[str, Any]) -> Any:
+    """Return `component`, with a note of the config `node` that built it, for `settings_of`."""
+    with suppress(AttributeError):  # A class with slots takes no note, and is described by its attributes alone.
+        object.__setattr__(component, _CONFIGURED, {key: value for key, value in node.items() if key != "_target_"})
+    return component
+
+
+def settings_of(component: object) -> dict[str, Any]:
+    """Return the name of `component`'s class, and its arguments as JSON values.
+
+    Those come from its config, if `with_arguments` has noted that, and from attributes that have their names.
+    """
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, PurePath | datetime):
+            return str(value)
+        if isinstance(value, Enum):
+            return value.name
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        return value.tolist() if hasattr(value, "tolist") else settings_of(value)
+
+    kind = component if inspect.isroutine(component) or isinstance(component, type) else type(component)
+    arguments = inspect.signature(type(component).__init__).parameters
+    values = {name: getattr(component, name) for name in arguments if hasattr(component, name)}
+    values |= getattr(component, _CONFIGURED, {})
+    return json.loads(json.dumps({"class": f"{kind.__module__}.{kind.__qualname__}"} | values, default=plain))
+
+
+def all_keys(node: Any, prefix: str = "") -> set[str]:
+    """Return every dotted key of the plain config `node`, each with `prefix` in front."""
+    children = node.items() if isinstance(node, Mapping) else ()
+    return {key for name, child in children for key in (f"{prefix}{name}", *all_keys(child, f"{prefix}{name}."))}
+
+
+def flattened(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the leaves of the plain config `node` by dotted key, each with `prefix` in front."""
+    leaves: dict[str, Any] = {}
+    for name, child in node.items():
+        leaves |= flattened(child, f"{prefix}{name}.") if isinstance(child, Mapping) else {f"{prefix}{name}": child}
+    return leaves

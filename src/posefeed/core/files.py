@@ -20,6 +20,8 @@ StrPath = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 HIDDEN_FOLDER = ".posefeed"  # In a folder of results, it holds the lock files and other bookkeeping.
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
+# Jupyter's `.ipynb_checkpoints` and macOS's `._` files, the folder that macOS adds to a ZIP, and Synology's thumbnails.
+_HIDDEN = (".", "__MACOSX", "@eaDir")
 
 
 @contextmanager
@@ -129,3 +131,9 @@ def digest_of(path: Path) -> str:
 def user_cache_dir() -> Path:
     """Return `$POSEFEED_CACHE_DIR`, or else posefeed's folder in the platform's cache directory."""
     return Path(os.environ.get("POSEFEED_CACHE_DIR") or platformdirs.user_cache_dir("posefeed"))
+
+
+def visible(folder: Path, pattern: str) -> list[Path]:
+    """Return the sorted paths that match a glob `pattern` in `folder`, apart from hidden ones and their contents."""
+    depth = len(folder.parts)
+    return sorted(path for path in folder.glob(pattern) if not any(p.startswith(_HIDDEN) for p in path.parts[depth:]))

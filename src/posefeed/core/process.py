@@ -1,18 +1,49 @@
-"""Settings of the whole process, which a command may make and a library may not."""
+"""The CPUs that this job was given, and the settings of the whole process that a command may make."""
 
 import ctypes
 import gc
 import logging
+import math
 import os
 import platform
 import sys
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 from posefeed.core.console import ConsoleHandler
-from posefeed.core.cpus import available_cpus, thread_limits
 
+_CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def available_cpus() -> int:
+    """Return how many CPUs to use: the least that affinity, a container's quota, SLURM and `OMP_NUM_THREADS` allow.
+
+    Under `torchrun`, which sets `OMP_NUM_THREADS` to 1 on its own, the ranks on this machine share the CPUs equally.
+    """
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    limits += _number_in("SLURM_CPUS_PER_TASK")
+    with suppress(OSError, ValueError):  # Without a quota, the file says "max".
+        quota, period = map(int, _CGROUP_QUOTA.read_text().split())
+        limits.append(math.ceil(quota / period))
+    threads = _number_in("OMP_NUM_THREADS")
+    if "TORCHELASTIC_RUN_ID" in os.environ and threads == [1]:
+        threads = [min(limits) // max(ranks, 1) for ranks in _number_in("LOCAL_WORLD_SIZE")]
+    return max(1, min(limits + threads))
+
+
+def _number_in(variable: str) -> list[int]:
+    """Return the environment variable's whole number in a list, which is empty if it holds none."""
+    with suppress(KeyError, ValueError):
+        return [int(os.environ[variable])]
+    return []
+
+
+def thread_limits(cpus: int) -> dict[str, str]:
+    """Return environment variables that hold torch, NumPy and OpenCV to `cpus` threads, if set before their import."""
+    return dict.fromkeys(("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), str(cpus))
 
 
 def set_up_process() -> None:

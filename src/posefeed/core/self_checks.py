@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,22 @@ _FORMAT_VERSION = 2
 _FAILURES_EXPIRE_AFTER = 24 * 3600  # In seconds. A machine may be mended without any version changing.
 _SECONDS_PER_CASE = 120
 _PREFIX = "posefeed-check-verdict "
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The path that is taken, and why.
+
+    Attributes:
+        name: A short name, such as `"dali"` or `"openvino"`.
+        reason: A phrase for the log, such as `"asked for"`.
+    """
+
+    name: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.reason})"
 
 
 class Verdict(NamedTuple):

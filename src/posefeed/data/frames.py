@@ -12,11 +12,10 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from posefeed.cache import deterministic
-from posefeed.core.choice import Choice
+from posefeed.core.self_checks import Choice
 from posefeed.data.caches import Cache, NoCache
 from posefeed.errors import PosefeedError
-from posefeed.formats.image_files import shared_bit_depth
-from posefeed.formats.images import ImageRef, read_images
+from posefeed.formats.images import ImageRef, read_images, shared_bit_depth
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import jitter_reach, jittered, whole_pixels
 from posefeed.geometry.spaces import Size

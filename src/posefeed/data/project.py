@@ -7,17 +7,15 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
+from posefeed.core.files import visible
 from posefeed.data.views import Rig
 from posefeed.demo.project import ensure_demo_project
-from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.labels import Labels, read_labels
-from posefeed.formats.labels.deeplabcut_config import read_project_config
-from posefeed.formats.labels.folders import read_project_labels
+from posefeed.formats.labels.folders import read_project_config, read_project_labels
 from posefeed.formats.labels.model import compare_names, concatenate
 from posefeed.formats.labels.yolo import read_yolo
-from posefeed.formats.listing import visible
-from posefeed.formats.problems import Problems
 from posefeed.video.container import videos_in
 
 Files = Path | list[Path] | None  # Relative to the dataset's root.

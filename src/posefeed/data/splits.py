@@ -1,16 +1,17 @@
-"""Seeded splits into training, validation and test frames."""
+"""Seeded splits into training, validation and test frames, what they hold out, and hashes that show a change."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import xxhash
 
-from posefeed.data.digests import digest_of_boxes, digest_of_images, digest_of_labels
 from posefeed.data.views import moment_of
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.images import ImageRef
@@ -24,6 +25,9 @@ FORMAT_VERSION = 1
 _MOST_IN_EPOCH = 10_000_000
 
 _Group = tuple[str, str]  # A session and the name of a frame in it. The name is empty where whole sessions are split.
+_BUDGET = 2**29  # About this many bytes are read from all the files together, ...
+_LEAST_BUDGET = 2**14  # ... but at least this many from each.
+_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -244,3 +248,48 @@ def _without_test_images(labels: Labels, test: Labels) -> Labels:
     if len(rest) < len(labels):
         log.info("%d labelled instances show test frames, and are left out of training.", len(labels) - len(rest))
     return labels.take(rest)
+
+
+def digest_of_labels(labels: Labels) -> str:
+    """Return a hash of the names, points and frames of the `labels`, without their folders and their boxes."""
+    rows = [(i.image.path.name, i.image.dataset, i.image.frame, i.individual, i.view) for i in labels.instances]
+    return _digest(ascii((labels.keypoint_names, rows)).encode(), _bytes_of(labels.keypoints), labels.hidden.tobytes())
+
+
+def digest_of_boxes(*parts: Labels) -> str:
+    """Return a hash of the boxes of the labels in `parts`."""
+    return _digest(*(_bytes_of(labels.boxes) for labels in parts))
+
+
+def digest_of_images(labels: Labels) -> str:
+    """Return a hash of the files that hold the images of the `labels`, in their order.
+
+    Files are read whole up to half a gigabyte in all. One that exceeds its share of that is sampled evenly.
+    """
+    images = (image for instance in labels.instances for image in (instance.image, *instance.context))
+    paths = list(dict.fromkeys(image.path for image in images))
+    budget = max(_LEAST_BUDGET, _BUDGET // max(1, len(paths)))
+    with ThreadPoolExecutor(4) as pool:
+        return _digest(*pool.map(partial(_digest_of_file, budget=budget), paths))
+
+
+def _digest_of_file(path: Path, budget: int) -> bytes:
+    size, length = path.stat().st_size, budget // _SAMPLES
+    starts = (
+        range(0, size, length) if size <= budget else (n * (size - length) // (_SAMPLES - 1) for n in range(_SAMPLES))
+    )
+    digest = xxhash.xxh3_128(str(size).encode())
+    with path.open("rb") as file:
+        for start in starts:
+            file.seek(start)
+            digest.update(file.read(min(length, size)))
+    return digest.digest()
+
+
+def _bytes_of(values: np.ndarray) -> bytes:
+    """Return the bytes of numbers, with one pattern for every NaN."""
+    return np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes()
+
+
+def _digest(*parts: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(b"".join(parts))

@@ -12,9 +12,8 @@ from pydantic import Field
 
 from posefeed.data.project import Project
 from posefeed.data.splits import HeldOut
-from posefeed.errors import InputError, some_of
+from posefeed.errors import InputError, Problems, some_of
 from posefeed.formats.boxes import BOX_SUFFIX
-from posefeed.formats.problems import Problems
 from posefeed.formats.sessions import Sessions, group_by_name, read_sessions
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation

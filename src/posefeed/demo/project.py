@@ -15,7 +15,7 @@ from posefeed.demo.animal import KEYPOINTS, SKELETON, walk
 from posefeed.demo.scene import VIEWS, add_occluders, camera_for, render_animals, render_floor
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.calibration import write_calibration
-from posefeed.formats.keypoint_csv import keypoint_csv
+from posefeed.formats.track_tables import keypoint_csv
 from posefeed.geometry.cameras import Camera
 from posefeed.tracks import Columns, animal_names
 from posefeed.video.writer import write_video

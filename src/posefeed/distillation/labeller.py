@@ -1,15 +1,17 @@
-"""Turning a teacher's poses into model-labelled frames: those that it is sure of, and that differ from each other."""
+"""A teacher's sure and varied poses as model-labelled frames, and the file that keeps them for a resumed run."""
 
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from posefeed.core.console import ProgressBar
+from posefeed.core.files import atomic_path, read_record
 from posefeed.data.splits import HeldOut, Splits
 from posefeed.distillation.stretches import choose_stretches
 from posefeed.distillation.teacher import Teacher
@@ -25,6 +27,8 @@ from posefeed.tracks import PoseTracks
 log = logging.getLogger(__name__)
 
 _LEAST_SHARE = 0.3  # Of a pose's keypoints. With fewer that are sure, the teacher has probably lost the animal.
+FILE_NAME = "model_labels.json"
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,3 +117,45 @@ def _warn_of_unplaced(splits: Splits, videos: Sequence[Path], views: Sequence[st
             "the student may train on their frames.",
             *(some_of(unplaced, 3), some_of(unknown, 3)),
         )
+
+
+def save_model_labels(path: Path, labels: Labels, videos: Sequence[Path], key: str) -> None:
+    """Write the `labels`, which lie on these `videos`, to `path`. `key` is a hash of all that decided them."""
+    numbers = {video.absolute(): number for number, video in enumerate(videos)}
+    poses = [
+        {
+            "video": numbers[each.image.path],
+            "frame": each.image.frame,
+            "box": each.box,
+            "points": [None if np.isnan(point[0]) else point.round(2).tolist() for point in points],
+            "hidden": np.flatnonzero(hidden).tolist(),
+        }
+        for each, points, hidden in zip(labels.instances, labels.keypoints, labels.hidden, strict=True)
+    ]
+    record = {"format_version": FORMAT_VERSION, "key": key, "keypoint_names": labels.keypoint_names}
+    with atomic_path(path) as partial:
+        partial.write_text(json.dumps(record | {"videos": list(map(str, videos)), "poses": poses}), encoding="ascii")
+
+
+def load_model_labels(path: Path, videos: Sequence[Path], key: str) -> Labels | None:
+    """Read what `save_model_labels` wrote to `path`, or return None if the file is damaged or has another `key`.
+
+    The `videos` are in the same order as then, and may have been moved.
+    """
+    record = read_record(path)
+    if (record.get("format_version"), record.get("key")) != (FORMAT_VERSION, key):
+        return None
+    try:
+        return _labels_in(record, videos, str(path))
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _labels_in(record: dict[str, Any], videos: Sequence[Path], origin: str) -> Labels:
+    names, poses = record["keypoint_names"], record["poses"]
+    images = [ImageRef(videos[pose["video"]].absolute(), int(pose["frame"])) for pose in poses]
+    boxes = [pose["box"] and tuple(pose["box"]) for pose in poses]
+    instances = [Instance(image, origin, box=box, by_model=True) for image, box in zip(images, boxes, strict=True)]
+    points = np.array([[point or [np.nan] * 2 for point in pose["points"]] for pose in poses], float)
+    hidden = np.array([np.isin(range(len(names)), pose["hidden"]) for pose in poses])
+    return Labels(names, instances, points.reshape(len(poses), len(names), 2), hidden)

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from posefeed.formats.images import ImageRef
-from posefeed.formats.keypoint_csv import keypoint_csv
 from posefeed.formats.labels import Labels
+from posefeed.formats.track_tables import keypoint_csv
 from posefeed.geometry.boxes import BoxRule
 
 SAME_ANIMAL = 0.5

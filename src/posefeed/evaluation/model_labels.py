@@ -10,11 +10,10 @@ from posefeed.data.context import ContextFinder
 from posefeed.data.crops import Cropper
 from posefeed.data.project import Project
 from posefeed.data.views import by_moment
-from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.labels import Labels, read_labels
 from posefeed.formats.labels.folders import read_project_labels
-from posefeed.formats.problems import Problems
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard

@@ -13,6 +13,7 @@ from posefeed.evaluation.oks import RankedPoses
 from posefeed.formats.labels import Labels
 
 _VALUES_AT_ONCE = 2**20  # Resamples are taken in groups, so that their arrays stay about this large.
+_BINS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,3 +163,18 @@ def pixel_errors(comparison: Comparison, rig: Rig) -> dict[str, Any]:
 def _statistics(errors: np.ndarray) -> dict[str, Any]:
     mean, median = (float(np.mean(errors)), float(np.median(errors))) if len(errors) else (None, None)
     return {"pixel_error_mean": mean, "pixel_error_median": median, "points": len(errors)}
+
+
+def reliability_curve(comparison: Comparison, tolerance: float | np.ndarray) -> np.ndarray:
+    """Return (bins, 3) rows for the tenths of confidence that have points: mean confidence, share right, and count.
+
+    Args:
+        comparison: Predictions beside their labels. Labelled points and hidden ones are counted.
+        tolerance: The distance in source pixels within which a point is right, as one number or as (N, 1).
+    """
+    confidence = comparison.predicted[..., 2]
+    known = (np.isfinite(comparison.errors) | comparison.labels.hidden) & np.isfinite(confidence)
+    confidence, is_right = confidence[known], (comparison.errors <= tolerance)[known]
+    bins = np.clip(confidence * _BINS, 0, _BINS - 1).astype(int)
+    rows = [(confidence[bins == b].mean(), is_right[bins == b].mean(), (bins == b).sum()) for b in np.unique(bins)]
+    return np.reshape(rows, (-1, 3))

@@ -10,8 +10,7 @@ import pandas as pd
 
 from posefeed.core.files import StrPath, atomic_path
 from posefeed.errors import InputError, some_of
-from posefeed.formats.limits import file_within_limit
-from posefeed.formats.table import Table
+from posefeed.formats.text import Table, file_within_limit
 from posefeed.geometry.boxes import whole_pixels
 
 COLUMNS = ("x", "y", "h", "w")

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from posefeed.errors import InputError
-from posefeed.formats.limits import MAX_FILE_BYTES, file_with_content, file_within_limit
+from posefeed.formats.text import MAX_FILE_BYTES, file_with_content, file_within_limit
 
 Keys = list[tuple[str, ...]]
 _Part = tuple[Keys, np.ndarray]  # pandas keeps the columns of each data type together: their keys and their values.

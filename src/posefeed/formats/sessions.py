@@ -1,21 +1,23 @@
-"""Which files show the same moments from different views: told by their names, or by a table."""
+"""Which files show the same moments from different views: told by their names, an Anipose project, or a table."""
 
 import re
+import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
 from posefeed.core.files import expand_home
-from posefeed.errors import InputError, some_of
-from posefeed.formats.anipose import camera_pattern
-from posefeed.formats.problems import Problems
-from posefeed.formats.table import Table
+from posefeed.errors import InputError, Problems, some_of
+from posefeed.formats.text import Table, read_text
 
 Sessions = dict[str, list[Path]]  # Each session's files, in the order of the views.
 _Files = dict[str, dict[str, list[Path]]]
 
 _MODEL_NAME = re.compile(r"(DLC|DeepCut)_.+shuffle.*")  # DeepLabCut adds it to the name of a prediction file.
+ANIPOSE_POSES = "pose-2d"
+ANIPOSE_CALIBRATION = "calibration/calibration.toml"
+_MOST_NESTING = 5
 
 
 def video_name(path: Path) -> str:
@@ -132,3 +134,21 @@ def _complete(found: _Files, views: Sequence[str], problems: Problems) -> Sessio
 
 def _ends_in(name: str, view: str) -> bool:
     return name.endswith((f"_{view}", f"-{view}"))
+
+
+def camera_pattern(folder: Path) -> re.Pattern[str] | None:
+    """Return the `cam_regex` of the Anipose project that `folder` lies in, or None. Its first group is the camera."""
+    places = [folder.absolute(), *folder.absolute().parents[:_MOST_NESTING]]
+    for path in (place / "config.toml" for place in places):
+        if path.is_file() and b"cam_regex" in path.read_bytes().replace(b"\0", b""):  # Other programs use the name too.
+            try:
+                text = tomllib.loads(read_text(path, "Anipose configuration"))["triangulation"]["cam_regex"]
+                pattern = re.compile(text)
+            except KeyError:
+                continue
+            except (tomllib.TOMLDecodeError, re.error, TypeError) as error:
+                raise InputError(f"The cam_regex in {path} cannot be used: {error}.") from None
+            if not pattern.groups:
+                raise InputError(f"The cam_regex in {path} needs brackets around the camera's name: '-cam([A-Z])'.")
+            return pattern
+    return None

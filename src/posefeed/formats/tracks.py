@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from posefeed.core.files import StrPath, describe_file, existing_file, expand_home
-from posefeed.errors import InputError, PosefeedError, some_of
+from posefeed.errors import InputError, PosefeedError, Problems, some_of
 from posefeed.formats.candidates import CandidatesFile
-from posefeed.formats.problems import Problems
 from posefeed.formats.records import Record
 from posefeed.formats.sheet import SheetFile
 from posefeed.formats.sleap_tracks import read_sleap_tracks

@@ -1,6 +1,6 @@
 """3D points in Anipose's CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from posefeed.errors import InputError
-from posefeed.formats.table import from_text_cell
-from posefeed.formats.text import encoding_of
+from posefeed.formats.text import as_text_cell, encoding_of, from_text_cell
+from posefeed.geometry.triangulation import Triangulation
 from posefeed.tracks import BLOCK_FRAMES
 
 
@@ -45,3 +45,29 @@ def blocks_3d(path: Path) -> Iterator[Tracks3D]:
                 yield Tracks3D(names, table["fnum"].astype(int).to_numpy(), np.stack(points, axis=1))
     except (KeyError, ValueError) as error:
         raise InputError(f"{path} is not a table of 3D points in Anipose's layout: {error}") from None
+
+
+def table_3d(names: Sequence[str], frames: np.ndarray, found: Triangulation, confidence: np.ndarray) -> pd.DataFrame:
+    """Return Anipose's table, in the calibration's own frame of reference.
+
+    Args:
+        names: The K keypoints.
+        frames: (N,) frame numbers.
+        found: Their 3D points.
+        confidence: (N, V, K). A point's score is the lowest among the views that were used for it.
+    """
+    used = np.isfinite(found.view_errors)
+    quantities = dict(zip("xyz", np.moveaxis(found.world, -1, 0), strict=True)) | {
+        "error": found.errors,
+        "ncams": used.sum(axis=1),
+        "score": np.fmin.reduce(np.where(used, confidence, np.nan), axis=1),
+    }
+    columns = {
+        as_text_cell(f"{name}_{quantity}"): values[:, k]
+        for k, name in enumerate(names)
+        for quantity, values in quantities.items()
+    }
+    reference = {f"M_{i}{j}": float(i == j) for i in range(3) for j in range(3)} | {
+        f"center_{i}": 0.0 for i in range(3)
+    }
+    return pd.DataFrame(columns | {"fnum": frames} | reference)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from posefeed.core.choice import Choice
+from posefeed.core.components import settings_of
 from posefeed.core.devices import (
     default_precision,
     mixed_precision_dtype,
@@ -23,7 +23,7 @@ from posefeed.core.devices import (
 )
 from posefeed.core.files import StrPath
 from posefeed.core.prefetch import prefetch
-from posefeed.core.settings import settings_of
+from posefeed.core.self_checks import Choice
 from posefeed.core.timing import spent_on, timed
 from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledBatch, LabelledLoader, LoaderSettings
@@ -49,9 +49,8 @@ from posefeed.pipelines.graphs import (
     as_pipeline,
     describe_own_pipeline,
 )
-from posefeed.pipelines.prepare import ModelType, PrepareDALI
+from posefeed.pipelines.prepare import Boxes, ModelType, PrepareDALI, Video
 from posefeed.pipelines.resample import resample
-from posefeed.pipelines.sources import Boxes, Video
 from posefeed.pipelines.streams import upload
 from posefeed.pipelines.wrapper import LitDaliWrapper
 from posefeed.runs.ensembles import EnsembleFiles, open_models

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from posefeed.core.files import existing_file
+from posefeed.core.files import existing_file, visible
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError
-from posefeed.formats.listing import visible
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import video_name
 from posefeed.formats.tracks import open_tracks, read_tracks

@@ -16,15 +16,14 @@ from posefeed.core.console import ProgressBar
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import spent_on
 from posefeed.data.views import Rig
-from posefeed.errors import InputError, PartialError, some_of
+from posefeed.errors import InputError, PartialError, Problems, some_of
 from posefeed.evaluation.comparison import Comparison
 from posefeed.evaluation.model_labels import labels_for, project_of
 from posefeed.evaluation.scores import pixel_errors
 from posefeed.formats.images import ImageRef, read_image
-from posefeed.formats.keypoint_csv import keypoint_csv
-from posefeed.formats.problems import Problems
 from posefeed.formats.records import Record
-from posefeed.formats.table import from_text_cell
+from posefeed.formats.text import from_text_cell
+from posefeed.formats.track_tables import keypoint_csv
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tasks import prefixes_for
 from posefeed.tracks import Columns, PoseTracks

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from posefeed.core.components import settings_of
 from posefeed.core.files import describe_file
 from posefeed.core.ownership import OutputFolder
-from posefeed.core.settings import settings_of
 from posefeed.errors import InputError
 from posefeed.formats.records import Record
 from posefeed.formats.tracks import open_poses, record_of
 from posefeed.jobs.inputs import distinct_names
-from posefeed.jobs.processed import facts_of
+from posefeed.jobs.smoothing import facts_of
 from posefeed.jobs.tables import GrowingTable
 from posefeed.tracking.tracker import Identifies
 from posefeed.tracks import PoseTracks

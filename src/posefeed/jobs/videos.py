@@ -17,8 +17,8 @@ from posefeed.formats.records import Record
 from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
-from posefeed.jobs.processed import write_processed
 from posefeed.jobs.session_prediction import Reading, SessionPrediction
+from posefeed.jobs.smoothing import write_processed
 from posefeed.jobs.tasks import Recording, with_unique_names
 from posefeed.jobs.tracking import Tracking
 from posefeed.jobs.writing import Writers, check_outputs, write_outputs

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from posefeed.core.components import settings_of
 from posefeed.core.ownership import OutputFolder
-from posefeed.core.settings import settings_of
 from posefeed.errors import InputError
 from posefeed.formats.records import Record
 from posefeed.tracks import PoseTracks

@@ -14,14 +14,11 @@ from PIL import Image
 from pydantic import Field
 
 from posefeed.core.extras import import_extra
-from posefeed.core.files import atomic_path
-from posefeed.errors import InputError
+from posefeed.core.files import atomic_path, visible
+from posefeed.errors import InputError, Problems
 from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, read_image
-from posefeed.formats.labels.deeplabcut_config import read_project_config
-from posefeed.formats.labels.folders import read_project_labels
-from posefeed.formats.listing import visible
+from posefeed.formats.labels.folders import read_project_config, read_project_labels
 from posefeed.formats.pandas_h5 import read_pandas_h5
-from posefeed.formats.problems import Problems
 from posefeed.formats.text import read_yaml
 from posefeed.labelling.protocols import Anatomy, Contents
 from posefeed.tracks import SCORER, Columns

@@ -1,21 +1,75 @@
 """One round of the labelling loop: from videos, and perhaps a model, to the frames that a person labels next."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.stats import rankdata
 
 from posefeed.core.console import ProgressBar
 from posefeed.errors import InputError
 from posefeed.formats.images import ImageRef, read_image
+from posefeed.geometry.variety import most_varied, pose_features
 from posefeed.inference.predictor import Predictor
-from posefeed.labelling.choosing import Moment, choose_unsure, choose_varied, look_of
 from posefeed.labelling.protocols import Anatomy
-from posefeed.labelling.sampling import images_of, read_moments, sample_frames
 from posefeed.video.index import index_video
+from posefeed.video.reader import VideoReader
 
+_THUMBNAIL = 32, 32
+_NEIGHBOURS = 5
 Session = Sequence[Path]  # A video for each camera.
+
+
+@dataclass(frozen=True)
+class Moment:
+    """What is known of one moment in V views.
+
+    Attributes:
+        look: Its pictures, as one vector of small grey thumbnails.
+        poses: A model's (V, A, K, 3) x, y and confidence, NaN if absent. It is None without a model.
+    """
+
+    look: np.ndarray
+    poses: np.ndarray | None = None
+
+
+def look_of(images: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the `look` of a moment's (H, W, 3) uint8 `images`. A change of the light counts for little in it."""
+    small = np.array([cv2.resize(image, _THUMBNAIL, interpolation=cv2.INTER_AREA).mean(axis=-1) for image in images])
+    return (small - small.mean(axis=(1, 2), keepdims=True)).astype(np.float32).ravel()
+
+
+def choose_varied(moments: Sequence[Moment], known: Sequence[Moment], count: int) -> list[int]:
+    """Return the places of `count` `moments` that look unlike each other and the `known` ones.
+
+    A moment that resembles no other, such as one with a hand before the lens, is not preferred for that.
+    """
+    looks = np.array([each.look for each in moments])
+    loneliness = np.sort(cdist(looks, looks), axis=1)[:, min(_NEIGHBOURS, len(looks) - 1)]
+    usual = np.percentile(loneliness, 75) + 1e-6
+    weights = 1 / np.maximum(loneliness / usual, 1) ** 2
+    return most_varied(looks, count, known=np.array([each.look for each in known]), weights=weights)
+
+
+def choose_unsure(moments: Sequence[Moment], known: Sequence[Moment], count: int) -> list[int]:
+    """Return the places of `count` `moments` that a model is unsure of, unlike each other and the `known` ones.
+
+    One animal's moments are compared by their poses. Those of several are compared by their looks.
+    """
+    poses = np.array([each.poses for each in (*moments, *known)])
+    if poses.shape[2] == 1:
+        features = np.hstack([pose_features(poses[:, view, 0, :, :2]) for view in range(poses.shape[1])])
+    else:
+        features = np.array([each.look for each in (*moments, *known)])
+    confidence = np.nan_to_num(poses[: len(moments), ..., 2])
+    # A point that is seldom in sight has little confidence for a good reason, so it counts for little.
+    doubt = ((1 - confidence) * confidence.mean(axis=0)).sum(axis=(1, 2, 3))
+    weights = (rankdata(doubt) / len(doubt)) ** 2
+    return most_varied(features[: len(moments)], count, known=features[len(moments) :], weights=weights)
 
 
 @dataclass(frozen=True)
@@ -105,3 +159,33 @@ def _within(videos: Session, frames: list[int]) -> list[int]:
 
 def _joined(moments: list[list[Moment]]) -> list[Moment]:
     return [moment for own in moments for moment in own]
+
+
+def sample_frames(videos: Sequence[Path], count: int, taken: Collection[int]) -> list[int]:
+    """Return about `count` frame numbers that are spread evenly over one session's `videos`, and are not `taken`.
+
+    A frame moves to a keyframe that is near, because that is decoded many times faster.
+    """
+    indexes = list(map(index_video, videos))
+    free = np.setdiff1d(np.arange(min(index.frame_count for index in indexes)), list(taken))
+    if len(free) <= count:
+        return free.tolist()
+    step, keyframes = len(free) / count, np.intersect1d([0, *indexes[0].keyframes["frame"]], free)
+    frames = free[((np.arange(count) + 0.5) * step).astype(int)]
+    if len(keyframes):
+        nearest = keyframes[np.searchsorted((keyframes[1:] + keyframes[:-1]) / 2, frames)]
+        frames = np.where(np.abs(nearest - frames) < step / 2, nearest, frames)
+    return np.unique(frames).tolist()
+
+
+def read_moments(videos: Sequence[Path], frames: Sequence[int]) -> Iterator[list[np.ndarray]]:
+    """Yield the (H, W, 3) uint8 picture in each of the `videos`, for each of these `frames`."""
+    with ExitStack() as stack:
+        readers = [stack.enter_context(VideoReader(video)) for video in videos]
+        for frame in frames:
+            yield [reader[frame] for reader in readers]
+
+
+def images_of(images: Sequence[ImageRef], video: Path) -> dict[int, ImageRef]:
+    """Return those of a project's `images` that come from `video`, by their frame's number."""
+    return {image.number: image for image in images if image.recording == video.stem and image.number is not None}

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from posefeed.core.files import HIDDEN_FOLDER, atomic_path
+from posefeed.core.files import HIDDEN_FOLDER, atomic_path, visible
 from posefeed.errors import InputError, some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.sleap import find_moved
-from posefeed.formats.listing import visible
 from posefeed.formats.sleap_tracks import import_sleap_io, predicted_instance, sleap_skeleton, sleap_video
 from posefeed.labelling.protocols import Anatomy, Contents
 from posefeed.tracks import animal_names

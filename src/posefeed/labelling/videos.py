@@ -11,7 +11,7 @@ from posefeed.core.files import describe_file
 from posefeed.errors import InputError, some_of
 from posefeed.formats.images import ImageRef, read_image
 from posefeed.labelling.protocols import Contents
-from posefeed.labelling.sampling import images_of
+from posefeed.labelling.rounds import images_of
 from posefeed.video.container import videos_in
 from posefeed.video.index import index_video
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
@@ -13,12 +14,12 @@ from posefeed.geometry.heatmaps import decode_heatmaps, heatmap_size
 from posefeed.geometry.spaces import Size
 from posefeed.models.backbone import Backbone
 from posefeed.models.fusion import ViewFusion
-from posefeed.models.label_offset import LabelOffset
 from posefeed.models.protocols import Prediction
-from posefeed.models.recurrent import RecurrentHead
 from posefeed.video.plan import CONTEXT
 
 STRIDE = 4
+_DROP_RATE = 0.3  # How often, in training, the head is not shown the frame that it predicts.
+_PIXELS_PER_UNIT = 4  # An optimiser moves a weight by about one in a whole run, and the shift may be a few pixels.
 
 
 class HeatmapModel(nn.Module):
@@ -182,3 +183,60 @@ def _conv(in_channels: int, out_channels: int, kernel: int, dilation: int = 1) -
 
 def _resized(features: Tensor, size: tuple[int, ...]) -> Tensor:
     return features if features.shape[-2:] == size else interpolate(features, size, mode="bilinear")
+
+
+class RecurrentHead(nn.Module):
+    """Predicts heatmaps with two gated convolutional recurrences, one from the past and one from the future.
+
+    Args:
+        in_channels: C, the number of channels in the features.
+        channels: The number of channels in each recurrence's state.
+        num_keypoints: K, the number of heatmaps.
+    """
+
+    def __init__(self, in_channels: int, channels: int, num_keypoints: int) -> None:
+        super().__init__()
+        self.inputs = nn.Conv2d(in_channels, 2 * channels, 1)
+        self.steps = nn.ModuleList(nn.Conv2d(channels, 2 * channels, 3, padding=1, bias=False) for _ in range(2))
+        self.output = nn.Sequential(
+            nn.Conv2d(2 * channels, in_channels, 1, bias=False),
+            nn.BatchNorm2d(in_channels),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(in_channels, num_keypoints, 1),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return (T * N, K, h, w) logits for the middle T frames of (T + 4, N, C, h, w) `features`."""
+        count, images = features.shape[0] - 2 * CONTEXT, features.shape[1]
+        inputs = self.inputs(features.flatten(0, 1).contiguous(memory_format=torch.channels_last))
+        drives = [inputs.narrow(0, offset * images, count * images) for offset in range(2 * CONTEXT + 1)]
+        if self.training:  # Hide some middle frames, or the head would learn them by heart and ignore the neighbours.
+            drives[CONTEXT] = drives[CONTEXT] * (torch.rand(count * images, 1, 1, 1, device=inputs.device) > _DROP_RATE)
+        past, future = drives[: CONTEXT + 1], drives[CONTEXT:][::-1]
+        return self.output(torch.cat([_run(self.steps[0], past), _run(self.steps[1], future)], dim=1))
+
+
+def _run(step: nn.Module, drives: list[Tensor]) -> Tensor:
+    state = drives[0].chunk(2, dim=1)[1].relu()
+    for drive in drives[1:]:
+        gate, candidate = (drive + step(state)).chunk(2, dim=1)
+        state = state.lerp(candidate.relu(), gate.sigmoid())
+    return state
+
+
+class LabelOffset(nn.Module):
+    """Learns how far labels lie from what they mark, along the image's own axes.
+
+    Labelling tools differ in where they count pixels from, and in where a cursor points. A network cannot learn such a
+    shift from images that are turned every way, because the shift turns with them. It would only blur the heatmaps.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.shift = nn.Parameter(torch.zeros(2))
+
+    def forward(self, to_source: Tensor) -> Tensor:
+        """Return the (B, 1, 2) shift in the pixels of B frames, whose affines to source pixels are `to_source`."""
+        (a, b, c, d), (x, y) = to_source[:, :, :2].float().flatten(1).unbind(1), _PIXELS_PER_UNIT * self.shift
+        shift = torch.stack([d * x - b * y, a * y - c * x], dim=1) / (a * d - b * c)[:, None]
+        return shift.where(shift == shift, 0)[:, None]  # A blank box has no affine.

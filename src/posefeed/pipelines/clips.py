@@ -9,8 +9,8 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from posefeed.core.cpus import available_cpus
 from posefeed.core.prefetch import run_in_order
+from posefeed.core.process import available_cpus
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.resample import resample
 from posefeed.video.index import VideoIndex

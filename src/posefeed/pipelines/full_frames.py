@@ -5,12 +5,12 @@ from contextlib import ExitStack, closing
 
 import torch
 
-from posefeed.core.cpus import available_cpus
+from posefeed.core.process import available_cpus
 from posefeed.errors import InputError
 from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.decoders import DecoderName, choose_decoders, read_clips
 from posefeed.pipelines.graphs import Pipeline
-from posefeed.pipelines.sources import Video
+from posefeed.pipelines.prepare import Video
 from posefeed.pipelines.wrapper import Route
 from posefeed.video.index import VideoIndex, index_video
 

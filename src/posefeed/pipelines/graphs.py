@@ -9,9 +9,8 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import torch
 
-from posefeed.core.choice import Choice
-from posefeed.core.self_checks import check_once
-from posefeed.core.settings import settings_of
+from posefeed.core.components import settings_of
+from posefeed.core.self_checks import Choice, check_once
 from posefeed.errors import UnavailableError, check_choice
 from posefeed.pipelines.augment import STD, Augmentation, Draws
 from posefeed.pipelines.portable_graph import PortableGraph

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from posefeed.core.choice import Choice
+from posefeed.core.self_checks import Choice
 from posefeed.core.timing import spent_on
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation, affines_of

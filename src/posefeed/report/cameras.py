@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from posefeed.errors import Problems
 from posefeed.formats.calibration import cameras_for, read_calibration
-from posefeed.formats.problems import Problems
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import session_of, video_name, view_of
 from posefeed.formats.tracks import open_tracks

@@ -12,8 +12,7 @@ import pandas as pd
 from PIL import Image
 
 from posefeed.core.console import ProgressBar
-from posefeed.errors import InputError, PosefeedError
-from posefeed.formats.problems import Problems
+from posefeed.errors import InputError, PosefeedError, Problems
 from posefeed.formats.records import Record
 from posefeed.formats.tracks import read_tracks
 from posefeed.geometry.boxes import boxes_around

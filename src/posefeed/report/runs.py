@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from posefeed.core.components import flattened
 from posefeed.core.files import read_record
-from posefeed.core.nested import flattened
 from posefeed.errors import InputError
 from posefeed.report.page import embedded_file
 from posefeed.runs.folder import METRICS, OWN_TEACHER, stored_config

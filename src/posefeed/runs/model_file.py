@@ -1,4 +1,4 @@
-"""`model.safetensors`: the weights, and in its metadata everything else that predicting needs."""
+"""`model.safetensors`, with the weights and all else that predicting needs, and the sample frames beside it."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -15,18 +16,20 @@ from torch import Tensor, nn
 
 from posefeed import __version__
 from posefeed.core.files import StrPath, atomic_path
+from posefeed.data.frames import LabelledFrames
 from posefeed.errors import InputError, MissingFileError, PosefeedError
 from posefeed.geometry.spaces import Size
 from posefeed.models.building import build_model
 from posefeed.models.card import ModelCard
 from posefeed.models.detector import DETECTOR, AnchorDetector
-from posefeed.models.trust import check_trusted
-from posefeed.runs.samples import load_samples
+from posefeed.runs.trust import check_trusted
 from posefeed.runs.weights import check_finite
 
 FILE_NAME = "model.safetensors"
 FORMAT_VERSION = 1
 _LONGEST_SIDE = 16384
+SAMPLES = "samples.safetensors"  # Training frames, on which compiled models are checked and int8 ones calibrated.
+_SAMPLE_COUNT = 48
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -160,3 +163,20 @@ def _checksum(card: str, weights: dict[str, Tensor]) -> str:
         digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def save_samples(run_dir: Path, frames: LabelledFrames) -> None:
+    """Save up to 48 of the training `frames` in `run_dir`."""
+    rows = np.random.default_rng(0).permutation(len(frames))[:_SAMPLE_COUNT].tolist()
+    images = torch.stack([frames[row]["frame"].cpu() for row in rows])
+    with atomic_path(run_dir / SAMPLES) as partial:
+        partial.write_bytes(safetensors.torch.save({"frames": images}, {"format_version": str(FORMAT_VERSION)}))
+
+
+def load_samples(model_file: Path, size: Size) -> Tensor | None:
+    """Return the (N, H, W, 3) uint8 frames beside `model_file`, or None if there are none of this `size` (H, W)."""
+    try:
+        frames = safetensors.torch.load_file(model_file.with_name(SAMPLES))["frames"]
+    except (OSError, KeyError, safetensors.SafetensorError):
+        return None
+    return frames if frames.shape[1:] == (*size, 3) and len(frames) else None

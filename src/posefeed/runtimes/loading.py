@@ -15,8 +15,7 @@ from posefeed.errors import PosefeedError, UnavailableError, check_choice
 from posefeed.models.confidence import calibrated
 from posefeed.models.forward import staged
 from posefeed.runs.ensembles import EnsembleFiles
-from posefeed.runs.model_file import ModelFile
-from posefeed.runs.samples import FILE_NAME as SAMPLES
+from posefeed.runs.model_file import SAMPLES, ModelFile
 from posefeed.runtimes.agreement import (
     check_close,
     check_features,
@@ -25,9 +24,8 @@ from posefeed.runtimes.agreement import (
     predict_samples,
     sample_frames,
 )
-from posefeed.runtimes.compiled import CompiledModel, Graphs, cache_path
-from posefeed.runtimes.conversion import convert
 from posefeed.runtimes.ensemble import ensemble_of
+from posefeed.runtimes.openvino import CompiledModel, Graphs, cache_path, convert
 from posefeed.runtimes.protocols import LoadedModel, Runtime
 from posefeed.runtimes.torch_compiled import TorchCompiled
 

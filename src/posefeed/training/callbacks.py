@@ -17,9 +17,9 @@ from posefeed.errors import InputError
 from posefeed.models.card import ModelCard
 from posefeed.runs.folder import LAST_CHECKPOINT, MODEL
 from posefeed.runs.model_file import holds_weights, save_model
+from posefeed.training.checkpoints import check_same_settings
 from posefeed.training.module import VAL_MEAN, VAL_MEDIAN, batch_in_step, ends_step
 from posefeed.training.ranks import Ranks
-from posefeed.training.resuming import check_same_settings
 from posefeed.training.settings import TrainerSettings
 
 log = logging.getLogger(__name__)

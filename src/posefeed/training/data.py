@@ -24,6 +24,7 @@ from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline
 from posefeed.training.ranks import Ranks
 
 Step = tuple[LabelledBatch, VideoSample | None]
+TILES = "tiles"
 
 
 class PoseData(LightningDataModule):
@@ -132,3 +133,16 @@ class PoseData(LightningDataModule):
     def close(self) -> None:
         """End the threads that prepare training batches."""
         self._streams.close()
+
+
+class AnimalData(PoseData):
+    """A `PoseData` of crops, whose `loaders` also has one called `"tiles"`."""
+
+    def train_dataloader(self) -> Iterator[Step]:
+        """Yield the steps of `PoseData`, with a batch of tiles within each labelled batch."""
+        assert self.trainer is not None
+        taken = self.trainer.global_step * self.trainer.accumulate_grad_batches
+        tiles = self._streams.enter_context(closing(self.loaders[TILES].endless(taken)))
+        for batch, window in super().train_dataloader():
+            batch["tiles"] = next(tiles)
+            yield batch, window

@@ -21,15 +21,13 @@ from posefeed.core.timing import Stopwatch, spent_on
 from posefeed.data.views import Rig
 from posefeed.errors import InputError
 from posefeed.evaluation.comparison import Comparison
-from posefeed.evaluation.reliability import reliability_curve
-from posefeed.evaluation.scores import pixel_errors
+from posefeed.evaluation.scores import pixel_errors, reliability_curve
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
 from posefeed.models.confidence import ConfidenceCurve
 from posefeed.pipelines.streams import off_the_default_stream
 from posefeed.runs.folder import METRICS, MODEL, RunResult, save_config
-from posefeed.runs.model_file import ModelFile, is_intact, save_model
-from posefeed.runs.samples import save_samples
+from posefeed.runs.model_file import ModelFile, is_intact, save_model, save_samples
 from posefeed.training.callbacks import EARLY_STOPPING, Recorder
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.data import PoseData

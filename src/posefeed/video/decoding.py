@@ -7,7 +7,7 @@ from itertools import chain, islice
 import av
 import numpy as np
 
-from posefeed.core.cpus import available_cpus
+from posefeed.core.process import available_cpus
 from posefeed.errors import InputError
 from posefeed.video.container import decode_packets, open_video, packets_of
 from posefeed.video.index import MAX_REORDER, VideoIndex

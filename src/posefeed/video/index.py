@@ -15,10 +15,9 @@ import numpy as np
 import xxhash
 
 from posefeed.core.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
-from posefeed.errors import InputError
+from posefeed.errors import InputError, some_of
 from posefeed.video.bit_depth import find_bit_depth, frames_to_sample
 from posefeed.video.container import decode_packets, open_video, packets_of
-from posefeed.video.gaps import describe_gaps
 from posefeed.video.integrity import BrokenVideoError
 from posefeed.video.packets import KEYFRAME, NO_TIME, list_packets
 from posefeed.video.stacks import Stack, stack_type
@@ -30,6 +29,7 @@ MAX_REORDER = 16  # No codec shows a frame further than this from where it is st
 
 _USUAL_RATE = 30.0
 _NO_TIMES = cast(int, av.format.Flags.no_timestamps.value)  # FFmpeg makes up the times of such raw streams.
+_ROUNDED_TO_MILLISECONDS = frozenset({"matroska,webm", "flv", "asf"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -289,3 +289,23 @@ def _orientation(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
         return False, False, False
     a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5].tolist()
     return (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
+
+
+def describe_gaps(times: np.ndarray, container: str) -> str | None:
+    """Return a clause that names each gap in a video, or None if its frames are evenly spaced.
+
+    Args:
+        times: (frames,) when each frame is shown, in seconds.
+        container: FFmpeg's name for the file's format, which decides how finely times are stored.
+    """
+    steps = np.diff(times)
+    # The lower quartile is the camera's own step even if most steps are gaps.
+    if len(steps) < 2 or (usual := float(np.quantile(steps, 0.25, method="lower"))) <= 0:
+        return None
+    rounding = 0.0011 if container in _ROUNDED_TO_MILLISECONDS else 0
+    gaps = np.flatnonzero(steps > max(1.55 * usual, usual + rounding))
+    if not len(gaps):
+        return None
+    missing = np.round(steps[gaps] / np.delete(steps, gaps).mean()).astype(int) - 1
+    places = some_of(f"{count:,} after frame {frame:,}" for frame, count in zip(gaps, missing, strict=True))
+    return f"{missing.sum():,} missing ({places})"

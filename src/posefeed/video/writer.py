@@ -8,8 +8,8 @@ from typing import Literal
 import av
 import numpy as np
 
-from posefeed.core.cpus import available_cpus
 from posefeed.core.files import atomic_path
+from posefeed.core.process import available_cpus
 
 
 def write_video(

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from posefeed.formats.keypoint_csv import keypoint_csv
+from posefeed.formats.track_tables import keypoint_csv
 from posefeed.tracks import PoseTracks
 
 

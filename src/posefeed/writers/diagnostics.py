@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from posefeed.formats.keypoint_csv import keypoint_csv
+from posefeed.formats.track_tables import keypoint_csv
 from posefeed.inference.poses import Poses
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import Track

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from posefeed.core.components import settings_of
 from posefeed.core.files import atomic_path, digest_of
-from posefeed.core.settings import settings_of
 from posefeed.data.views import bad_camera_message
 from posefeed.formats.calibration import cameras_for
-from posefeed.formats.predictions import table_3d
-from posefeed.formats.table import as_text_cell
-from posefeed.formats.tracks_3d import blocks_3d, read_tracks_3d
+from posefeed.formats.text import as_text_cell
+from posefeed.formats.tracks_3d import blocks_3d, read_tracks_3d, table_3d
 from posefeed.geometry.cameras import Camera
 from posefeed.geometry.triangulation import disagreeing_camera, good_error, overall_error, triangulate
 from posefeed.tracking.views import MatchedViews

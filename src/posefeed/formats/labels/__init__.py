@@ -4,14 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from posefeed.core.files import StrPath
-from posefeed.errors import InputError, MissingFileError
+from posefeed.errors import InputError, MissingFileError, Problems
 from posefeed.formats.labels.coco import read_coco
 from posefeed.formats.labels.deeplabcut import read_deeplabcut
 from posefeed.formats.labels.folders import read_project_labels
 from posefeed.formats.labels.model import Instance, Labels
 from posefeed.formats.labels.sleap import read_sleap
 from posefeed.formats.labels.yolo import find_description, read_yolo
-from posefeed.formats.problems import Problems
 
 __all__ = ["READERS", "Instance", "Labels", "read_labels"]
 

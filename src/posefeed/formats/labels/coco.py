@@ -8,13 +8,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, FiniteFloat, StrictStr, ValidationError
 
-from posefeed.errors import InputError, PosefeedError
-from posefeed.formats.image_files import image_file_size, is_turned
-from posefeed.formats.images import ImageRef
+from posefeed.errors import InputError, PosefeedError, Problems
+from posefeed.formats.images import ImageRef, image_file_size, is_turned
 from posefeed.formats.labels.model import Instance, Labels, Pairs, individual_names
-from posefeed.formats.limits import check_keypoint_count
-from posefeed.formats.problems import Problems
-from posefeed.formats.text import read_json
+from posefeed.formats.text import check_keypoint_count, read_json
 
 # Where tools put an animal's identity. CVAT's is among the annotation's attributes.
 _TRACK_KEYS = AliasChoices("track_id", AliasPath("attributes", "track_id"), AliasPath("attributes", "object_id"))

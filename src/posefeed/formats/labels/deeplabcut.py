@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from posefeed.errors import some_of
+from posefeed.errors import Problems, some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.model import SOLE_INDIVIDUAL, Instance, Labels
-from posefeed.formats.limits import file_within_limit
-from posefeed.formats.problems import Problems
 from posefeed.formats.sheet import UNIQUE, SheetFile, arrange
-from posefeed.formats.table import from_text_cell
+from posefeed.formats.text import file_within_limit, from_text_cell
 
 _COORDS = ("x", "y", "visible")
 _NOT_LABELLED, _HIDDEN, _VISIBLE = 0, 1, 2

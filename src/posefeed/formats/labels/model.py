@@ -9,9 +9,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from posefeed.errors import InputError
+from posefeed.errors import InputError, Problems
 from posefeed.formats.images import ImageRef
-from posefeed.formats.problems import Problems
 
 SOLE_INDIVIDUAL = "individual_0"
 SOLE_CLASS = "animal"

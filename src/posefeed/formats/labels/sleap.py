@@ -14,11 +14,10 @@ import numpy as np
 
 from posefeed.core.extras import import_extra
 from posefeed.core.files import existing_file
-from posefeed.errors import InputError
+from posefeed.errors import InputError, Problems
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.model import Instance, Labels, concatenate, visible_only
-from posefeed.formats.limits import check_keypoint_count
-from posefeed.formats.problems import Problems
+from posefeed.formats.text import check_keypoint_count
 
 UNTRACKED = "individual_"  # An instance without a track is called this, with its place in the frame.
 _THIS_FILE = "."

@@ -8,13 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.core.files import visible
+from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size
 from posefeed.formats.labels.model import SOLE_CLASS, Instance, Labels, individual_names, visible_only
-from posefeed.formats.limits import check_keypoint_count
-from posefeed.formats.listing import visible
-from posefeed.formats.problems import Problems
-from posefeed.formats.text import read_text, read_yaml
+from posefeed.formats.text import check_keypoint_count, read_text, read_yaml
 
 _LARGEST_FRACTION = 2  # Coordinates are fractions of the image; beyond this they must be pixels.
 _LEAST_CONFIDENCE = 0.5  # Ultralytics itself neither draws nor keeps a predicted point below this.

@@ -1,11 +1,13 @@
 """From frames as they come to their poses."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Protocol, Self, TypedDict
+from typing import Any, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
 import torch
@@ -15,13 +17,15 @@ from posefeed.core.components import build
 from posefeed.errors import InputError
 from posefeed.inference.live.filters import OneEuroFilter
 from posefeed.inference.live.following import Follower
-from posefeed.inference.live.newest import newest_only
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.models.card import ModelCard
 from posefeed.models.protocols import StagedModel
 from posefeed.tracking.tracker import Identify, LiveTracker, Tracker
 
 Numbered = Iterator[tuple[int, Any]]
+T = TypeVar("T")
+
+_PATIENCE = 1  # Seconds to wait for the source's last frame, so that its owner can then close the camera.
 
 
 class FramePredictor(Protocol):
@@ -179,3 +183,41 @@ def _of_one_animal(
         window.append(window[-1])
         if len(window) == window.maxlen:
             yield answer()
+
+
+def newest_only(source: Iterable[T]) -> Generator[tuple[int, T], None, None]:
+    """Read `source` in a thread, and yield its newest item with that one's number. Its last item is never dropped."""
+    changed, stop = threading.Condition(), threading.Event()
+    waiting: list[tuple[int, T]] = []
+    errors: list[BaseException] = []
+
+    def read() -> None:
+        try:
+            for number, item in enumerate(source):
+                own = deepcopy(item)  # A camera may fill the same array again.
+                with changed:
+                    waiting[:] = [(number, own)]
+                    changed.notify()
+                if stop.is_set():
+                    break
+        except BaseException as error:
+            errors.append(error)
+        with changed:
+            stop.set()
+            changed.notify()
+
+    reader = threading.Thread(target=read, name="posefeed-camera", daemon=True)
+    reader.start()
+    try:
+        while True:
+            with changed:
+                changed.wait_for(lambda: waiting or stop.is_set())
+                if not waiting:
+                    break
+                newest = waiting.pop()
+            yield newest
+    finally:
+        stop.set()
+        reader.join(_PATIENCE)
+    if errors:
+        raise errors[0]

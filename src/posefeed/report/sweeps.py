@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from posefeed.core.files import atomic_path, read_record
-from posefeed.formats.table import as_text_cell
+from posefeed.formats.text import as_text_cell
 from posefeed.viz.plots import plot_sweep
 
 _REPEATS = ("seed", "dataset.fold", "dataset.split_seed")

@@ -1,20 +1,32 @@
-"""Quoting paths in overrides, so that the user need not know Hydra's grammar.
+"""From a command's or a function's arguments to a composed config: quoting paths, naming the run, and composing.
 
-Hydra refuses `été` and `run(1)`, reads `1.10` as a number, and cuts a path at a comma. Whatever else it can parse is
-left as it is.
+Hydra refuses `été` and `run(1)`, reads `1.10` as a number, and cuts a path at a comma, so paths are quoted for the
+user. Whatever else it can parse is left as it is.
 """
 
+import hashlib
 import os
 import re
+import sys
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 
+import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
+from hydra.errors import ConfigCompositionException, HydraException
+from omegaconf import DictConfig, OmegaConf
 
+import posefeed
 from posefeed.builders.schema import path_keys
-from posefeed.errors import InputError
+from posefeed.core.components import all_keys, unknown_key
+from posefeed.core.files import read_record, user_cache_dir, write_json
+from posefeed.errors import InputError, MissingFileError
 
 _KEY = r"(?!-)[\w./@$-]+"
 _KEY_AND_VALUE = re.compile(rf"([+~]{{0,2}}{_KEY})=(.+)", re.DOTALL)
@@ -28,6 +40,7 @@ _PATH_KEYS = {
     **dict.fromkeys(("dataset.labels", "dataset.test_labels", "unlabelled.input"), True),
     **dict.fromkeys(("writers.nwb.session.experimenter", "writers.nwb.session.keywords"), True),
 }
+FORMAT_VERSION = 1
 
 
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
@@ -114,3 +127,86 @@ def _literal(key: str, value: Any) -> str:
     raise InputError(
         f"{key} is a {type(value).__name__}, but must be a number, text, a path, or a list or dict of those."
     )
+
+
+def default_conf() -> Path:
+    """Return the configs that the wheel ships, or in a clone its `conf/`."""
+    package = Path(posefeed.__file__).parent
+    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+
+
+def compose(conf: Path, config_name: str, overrides: Sequence[str]) -> DictConfig:
+    """Compose the config `config_name` in the folder `conf`, with quoted `overrides`. It works in a Hydra app too."""
+    if not conf.is_dir():
+        raise MissingFileError(f"The folder of configs {conf} does not exist.")
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(conf.absolute()), version_base="1.3"):
+            return hydra.compose(config_name, adding_or_setting(overrides))
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+@contextmanager
+def similar_keys(conf: Path, config_name: str, overrides: Sequence[str]) -> Iterator[None]:
+    """Within the block, answer a misspelt key with the nearest ones. Hydra's own advice is to add the key.
+
+    Args:
+        conf: The folder of configs.
+        config_name: The config that is being composed.
+        overrides: Its overrides.
+    """
+    try:
+        yield
+    except ConfigCompositionException as error:
+        if not (match := re.search(r"Could not override '([^']+)'", str(error))):
+            raise
+        keys = groups = {folder.name for folder in conf.iterdir() if folder.is_dir()}
+        choices = [override for override in overrides if override.partition("=")[0] in groups - {match[1]}]
+        with suppress(HydraException):
+            keys = groups | all_keys(OmegaConf.to_container(compose(conf, config_name, choices)))
+        raise unknown_key(match[1], keys - {match[1]}) from error
+
+
+def with_run_id(overrides: list[str]) -> list[str]:
+    """Return the `overrides` with a `run_id` in front, unless they have one.
+
+    SLURM keeps a job's number when it requeues it, and runs its script again from the top. So in a job, the id is
+    made of that number and the overrides. If the script repeats a command, each repeat gets a count at the end.
+    """
+    if any(override.lstrip("+").startswith("run_id=") for override in overrides):
+        return overrides
+    if not (name := _name_in_slurm(overrides)):
+        return [f"++run_id={datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid.uuid4().hex[:6]}", *overrides]
+    repeats = _times_finished(name) - _continues(overrides)
+    return [f"++run_id={name}-{repeats + 1}" if repeats > 0 else f"++run_id={name}", *overrides]
+
+
+def count_as_finished(overrides: list[str]) -> None:
+    """Note that training with these `overrides` has finished, so that the same SLURM job can train with them anew."""
+    is_first_rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
+    if is_first_rank and (name := _name_in_slurm(overrides)):
+        times = max(1, _times_finished(name) + (not _continues(overrides)))
+        with suppress(OSError):
+            write_json(_counter(name), {"format_version": FORMAT_VERSION, "finished": times})
+
+
+def _name_in_slurm(overrides: list[str]) -> str | None:
+    is_interactive = sys.stdin is not None and sys.stdin.isatty()
+    if is_interactive or not (job := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
+        return None
+    command = "\0".join(override for override in overrides if not override.startswith("resume="))
+    return f"slurm-{job}-{hashlib.sha256(os.fsencode(command)).hexdigest()[:8]}"
+
+
+def _continues(overrides: list[str]) -> bool:
+    return "resume=true" in map(str.lower, overrides)
+
+
+def _times_finished(name: str) -> int:
+    return read_record(_counter(name)).get("finished", 0)
+
+
+def _counter(name: str) -> Path:
+    return user_cache_dir() / "slurm" / f"{name}-{os.environ.get('SLURM_RESTART_COUNT', '0')}.json"

@@ -1,4 +1,4 @@
-"""Measuring a model or prediction files against label files, and writing the report."""
+"""Measuring a model or prediction files against labels, and writing the report."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -18,8 +18,7 @@ from posefeed.evaluation.comparison import Comparison
 from posefeed.evaluation.identities import are_true_tracks, identity_scores, videos_of
 from posefeed.evaluation.model_labels import labels_for
 from posefeed.evaluation.prediction_files import compare_files
-from posefeed.evaluation.reliability import reliability_curve
-from posefeed.evaluation.scores import Scorer
+from posefeed.evaluation.scores import Scorer, reliability_curve
 from posefeed.formats.labels.model import Blank, Labels, concatenate
 from posefeed.formats.records import Record
 from posefeed.inference.predictor import Predictor
