@@ -1,5 +1,7 @@
 import threading
+from graphlib import TopologicalSorter
 
+import grimp
 import pytest
 
 from posefeed.core.files import atomic_path
@@ -70,3 +72,9 @@ def test_a_self_check_that_raises_crashes_or_hangs_fails_alone(tmp_path, monkeyp
     assert check_in_subprocess(attempt, [{"code": "time.sleep(600)"}], seconds_per_case=1) == [
         "its self-check did not end within 1 s"
     ]
+
+
+def test_no_module_imports_itself_through_others():
+    graph = grimp.build_graph("posefeed", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) > 200

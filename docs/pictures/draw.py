@@ -16,8 +16,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import posefeed
-from posefeed.calibration.coverage import plot_coverage
-from posefeed.calibration.fitting import fit_cameras
+from posefeed.calibration.fitting import fit_cameras, plot_coverage
 from posefeed.demo.animal import KEYPOINTS, SKELETON, walk
 from posefeed.geometry.boxes import BoxRule
 from posefeed.pipelines.resample import resample

@@ -104,9 +104,7 @@ class Problems:
     def report_and_raise(self, *, limit: int | None = 10, advice: str = "") -> None:
         """Log the warnings, and then raise `InputError` if there are errors.
 
-        Args:
-            limit: How many problems of each kind are spelled out. None spells out all.
-            advice: A last line for the error's message.
+        Up to `limit` problems of each kind are spelled out, or with None all. `advice` is the error's last line.
         """
         for line in _first(self.unpaired, limit) + _first(self.warnings, limit):
             log.warning("%s", line)

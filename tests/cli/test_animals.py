@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 
 import posefeed
+from examples.lane_tracker import LaneTracker
 from posefeed.demo.scene import camera_for
 from posefeed.formats.calibration import write_calibration
 from posefeed.inference.predictor import Predictor
@@ -17,7 +19,17 @@ from posefeed.jobs.tables import GrowingTable
 from posefeed.pipelines.resample import resample, resample_in_float
 from posefeed.video.index import index_video
 from posefeed.video.reader import VideoReader
-from tests.cli.commands import assert_same_weights, command, predict, read, script, signalled_at, train, training
+from tests.cli.commands import (
+    REPOSITORY,
+    assert_same_weights,
+    command,
+    predict,
+    read,
+    script,
+    signalled_at,
+    train,
+    training,
+)
 from tests.darts import FEEDER, MULTI, NAMES, dart, labelled_poses, render, video_poses, write_darts
 from tests.marked_videos import write_frames
 
@@ -203,3 +215,23 @@ def test_several_animals_can_be_distilled_and_handed_to_a_labelling_tool(darts, 
     filled = pd.read_hdf("lab/labeled-data/clip/machinelabels-iter0.h5")
     assert list(filled.columns.unique("individuals")) == ["animal1", "animal2"]
     assert filled.notna().all(axis=1).any()
+
+
+def test_a_tracker_of_ones_own_serves_predicting_tracking_and_live_frames(darts, run):
+    lanes = f"--config-dir={REPOSITORY / 'examples/conf'}", "tracker=lanes"
+    predict(run, darts / "clip.mp4", *lanes)
+    command("track", "input=out/detections/clip.csv", "output_dir=again", *lanes)
+    command("track", "input=out/detections/clip.csv", "output_dir=one_lane", *lanes, "tracker.walls=[]")
+    assert Path("again/clip.csv").read_bytes() == Path("out/clip.csv").read_bytes()
+    assert posefeed.read_tracks("one_lane/clip.csv").individuals == ["animal1"]
+    offline = posefeed.read_tracks("out/clip.csv").keypoints
+    np.testing.assert_allclose(offline, video_poses(), atol=4)
+
+    node = yaml.safe_load((REPOSITORY / "examples/conf/tracker/lanes.yaml").read_text())
+    with VideoReader(darts / "clip.mp4") as video:
+        frames, predictor = [video[number] for number in range(40)], Predictor.load(run, runtime="torch")
+    for tracker in (node, LaneTracker([43])):
+        np.testing.assert_allclose(
+            [pose.keypoints for pose in predictor.stream(frames, tracker=tracker)], offline, atol=0.01
+        )
+    assert np.isnan(next(predictor.stream(frames, tracker=LaneTracker([200]))).keypoints[1]).all()

@@ -4,13 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from torch import nn
 
 import posefeed
 from examples.grey_pipeline import GreyPipeline
 from posefeed import Predictor, read_tracks
+from posefeed.geometry.heatmaps import decode_heatmaps
+from posefeed.models.protocols import Prediction
 from posefeed.pipelines.portable_graph import to_images
 from tests import projects
-from tests.cli.commands import REPOSITORY, assert_same_weights, predict, read, train
+from tests.cli.commands import REPOSITORY, assert_same_weights, command, predict, read, train
 
 EXAMPLES = f"--config-dir={REPOSITORY / 'examples/conf'}"
 
@@ -119,3 +122,51 @@ def test_a_writer_changes_only_its_own_copy_and_follows_its_config(project, trai
         assert "_loaded" not in vars(tracks)
         assert tracks.keypoints.all()
         assert read_tracks("out/clip.h5").keypoints.all()
+
+
+def test_a_runtime_of_ones_own_predicts_and_is_not_taken_for_an_exact_one(project, trained):
+    predict(trained, project / "videos")
+    exact = read_tracks("out/clip.csv").keypoints
+    assert "skipped" not in predict(trained, project / "videos", EXAMPLES, "runtime=bfloat16")
+    assert 0 < np.median(np.abs(read_tracks("out/clip.csv").keypoints - exact)) < 0.3
+    assert read("out/clip.json")["paths"]["precision"] == "bfloat16"
+    assert "skipped" in predict(trained, project / "videos", EXAMPLES, "runtime=bfloat16")
+    assert "skipped" not in predict(trained, project / "videos")
+    keys = {"checkpoint": trained, "labels": project / "heldout.csv", "resamples": 0}
+    metrics = posefeed.evaluate(runtime="bfloat16", config_dir=REPOSITORY / "examples/conf", **keys)
+    assert 0 < abs(metrics["pixel_error_mean"] - posefeed.evaluate(**keys)["pixel_error_mean"]) < 0.3
+
+
+def test_evaluate_takes_a_dataset_and_measures_its_test_labels(project, trained):
+    dataset = "dataset=project", f"dataset.root={project}"
+    by_file = posefeed.evaluate(checkpoint=trained, labels=project / "heldout.csv")
+    by_dataset = posefeed.evaluate(*dataset, "dataset.test_labels=heldout.csv", checkpoint=trained)
+    assert by_dataset | {"labels": None} == by_file | {"labels": None}
+    predict(trained, project / "CollectedData.csv")
+    of_all = posefeed.evaluate(*dataset, predictions="out/CollectedData_predictions.csv")
+    assert (by_dataset["frames"], of_all["frames"]) == (8, 40)
+
+
+class NarrowModel(nn.Module):
+    def __init__(self, num_keypoints, width):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, width, 4, stride=4), nn.Conv2d(width, num_keypoints, 1))
+
+    def forward(self, frames):
+        logits = self.layers(frames)
+        return Prediction(*decode_heatmaps(logits, stride=4), heatmaps=logits, stride=4)
+
+
+@pytest.mark.parametrize("losses", ["supervised", "coordinates"])
+@pytest.mark.parametrize("experiment", ["fast", "distil", "gpu"])
+def test_an_experiment_leaves_a_model_of_ones_own_as_its_file_has_it(project, trained, experiment, losses):
+    Path("conf/model").mkdir(parents=True)
+    Path("conf/model/narrow.yaml").write_text(f"_target_: {__name__}.NarrowModel\nwidth: 5")
+    own = "--config-dir=conf", "model=narrow", f"losses={losses}", f"experiment={experiment}", "image_side=32"
+    teacher = [f"teacher={trained}", "distillation.labeller.passes=1"] if experiment == "distil" else []
+    data = "dataset=project", f"dataset.root={project}"
+    command("train", *own, *data, *teacher, "run_dir=run", "trainer.max_steps=2", "precompile=false", "report=false")
+    assert Predictor.load("run", runtime="torch").card.architecture == {
+        "_target_": f"{__name__}.NarrowModel",
+        "width": 5,
+    }

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import posefeed
 from posefeed import read_tracks
 from tests import projects
 
@@ -52,6 +53,9 @@ def test_each_component_is_two_new_files(tmp_path, project):
     assert json.loads(Path("run/metrics.json").read_text())["paths"]["cache"]["name"] == "DictCache"
     losses = pd.read_csv("run/logs/version_0/metrics.csv")["train/huber"].dropna()
     assert losses.gt(0).all()
+
+    measured = posefeed.evaluate("dataset=npz", "dataset.path=my data/points.npz", config_dir="conf", checkpoint="run")
+    assert (measured["frames"], measured["missing"]) == (len(images), 0)
 
     own = "writers=[csv,speed]", "writers.speed.keypoint=2", "postprocess=confident", "runtime=torch"
     predicted = script("predict.py", "checkpoint=run", f"input={project / 'videos'}", "output_dir=out", *own)

@@ -10,7 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
 
 from posefeed.api.overrides import quote_overrides
-from posefeed.cli import preview
+from posefeed.cli import training as training_commands
 from posefeed.demo.scene import camera_for
 from posefeed.formats.calibration import write_calibration
 from tests import projects
@@ -73,8 +73,8 @@ def test_preview_draws_augmented_batches_with_their_points(tmp_path, monkeypatch
         drawn.extend(arguments)
         original(*arguments)
 
-    drawn, original = [], preview.plot_batches
-    monkeypatch.setattr(preview, "plot_batches", plot)
+    drawn, original = [], training_commands.plot_batches
+    monkeypatch.setattr(training_commands, "plot_batches", plot)
     projects.write_csv(tmp_path / "data")
     command("preview", *DATA, "batches=2", "output=grid.png")
     _, images, points, labels, rows = drawn

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import posefeed
-from posefeed.jobs.smoothing import ensemble_name
+from posefeed.jobs.derived import ensemble_name
 from posefeed.jobs.tables import GrowingTable
 from posefeed.pipelines import clips
 from posefeed.tracks import BLOCK_FRAMES

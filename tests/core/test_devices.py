@@ -61,4 +61,4 @@ def test_ranks_under_torchrun_share_the_cpus(monkeypatch, tmp_path, environment,
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr(process, "_CGROUP_QUOTA", tmp_path / "absent")
     monkeypatch.setattr(os, "environ", environment)
-    assert cpus.available_cpus() == expected
+    assert process.available_cpus() == expected

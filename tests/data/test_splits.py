@@ -10,8 +10,9 @@ from PIL import Image
 from posefeed import read_labels
 from posefeed.data.crops import Cropper, crop_for
 from posefeed.data.selection import Selection
-from posefeed.data.splits import Splits, Splitter
-from posefeed.formats.labels import Labels
+from posefeed.data.splits import HeldOut, Splits, Splitter
+from posefeed.formats.images import ImageRef
+from posefeed.formats.labels import Instance, Labels
 from tests import projects
 
 LABELS = Labels.from_arrays(["a"], [f"/data/{n % 5}/{n}.png" for n in range(50)], np.ones((50, 1, 2)))
@@ -191,3 +192,15 @@ class TestContents:
         projects.write_coco(tmp_path / "a")
         shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copyfile)
         assert self.splits_of(tmp_path / "a").contents() == self.splits_of(tmp_path / "b").contents()
+
+
+def test_held_out_moments_are_known_in_every_view_and_a_packages_in_every_video():
+    still, packaged = ImageRef(Path("labeled-data/day_top/img007.png")), ImageRef(Path("a.pkg.slp"), 3, "video0/video")
+    held_out = HeldOut([Instance(still), Instance(packaged)], ["top", "side"])
+    assert [held_out.frames_of(Path(f"{name}.mp4")) for name in ("day_top", "day_side", "night_top")] == [
+        [3, 7],
+        [3, 7],
+        [3],
+    ]
+    assert [held_out.has_session_of(Path(f"{name}.mp4")) for name in ("day_side", "night_top")] == [True, False]
+    assert [ImageRef(Path("day_side.mp4"), frame) in held_out for frame in (7, 8)] == [True, False]

@@ -14,7 +14,7 @@ def test_relative_fixed_and_least_sizes_share_a_centre():
 
 
 def follow(points, smoothing):
-    return BoxMaker(BoxRule(), smoothing)(points, np.ones(points.shape[:2]), "a.csv")
+    return BoxMaker(BoxRule(), smoothing).from_blocks([np.dstack([points, np.ones(points.shape[:2])])], "a.csv")
 
 
 def test_following_ignores_a_stray_point_and_bridges_a_gap():

@@ -150,13 +150,7 @@ def compose(conf: Path, config_name: str, overrides: Sequence[str]) -> DictConfi
 
 @contextmanager
 def similar_keys(conf: Path, config_name: str, overrides: Sequence[str]) -> Iterator[None]:
-    """Within the block, answer a misspelt key with the nearest ones. Hydra's own advice is to add the key.
-
-    Args:
-        conf: The folder of configs.
-        config_name: The config that is being composed.
-        overrides: Its overrides.
-    """
+    """Within the block, answer a misspelt key with the nearest ones. Hydra's own advice is to add the key."""
     try:
         yield
     except ConfigCompositionException as error:

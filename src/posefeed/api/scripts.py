@@ -23,11 +23,9 @@ from posefeed.errors import InputError, InterruptedJobError
 
 
 def load_script(name: str, path: Path | None = None) -> ModuleType:
-    """Return a script as a module. It is read afresh so that an edit takes effect in a notebook too.
+    """Return train.py or predict.py as a module: the file at `path`, or else the wheel's or the clone's own.
 
-    Args:
-        name: `"train"` or `"predict"`.
-        path: The script. None is the one that the wheel ships, or in a clone the clone's own.
+    It is read afresh, so that an edit takes effect in a notebook too.
     """
     package = Path(posefeed.__file__).parent
     folder = package / "scripts" if (package / "scripts").is_dir() else package.parents[1]

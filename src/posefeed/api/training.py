@@ -53,7 +53,7 @@ def run_training(config: TrainConfig, script: Path | None = None, sweep: Path | 
 
 
 def train_as_rank(config: TrainConfig, script: Path | None, sweep: Path | None) -> RunResult:
-    """Do this process's part of `run_training`, which explains `config`, `script` and `sweep`."""
+    """Do this process's part of the training."""
     settings = trainer_settings(config.trainer)
     ranks = settings.ranks()
     device = ranks.own(resolve_device(settings.accelerator))

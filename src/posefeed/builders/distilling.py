@@ -25,9 +25,8 @@ from posefeed.formats.labels.model import concatenate
 from posefeed.geometry.boxes import BoxRule
 from posefeed.models.card import ModelCard
 from posefeed.pipelines.graphs import Pipeline
-from posefeed.runs.ensembles import EnsembleFiles, open_models
+from posefeed.runs.ensembles import Models, open_models
 from posefeed.runs.folder import OWN_TEACHER, RunResult
-from posefeed.runs.model_file import ModelFile
 from posefeed.training.callbacks import TIME_LIMIT
 from posefeed.video.index import index_video
 
@@ -116,9 +115,7 @@ def _check_teacher(teacher: ModelCard, student: ModelCard, dataset: SplitDataset
     warn_if_seen(teacher, "The teacher", dataset.splits)
 
 
-def _model_labels(
-    models: ModelFile | EnsembleFiles, dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline
-) -> Labels:
+def _model_labels(models: Models, dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline) -> Labels:
     """Read the run's model labels, and make them first unless it has those that this config asks for."""
     assert make.config.distillation is not None
     project, splits, path = dataset.project, dataset.splits, make.config.run_dir / FILE_NAME

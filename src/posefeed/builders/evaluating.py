@@ -9,7 +9,7 @@ from posefeed.core.components import Component, build
 from posefeed.core.ownership import OutputFolder
 from posefeed.data.project import Project, as_project
 from posefeed.errors import InputError
-from posefeed.evaluation.measuring import measure_files, measure_model
+from posefeed.evaluation.measuring import measure_files, measure_model, write_report
 from posefeed.evaluation.model_labels import files_together, project_of
 from posefeed.evaluation.prediction_files import read_labels_or_tracks
 from posefeed.evaluation.scores import Scorer
@@ -44,7 +44,7 @@ def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
         measured = measure_files(prediction_files(config.predictions or []), labels, config.blank)
     scorer = Scorer(**config.model_dump(include=set(Scorer.__dataclass_fields__)))
     folder = OutputFolder(config.output_dir, config.overwrite) if config.output_dir else None
-    return measured.report(names, scorer, folder, config.identities)
+    return write_report(measured, names, scorer, folder, config.identities)
 
 
 def _dataset(node: Node) -> dict[str, Project]:

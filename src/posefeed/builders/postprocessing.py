@@ -5,7 +5,7 @@ from pathlib import Path
 from posefeed.builders.schema import Node
 from posefeed.core.components import build
 from posefeed.errors import InputError
-from posefeed.jobs.tracking import Tracking
+from posefeed.jobs.derived import Tracking
 from posefeed.postprocess.protocols import Postprocess
 from posefeed.tracking.tracker import Identifies
 

@@ -12,8 +12,7 @@ from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tables import PARTIAL_TABLE
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.postprocess.protocols import Postprocess
-from posefeed.runs.ensembles import EnsembleFiles
-from posefeed.runs.model_file import ModelFile
+from posefeed.runs.ensembles import Models
 from posefeed.writers.diagnostics import DiagnosticsWriter
 from posefeed.writers.h5 import H5Writer
 from posefeed.writers.overlay import OverlayWriter
@@ -60,7 +59,7 @@ class PredictComponents:
         three_d = ThreeDWriter(Triangulator(**config.triangulation.model_dump()), "overlay" in chosen, further)
         return [DiagnosticsWriter(config.frames_to_label), three_d, *chosen.values()]
 
-    def predictor(self, file: ModelFile | EnsembleFiles, pipeline: Pipeline) -> Predictor:
+    def predictor(self, file: Models, pipeline: Pipeline) -> Predictor:
         """Load the model in `file`, to see its frames through `pipeline`. Shards spread themselves over the GPUs."""
         config, device = self.config, self.config.device
         if device in ("auto", "cuda", "gpu") and config.num_shards > 1 and torch.cuda.is_available():

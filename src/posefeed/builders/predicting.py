@@ -15,15 +15,14 @@ from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
-from posefeed.jobs.inputs import Calibrations, Inputs, check_one_source, distinct_names
+from posefeed.jobs.inputs import Calibrations, Inputs, distinct_names
 from posefeed.jobs.results import Plan
 from posefeed.jobs.session_prediction import Reading
 from posefeed.jobs.stills import ImageTask, LabelTask
 from posefeed.jobs.tasks import Recording, recordings_of_sessions, recordings_of_videos, with_boxes
 from posefeed.jobs.videos import VideoTask
 from posefeed.models.card import ModelCard
-from posefeed.runs.ensembles import EnsembleFiles
-from posefeed.runs.model_file import ModelFile
+from posefeed.runs.ensembles import Models
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +41,9 @@ class FoundInputs:
     problems: Problems
 
 
-def find_inputs(
-    config: PredictConfig, model: ModelFile | EnsembleFiles, detector: ModelFile | EnsembleFiles | None
-) -> FoundInputs:
+def find_inputs(config: PredictConfig, model: Models, detector: Models | None) -> FoundInputs:
     """Find the inputs in `config`, and check that they suit the `model` and the `detector` before those are loaded."""
-    check_one_source(config.input, config.sessions)
+    config.check_one_source()
     if config.shard >= config.num_shards:
         raise InputError(
             f"shard is {config.shard}, but counts from 0 and must be below num_shards ({config.num_shards})."
@@ -159,11 +156,7 @@ def plan_videos(
 ) -> list[Recording]:
     """Group videos into sessions if a model needs that, or if there is a calibration or a table of sessions.
 
-    Args:
-        config: Its `calibration`, `views` and `sessions` are used.
-        videos: The videos that `input` names.
-        predictors: The model, and the detector if there is one.
-        problems: Takes an error for each session that cannot be put together.
+    A session that cannot be put together adds an error to `problems`.
     """
     calibrations = Calibrations(config.calibration) if isinstance(config.calibration, Path) else None
     shared = [predictor.card.views for predictor in predictors if predictor.stages.num_views > 1]

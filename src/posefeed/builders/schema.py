@@ -251,16 +251,34 @@ class CacheConfig(TrainConfig):
     older_than_days: NonNegativeFloat | None
 
 
-class PredictConfig(Schema):
+class ResultsConfig(Schema):
+    """The keys of every command that fills a folder with results."""
+
+    output_dir: UserPath
+    overwrite: bool
+
+
+class SessionsConfig(ResultsConfig):
+    """The keys of those that can take each session's files from a table."""
+
+    input: Inputs | None
+    sessions: UserPath | None
+    views: Names
+
+    def check_one_source(self) -> None:
+        """Raise `InputError` unless exactly one of `input` and a table of `sessions` is given."""
+        if self.input is None and self.sessions is None:
+            raise missing_key("input")
+        if self.input is not None and self.sessions is not None:
+            raise InputError("The table of sessions lists the files itself. Give input or sessions, and not both.")
+
+
+class PredictConfig(SessionsConfig):
     """The keys of conf/predict.yaml."""
 
     checkpoint: UserPath | Inputs
-    input: Inputs | None
-    sessions: UserPath | None
-    output_dir: UserPath
     bbox: UserPath | None
     detector: UserPath | None
-    views: Names
     boxes: FollowingConfig
     calibration: Literal["auto"] | UserPath | None = Field(union_mode="left_to_right")
     triangulation: TriangulationConfig
@@ -272,7 +290,6 @@ class PredictConfig(Schema):
     stride: Annotated[int, Field(ge=1, le=_MOST_FRAMES)]
     shard: NonNegativeInt
     num_shards: PositiveInt
-    overwrite: bool
     h5: bool
     runtime: Node | str
     device: str
@@ -302,28 +319,21 @@ class DoctorConfig(Schema):
     video: UserPath | None
 
 
-class BoxesConfig(Schema):
+class BoxesConfig(ResultsConfig):
     """The keys of conf/boxes.yaml."""
 
     input: Inputs
-    output_dir: UserPath
     keypoints: Names
     boxes: BoxMakingConfig
-    overwrite: bool
 
 
-class TriangulateConfig(Schema):
+class TriangulateConfig(SessionsConfig):
     """The keys of conf/triangulate.yaml."""
 
-    input: Inputs | None
-    sessions: UserPath | None
     calibration: UserPath
-    output_dir: UserPath
-    views: Names
     triangulation: TriangulationConfig
     draw: bool
     frames_per_second: PositiveFloat
-    overwrite: bool
 
 
 class EvaluateConfig(Schema):
@@ -349,24 +359,17 @@ class EvaluateConfig(Schema):
     pipeline: Node
 
 
-class SmoothConfig(Schema):
+class SmoothConfig(SessionsConfig):
     """The keys of conf/smooth.yaml."""
 
-    input: Inputs | None
-    sessions: UserPath | None
-    output_dir: UserPath
-    overwrite: bool
-    views: Names
     ensemble: bool
     postprocess: Node
 
 
-class TrackConfig(Schema):
+class TrackConfig(ResultsConfig):
     """The keys of conf/track.yaml."""
 
     input: Inputs
-    output_dir: UserPath
-    overwrite: bool
     animals: AnimalCount | None
     tracker: Node
 
@@ -384,13 +387,11 @@ class CalibrateConfig(Schema):
     max_error: PositiveFloat
 
 
-class ConvertConfig(Schema):
+class ConvertConfig(ResultsConfig):
     """The keys of conf/convert.yaml."""
 
     input: Inputs
     to: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
-    output_dir: UserPath
-    overwrite: bool
     video: UserPath | None
     frames_per_second: PositiveFloat | None
     min_confidence: Fraction

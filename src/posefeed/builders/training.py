@@ -2,11 +2,13 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
+import numpy as np
 from torch import nn
 
-from posefeed.builders.datasets import AnimalSamples, SplitDataset, check_and_split
+from posefeed.builders.datasets import SplitDataset, check_and_split
 from posefeed.builders.train_components import TrainComponents
 from posefeed.data.caches import Cache
 from posefeed.data.context import ContextFinder, ContextSource
@@ -23,8 +25,8 @@ from posefeed.models.forward import staged
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import LearnsRig
 from posefeed.pipelines.augment import Augmentation
-from posefeed.pipelines.graphs import Pipeline, describe_own_pipeline
-from posefeed.training.data import TILES, AnimalData, PoseData
+from posefeed.pipelines.graphs import Pipeline, as_pipeline, describe_own_pipeline
+from posefeed.training.data import PoseData
 from posefeed.video.index import index_video
 
 __all__ = ["Parts", "check_and_split", "data_module", "model_card", "unlabelled_video", "warn_if_seen"]
@@ -94,14 +96,7 @@ def data_module(
 ) -> PoseData:
     """Build loaders that give the model and its losses what they ask for: other views, nearby frames, or video.
 
-    Args:
-        dataset: The split labels.
-        model: The network. If it learns how the cameras relate, it does so here.
-        losses: Its losses.
-        make: Supplies the loader's settings, the device and the ranks.
-        cache: Where resized frames are kept.
-        pipeline: What augments and normalises them.
-        augment: What is done to labelled training frames.
+    A model that learns how the cameras relate does so here.
     """
     config, views = make.config, dataset.project.rig.views
     splits, together = dataset.splits, needs_views(model, losses.values())
@@ -124,43 +119,45 @@ def data_module(
     needs_video = any(loss.needs_video for loss in losses.values())
     if dataset.animals and (needs_video or together or staged(model).margin):
         raise InputError("model=multi_animal cannot yet use unlabelled video, neighbouring frames or other views.")
-    data = (AnimalData if dataset.animals else PoseData)(
+    return PoseData(
         splits,
-        dataset.image_size,
-        crop=dataset.box_rule is not None,
-        jitter=config.dataset.jitter,
-        views=len(views) if together else 1,
-        unlabelled=unlabelled_video(dataset, model, losses, make, pipeline) if needs_video else None,
-        first_video_step=first_video_step(losses.values(), make.settings.steps_for(len(splits.train))),
-        cache=cache,
-        settings=make.loader,
-        augmentation=augment,
-        flip_pairs=config.dataset.flip_pairs,
-        seed=config.seed,
-        device=make.device,
-        pipeline=pipeline,
-        ranks=make.ranks,
+        _loaders(dataset, splits, len(views) if together else 1, make, cache, pipeline, augment),
+        as_pipeline(pipeline),
+        unlabelled_video(dataset, model, losses, make, pipeline) if needs_video else None,
+        first_video_step(losses.values(), make.settings.steps_for(len(splits.train))),
+        make.ranks,
     )
-    if dataset.animals:
-        data.loaders[TILES] = _tile_loader(dataset.animals, make, cache, pipeline, augment)
-    return data
 
 
-def _tile_loader(
-    animals: AnimalSamples, make: TrainComponents, cache: Cache, pipeline: Pipeline, augment: Augmentation
-) -> LabelledLoader:
-    assert make.config.detection is not None
-    return LabelledLoader(
-        LabelledFrames(animals.tiles, animals.tile_size, crop=True, cache=cache, device=make.device),
-        replace(make.loader, batch_size=make.config.detection.batch_size, num_workers=0),
-        augmentation=animals.tile_augmentation(augment),
-        flip_pairs=[],
-        seed=make.config.seed + 1,  # With the crops' seed, tiles would be turned exactly as the crops are.
-        device=make.device,
-        pipeline=pipeline,
-        rank=make.ranks.rank,
-        world_size=make.ranks.count,
-    )
+def _loaders(
+    dataset: SplitDataset,
+    splits: Splits,
+    views: int,
+    make: TrainComponents,
+    cache: Cache,
+    pipeline: Pipeline,
+    augment: Augmentation,
+) -> dict[str, LabelledLoader]:
+    config, settings, crop = make.config, make.loader, dataset.box_rule is not None
+    target = None if settings.num_workers else make.device  # Worker processes cannot read into GPU memory.
+    frames = partial(LabelledFrames, size=dataset.image_size, crop=crop, cache=cache, device=target)
+    loader = partial(LabelledLoader, views=views, device=make.device, pipeline=pipeline)
+    shared_out = partial(loader, rank=make.ranks.rank, world_size=make.ranks.count)
+
+    train, pairs = frames(splits.train, jitter=config.dataset.jitter), config.dataset.flip_pairs
+    loaders = {"train": shared_out(train, settings, augmentation=augment, flip_pairs=pairs, seed=config.seed)}
+    for name, labels in (("val", splits.val), ("test", splits.test)):
+        if np.isfinite(labels.keypoints).any():
+            loaders[name] = loader(frames(labels), replace(settings, shuffle=False, drop_last=False, num_workers=0))
+    if (animals := dataset.animals) and config.detection:
+        loaders["tiles"] = shared_out(
+            frames(animals.tiles, size=animals.tile_size, device=make.device),
+            replace(settings, batch_size=config.detection.batch_size, num_workers=0),
+            augmentation=animals.tile_augmentation(augment),
+            flip_pairs=[],
+            seed=config.seed + 1,  # With the crops' seed, tiles would be turned exactly as the crops are.
+        )
+    return loaders
 
 
 def unlabelled_video(

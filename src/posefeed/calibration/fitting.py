@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from posefeed.calibration.adjustment import adjust
+from posefeed.calibration.adjustment import adjust, fit_alone, place_cameras
 from posefeed.calibration.board import Board
-from posefeed.calibration.first_guess import fit_alone, place_cameras
+from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
 from posefeed.geometry.cameras import Camera
 from posefeed.geometry.triangulation import median_error, triangulate
@@ -19,6 +21,7 @@ _FEWEST_POSES, _ENOUGH_POSES = 3, 8
 _STILL = 2  # Pixels. A board that has moved less since the last pose says nothing new.
 _TIMES_WORSE, _FAR_OFF = 3, 5
 _LEAST_TILT = 4  # Degrees.
+_COLUMNS = 3
 
 
 @dataclass(frozen=True)
@@ -164,3 +167,20 @@ def _square_length(cameras: list[Camera], corners: np.ndarray, board: Board) -> 
         return None
     world = triangulate(cameras, corners).world.reshape(len(corners), *board.grid, 3)
     return median_error(np.concatenate([np.linalg.norm(np.diff(world, axis=axis), axis=-1).ravel() for axis in (1, 2)]))
+
+
+def plot_coverage(path: Path, calibration: Calibration) -> None:
+    """Draw the corners of a `calibration` in each camera's picture, coloured by their error, to the PNG file `path`."""
+    count = len(calibration.cameras)
+    rows = -(-count // _COLUMNS)
+    columns = -(-count // rows)
+    figure = Figure(figsize=(4 * columns + 1, 3.4 * rows), layout="constrained")
+    for view, camera in enumerate(calibration.cameras):
+        axes, errors = figure.add_subplot(rows, columns, view + 1), calibration.errors[:, view]
+        x, y = calibration.corners[:, view].T
+        dots = axes.scatter(x, y, c=errors.T, s=4, vmin=0, vmax=1, cmap="plasma")
+        axes.set(xlim=(0, camera.size[0]), ylim=(camera.size[1], 0), aspect="equal", xticks=[], yticks=[])
+        axes.set_title(f"{camera.name}: {np.nanmedian(errors):.2f} px", parse_math=False)
+    figure.colorbar(dots, ax=figure.axes, label="reprojection error in pixels", shrink=0.6, extend="max")
+    with atomic_path(path) as partial:
+        figure.savefig(partial, format="png", dpi=90)

@@ -8,9 +8,8 @@ import numpy as np
 
 from posefeed.builders.schema import CalibrateConfig
 from posefeed.calibration.board import Board
-from posefeed.calibration.coverage import plot_coverage
 from posefeed.calibration.detection import better_description, find_corners
-from posefeed.calibration.fitting import Calibration, fit_cameras
+from posefeed.calibration.fitting import Calibration, fit_cameras, plot_coverage
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
 from posefeed.formats.calibration import write_calibration

@@ -36,11 +36,8 @@ _RIGHT_CUDA = "Install with `make install CUDA=13`, or `CUDA=12` for a driver be
 class Finding(NamedTuple):
     """One line of the report.
 
-    Attributes:
-        name: The library or path that was checked.
-        status: "ok", "absent" if the machine does not have it, "off" if a slower path is taken, or "FAILED".
-        detail: What was found.
-        remedy: What to do about it. It is printed unless the status is "ok".
+    Its `status` is "ok", "absent" if the machine lacks the path, "off" if a slower one is taken, or "FAILED". The
+    remedy is printed unless it is "ok".
     """
 
     name: str

@@ -15,8 +15,7 @@ from posefeed.formats.sessions import group_by_name, view_of
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.inputs import find_videos
 from posefeed.labelling.protocols import Anatomy, LabellingProject
-from posefeed.labelling.rounds import Prefiller, choose_frames
-from posefeed.labelling.videos import check_names, link_videos
+from posefeed.labelling.rounds import Prefiller, check_names, choose_frames, link_videos
 from posefeed.models.card import ModelCard
 from posefeed.tracks import animal_names
 

@@ -20,44 +20,64 @@ from posefeed.api.overrides import (
     with_run_id,
 )
 from posefeed.builders import schema
-from posefeed.cli.failures import fail, plain_errors
 from posefeed.cli.sweeps import Sweep, in_sweep, run_sweep_job
+from posefeed.core.explain import fail, plain_errors
 from posefeed.core.process import import_without_gc, set_up_process
 
 
 @dataclass(frozen=True)
 class Command:
-    """A command. Its function, `posefeed.cli.<name>.<name>`, is imported late because most of them load torch.
+    """A command. Its function has its name, and is imported late because most of them load torch.
 
     Attributes:
+        module: The module in `cli` that has the function.
         config_name: Its file in conf/.
         schema: What checks that config.
         summary: Its line in `posefeed --help`.
     """
 
+    module: str
     config_name: str
     schema: type[schema.Schema]
     summary: str
 
 
 COMMANDS = {
-    "frames": Command("frames", schema.FramesConfig, "choose frames to label, for napari-deeplabcut or SLEAP"),
-    "train": Command("train", schema.TrainConfig, "train a model on labelled frames"),
-    "predict": Command("predict", schema.PredictConfig, "write a CSV of keypoints for each video, or for images"),
-    "report": Command("report", schema.ReportConfig, "write a page that shows how good a run or its predictions are"),
-    "track": Command("track", schema.TrackConfig, "keep who is who in any tool's poses of several animals"),
-    "smooth": Command("smooth", schema.SmoothConfig, "smooth the tracks in any tool's prediction files"),
-    "evaluate": Command("evaluate", schema.EvaluateConfig, "measure a model or any tool's predictions against labels"),
-    "check": Command("train", schema.TrainConfig, "list every problem of a dataset"),
-    "preview": Command("preview", schema.PreviewConfig, "draw training batches as the model gets them"),
-    "cache": Command("manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames"),
-    "boxes": Command("boxes", schema.BoxesConfig, "make box files from predictions"),
-    "triangulate": Command("triangulate", schema.TriangulateConfig, "make 3D files from each view's predictions"),
-    "calibrate": Command("calibrate", schema.CalibrateConfig, "fit the cameras to videos of a printed board"),
-    "convert": Command("convert", schema.ConvertConfig, "write tracks for SLEAP, or as NWB, H5, CSV or an overlay"),
-    "export": Command("export", schema.ExportConfig, "write a model as ONNX"),
-    "fetch": Command("train", schema.FetchConfig, "download a model's pretrained weights, for an offline node"),
-    "doctor": Command("doctor", schema.DoctorConfig, "try each fast path of this machine, and say how to mend it"),
+    "frames": Command(
+        "frames", "frames", schema.FramesConfig, "choose frames to label, for napari-deeplabcut or SLEAP"
+    ),
+    "train": Command("training", "train", schema.TrainConfig, "train a model on labelled frames"),
+    "predict": Command(
+        "predict", "predict", schema.PredictConfig, "write a CSV of keypoints for each video, or for images"
+    ),
+    "report": Command(
+        "report", "report", schema.ReportConfig, "write a page that shows how good a run or its predictions are"
+    ),
+    "track": Command("tables", "track", schema.TrackConfig, "keep who is who in any tool's poses of several animals"),
+    "smooth": Command("tables", "smooth", schema.SmoothConfig, "smooth the tracks in any tool's prediction files"),
+    "evaluate": Command(
+        "evaluate", "evaluate", schema.EvaluateConfig, "measure a model or any tool's predictions against labels"
+    ),
+    "check": Command("training", "train", schema.TrainConfig, "list every problem of a dataset"),
+    "preview": Command("training", "preview", schema.PreviewConfig, "draw training batches as the model gets them"),
+    "cache": Command("training", "manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames"),
+    "boxes": Command("tables", "boxes", schema.BoxesConfig, "make box files from predictions"),
+    "triangulate": Command(
+        "tables", "triangulate", schema.TriangulateConfig, "make 3D files from each view's predictions"
+    ),
+    "calibrate": Command(
+        "calibrate", "calibrate", schema.CalibrateConfig, "fit the cameras to videos of a printed board"
+    ),
+    "convert": Command(
+        "tables", "convert", schema.ConvertConfig, "write tracks for SLEAP, or as NWB, H5, CSV or an overlay"
+    ),
+    "export": Command("export", "export", schema.ExportConfig, "write a model as ONNX"),
+    "fetch": Command(
+        "training", "train", schema.FetchConfig, "download a model's pretrained weights, for an offline node"
+    ),
+    "doctor": Command(
+        "doctor", "doctor", schema.DoctorConfig, "try each fast path of this machine, and say how to mend it"
+    ),
 }
 
 
@@ -103,7 +123,7 @@ def run(
 
         def work() -> Any:
             checked = command.schema.read(config)
-            return getattr(import_without_gc(f"posefeed.cli.{name}"), name)(checked, **options)
+            return getattr(import_without_gc(f"posefeed.cli.{command.module}"), name)(checked, **options)
 
         set_up_process()
         sys.path.append(str(Path.cwd()))  # The user's own components are imported from the working folder.

@@ -20,9 +20,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from posefeed.api.overrides import swept_keys
-from posefeed.cli.failures import fail, plain_errors, print_error
 from posefeed.core.console import console
-from posefeed.core.explain import explain
+from posefeed.core.explain import explain, fail, plain_errors, print_error
 from posefeed.core.files import read_record, write_json
 from posefeed.errors import some_of
 from posefeed.runs.folder import LAST_CHECKPOINT, checkpoint_to_resume
@@ -197,7 +196,7 @@ class Sweep(Callback):
         jobs = self._jobs()
         shutil.rmtree(self._reports, ignore_errors=True)
         if trains and jobs:
-            from posefeed.report.sweeps import write_summary  # It loads pandas.
+            from posefeed.report.runs import write_summary  # It loads pandas.
 
             console.print(write_summary(self._folder, jobs))
         for job in jobs:

@@ -28,11 +28,7 @@ class ConsoleHandler(logging.Handler):
 class ProgressBar:
     """A bar with the rate and the time left on a terminal, and a line now and then where output goes to a file.
 
-    Args:
-        title: What is being done.
-        total: How many units there are.
-        unit: Their name in the plural, such as "frames".
-        done: How many were done by an earlier command. They do not count towards the rate.
+    `unit` is a plural such as "frames". Those that an earlier command had `done` do not count towards the rate.
     """
 
     def __init__(self, title: str, total: int, unit: str, *, done: int = 0) -> None:

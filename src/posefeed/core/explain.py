@@ -1,10 +1,14 @@
-"""Telling a user's mistake from a bug, and putting the mistake in the user's terms."""
+"""Telling a user's mistake from a bug, and ending a command with that mistake in the user's terms."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
 
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 
+from posefeed.core.console import console
 from posefeed.core.extras import install_command
 from posefeed.errors import PosefeedError, describe
 
@@ -27,3 +31,27 @@ def explain(error: Exception) -> str | None:
         return f"{str(error).strip()} {str(error.__cause__).partition(chr(10))[0]}".strip()
     known = isinstance(error, PosefeedError | OSError | HydraException | OmegaConfBaseException)
     return describe(error) if known else None
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Within the block, a user's mistake or Ctrl-C ends the process with a message and no traceback."""
+    try:
+        yield
+    except Exception as error:
+        if message := explain(error):
+            fail(message)
+        raise
+    except KeyboardInterrupt:
+        fail("Interrupted.", status=130)
+
+
+def print_error(message: str) -> None:
+    """Print `message` as an error, on standard error."""
+    console.print(f"Error: {message}", style="red")
+
+
+def fail(message: str, status: int = 1) -> NoReturn:
+    """Print `message` and exit with `status`."""
+    print_error(message)
+    raise SystemExit(status)

@@ -25,21 +25,9 @@ def turn_off_telemetry() -> None:
         os.environ.setdefault(name, value)
 
 
-def import_quietly(module: str) -> Any:
-    """Import the `module` of this name with its telemetry turned off, unless the user's environment turns it on."""
-    turn_off_telemetry()
-    return import_module(module)
-
-
 def import_extra(module: str, extra: str, wanted_by: str) -> Any:
-    """Import an optional library, or raise an `UnavailableError` that says how to install it.
-
-    Args:
-        module: The name to import.
-        extra: The package's extra that installs it.
-        wanted_by: The setting or feature that needs it, which begins the message.
-    """
+    """Import an optional library, or raise an error that says what wanted it and which `extra` installs it."""
     try:
-        return import_quietly(module)
+        return import_module(module)
     except ImportError as error:
         raise UnavailableError(f"{wanted_by} needs {module} ({error}). {install_command(extra)}") from error

@@ -22,9 +22,7 @@ FORMAT_VERSION = 1
 class OutputFolder:
     """A folder of results. A hidden folder in it notes the size and a hash of each file that was published there.
 
-    Attributes:
-        path: The folder.
-        overwrite: Also replace files that somebody else wrote or has changed.
+    With `overwrite`, files that somebody else wrote or has changed are replaced too.
     """
 
     path: Path

@@ -25,12 +25,7 @@ _PREFIX = "posefeed-check-verdict "
 
 @dataclass(frozen=True)
 class Choice:
-    """The path that is taken, and why.
-
-    Attributes:
-        name: A short name, such as `"dali"` or `"openvino"`.
-        reason: A phrase for the log, such as `"asked for"`.
-    """
+    """The path that is taken, such as "dali", and a phrase for the log that says why, such as "asked for"."""
 
     name: str
     reason: str
@@ -57,8 +52,7 @@ _verdicts: dict[Path, Verdict] = {}  # All that this process has learnt, crashes
 class VerdictRecord:
     """Where one verdict is remembered: a pass for good, a failure for a day, and a crash until this process ends.
 
-    Args:
-        conditions: All that the verdict depends on, such as the check's name and library versions.
+    The `conditions` are all that the verdict depends on, such as the check's name and library versions.
     """
 
     def __init__(self, *conditions: object) -> None:
@@ -104,12 +98,9 @@ def check_in_subprocess(
 def check_once(
     trial: Callable[..., None], cases: Sequence[dict[str, Any]], conditions: Sequence[list[str]]
 ) -> list[str | None]:
-    """Do as `check_in_subprocess` does, but skip the cases whose verdict is remembered.
+    """Run a self-check in a child process, on those cases whose verdict is not remembered. Return why each failed.
 
-    Args:
-        trial: The self-check.
-        cases: The keyword arguments of each call.
-        conditions: For each case, all that its verdict depends on. Of cases with equal ones, only the first is run.
+    A case's `conditions` are all that its verdict depends on. Of cases with equal ones, only the first is run.
     """
     records = [VerdictRecord(trial.__name__, *each) for each in conditions]
     known = {record.path: verdict for record in records if (verdict := record.read())}

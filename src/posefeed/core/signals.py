@@ -21,8 +21,7 @@ class Stopped(SystemExit):
 class DeferredSignals:
     """Within the block, a signal that would end the job only sets `caught`. A second Ctrl-C ends it at once.
 
-    Args:
-        on_signal: Called with the number of each signal that is caught.
+    `on_signal` is called with the number of each signal that is caught.
     """
 
     def __init__(self, on_signal: Callable[[int], None] = lambda _: None) -> None:

@@ -87,15 +87,9 @@ def _radii(labels: Labels, anchor: str) -> np.ndarray:
 def tile_labels(animals: Labels, anchor: str, unique: Labels, sizes: Mapping[ImageRef, Size], side: int) -> Labels:
     """Return an instance for each tile. Its box is the tile, and its keypoints are the anchors, then the unique parts.
 
-    Each animal and each unique part gets a tile. As many again lie anywhere in the frame, so that the detector sees the
-    empty arena too.
-
-    Args:
-        animals: The labelled animals.
-        anchor: The keypoint that is looked for.
-        unique: An instance for each image whose unique body parts are labelled, with only those keypoints.
-        sizes: The height and width of each image.
-        side: The side of a tile, in source pixels.
+    Each animal and each unique part gets a tile of `side` source pixels. As many again lie anywhere in the frame, so
+    that the detector sees the empty arena too. `unique` has an instance for each image whose unique body parts are
+    labelled, with only those keypoints, and `sizes` each image's height and width.
     """
     by_image, anchors, random = rows_by_image(animals), anchors_of(animals, anchor), np.random.default_rng(0)
     most, unique_rows = max(map(len, by_image.values())), rows_by_image(unique)

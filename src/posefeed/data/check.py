@@ -224,9 +224,7 @@ def frames_after_gaps(images: Iterable[ImageRef]) -> list[str]:
 def cropped_frames(project: Project, sizes: dict[ImageRef, Size]) -> list[str]:
     """Return a warning for each folder of labelled images that show their video's frames only in part, or rescaled.
 
-    Args:
-        project: Gives the videos, and the regions that DeepLabCut cut from them.
-        sizes: The height and width of each labelled image.
+    `sizes` has the height and width of each labelled image.
     """
     shapes = defaultdict(set)
     for image, size in sizes.items():

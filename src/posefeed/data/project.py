@@ -105,34 +105,25 @@ def demo(
 
 
 def sleap(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
-    """Read a SLEAP project.
+    """Read a SLEAP project: a `.slp` or `.pkg.slp` file, or a folder with one.
 
-    Args:
-        root: A `.slp` or `.pkg.slp` file, or a folder with one.
-        labels: The files to read, relative to the folder. None takes its only one.
-        test_labels: Files that are measured on and never trained on.
+    `labels` and `test_labels` are as in `project`.
     """
     return _load_files(root, labels, test_labels, "*.slp")
 
 
 def coco(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
-    """Read a COCO keypoint dataset.
+    """Read a COCO keypoint dataset: a `.json` file, or a folder with one.
 
-    Args:
-        root: A COCO `.json` file, or a folder with one.
-        labels: The files to read, relative to the folder. None takes its only one.
-        test_labels: Files that are measured on and never trained on.
+    `labels` and `test_labels` are as in `project`.
     """
     return _load_files(root, labels, test_labels, "*.json")
 
 
 def yolo(root: Path, labels: Files = None, test_labels: Files = None) -> Project:
-    """Read a YOLO pose dataset.
+    """Read a YOLO pose dataset, given its folder or its YAML file.
 
-    Args:
-        root: The dataset's folder, or its YAML file.
-        labels: Folders to read, such as `labels/train`. None takes all.
-        test_labels: Folders that are measured on and never trained on.
+    `labels` and `test_labels` are folders such as `labels/train`. Without `labels`, all are read.
     """
     return _load_files(root, labels, test_labels, None)
 

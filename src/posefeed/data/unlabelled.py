@@ -84,18 +84,10 @@ class VideoSample(NamedTuple):
 
 
 class UnlabelledVideo:
-    """The source of training windows from unlabelled video.
+    """The source of training windows from unlabelled video, whose frames are resized to `size` (height, width).
 
-    Args:
-        project: Gives the videos, views and box files.
-        settings: Which videos are used, the length of a window, and its augmentation.
-        size: The height and width that frames are resized to.
-        margin: The number of frames that the model sees on each side of one that it predicts.
-        cropped: Crop each frame to its box in the project's box files.
-        seed: Decides the windows and their augmentation.
-        device: Where the windows are put.
-        pipeline: What augments and normalises the frames, or the name of a built-in pipeline.
-        with_plain: Also give each window without augmentation.
+    The model sees `margin` frames on each side of one that it predicts. If `cropped`, each frame is cut to its box in
+    the project's box files. `with_plain` also gives each window without augmentation.
     """
 
     def __init__(

@@ -76,9 +76,7 @@ class Agreement:
 class Rig:
     """A project's views, and the cameras of those sessions that have a calibration.
 
-    Args:
-        views: The names of the cameras.
-        calibrations: Anipose TOML files, each named after its session or `calibration.toml`.
+    The `calibrations` are Anipose TOML files, each named after its session or `calibration.toml`.
     """
 
     def __init__(self, views: Sequence[str] = (), calibrations: Sequence[Path] = ()) -> None:

@@ -96,20 +96,14 @@ def render_animal(floor: np.ndarray, camera: Camera, pose: np.ndarray) -> np.nda
 
 
 def render_animals(floor: np.ndarray, camera: Camera, poses: np.ndarray) -> np.ndarray:
-    """Do as `render_animal` does with a `floor` and a `camera`, for (animals, keypoints, 3) `poses`, farthest first."""
+    """Draw (animals, keypoints, 3) `poses` on a `floor` as the `camera` sees them, the farthest first."""
     for animal in np.argsort(-camera.depth(poses.mean(axis=1))):
         floor = render_animal(floor, camera, poses[animal])
     return floor
 
 
 def add_occluders(image: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Paint leaves, each about as large as the animal's head, over an image in place, and return the image.
-
-    Args:
-        image: (H, W, 3) uint8 RGB.
-        count: The number of leaves.
-        random: Draws their places, sizes and colours.
-    """
+    """Paint leaves, each about as large as the animal's head, over an (H, W, 3) uint8 `image`, and return it."""
     for _ in range(count):
         centre, axes = random.integers(image.shape[1::-1]).tolist(), random.integers((18, 12), (34, 22)).tolist()
         colour = (np.array(_LEAF) + random.uniform(-25, 25, 3)).tolist()

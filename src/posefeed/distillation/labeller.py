@@ -13,8 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from posefeed.core.console import ProgressBar
 from posefeed.core.files import atomic_path, read_record
 from posefeed.data.splits import HeldOut, Splits
-from posefeed.distillation.stretches import choose_stretches
-from posefeed.distillation.teacher import Teacher
+from posefeed.distillation.teacher import Teacher, choose_stretches
 from posefeed.errors import InputError, some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
@@ -57,14 +56,9 @@ class Labeller:
     def __call__(
         self, teacher: Teacher, sessions: Sessions, splits: Splits, views: Sequence[str], box_rule: BoxRule | None
     ) -> Labels:
-        """Return model-labelled frames, in the order of the videos.
+        """Return model-labelled frames, in the order of the videos. No frame that people have labelled is chosen.
 
-        Args:
-            teacher: What predicts them.
-            sessions: The videos to choose from.
-            splits: People's labels. No frame that has one is chosen.
-            views: The names of the project's cameras.
-            box_rule: What gives each pose its box, if the student sees crops.
+        If the student sees crops, `box_rule` gives each pose its box.
         """
         _warn_of_unplaced(splits, [video for videos in sessions.values() for video in videos], views)
         held_out, trained = HeldOut(splits.held_out, views), HeldOut(splits.train.instances, views)

@@ -1,9 +1,10 @@
 """A teacher: one or more trained models, which see each frame several ways, followed by the smoother."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,35 +14,50 @@ import torch
 import xxhash
 
 from posefeed.core.files import atomic_path, describe_file, digest_of, user_cache_dir
-from posefeed.distillation.stretches import Stretch
 from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX
+from posefeed.formats.sessions import Sessions
 from posefeed.inference.predictor import Predictor
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.postprocess.smoother import Smoother
-from posefeed.runs.ensembles import EnsembleFiles
-from posefeed.runs.model_file import ModelFile
+from posefeed.runs.ensembles import Models
 from posefeed.tracks import PoseTracks, animal_names, joined
+from posefeed.video.index import index_video
 
-log = logging.getLogger(__name__)
-
+_LENGTH = 250  # Frames. This is long enough to smooth, and is the most work that a kill can lose.
 FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive `frames` of one session, which has one of the `videos` for each camera."""
+
+    videos: tuple[Path, ...]
+    frames: range
+
+
+def choose_stretches(sessions: Sessions, most_frames: int) -> list[Stretch]:
+    """Return stretches that cover the `sessions`, or if those have over `most_frames`, are spread evenly over them."""
+    every = []
+    for videos in sessions.values():
+        count = min(index_video(video).frame_count for video in videos)
+        edges = np.linspace(0, count, -(-count // _LENGTH) + 1).round().astype(int).tolist()
+        every += [Stretch(tuple(videos), range(start, stop)) for start, stop in pairwise(edges)]
+    total = sum(len(stretch.frames) * len(stretch.videos) for stretch in every)
+    wanted = min(len(every), max(1, len(every) * most_frames // total))
+    return [every[int((number + 0.5) * len(every) / wanted)] for number in range(wanted)]
 
 
 class Teacher:
     """Predicts stretches of video with care. Its raw answers are cached, so other students and resumed runs are quick.
 
-    Args:
-        models: One trained model, or an ensemble.
-        passes: How often each frame is predicted, augmented differently each time. The members take turns.
-        device: Where the models run.
-        pipeline: What they were trained through.
-        box_dir: A folder with each video's box file, for models of crops.
+    Each frame is predicted in several `passes`, each augmented differently. Models of crops need a `box_dir` with each
+    video's box file.
     """
 
     def __init__(
         self,
-        models: ModelFile | EnsembleFiles,
+        models: Models,
         passes: int,
         device: torch.device,
         pipeline: Pipeline,

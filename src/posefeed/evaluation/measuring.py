@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,66 +29,56 @@ from posefeed.viz.plots import plot_reliability
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
-class Measured:
-    """Predictions beside their labels, and where they came from.
-
-    Attributes:
-        comparison: The predictions and the labels.
-        card: That of the model which made the predictions, or None if it is unknown.
-        sources: The model or the prediction files, as the report names them.
-    """
+class Measured(NamedTuple):
+    """A `comparison`, the `card` of the model that predicted it if that is known, and the report's `sources` of it."""
 
     comparison: Comparison
     card: ModelCard | None
     sources: dict[str, Any]
 
-    def report(
-        self, labels: list[str], scorer: Scorer, folder: OutputFolder | None, identities: bool | Literal["auto"]
-    ) -> dict[str, Any]:
-        """Return the figures of `scorer`. With a `folder`, write them there too, and draw the reliability curve.
 
-        `labels` names their sources, and `identities` says whether they are true tracks, to measure predicted ones by.
-        """
-        comparison = self.comparison
-        if not np.isfinite(comparison.labels.keypoints).any():
-            raise InputError(f"{some_of(labels)} has no labelled point that could be measured.")
-        metrics = {
-            "format_version": FORMAT_VERSION,
-            "posefeed": __version__,
-            **self.sources,
-            "labels": labels,
-            "settings": asdict(scorer),
-            "frames_trained_on": self.card.count_trained_on(comparison.labels)
-            if self.card and self.card.trained_on
-            else None,
-            **scorer(comparison),
-            **comparison.animal_counts(),
-        }
-        if identities is True and not comparison.individuals:
-            raise InputError(
-                "identities=true needs predictions=FILE with tracks, as predict.py and posefeed track write."
-            )
-        if comparison.individuals and (are_true_tracks(comparison.labels) if identities == "auto" else identities):
-            metrics |= identity_scores(videos_of(comparison))
-        if folder:
-            curve = reliability_curve(comparison, scorer.tolerances(comparison)[:, None])
-            with folder.lock("metrics.json"), folder.staged("metrics.json") as staging:
-                write_json(staging / "metrics.json", metrics)
-                plot_reliability(staging / "reliability.png", {"predictions": curve}, "PCK's distance")
-        return metrics
+def write_report(
+    measured: Measured,
+    labels: list[str],
+    scorer: Scorer,
+    folder: OutputFolder | None,
+    identities: bool | Literal["auto"],
+) -> dict[str, Any]:
+    """Return the figures of `scorer`. With a `folder`, write them there too, and draw the reliability curve.
+
+    `labels` names their sources, and `identities` says whether they are true tracks, to measure predicted ones by.
+    """
+    comparison, card, sources = measured
+    if not np.isfinite(comparison.labels.keypoints).any():
+        raise InputError(f"{some_of(labels)} has no labelled point that could be measured.")
+    if identities is True and not comparison.individuals:
+        raise InputError("identities=true needs predictions=FILE with tracks, as predict.py and posefeed track write.")
+    metrics = {
+        "format_version": FORMAT_VERSION,
+        "posefeed": __version__,
+        **sources,
+        "labels": labels,
+        "settings": asdict(scorer),
+        "frames_trained_on": card.count_trained_on(comparison.labels) if card and card.trained_on else None,
+        **scorer(comparison),
+        **comparison.animal_counts(),
+    }
+    if comparison.individuals and (are_true_tracks(comparison.labels) if identities == "auto" else identities):
+        metrics |= identity_scores(videos_of(comparison))
+    if folder:
+        curve = reliability_curve(comparison, scorer.tolerances(comparison)[:, None])
+        with folder.lock("metrics.json"), folder.staged("metrics.json") as staging:
+            write_json(staging / "metrics.json", metrics)
+            plot_reliability(staging / "reliability.png", {"predictions": curve}, "PCK's distance")
+    return metrics
 
 
 def measure_model(
     predictor: Predictor, sources: Mapping[str, Project], blank: Blank | Literal["auto"], box_dir: Path | None
 ) -> Measured:
-    """Run a model on labelled frames.
+    """Run a model on the labelled frames of some named `sources`. For a multiview model, each has all the views.
 
-    Args:
-        predictor: The model, loaded from its file.
-        sources: The labels, by the name that messages give them. For a multiview model, each has all the views.
-        blank: What an empty label means.
-        box_dir: A folder of box files to crop by, instead of what the model was trained with.
+    `blank` is what an empty label means, and `box_dir` is as in `labels_for`.
     """
     parts = {name: labels_for(predictor, project, name, box_dir) for name, project in sources.items()}
     labels = _together(parts, blank)

@@ -39,11 +39,8 @@ def project_of(files: list[Path]) -> Project:
 def labels_for(predictor: Predictor, project: Project, source: object, box_dir: Path | None = None) -> Labels:
     """Return a project's labels with the keypoints of `predictor`, and the boxes, views and context that it needs.
 
-    Args:
-        predictor: The model.
-        project: The labels, and what goes with them.
-        source: What messages call the labels.
-        box_dir: A folder of box files for a model of crops. Without it, that gets its boxes as it did in training.
+    Messages call the labels `source`. A model of crops takes its boxes from the box files in `box_dir`, or without that
+    as it did in training.
     """
     card, labels, root = predictor.card, project.labels, project.root or Path()
     if not np.isfinite(labels.with_keypoints(card.keypoint_names).keypoints).any():

@@ -39,15 +39,9 @@ def read_pandas_h5(path: Path) -> tuple[Keys, Keys, np.ndarray]:
 
 
 def pandas_h5_blocks(path: Path, what: str, rows: int | None = None) -> Iterator[tuple[Keys, Keys, np.ndarray, Keys]]:
-    """Read the first table of an HDF5 file in blocks of rows. Even a table without rows gives one block.
+    """Yield the first table of an HDF5 file, so many `rows` at a time or whole. Even an empty one gives a block.
 
-    Args:
-        path: The file.
-        what: The kind of file, for errors.
-        rows: The number of rows in a block. None reads the whole table as one.
-
-    Yields:
-        What `read_pandas_h5` returns, and the keys of the columns that were left out.
+    A block is what `read_pandas_h5` returns, and the keys of the columns that were left out.
     """
     limit = max(MAX_FILE_BYTES, _MOST_COMPRESSION * file_with_content(path, what).stat().st_size if rows else 0)
     try:

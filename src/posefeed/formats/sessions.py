@@ -90,12 +90,9 @@ def group_by_name(paths: Iterable[Path], views: Sequence[str], problems: Problem
 
 
 def read_sessions(path: Path, views: Sequence[str], problems: Problems) -> Sessions:
-    """Read a table of sessions, and return those that have every view.
+    """Read a CSV with a `session` column and a column of files for each view. Files are relative to the table.
 
-    Args:
-        path: A CSV with a `session` column and a column of files for each view. Files are relative to the table.
-        views: The names of the cameras.
-        problems: Gets an error for each incomplete session.
+    The sessions that have every view are returned, and each of the others adds an error to `problems`.
     """
     table = Table(
         path, "table of sessions", lambda cells: "session" in cells, "expected `session` and each view's name"

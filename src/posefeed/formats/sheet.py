@@ -167,13 +167,7 @@ class Sheet:
 
 
 class SheetFile:
-    """A CSV or H5 file in DeepLabCut's layout. Making one reads the header of a CSV.
-
-    Args:
-        path: The file.
-        what: The kind of file, for errors, such as "label file".
-        strip: As in `Table`.
-    """
+    """A CSV or H5 file in DeepLabCut's layout. Making one reads the header of a CSV, as `Table` does."""
 
     def __init__(self, path: Path, what: str, *, strip: bool = True) -> None:
         self.path, self._what = path, what

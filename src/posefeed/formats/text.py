@@ -168,15 +168,9 @@ class Table:
                 yield line, cells
 
     def plain_blocks(self, after_line: int, cells: int, rows: int) -> Iterator[tuple[list[str], np.ndarray]]:
-        """Yield blocks of `rows` rows, as fast as pandas reads, for as long as each is a whole number and numbers.
+        """Yield the rows after a line in blocks, as fast as pandas reads, until one is not a whole number and numbers.
 
-        Args:
-            after_line: The last line that is passed over.
-            cells: How many cells each row must have.
-            rows: The number of rows in every block but the last.
-
-        Yields:
-            The first cell of each row, and the (rows, cells - 1) others.
+        A block is the first cell of each of its rows, and the (rows, cells - 1) others.
         """
         lines = islice(read_lines(self.path, self._encoding), after_line, None)
         while (block := list(islice(lines, rows))) and self._delimiter == "," and block[-1].endswith("\n"):

@@ -1,22 +1,28 @@
-"""Between points and the rows of a table in DeepLabCut's layout, a block at a time."""
+"""The files of a video's tracks: rows in DeepLabCut's layout, and the candidates that are kept beside them."""
 
 import csv
 import io
+import json
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import xxhash
 
 from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
 from posefeed.formats.sheet import Sheet, arrange
 from posefeed.formats.text import as_text_cell
-from posefeed.tracks import ONLY_ANIMAL, PREDICTION_COORDS, SCORER, Columns, PoseTracks
+from posefeed.tracks import CANDIDATES, ONLY_ANIMAL, PREDICTION_COORDS, SCORER, Columns, PoseTracks
 
 _FARTHEST = 10**7
 _MOST_DIGITS = 17
+FORMAT_VERSION = 1
+_DTYPE = np.dtype("<f4")
 
 
 def header_text(
@@ -56,14 +62,7 @@ def keypoint_csv(
     coords: Sequence[str] = PREDICTION_COORDS,
     scorer: str = SCORER,
 ) -> Iterator[Callable[[Iterable[int | str], np.ndarray], object]]:
-    """Yield `write(index, values)`, which takes what `rows_text` does. The file appears if the block succeeds.
-
-    Args:
-        path: The CSV to write.
-        keypoint_names: The K keypoints, or the columns of several animals.
-        coords: The names of each keypoint's columns.
-        scorer: The text of the first header row.
-    """
+    """Yield `write(index, values)`, which takes what `rows_text` does. The file appears if the block succeeds."""
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         file.write(header_text(keypoint_names, coords, scorer))
         yield lambda index, values: file.write(rows_text(index, values))
@@ -103,3 +102,50 @@ def tracks_of(sheet: Sheet, path: Path) -> PoseTracks:
         unique_parts=sheet.unique_parts,
         unique_points=points_of(sheet.unique_only(), path)[:, 0] if sheet.unique_parts else None,
     )
+
+
+class CandidatesFile:
+    """`candidates/<name>/<hash>.v1.npy` beside a `table`, with the float32 shape (frames, keypoints, 5, 4).
+
+    It is named after a hash of the table's `identity`, which is all that decides the rows.
+    """
+
+    def __init__(self, table: Path, identity: Any, frames: int, keypoints: int) -> None:
+        digest = xxhash.xxh3_64_hexdigest(json.dumps(identity, sort_keys=True).encode())
+        self.path = table.parent / "candidates" / table.stem / f"{digest}.v{FORMAT_VERSION}.npy"
+        self._shape, header = (frames, keypoints, CANDIDATES, 4), io.BytesIO()
+        np.lib.format.write_array_header_1_0(
+            header, {"descr": _DTYPE.str, "fortran_order": False, "shape": self._shape}
+        )
+        self._header, self._row_bytes = header.getvalue(), _DTYPE.itemsize * math.prod(self._shape[1:])
+
+    def is_finished(self) -> bool:
+        """Return whether the file has all its rows."""
+        return self._rows_on_disk() == self._shape[0]
+
+    def cut_to(self, most: int) -> int:
+        """Begin the file, and return how many of its rows are kept, up to `most`. Other predictions' are removed."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        for other in set(self.path.parent.glob(f"{'[0-9a-f]' * 16}.v*.npy")) - {self.path}:
+            other.unlink()
+        if not (rows := min(most, self._rows_on_disk())):
+            self.path.write_bytes(self._header)
+        os.truncate(self.path, len(self._header) + rows * self._row_bytes)
+        return rows
+
+    @staticmethod
+    def encoded(block: PoseTracks) -> bytes:
+        """Return the rows for the candidates of a `block` of one animal."""
+        assert block.candidates is not None
+        return block.candidates.astype(_DTYPE).tobytes()
+
+    def blocks(self, frames: int) -> Iterator[np.ndarray]:
+        """Yield the rows of the finished file, so many `frames` at a time, as (T, 1, K, 5, 4)."""
+        with self.path.open("rb") as file:
+            file.seek(len(self._header))
+            while data := file.read(frames * self._row_bytes):
+                yield np.frombuffer(data, _DTYPE).reshape(-1, 1, *self._shape[1:])
+
+    def _rows_on_disk(self) -> int:
+        size = self.path.stat().st_size if self.path.is_file() else 0
+        return max(0, size - len(self._header)) // self._row_bytes

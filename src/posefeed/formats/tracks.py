@@ -12,11 +12,10 @@ import pandas as pd
 
 from posefeed.core.files import StrPath, describe_file, existing_file, expand_home
 from posefeed.errors import InputError, PosefeedError, Problems, some_of
-from posefeed.formats.candidates import CandidatesFile
 from posefeed.formats.records import Record
 from posefeed.formats.sheet import SheetFile
 from posefeed.formats.sleap_tracks import read_sleap_tracks
-from posefeed.formats.track_tables import std_table, tracks_of
+from posefeed.formats.track_tables import CandidatesFile, std_table, tracks_of
 from posefeed.geometry.consensus import merge_candidates
 from posefeed.tracks import BLOCK_FRAMES, CANDIDATES, ONLY_ANIMAL, PER_FRAME, PoseTracks, in_step, joined
 from posefeed.video.index import frame_times, index_video
@@ -159,11 +158,7 @@ class TableTracks(LazyTracks):
 
 
 class EnsembleTracks(LazyTracks):
-    """Several models' tracks of one video as one, whose candidates are the places on which they agree.
-
-    Args:
-        members: Each model's tracks, by the file that they are in.
-    """
+    """Several models' tracks of one video as one, whose candidates are the places on which the members agree."""
 
     def __init__(self, members: dict[Path, PoseTracks]) -> None:
         (path, first), *others = members.items()

@@ -48,13 +48,9 @@ def blocks_3d(path: Path) -> Iterator[Tracks3D]:
 
 
 def table_3d(names: Sequence[str], frames: np.ndarray, found: Triangulation, confidence: np.ndarray) -> pd.DataFrame:
-    """Return Anipose's table, in the calibration's own frame of reference.
+    """Return Anipose's table of the 3D points `found` in (N,) `frames`, in the calibration's own frame of reference.
 
-    Args:
-        names: The K keypoints.
-        frames: (N,) frame numbers.
-        found: Their 3D points.
-        confidence: (N, V, K). A point's score is the lowest among the views that were used for it.
+    A point's score is the lowest (N, V, K) `confidence` among the views that were used for it.
     """
     used = np.isfinite(found.view_errors)
     quantities = dict(zip("xyz", np.moveaxis(found.world, -1, 0), strict=True)) | {

@@ -49,12 +49,9 @@ def whole_pixels(boxes: np.ndarray) -> np.ndarray:
 
 
 def boxes_around(points: np.ndarray, *, margin: float = 0.25, minimum: float = 0) -> np.ndarray:
-    """Return (..., 4) squares around points.
+    """Return (..., 4) squares around (..., K, 2) `points` in source pixels. Missing points are ignored.
 
-    Args:
-        points: (..., K, 2) in source pixels. Missing points are ignored.
-        margin: How much larger than the points' extent a square is, as a fraction of that extent.
-        minimum: The least length of a side, in source pixels.
+    A square is larger than the points' extent by the fraction `margin`, and its side is at least `minimum` pixels.
     """
     return BoxRule(ratio=1 + margin, minimum=minimum).around(points)
 

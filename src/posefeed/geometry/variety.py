@@ -1,4 +1,4 @@
-"""Choosing a few examples that differ from each other as much as possible."""
+"""Choosing a few examples that differ from each other, in what they show or in time."""
 
 import numpy as np
 
@@ -40,3 +40,12 @@ def pose_features(points: np.ndarray) -> np.ndarray:
     known = np.ma.masked_invalid(points)
     centred = known - (known - known.mean(axis=0)).mean(axis=1, keepdims=True)
     return (centred - centred.mean(axis=0)).filled(0).reshape(len(points), 2 * points.shape[1])
+
+
+def worst_apart(scores: np.ndarray, count: int) -> list[int]:
+    """Return the rows of the `count` highest of (T,) `scores`, spaced so that one bad second is listed once."""
+    scores, gap, rows = np.nan_to_num(scores, nan=-1), len(scores) // (4 * count), list[int]()
+    while len(rows) < count and scores.max() >= 0:
+        rows.append(row := int(scores.argmax()))
+        scores[max(0, row - gap) : row + gap + 1] = -1
+    return rows

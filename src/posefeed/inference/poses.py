@@ -57,7 +57,7 @@ class Poses:
 
     @classmethod
     def of_candidates(cls, candidates: Tensor, regions: Tensor, size: Size) -> Self:
-        """Do as `of` does for a model's (B, K, C, 4) `candidates`, and keep them, in source pixels too."""
+        """Map a model's (B, K, C, 4) `candidates` to source pixels, and keep them. The rest is as in `of`."""
         values = candidates.unflatten(0, regions.shape[:-1]).numpy(force=True).copy()
         shown = regions.numpy(force=True)[..., None, :]
         values[..., :2] = to_source(values[..., :2], shown, size)

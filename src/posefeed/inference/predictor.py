@@ -1,74 +1,52 @@
-"""A trained model, ready to predict in source pixels."""
+"""A trained model, ready to predict images, videos, labelled frames and live frames in source pixels."""
 
-import logging
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self, Unpack, overload
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from posefeed.core.components import settings_of
 from posefeed.core.devices import (
-    default_precision,
-    mixed_precision_dtype,
     prefetch_depth,
     resolve_device,
     select_device,
-    tuned_convolutions,
 )
 from posefeed.core.files import StrPath
 from posefeed.core.prefetch import prefetch
-from posefeed.core.self_checks import Choice
-from posefeed.core.timing import spent_on, timed
+from posefeed.core.timing import timed
 from posefeed.data.frames import LabelledFrames
-from posefeed.data.loader import LabelledBatch, LabelledLoader, LoaderSettings
+from posefeed.data.loader import LabelledLoader, LoaderSettings
 from posefeed.errors import InputError
 from posefeed.formats.images import ImageRef, read_image
 from posefeed.formats.labels import Labels
-from posefeed.geometry.spaces import region_affines
 from posefeed.inference.animals import AnimalFinder
 from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
 from posefeed.inference.poses import Poses, as_rgb_images
-from posefeed.models.candidates import candidates_of
-from posefeed.models.card import ModelCard
-from posefeed.models.confidence import calibrated
-from posefeed.models.forward import by_view, encode_window, predict_labelled
-from posefeed.models.protocols import Prediction, StagedModel
+from posefeed.inference.runner import ModelRunner
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.full_frames import CLIP_LENGTHS, FullFrames
 from posefeed.pipelines.graphs import (
-    AutoPipeline,
     Pipeline,
     PipelineName,
-    PortablePipeline,
     as_pipeline,
     describe_own_pipeline,
 )
 from posefeed.pipelines.prepare import Boxes, ModelType, PrepareDALI, Video
-from posefeed.pipelines.resample import resample
-from posefeed.pipelines.streams import upload
-from posefeed.pipelines.wrapper import LitDaliWrapper
-from posefeed.runs.ensembles import EnsembleFiles, open_models
-from posefeed.runs.model_file import ModelFile
+from posefeed.pipelines.wrapper import CLIP_LENGTHS, FullFrames, LitDaliWrapper
+from posefeed.runs.ensembles import Models, open_models
 from posefeed.runtimes.ensemble import in_passes
-from posefeed.runtimes.loading import AnyRuntime, Int8, Torch, load_model
-from posefeed.runtimes.protocols import LoadedModel
+from posefeed.runtimes.loading import AnyRuntime, Int8, load_model
 from posefeed.tracks import Columns, PoseTracks
 from posefeed.video.plan import ALL
 
-log = logging.getLogger(__name__)
-
 Loader = LitDaliWrapper | FullFrames
 
-_SHORTEST_WINDOW = 16
 
-
-class Predictor:
+class Predictor(ModelRunner):
     """A trained model, ready to predict. `Predictor.load` makes one from a run.
 
     Args:
@@ -79,32 +57,10 @@ class Predictor:
         pipeline: What normalises the frames. Give the one that the model was trained through, if that was your own.
     """
 
-    model_file: ModelFile | EnsembleFiles  # Set by `load`.
-
-    def __init__(
-        self,
-        model: nn.Module | LoadedModel,
-        card: ModelCard,
-        *,
-        device: str | torch.device = "auto",
-        batch_size: int | None = None,
-        pipeline: Pipeline | None = None,
-    ) -> None:
-        self.card, self.device = card, resolve_device(device)
-        self.dtype = mixed_precision_dtype(self.device)
-        self.loaded = loaded = model if isinstance(model, LoadedModel) else Torch().around(model, self.device)
-        self.stages = loaded.stages if loaded is model else calibrated(loaded.stages, card.confidence)
-        self.runtime, self.batch_size = Choice(loaded.runtime.name, loaded.reason), batch_size or loaded.batch_size
-        self.window_length = max(self.batch_size, _SHORTEST_WINDOW)  # In predicted frames.
-        self.pipeline, self._array_pipeline = pipeline or AutoPipeline(), pipeline or PortablePipeline()
-        if (own := describe_own_pipeline(self.pipeline)) != card.pipeline:
-            trained, given = (each or "a built-in pipeline" for each in (card.pipeline, own))
-            log.warning("The model was trained through %s, and predicts through %s.", trained, given)
-
     @classmethod
     def load(
         cls,
-        run: StrPath | Sequence[StrPath] | ModelFile | EnsembleFiles,
+        run: StrPath | Sequence[StrPath] | Models,
         *,
         device: str | torch.device = "auto",
         batch_size: int | None = None,
@@ -126,12 +82,12 @@ class Predictor:
             passes: Predict each frame this many times, augmented slightly, and take the places that agree.
         """
         device = resolve_device(device)
-        file = run if isinstance(run, ModelFile | EnsembleFiles) else open_models(run)
+        file = run if isinstance(run, Models) else open_models(run)
         loaded = load_model(runtime, file, device, batch_size)
         loaded = in_passes(loaded, passes, file.card.image_size) if passes else loaded
         make: Callable[..., Predictor] = cls
         if file.card.detection:
-            make = partial(AnimalPredictor, AnimalFinder(file, loaded.runtime, min_detection, animals))
+            make = partial(AnimalPredictor, AnimalFinder(file.card.detection, min_detection, animals))
         predictor = make(loaded, file.card, device=device, batch_size=batch_size, pipeline=pipeline)
         predictor.model_file = file
         return predictor
@@ -168,63 +124,6 @@ class Predictor:
     def predict_points(self, images: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
         """Return (N, P, 3) x, y and confidence for N `images`, in the order of `columns`."""
         return self.predict(images).table()
-
-    def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
-        """Predict each image by itself, without context or other views.
-
-        Args:
-            images: N uint8 images, RGB (height, width, 3) or grey (height, width). Their sizes may differ.
-
-        Returns:
-            Keypoints (N, K, 2) in each image's own pixels, and confidence (N, K).
-        """
-        images = as_rgb_images(images)
-        return self.predict_regions(images, np.array([[0, 0, *image.shape[:2]] for image in images]))
-
-    def predict_regions(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Poses:
-        """Do what `predict` does, within (N, 4) `regions` of N RGB `images`: x, y, h and w in whole pixels."""
-        parts = []
-        for start in range(0, len(images), self.batch_size):
-            rows = slice(start, start + self.batch_size)
-            features = self.encode(images[rows], regions[rows])
-            parts.append(self.decode(features.expand(2 * self.stages.margin + 1, *features.shape), regions[rows]))
-        return Poses.concatenate(parts)
-
-    def encode(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Tensor:
-        """Return the model's (N, ...) features of these (N, 4) `regions` of N RGB `images`."""
-        cuts = zip(images, regions.astype(int).tolist(), strict=True)
-        resized = torch.from_numpy(np.stack([resample(image, self.card.image_size, cut) for image, cut in cuts]))
-        with self._computing():
-            return self.stages.encode(self._normalise(resized, {}))
-
-    def decode(self, features: Tensor, regions: np.ndarray, *, are_views: bool = False) -> Poses:
-        """Return N poses in source pixels.
-
-        Args:
-            features: (2 * margin + 1, N, ...) from `encode`: the frames, with those before and after them.
-            regions: (N, 4), what the frames show.
-            are_views: Whether the N frames show one moment, in the order of the model's cameras.
-        """
-        shown = torch.tensor(regions, dtype=torch.float32)
-        affines = self._affines(shown) if are_views or self.stages.num_views == 1 else None
-        with self._computing():
-            return Poses.of(self.stages.decode(features, affines), shown, self.card.image_size)
-
-    @cached_property
-    def _normalise(self) -> Any:
-        return self._array_pipeline.graph(self.device, 1)
-
-    def for_single_frames(self, animals: int | None = None) -> Self:
-        """Return a copy that answers one frame as soon as it can, and has already done so once.
-
-        Args:
-            animals: For a multi-animal model, how many animals there may be.
-        """
-        quick = copy(self)
-        if not isinstance(self.loaded.runtime, Torch) and hasattr(self, "model_file"):
-            quick.stages, quick.batch_size = load_model(self.loaded.runtime, self.model_file, self.device, 1).stages, 1
-        quick.predict([np.zeros((*(self.card.source_sizes or [self.card.image_size])[0], 3), np.uint8)])
-        return quick
 
     def predict_video(self, video: StrPath, bbox: Boxes = None, *, frames: slice = ALL) -> Poses:
         """Predict a video, and write nothing.
@@ -275,12 +174,6 @@ class Predictor:
             frames, in_order, views=self.stages.num_views, device=self.device, pipeline=self.pipeline
         )
         return Poses.concatenate(map(self.predict_labelled, loader)).table(), None
-
-    def predict_labelled(self, batch: LabelledBatch) -> Poses:
-        """Return the (B, K, 2) poses, in source pixels, for a `batch` of labelled frames that is not augmented."""
-        with self._computing():
-            prediction = predict_labelled(self.stages, batch)
-        return Poses.of(prediction, batch["bbox"], self.card.image_size)
 
     def open_views(
         self,
@@ -364,52 +257,6 @@ class Predictor:
                     for each in views.swapaxes(0, 1)
                 ]
 
-    def _run(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Tensor, Callable[[], Tensor]], None, None]:
-        """The features of the frames that two windows share are carried over, so each frame is encoded once."""
-        margin, carried, carried_end = self.stages.margin, torch.empty(0), 0
-        with closing(iter(loader)) as batches:
-            for (window, regions), batch in zip(loader.planned(), timed("waiting", batches), strict=True):
-                frames, numbers = by_view(batch)[0], window.frames[window.valid].tolist()
-                shown = torch.from_numpy(regions[window.valid])
-                affines = self._affines(shown)
-                with self._computing():
-                    carried = carried[max(0, len(carried) - (carried_end - window.start)) :]
-                    if len(carried) < 2 * margin:
-                        lead = encode_window(self.stages, frames[len(carried) : 2 * margin])
-                        carried = torch.cat([carried, lead]) if len(carried) else lead
-                    parts, carried = self._predict_rows(frames[2 * margin :][: len(numbers)], affines, carried)
-                    carried_end = window.start + len(numbers) + 2 * margin
-                    fetch = _download(parts)
-                yield numbers, shown, fetch
-
-    def _predict_rows(self, frames: Tensor, affines: Tensor, carried: Tensor) -> tuple[list[Tensor], Tensor]:
-        """In batches, which shrink until they fit the memory. `carried` holds the features that precede `frames`."""
-        parts, done, margin = [], 0, self.stages.margin
-        while done < len(frames):
-            rows = slice(done, done + max(1, self.batch_size // frames.shape[1]))
-            try:
-                features = encode_window(self.stages, frames[rows])
-                features = torch.cat([carried, features]) if margin else features
-                found = self.stages.decode(features, affines[rows].flatten(0, 1))
-            except torch.OutOfMemoryError:
-                if rows.stop == done + 1:
-                    raise
-                self.batch_size //= 2
-                log.warning("The GPU is short of memory, so batch_size is now %d.", self.batch_size)
-                continue
-            parts.append(candidates_of(found))  # Lets go of the heatmaps.
-            carried, done = features[-2 * margin :] if margin else carried, rows.stop
-        return parts, carried
-
-    def _affines(self, regions: Tensor) -> Tensor:
-        """Return (..., 2, 3) affines on the device, for (..., 4) `regions` on the host."""
-        return upload(torch.from_numpy(region_affines(regions.numpy(), self.card.image_size)), self.device)
-
-    @contextmanager
-    def _computing(self) -> Iterator[None]:
-        with torch.inference_mode(), default_precision(self.device), tuned_convolutions(self.device):
-            yield
-
 
 class AnimalPredictor(Predictor):
     """What `Predictor.load` returns for a multi-animal model. It takes a `finder` before a `Predictor`'s arguments.
@@ -432,7 +279,7 @@ class AnimalPredictor(Predictor):
         return {"min_detection": self._finder.min_detection, "capacity": self._finder.capacity}
 
     def prepare(self) -> None:
-        self._finder.detector(self.card.source_sizes[0], self.device, self.batch_size)
+        self._finder.detector(self, self.card.source_sizes[0])
 
     def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
         points = self.predict_points(images)
@@ -440,7 +287,7 @@ class AnimalPredictor(Predictor):
 
     def predict_points(self, images: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
         frames = (torch.from_numpy(np.array(image[None])).to(self.device) for image in as_rgb_images(images))
-        return np.concatenate([self._find(frame, self._normalise) for frame in frames])
+        return np.concatenate([self._finder(self, frame, self._normalise) for frame in frames])
 
     def for_single_frames(self, animals: int | None = None) -> Self:
         roomier = copy(self)
@@ -458,7 +305,10 @@ class AnimalPredictor(Predictor):
             graph = loader.route.pipeline.graph(self.device, 1)
             with closing(iter(loader)) as clips:
                 for numbers, views in timed("waiting", clips):
-                    yield [PoseTracks.of_points(self._find(frames, graph), self.columns, numbers) for frames in views]
+                    yield [
+                        PoseTracks.of_points(self._finder(self, frames, graph), self.columns, numbers)
+                        for frames in views
+                    ]
 
         start = partial(select_device, self.device)
         with closing(prefetch(timed("model", found()), prefetch_depth(self.device), start)) as results:
@@ -479,31 +329,8 @@ class AnimalPredictor(Predictor):
     def _poses_of(self, tracks: PoseTracks) -> Poses:
         return Poses(tracks.keypoints, tracks.confidence)
 
-    def _find(self, frames: Tensor, normalise: Any) -> np.ndarray:
-        def apply(model: StagedModel, images: Tensor, regions: Tensor | None) -> Prediction:
-            inputs, affines = normalise(images, {}), None if regions is None else self._affines(regions)
-            with self._computing():
-                return model.decode(model.encode(inputs)[:, None], affines)
-
-        return self._finder(frames, self.stages, apply, self.batch_size)
-
 
 def _side_by_side(views: list[PoseTracks]) -> tuple[list[int], Poses]:
     points = np.stack([view.points() for view in views], axis=1)
     kept = [view.candidates for view in views if view.candidates is not None]
     return views[0].frame_index.tolist(), Poses(points[..., :2], points[..., 2], np.hstack(kept) if kept else None)
-
-
-def _download(parts: list[Tensor]) -> Callable[[], Tensor]:
-    """Queue the copy to the host. The function returned waits for it."""
-    table = torch.cat(parts)
-    on_host = table.to("cpu", non_blocking=table.is_cuda)  # Only CUDA has an event to wait for.
-    copied = torch.cuda.current_stream(table.device).record_event() if table.is_cuda else None
-
-    def fetch() -> Tensor:
-        if copied:
-            with spent_on("model"):
-                copied.synchronize()
-        return on_host
-
-    return fetch

@@ -32,10 +32,6 @@ class BoxMaker:
     smoothing: int = 2
     min_confidence: float = 0.1
 
-    def __call__(self, keypoints: np.ndarray, confidence: np.ndarray, source: object) -> np.ndarray:
-        """Return the boxes for (frames, K, 2) `keypoints` with (frames, K) `confidence`. Errors name the `source`."""
-        return self.from_blocks([np.dstack([keypoints, confidence])], source)
-
     def from_blocks(self, blocks: Iterable[np.ndarray], source: object) -> np.ndarray:
         """Return all the boxes that `stream` yields for these `blocks` of this `source`."""
         return np.concatenate(list(self.stream(blocks, source)))

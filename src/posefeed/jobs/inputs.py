@@ -48,11 +48,9 @@ class Inputs:
 
     @classmethod
     def find(cls, given: Sequence[Path], problems: Problems | None = None) -> Self:
-        """Find and sort the files. One that is named and has no known suffix is tried as a video.
+        """Find and sort the files, folders and globs. A file that is named and has no known suffix is tried as a video.
 
-        Args:
-            given: Files, folders and globs.
-            problems: Takes an error for each of those that leads to nothing. Without it, the first is raised.
+        One that leads to nothing adds an error to `problems`, or without that raises.
         """
         found, paths = cls(), dict[Path, Path]()
         for each in given:
@@ -142,23 +140,12 @@ def distinct_names(paths: Sequence[Path], least: int = 0) -> list[str]:
     return names
 
 
-def check_one_source(inputs: object, sessions: object) -> None:
-    """Raise `InputError` unless exactly one of `inputs` and a table of `sessions` is given."""
-    if inputs is None and sessions is None:
-        raise InputError("input is required. Add input=... to the command.")
-    if inputs is not None and sessions is not None:
-        raise InputError("The table of sessions lists the files itself. Give input or sessions, and not both.")
-
-
 def prediction_files(
     inputs: Sequence[Path], problems: Problems | None = None, *, with_sleap: bool = False
 ) -> list[Path]:
-    """Return the tables of 2D predictions that the user named.
+    """Return the tables of 2D predictions among some files, in some folders, or in an Anipose project's `pose-2d`.
 
-    Args:
-        inputs: Files, folders of them, or folders of an Anipose project that have a `pose-2d`.
-        problems: Gets an error for each input that gives no table. Without it, such an input raises.
-        with_sleap: Whether a folder's SLEAP files count too.
+    An input that gives no table adds an error to `problems`, or without that raises.
     """
     found = []
     for path in inputs:

@@ -24,8 +24,8 @@ from posefeed.jobs.tasks import CameraVideo
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.wrapper import Route
 from posefeed.tracks import PoseTracks
+from posefeed.video.container import BrokenVideoError
 from posefeed.video.index import VideoIndex, frame_times, index_intact_part, index_video
-from posefeed.video.integrity import BrokenVideoError
 from posefeed.video.reader import DamagedFrameError
 
 log = logging.getLogger(__name__)
@@ -33,12 +33,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How videos are read.
-
-    Attributes:
-        frames: Which frames are predicted.
-        decoder: `"native"` is DALI's reader. `"auto"` uses that on a GPU, wherever it agrees with `"pyav"`.
-    """
+    """Which `frames` of each video are predicted, and the `decoder` that reads them, as in `Predictor.open_views`."""
 
     frames: slice
     decoder: DecoderName = "auto"
@@ -47,18 +42,7 @@ class Reading:
 class SessionPrediction:
     """Predicts the videos of one session into a table each. Making it indexes them, and writes nothing.
 
-    Args:
-        predictor: A model that was loaded from a file.
-        cameras: The video of each camera.
-        folder: Where the tables go.
-        reading: Which frames are read, and how.
-        cropping: Whatever besides the videos' own box files decides the boxes, as JSON values.
-        keep_candidates: Whether each point's candidates are saved too.
-
-    Attributes:
-        videos: The index of each video.
-        frames: The numbers of the frames to predict.
-        tables: The table of each video.
+    `cropping` is whatever besides the videos' own box files decides the boxes, as JSON values.
     """
 
     def __init__(
@@ -103,11 +87,8 @@ class SessionPrediction:
     def run(self, title: str, boxes: Sequence[Path | None], provenance: dict[str, Any], started: float) -> float:
         """Predict the frames that are still missing, finish the tables, and return the frames per second.
 
-        Args:
-            title: The name on the progress bar.
-            boxes: The box file of each video, or None for whole frames.
-            provenance: Further entries for the records.
-            started: When the work on this session began, by `time.perf_counter`.
+        `boxes` has each video's box file or None, and `provenance` further entries for the records. The rate counts
+        from `started`, by `time.perf_counter`.
         """
         stopwatch = Stopwatch()
         try:

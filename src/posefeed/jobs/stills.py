@@ -1,10 +1,8 @@
 """Predicting image files, and labelled frames with the errors against their labels."""
 
-import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +20,7 @@ from posefeed.evaluation.model_labels import labels_for, project_of
 from posefeed.evaluation.scores import pixel_errors
 from posefeed.formats.images import ImageRef, read_image
 from posefeed.formats.records import Record
+from posefeed.formats.sheet import SheetFile
 from posefeed.formats.text import from_text_cell
 from posefeed.formats.track_tables import keypoint_csv
 from posefeed.inference.predictor import Predictor
@@ -39,14 +38,7 @@ def table_for(source: Path, name: str, folder: Path) -> Path:
 
 @dataclass
 class ImageTask:
-    """The images of one folder, which become the rows of one CSV.
-
-    Attributes:
-        name: The CSV's name, without its suffix.
-        images: Their paths.
-        folder: Where the CSV goes.
-        summary: A line on what `predict` did.
-    """
+    """The images of one folder, which become the rows of `<name>.csv`. `summary` says what `predict` did."""
 
     name: str
     images: list[Path]
@@ -82,14 +74,9 @@ class ImageTask:
 
 @dataclass
 class LabelTask:
-    """Labelled frames, which are measured as a test split is in training.
+    """Labelled frames, which are measured as a test split is in training, into `<name>.csv`.
 
-    Attributes:
-        name: The name of the CSV of predictions, without its suffix.
-        files: One label file, or for a multiview model one for each view.
-        folder: Where the results go.
-        box_dir: A folder of box files to crop by, instead of what the model was trained with.
-        summary: A line on what `predict` did.
+    There is one label file, or for a multiview model one for each view. `box_dir` is as in `labels_for`.
     """
 
     name: str
@@ -139,9 +126,8 @@ def _staged(folder: OutputFolder, table: Path, endings: list[str]) -> Iterator[P
 
 
 def _check_rows_are_kept(table: Path, images: list[Path]) -> None:
-    with table.open(encoding="utf-8", errors="replace", newline="") as file:
-        rows = islice(dropwhile(lambda row: row[:1] != ["coords"], csv.reader(file)), 1, None)
-        earlier = {Path(from_text_cell(row[0])).name for row in rows if row}
+    (sheet,) = SheetFile(table, "prediction file", strip=False).blocks(Problems(), rows=None)
+    earlier = {Path(from_text_cell(key)).name for key in sheet.keys}
     if lost := earlier - {image.name for image in images}:
         raise InputError(
             f"{table} also has rows for {some_of(sorted(lost), 3)}. Choose another output_dir, or give overwrite=true."

@@ -15,9 +15,8 @@ from posefeed.core import migrations
 from posefeed.core.files import describe_file, remove_partials
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError
-from posefeed.formats.candidates import CandidatesFile
 from posefeed.formats.records import Record
-from posefeed.formats.track_tables import header_text, rows_text, std_table
+from posefeed.formats.track_tables import CandidatesFile, header_text, rows_text, std_table
 from posefeed.tracks import STD_COORDS, Columns, PoseTracks
 
 PARTIAL_TABLE = ".partial.csv"

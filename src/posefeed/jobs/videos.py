@@ -2,12 +2,17 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from posefeed.core.components import settings_of
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import spent_on
 from posefeed.errors import InputError
@@ -17,18 +22,18 @@ from posefeed.formats.records import Record
 from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
+from posefeed.jobs.derived import Tracking, write_processed
 from posefeed.jobs.session_prediction import Reading, SessionPrediction
-from posefeed.jobs.smoothing import write_processed
 from posefeed.jobs.tasks import Recording, with_unique_names
-from posefeed.jobs.tracking import Tracking
-from posefeed.jobs.writing import Writers, check_outputs, write_outputs
 from posefeed.models.card import warn_if_resized
 from posefeed.postprocess.protocols import Postprocess
 from posefeed.tracks import PoseTracks
-from posefeed.writers.protocols import Session
+from posefeed.writers.protocols import Session, SessionWriter, Writer
 from posefeed.writers.three_d import warn_of_earlier_animals
 
 log = logging.getLogger(__name__)
+
+Writers = Sequence[Writer | SessionWriter]
 
 
 class VideoTask:
@@ -64,11 +69,7 @@ class VideoTask:
     ) -> Iterator[None]:
         """Index the videos, lock their files for the block, and check what would otherwise fail only after hours.
 
-        Args:
-            predictor: The model.
-            detector: A model of whole frames that finds the boxes for it, or None.
-            writers: The writers that will be used.
-            postprocess: What will process the tracks, or None.
+        A `detector` is a model of whole frames that finds the boxes for `predictor`.
         """
         self._started, self._detector, folder, tracking = time.perf_counter(), detector, self._folder, self._tracking
         raw = folder.within("detections") if tracking else folder
@@ -167,3 +168,61 @@ class VideoTask:
                 filled = [np.interp(range(video.frame_count), detection.frames, column) for column in boxes.T]
                 write_boxes(staging / name, np.stack(filled, axis=1))
         return [folder.path / name for name in names]
+
+
+@dataclass(frozen=True)
+class _Output:
+    """The files of one call of a writer. `write` takes the views and a folder."""
+
+    paths: list[Path]
+    settings: dict[str, Any]
+    write: Callable[[Sequence[PoseTracks], Path], None]
+
+
+def check_outputs(session: Session, writers: Writers, folder: OutputFolder) -> None:
+    """Raise before predicting, and not hours later, if the `writers` may not write for `session` in `folder`."""
+    for output in _outputs(session, writers):
+        folder.check_free(output.paths)
+
+
+def write_outputs(views: Sequence[PoseTracks], session: Session, writers: Writers, folder: OutputFolder) -> None:
+    """Have the `writers` make those files of `session` that are missing from `folder`, or out of date.
+
+    The session's CSVs are in that folder. Their records list the files made from them, so none is made twice.
+    """
+    tables = [folder.path / f"{stem}.csv" for stem in session.stems]
+    for output in _outputs(session, writers):
+        name, records = output.paths[0].name, list(map(Record.of, tables))
+        is_current = all(record.companions.get(name) == output.settings for record in records)
+        if is_current and all((folder.path / path).exists() for path in output.paths):
+            continue
+        with folder.staged(session.stems[0]) as staging:
+            output.write(deepcopy(views), staging)  # What a writer loads or changes ends with its own copy.
+        for table, record in zip(tables, records, strict=True):
+            record.updated(companions=record.companions | {name: output.settings}).save(table)
+    for name, settings in Record.of(tables[0]).companions.items():
+        for path in (folder.path / name, folder.path / "diagnostics" / name):
+            if settings is None and path.exists():
+                log.warning("%s is left from earlier predictions.", path)
+
+
+def _outputs(session: Session, writers: Writers) -> Iterator[_Output]:
+    for writer in writers:
+        if not isinstance(writer, SessionWriter):
+            for view, stem in enumerate(session.stems):
+                path = Path(stem + writer.suffix)
+                yield _Output([path], settings_of(writer), partial(_write_view, writer, view, path))
+        elif paths := writer.paths(session):
+            yield _Output(paths, writer.settings(session), partial(_write_session, writer, session))
+
+
+def _write_view(writer: Writer, view: int, path: Path, views: Sequence[PoseTracks], folder: Path) -> None:
+    writer.write(views[view], folder / path)
+    if not (folder / path).is_file():
+        raise InputError(f"{type(writer).__name__}.write made no file at the path that it was given, {path}.")
+
+
+def _write_session(writer: SessionWriter, session: Session, views: Sequence[PoseTracks], folder: Path) -> None:
+    for path in writer.paths(session):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+    writer.write_session(views, session, folder)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from posefeed.models.candidates import candidates_of
+from posefeed.models.forward import candidates_of
 from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.tracks import RADIUS_95
 

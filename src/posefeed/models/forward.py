@@ -6,13 +6,15 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from posefeed.data.loader import LabelledBatch
 from posefeed.data.unlabelled import VideoSample
-from posefeed.geometry.heatmaps import mean_positions
+from posefeed.geometry.heatmaps import highest_peaks, mean_positions
 from posefeed.geometry.spaces import apply_affine, inside, source_affines
 from posefeed.models.protocols import Lesson, PoseModel, Prediction, StagedModel, Track
 from posefeed.pipelines.wrapper import VideoBatch
+from posefeed.tracks import CANDIDATES
 
 
 class _OneStage:
@@ -139,3 +141,25 @@ def labelled_affines(batch: LabelledBatch) -> Tensor:
 def _source_affines(regions: Tensor, affines: Tensor, frames: Tensor) -> Tensor:
     with torch.autocast(frames.device.type, enabled=False):  # Half precision cannot hold a source pixel's place.
         return source_affines(regions, affines, (frames.shape[-2], frames.shape[-1]))
+
+
+def candidates_of(prediction: Prediction) -> Tensor:
+    """Return the (B, K, 5, 4) candidates of a `prediction`: x, y, confidence and spread, in the frames' pixels.
+
+    The first is the model's own point, and the others are its heatmap's next highest peaks. One model has no spread.
+    Without heatmaps, the others have no confidence.
+    """
+    if prediction.candidates is not None:
+        return prediction.candidates
+    own = torch.cat([prediction.keypoints.float(), prediction.confidence.float()[..., None]], dim=-1)[..., None, :]
+    if prediction.heatmaps is None:
+        return pad(own, (0, 1, 0, CANDIDATES - 1))
+    others = highest_peaks(prediction.heatmaps, CANDIDATES, stride=prediction.stride)[..., 1:, :]
+    if prediction.offset is not None:
+        others = others + pad(prediction.offset, (0, 1))[..., None, :]
+    return pad(torch.cat([own, others], dim=-2), (0, 1))
+
+
+def prediction_of(candidates: Tensor) -> Prediction:
+    """Return the prediction whose points are the first of these (B, K, C, 4) `candidates`."""
+    return Prediction(candidates[..., 0, :2], candidates[..., 0, 2], candidates=candidates)

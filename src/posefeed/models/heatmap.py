@@ -188,10 +188,7 @@ def _resized(features: Tensor, size: tuple[int, ...]) -> Tensor:
 class RecurrentHead(nn.Module):
     """Predicts heatmaps with two gated convolutional recurrences, one from the past and one from the future.
 
-    Args:
-        in_channels: C, the number of channels in the features.
-        channels: The number of channels in each recurrence's state.
-        num_keypoints: K, the number of heatmaps.
+    It takes features of `in_channels`, and each recurrence's state has `channels`.
     """
 
     def __init__(self, in_channels: int, channels: int, num_keypoints: int) -> None:

@@ -58,13 +58,7 @@ class Priors:
 
     @classmethod
     def fit(cls, labels: Labels, views: Sequence[str], settings: PriorSettings) -> Self:
-        """Learn the priors.
-
-        Args:
-            labels: The training labels.
-            views: The names of the cameras, or nothing if there is only one.
-            settings: What the user chose.
-        """
+        """Learn the priors from the training labels. `views` names the cameras, and is empty if there is only one."""
         poses = {}
         for view in views or [""]:
             examples = labels.keypoints[[(instance.view or "") == view for instance in labels.instances]]

@@ -47,12 +47,7 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """Evenly spaced frames of a video. A decoder turns each clip into one (frames, H, W, 3) uint8 tensor.
-
-    Attributes:
-        source: The video and its regions.
-        frames: The frames' numbers.
-    """
+    """Evenly spaced frames of a video. A decoder turns each clip into one (frames, H, W, 3) uint8 tensor."""
 
     source: Source
     frames: range
@@ -61,11 +56,7 @@ class Clip:
 def read_with_pyav(clips: Sequence[Clip], size: Size) -> Generator[torch.Tensor, None, None]:
     """Yield a (frames, H, W, 3) uint8 tensor on the CPU for each clip. Only one file is open at a time.
 
-    FFmpeg decodes in threads of its own, and a pool converts and resizes the frames.
-
-    Args:
-        clips: What to read, in order.
-        size: The height H and width W to which each frame's region is resized.
+    FFmpeg decodes in threads of its own, and a pool converts the frames and resizes their regions to `size` (H, W).
     """
     threads = min(available_cpus(), _MOST_THREADS)
     with closing(_decode(clips, size)) as tasks, closing(run_in_order(tasks, threads)) as results:

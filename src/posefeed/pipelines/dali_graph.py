@@ -13,12 +13,8 @@ from posefeed.pipelines.augment import BLUR_WINDOW, CONTRAST_CENTRE, MEAN, NOISE
 def new_pipeline(batch_size: int, device: torch.device, threads: int) -> Any:
     """Return an empty DALI pipeline that makes one batch for each `run`.
 
-    It never reuses an output's memory, so torch can own the outputs without a copy.
-
-    Args:
-        batch_size: The most samples in a batch.
-        device: Where its GPU operators run, or the CPU if it has none.
-        threads: Threads for its CPU operators.
+    It never reuses an output's memory, so torch can own the outputs without a copy. `threads` are for its CPU
+    operators.
     """
     device_id = device.index if device.type == "cuda" else None
     return Pipeline(batch_size, threads, device_id, prefetch_queue_depth=1, exec_dynamic=True)
@@ -75,13 +71,7 @@ def define_graph(
 
 
 class DaliGraph:
-    """A `Graph` that runs `define_graph`. It is built on first use, and again for a larger batch or other operations.
-
-    Args:
-        device: Where it runs, and where its output is.
-        threads: Threads for its CPU operators.
-        add_operators: Further operators, as for `define_graph`.
-    """
+    """A `Graph` that runs `define_graph`. It is built on first use, and again for a larger batch or new operations."""
 
     def __init__(
         self, device: torch.device, threads: int, add_operators: Callable[[Any], Any] = lambda frames: frames

@@ -73,12 +73,7 @@ def read_clips(
 ) -> Generator[torch.Tensor, None, None]:
     """Yield a (frames, H, W, 3) uint8 tensor for each clip. Each decoder runs ahead in a thread of its own.
 
-    Args:
-        clips: What to read, in order.
-        size: The height H and width W to which each frame's region is resized.
-        decoders: What `choose_decoders` chose for the clips' videos.
-        device: Where the tensors are put.
-        threads: Threads for the CPU operators of DALI's reader.
+    Each frame's region is resized to `size` (H, W). `decoders` is what `choose_decoders` chose for the clips' videos.
     """
 
     def start(name: str) -> Generator[torch.Tensor, None, None]:
@@ -249,12 +244,7 @@ def wrong_colours(actual: np.ndarray, expected: np.ndarray) -> str | None:
 
 
 def sampled(clips: Sequence[Clip], decoded: Generator[torch.Tensor, None, None]) -> Generator[torch.Tensor, None, None]:
-    """Pass on the tensors of DALI's reader, and now and then raise unless a frame is the one that PyAV finds.
-
-    Args:
-        clips: What the reader was asked for.
-        decoded: Its (frames, H, W, 3) uint8 tensor for each clip.
-    """
+    """Pass on DALI's (frames, H, W, 3) uint8 tensor of each clip, and now and then check a frame against PyAV's."""
     due = None
     with closing(decoded):
         for clip, frames in zip(clips, decoded, strict=True):

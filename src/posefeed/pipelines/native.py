@@ -18,10 +18,12 @@ from posefeed.errors import UnavailableError
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.clips import Clip
 from posefeed.pipelines.dali_graph import backend_of, new_pipeline, run_on
-from posefeed.video.colour import correction_from_bt601
 
 _FRAMES_PER_RUN = 8  # Bounds how many frames are held at full resolution.
 _MOST_LINES = 32  # Before its first frame, a reader opens the video once for every line of its file list.
+_BT601 = (0.299, 0.114)
+# The shares of red and blue in brightness, by the matrix's number in ITU-T H.273. FFmpeg takes the rest for BT.601.
+_RED_AND_BLUE = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087), 9: (0.2627, 0.0593)}
 
 
 def define_reader(file_list: Path, size: Size, backend: str, step: int = 1) -> tuple[Any, Any, Any]:
@@ -62,14 +64,7 @@ def correct_colours(frames: Any) -> Any:
 def read_with_dali(
     clips: Sequence[Clip], size: Size, device: torch.device, threads: int
 ) -> Generator[torch.Tensor, None, None]:
-    """Yield a (frames, H, W, 3) uint8 tensor for each clip, from DALI's own reader.
-
-    Args:
-        clips: What to read, in order.
-        size: The height H and width W to which each frame's region is resized.
-        device: Where the frames are decoded, and where the tensors are.
-        threads: Threads for DALI's CPU operators.
-    """
+    """Yield a (frames, H, W, 3) uint8 tensor on `device` for each clip, from DALI's own reader, at this `size`."""
 
     def all_frames() -> Generator[torch.Tensor, None, None]:
         for lines in file_lists(clips):
@@ -174,3 +169,19 @@ def _planned(clips: Sequence[Clip]) -> Iterator[tuple[int, int, np.ndarray]]:
 
 def _failure(clip: Clip, what: str) -> UnavailableError:
     return UnavailableError(f"DALI's reader {what} in {clip.source.video.path}. Use decoder=pyav.")
+
+
+@cache
+def correction_from_bt601(colour_matrix: int) -> np.ndarray:
+    """Return the (3, 3) float32 matrix that mends RGB values which were wrongly decoded with BT.601's matrix.
+
+    Args:
+        colour_matrix: The matrix that the video really uses, as `VideoIndex.colour_matrix` numbers it.
+    """
+    right = _to_ycbcr(*_RED_AND_BLUE.get(colour_matrix, _BT601))
+    return np.linalg.solve(right, _to_ycbcr(*_BT601)).astype(np.float32)
+
+
+def _to_ycbcr(red: float, blue: float) -> np.ndarray:
+    luma = np.array([red, 1 - red - blue, blue])
+    return np.stack([luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)])

@@ -28,14 +28,14 @@ def resample(image: np.ndarray, size: Size, region: Sequence[int] | None = None)
 
 
 def resample_on_device(image: torch.Tensor, size: Size, region: Sequence[int] | None = None) -> torch.Tensor:
-    """Do what `resample` does with an `image`, a `size` and a `region`, on the device where the image is."""
+    """Cut a `region` (x, y, h, w) from an (H, W, 3) uint8 `image`, and resize it to `size` on the image's device."""
     if image.is_cpu:
         return torch.from_numpy(resample(image.numpy(), size, region))
     return resample_in_float(image, size, region)
 
 
 def resample_in_float(image: torch.Tensor, size: Size, region: Sequence[int] | None = None) -> torch.Tensor:
-    """Do the same for a GPU, which cannot resize an uint8 `image` to a `size`. The `region` must touch the image."""
+    """Cut and resize in floating point, because a GPU cannot resize uint8. The `region` must touch the image."""
     x, y, height, width = region or (0, 0, *image.shape[:2])
     cut = pad(image.permute(2, 0, 1), (-x, x + width - image.shape[1], -y, y + height - image.shape[0]))
     return interpolate(cut[None].float(), size, mode="bilinear", antialias=True)[0].round().byte().permute(1, 2, 0)

@@ -20,12 +20,9 @@ def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def run_ahead(source: Generator[T, None, None], device: torch.device, depth: int = 2) -> Generator[T, None, None]:
-    """Run a generator in a thread that has selected its device, and on a CUDA stream of its own.
+    """Run a generator of tensors, or of dicts of them, in a thread that has selected its device, and on its own stream.
 
-    Args:
-        source: Yields tensors, or dicts that hold tensors.
-        device: Where it makes them.
-        depth: How many items may wait for the caller. With 0 there is no thread.
+    Up to `depth` items wait for the caller. With 0 there is no thread.
     """
     return prefetch(on_own_stream(source, device), prefetch_depth(device, depth), partial(select_device, device))
 
@@ -33,11 +30,8 @@ def run_ahead(source: Generator[T, None, None], device: torch.device, depth: int
 def on_own_stream(source: Generator[T, None, None], device: torch.device) -> Generator[T, None, None]:
     """Run a generator on a CUDA stream of its own, and yield its items ready for use on the caller's stream.
 
-    DALI and KvikIO wait for the stream that they are called on, so that must not be the stream of the model.
-
-    Args:
-        source: Yields tensors, or dicts that hold tensors.
-        device: Where it makes them. Unless that is a CUDA device, `source` is returned as it is.
+    The items are tensors, or dicts of them. DALI and KvikIO wait for the stream that they are called on, so that must
+    not be the stream of the model. Without a CUDA device, `source` is returned as it is.
     """
     return _handed_over(source, torch.cuda.current_stream(device)) if device.type == "cuda" else source
 

@@ -1,4 +1,4 @@
-"""The iterator that carries a plan out: decoders feed the graph, and every batch says where it came from."""
+"""The iterators that carry a plan out: windows whose batches say where they came from, and whole frames."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -12,17 +12,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from posefeed.core.process import available_cpus
 from posefeed.core.self_checks import Choice
 from posefeed.core.timing import spent_on
+from posefeed.errors import InputError
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.clips import Clip, Source
-from posefeed.pipelines.decoders import read_clips
+from posefeed.pipelines.decoders import DecoderName, choose_decoders, read_clips
 from posefeed.pipelines.graphs import AutoPipeline, Pipeline
+from posefeed.pipelines.prepare import Video
 from posefeed.pipelines.streams import run_ahead, upload
+from posefeed.video.index import VideoIndex, index_video
 from posefeed.video.plan import Purpose, Window, predict_plan, random_for, train_plan, unread_spans
 
 Stage = Literal["train", "predict"]
+CLIP_LENGTHS = (16, 8, 4, 2, 1)  # Each divides the first, so that clips begin at the same frames after a restart.
+_PIXELS_PER_CLIP = 1 << 24
 
 
 class VideoBatch(TypedDict):
@@ -237,3 +243,41 @@ def _padded(frames: Tensor, window: Window) -> Tensor:
     if frames.is_cpu:  # Torch would start a team of threads for this copy, and they would spin long after it.
         return torch.from_numpy(frames.numpy()[rows])
     return frames[upload(torch.from_numpy(rows), frames.device)]
+
+
+class FullFrames:
+    """Yields frame numbers, with a (T, H, W, 3) uint8 tensor on the device for each view. Large frames come in fewer.
+
+    Its `route` has the decoders that were chosen for the synchronised videos. `decoder` is as in `PrepareDALI`.
+    """
+
+    def __init__(
+        self,
+        given: Sequence[Video],
+        frames: slice,
+        device: torch.device,
+        pipeline: Pipeline,
+        decoder: DecoderName,
+    ) -> None:
+        videos = [video if isinstance(video, VideoIndex) else index_video(video) for video in given]
+        if len({video.frame_count for video in videos}) > 1:
+            lengths = ", ".join(f"{video.path} has {video.frame_count}" for video in videos)
+            raise InputError(f"The views of a session must have the same number of frames, but {lengths}.")
+        graph, pixels = pipeline.choose(device), sum(video.height * video.width for video in videos)
+        self.route = Route(device, graph, choose_decoders(videos, decoder, graph, device), available_cpus(), pipeline)
+        length = next((each for each in CLIP_LENGTHS if each * pixels <= _PIXELS_PER_CLIP), 1)
+        numbers = range(videos[0].frame_count)[frames]
+        self._videos = videos
+        self._spans = [numbers[start : start + length] for start in range(0, len(numbers), length)]
+
+    def __iter__(self) -> Generator[tuple[range, list[torch.Tensor]], None, None]:
+        route, views = self.route, []
+        with ExitStack() as stack:
+            for video in self._videos:
+                source = Source(video)
+                clips, size = [Clip(source, span) for span in self._spans], (video.height, video.width)
+                views.append(
+                    stack.enter_context(closing(read_clips(clips, size, route.decoders, route.device, route.threads)))
+                )
+            for span, *clips_of_views in zip(self._spans, *views, strict=True):
+                yield span, clips_of_views

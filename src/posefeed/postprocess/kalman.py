@@ -103,7 +103,7 @@ def smooth(
 def smooth_robustly(
     places: np.ndarray, noise: np.ndarray, jitter: np.ndarray, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Do as `smooth` does, with the agility fitted around each frame, and less trust in sightings that lie far off.
+    """Smooth tracks with the agility fitted around each frame, and with less trust in sightings that lie far off.
 
     Args:
         places: (T, N) sightings. They must be finite.

@@ -11,11 +11,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from posefeed.geometry.mirrors import mirrored_keypoints
 from posefeed.postprocess.kalman import fit_jitter, smooth_robustly
-from posefeed.postprocess.paths import best_paths
-from posefeed.postprocess.sightings import Sightings, columns_of
+from posefeed.postprocess.sightings import Sightings, best_paths, columns_of
 from posefeed.postprocess.view_pairs import ViewPair
-from posefeed.postprocess.windows import sample_of, windows_of
-from posefeed.tracks import PoseTracks
+from posefeed.tracks import PoseTracks, evenly_sampled, in_step, joined
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +22,8 @@ _ALWAYS_FILLED = 3.5  # Frames. A longer gap stays empty if crossing it takes ..
 _FASTEST_FILL = 3  # ... more than this many times the point's reach in each frame.
 # A weak peak may be the right one if the model's others are known. A weak point alone is mostly a guess.
 _LEAST_AMONG_CANDIDATES, _LEAST_ALONE = 0.02, 0.1
+_STRETCH, _MOST_STRETCHES = 256, 32
+_OVERLAP = 256
 
 
 @dataclass(frozen=True)
@@ -186,3 +186,30 @@ def _interpolated(values: np.ndarray, is_seen: np.ndarray, times: np.ndarray) ->
     return np.stack(
         [np.interp(times, times[seen], each[seen]) if seen.any() else each for each, seen in tracks], axis=1
     )
+
+
+def sample_of(views: Sequence[PoseTracks]) -> list[list[PoseTracks]]:
+    """Return stretches of a few hundred frames of the `views`, evenly spread. Short tracks are returned whole."""
+    stretches = (  # Joining copies the rows, which lets go of their block.
+        [joined([block.rows(slice(start, start + _STRETCH))]) for block in blocks]
+        for blocks in in_step(views)
+        for start in range(0, len(blocks[0]), _STRETCH)
+    )
+    return evenly_sampled(stretches, _MOST_STRETCHES)
+
+
+def windows_of(views: Sequence[PoseTracks]) -> Iterator[tuple[list[PoseTracks], slice]]:
+    """Yield each block of the `views` with some frames before and after it, and the rows that are the block's own."""
+    blocks = in_step(views)
+    before: list[PoseTracks] = []
+    current = next(blocks, None)
+    while current:
+        after = next(blocks, None)
+        lead = [[view.rows(slice(-_OVERLAP, None)) for view in before]] if before else []
+        tail = [[view.rows(slice(_OVERLAP)) for view in after]] if after else []
+        start = len(lead[0][0]) if lead else 0
+        yield (
+            [joined(parts) for parts in zip(*lead, current, *tail, strict=True)],
+            slice(start, start + len(current[0])),
+        )
+        before, current = current, after

@@ -1,18 +1,23 @@
-"""Filling a template, and saving it as a page that needs no other file."""
+"""Filling a template with text, pictures and charts, and saving it as a page that needs no other file."""
 
 from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from posefeed import __version__
 from posefeed.core.ownership import OutputFolder
 
 FILE_NAME = "report.html"
+WIDTH, HEIGHT = 500, 110
 
 
 def write_page(path: Path, template: str, values: dict[str, Any], *, overwrite: bool = False) -> None:
@@ -51,4 +56,49 @@ def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("posefeed.report")
     return jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Lines in a box of `WIDTH` by `HEIGHT`, whose y runs down: SVG's path for each, and each tick's place and text."""
+
+    title: str
+    paths: dict[str, str]
+    x_ticks: list[tuple[int, str]]
+    y_ticks: list[tuple[int, str]]
+
+
+def line_chart(title: str, frames: np.ndarray, lines: Mapping[str, np.ndarray], span: tuple[float, ...] = ()) -> Chart:
+    """Lay out a chart.
+
+    Args:
+        title: What it shows.
+        frames: (N,) frame numbers, rising.
+        lines: (N,) values by name. NaN breaks a line.
+        span: Values that the axis reaches in any case.
+    """
+    values = np.concatenate([*lines.values(), span])
+    values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    locator = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10])
+    levels = np.array(locator.tick_values(values.min(), max(values.max(), values.min() + 1)))
+    first, last = frames[0], max(frames[-1], frames[0] + 1)
+    marks = [mark for mark in MaxNLocator(6, integer=True).tick_values(first, last) if first <= mark <= last]
+
+    def across(frames: object) -> list[int]:
+        return np.interp(np.asarray(frames), [first, last], [0, WIDTH]).round().astype(int).tolist()
+
+    def down(values: np.ndarray) -> list[int]:
+        return np.interp(np.nan_to_num(values), levels[[0, -1]], [HEIGHT, 0]).round().astype(int).tolist()
+
+    def path(values: np.ndarray) -> str:
+        is_known = np.isfinite(values)
+        points = zip(across(frames), down(values), is_known, [False, *is_known], strict=False)
+        return "".join(f" {x} {y}" if joins else f"M{x} {y} {x} {y}" for x, y, known, joins in points if known)
+
+    return Chart(
+        title,
+        {name: path(own) for name, own in lines.items()},
+        [(x, f"{mark:,.0f}") for x, mark in zip(across(marks), marks, strict=True)],
+        [(y, f"{level:g}") for y, level in zip(down(levels), levels, strict=True)],
     )

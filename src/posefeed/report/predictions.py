@@ -1,6 +1,7 @@
 """What the report on predictions says of each video."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,21 +14,25 @@ from PIL import Image
 
 from posefeed.core.console import ProgressBar
 from posefeed.errors import InputError, PosefeedError, Problems
+from posefeed.formats.calibration import cameras_for, read_calibration
 from posefeed.formats.records import Record
-from posefeed.formats.tracks import read_tracks
+from posefeed.formats.sessions import session_of, video_name, view_of
+from posefeed.formats.tracks import open_tracks, read_tracks
 from posefeed.geometry.boxes import boxes_around
+from posefeed.geometry.cameras import Camera
+from posefeed.geometry.triangulation import good_error, median_error, triangulate
 from posefeed.pipelines.resample import resample
-from posefeed.report.cameras import camera_errors
-from posefeed.report.charts import Chart, line_chart
-from posefeed.report.page import embedded
+from posefeed.report.page import Chart, embedded, line_chart
 from posefeed.report.quality import Quality
-from posefeed.tracks import PoseTracks
+from posefeed.tracking.views import MatchedViews
+from posefeed.tracks import PoseTracks, in_step
 from posefeed.video.reader import VideoReader
 from posefeed.viz.draw import draw_pose, keypoint_colours
 
 _BINS, _AROUND_A_JUMP = 250, 60
 _PICTURES, _PICTURE_SIDE = 4, 320
 _BYTES_OF_ALL_PICTURES = 7_000_000
+_EVERY = 10  # Of the frames after the first block, every so many are used.
 
 
 @dataclass(frozen=True)
@@ -161,3 +166,44 @@ def _swaps(table: Path) -> list[dict[Any, Any]]:
         path = table.parent / "diagnostics" / f"{table.stem}_swaps.csv"
         return pd.read_csv(path, usecols=columns, dtype=str, nrows=10).to_dict("records")
     return []
+
+
+def camera_errors(
+    tables: Sequence[Path], calibration: Path | None, min_confidence: float, problems: Problems
+) -> dict[Path, dict[str, float | None]]:
+    """Return, for each table that belongs to a calibrated session, the median reprojection error of every camera.
+
+    Without a `calibration`, a table has the one that it was predicted with, if any.
+    """
+    sessions: dict[tuple[Path, str], dict[str, Path]] = defaultdict(dict)
+    for table in tables:
+        record, name = Record.of(table), video_name(table)
+        if path := calibration or record.calibration:
+            with problems.caught(str(table)):
+                if view := record.view or view_of(name, read_calibration(Path(path))):
+                    sessions[Path(path), session_of(name, view) or ""][view] = table
+    found: dict[Path, dict[str, float | None]] = {}
+    for (path, _), views in sessions.items():
+        with problems.caught():
+            if len(views) > 1:
+                errors = _errors(list(map(open_tracks, views.values())), cameras_for(path, list(views)), min_confidence)
+                found |= {table: dict(zip(views, errors, strict=True)) for table in views.values()}
+    return found
+
+
+def _errors(views: list[PoseTracks], cameras: list[Camera], min_confidence: float) -> list[float | None]:
+    """No view is dropped as an outlier, so that a wrong camera shows. Several animals count in the first block."""
+    if any(len(view.individuals) > 1 for view in views):
+        matched = MatchedViews(next(in_step(views)), cameras, 3 * good_error(cameras), min_confidence)
+        parts = [values for animal in range(matched.count) for _, values in matched.blocks_of(animal)]
+    else:
+        names = [name for name in views[0].keypoint_names if all(name in view.keypoint_names for view in views)]
+        parts = [
+            np.hstack([each.table(names)[:: _EVERY if number else 1] for each in blocks])
+            for number, blocks in enumerate(in_step(views))
+        ]
+    if not sum(part.size for part in parts):
+        return [None] * len(views)
+    values = np.concatenate(parts)
+    errors = triangulate(cameras, np.where(values[..., 2:] >= min_confidence, values[..., :2], np.nan)).view_errors
+    return [median_error(errors[:, view]) for view in range(len(views))]

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from posefeed.geometry.variety import worst_apart
 from posefeed.tracks import PoseTracks
 
 _OF_THE_ANIMAL, _OF_A_STEP, _LEAST_JUMP = 0.15, 10, 5
@@ -59,12 +60,7 @@ class Quality:
 
     def worst_rows(self, count: int) -> list[int]:
         """Return the rows of up to `count` poor moments that lie far apart, worst first."""
-        scores, rows = 1 - self.confidence + 2 * self.is_jump.mean(axis=(1, 2)), list[int]()
-        gap = len(scores) // (4 * count)
-        while len(rows) < count and scores.max() >= 0:
-            rows.append(row := int(scores.argmax()))
-            scores[max(0, row - gap) : row + gap + 1] = -1
-        return rows
+        return worst_apart(1 - self.confidence + 2 * self.is_jump.mean(axis=(1, 2)), count)
 
 
 def _median(values: np.ndarray) -> float:

@@ -1,15 +1,19 @@
-"""What the reports on a training run and on a sweep say."""
+"""What the reports on a run and on a sweep say, and the tables and the plot that end a sweep."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from posefeed.core.components import flattened
-from posefeed.core.files import read_record
+from posefeed.core.files import atomic_path, read_record
 from posefeed.errors import InputError
+from posefeed.formats.text import as_text_cell
 from posefeed.report.page import embedded_file
 from posefeed.runs.folder import METRICS, OWN_TEACHER, stored_config
+from posefeed.viz.plots import plot_sweep
 
 _SPLITS = {"val": "Validation", "test": "Test"}
 _FEW_FRAMES, _FEW_HELD_OUT = 100, 10
@@ -17,6 +21,10 @@ _POOR_KEYPOINT, _MANY_OUTLIERS = 3, 2  # Mean errors, as multiples of the median
 _POOR_STUDENT = 1.2  # Its median error, as a multiple of its teacher's.
 _BYTES_OF_ALL_PICTURES = 7_000_000
 _DIFFER_ANYWAY = ("run_id", "run_dir")
+_REPEATS = ("seed", "dataset.fold", "dataset.split_seed")
+_ERRORS = {
+    f"{split}_{kind}": (split, f"pixel_error_{kind}") for split in ("val", "test") for kind in ("mean", "median")
+}
 
 
 def is_run(folder: Path) -> bool:
@@ -32,6 +40,10 @@ def describe_run(folder: Path) -> dict[str, Any]:
     splits = _measured(metrics)
     main: dict[str, Any] = next(iter(splits.values()), {"keypoints": {}})
     names = sorted(main["keypoints"], key=lambda name: -(main["keypoints"][name]["pixel_error_mean"] or 0))
+    worst = (
+        embedded_file(folder / f"worst_{split}.png") or embedded_file(folder / f"predictions_{split}.png")
+        for split in _SPLITS
+    )
     frames = len(read_record(folder / "split.json").get("train", []))
     return {
         "metrics": metrics,
@@ -41,15 +53,8 @@ def describe_run(folder: Path) -> dict[str, Any]:
         "longest_bar": max((each["pixel_error_mean"] or 0 for each in main["keypoints"].values()), default=0) or 1,
         "learning_curve": embedded_file(folder / "learning_curve.png"),
         "reliability": embedded_file(folder / "reliability.png"),
-        "worst": [
-            picture
-            for split in _SPLITS
-            if (
-                picture := embedded_file(folder / f"worst_{split}.png")
-                or embedded_file(folder / f"predictions_{split}.png")
-            )
-        ],
-        "advice": _advice(folder, metrics, main, frames),
+        "worst": list(filter(None, worst)),
+        "advice": list(_advice(folder, metrics, main, frames)),
     }
 
 
@@ -81,67 +86,91 @@ def _measured(metrics: dict[str, Any]) -> dict[str, Any]:
     return {title: metrics[split] for split, title in _SPLITS.items() if "keypoints" in (metrics.get(split) or {})}
 
 
-def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frames: int) -> list[tuple[str, str]]:
-    """Return what to do next, as sentences, each with a command or with none."""
+def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frames: int) -> Iterator[tuple[str, str]]:
+    """Yield what to do next, as sentences, each with a command or with none."""
     run, dataset = shlex.quote(str(folder)), stored_config(folder).get("dataset", {})
     root, kind = Path(str(dataset.get("root", "PROJECT"))), str(dataset.get("_target_")).rpartition(".")[2]
     project = f"{shlex.quote(str(root.parent if root.suffix == '.slp' else root))}{' format=sleap' * (kind == 'sleap')}"
     label_more = (
         f"posefeed frames input=VIDEOS project={project} checkpoint={run}" if kind in ("project", "sleap") else ""
     )
-    mean, median, advice = errors.get("pixel_error_mean"), errors.get("pixel_error_median"), []
+    mean, median = errors.get("pixel_error_mean"), errors.get("pixel_error_median")
     if metrics.get("stopped_by"):
-        advice.append(
-            (f"Training was stopped early by {metrics['stopped_by']}, so the model may not be at its best.", "")
-        )
+        yield f"Training was stopped early by {metrics['stopped_by']}, so the model may not be at its best.", ""
     if errors.get("instances", 0) < _FEW_HELD_OUT:
-        advice.append(
-            ("Fewer than ten labelled animals were held out of training, so the errors are only a rough guide.", "")
-        )
+        yield "Fewer than ten labelled animals were held out of training, so the errors are only a rough guide.", ""
     if errors.get("missed_animals") or errors.get("false_animals"):
-        advice.append(
-            (
-                "Some animals were missed or falsely found. Check that every animal in a frame is labelled.",
-                "",
-            )
-        )
+        yield "Some animals were missed or falsely found. Check that every animal in a frame is labelled.", ""
     for camera in errors.get("disagreeing_cameras", {}).values():
-        advice.append(
-            (f"The labels of the camera {camera} disagree with the other views. Calibrate the cameras again.", "")
-        )
+        yield f"The labels of the camera {camera} disagree with the other views. Calibrate the cameras again.", ""
     teacher: dict[str, Any] = next(iter(_measured(read_record(folder / OWN_TEACHER / METRICS)).values()), {})
     if median and (teachers_median := teacher.get("pixel_error_median")) and median > _POOR_STUDENT * teachers_median:
-        advice.append(
-            (
-                f"The median error is {median:.1f} pixels, and the teacher's is {teachers_median:.1f}. If that matters "
-                "more than speed, predict with the teacher, or train a student with a larger image_side.",
-                f"python predict.py checkpoint={shlex.quote(str(folder / OWN_TEACHER))} input=VIDEOS",
-            )
+        yield (
+            f"The median error is {median:.1f} pixels, and the teacher's is {teachers_median:.1f}. If that matters "
+            "more than speed, predict with the teacher, or train a student with a larger image_side.",
+            f"python predict.py checkpoint={shlex.quote(str(folder / OWN_TEACHER))} input=VIDEOS",
         )
     by_name = {name: each["pixel_error_mean"] or 0 for name, each in errors["keypoints"].items()}
     if poor := [name for name, error in by_name.items() if median and error > _POOR_KEYPOINT * median]:
-        advice.append(
-            (f"Look at the labels of {', '.join(poor[:6])} in the worst frames. A label may be the one at fault.", "")
-        )
+        yield f"Look at the labels of {', '.join(poor[:6])} in the worst frames. A label may be the one at fault.", ""
     if mean and median and mean > _MANY_OUTLIERS * median:
-        advice.append(
-            (
-                "Most points are close, but some are far off. Label the frames that the model is least sure of.",
-                label_more,
-            )
+        yield (
+            "Most points are close, but some are far off. Label the frames that the model is least sure of.",
+            label_more,
         )
     elif frames < _FEW_FRAMES:
-        advice.append(
-            (
-                f"The model has learnt from {frames} frames. More labels are the surest way to lower its error.",
-                label_more,
-            )
+        yield (
+            f"The model has learnt from {frames} frames. More labels are the surest way to lower its error.",
+            label_more,
         )
-    predict = f"python predict.py checkpoint={run} input=VIDEOS output_dir=predictions postprocess=smooth"
-    return [
-        *advice,
-        (
-            "When the errors are small enough for your question, predict your videos and check them.",
-            f"{predict}\nposefeed report input=predictions",
-        ),
-    ]
+    yield (
+        "When the errors are small enough for your question, predict your videos and check them.",
+        f"python predict.py checkpoint={run} input=VIDEOS output_dir=predictions postprocess=smooth\n"
+        "posefeed report input=predictions",
+    )
+
+
+def write_summary(folder: Path, jobs: list[dict[str, Any]]) -> str:
+    """Write `jobs.csv`, `summary.csv` and `summary.png` of these `jobs` in `folder`, and return the summary as text."""
+    overrides = pd.DataFrame([dict(map(_key_and_value, job["overrides"])) for job in jobs]).fillna("")
+    varied = [str(key) for key in overrides if overrides[key].nunique() > 1]
+    results = pd.DataFrame(map(_results, jobs), columns=[*_ERRORS, "train_seconds"], dtype=float)
+    table = pd.concat([overrides[varied], results], axis=1)
+    _write(
+        folder / "jobs.csv",
+        pd.concat([pd.DataFrame(jobs)["job"], table, pd.DataFrame(jobs)[["folder", "error"]]], axis=1),
+    )
+
+    settings = [key for key in varied if key not in _REPEATS]
+    table["settings"] = [" ".join(f"{key}={row[key]}" for key in settings) or "all jobs" for _, row in table.iterrows()]
+    measure = "val_mean" if table["val_mean"].notna().any() else "test_mean"
+    groups = table.groupby(settings or "settings", sort=False)
+    summary = groups[list(results)].mean()
+    summary.insert(0, "finished", groups["train_seconds"].count())
+    summary.insert(1, "failed", groups.size() - summary["finished"])
+    summary.insert(3, "val_mean_std", groups["val_mean"].std())
+    summary = summary.sort_values(measure, kind="stable").dropna(axis=1, how="all").reset_index()
+    _write(folder / "summary.csv", summary)
+    if errors := {name: list(group) for name, group in table.dropna(subset=measure).groupby("settings")[measure]}:
+        plot_sweep(folder / "summary.png", errors, "Validation error" if measure == "val_mean" else "Test error")
+    text = summary.to_string(index=False, float_format="{:.2f}".format, na_rep="-")
+    return f"\nErrors in source pixels, averaged over seeds and folds:\n{text}\nThe tables and a plot are in {folder}"
+
+
+def _key_and_value(override: str) -> tuple[str, str]:
+    key, _, value = override.partition("=")
+    return key.lstrip("+"), value.strip("'")
+
+
+def _results(job: dict[str, Any]) -> dict[str, float | None]:
+    metrics = {} if job["error"] else read_record(Path(job["folder"], "metrics.json"))
+    errors = {name: (metrics.get(split) or {}).get(key) for name, (split, key) in _ERRORS.items()}
+    return errors | {"train_seconds": metrics.get("train_seconds")}
+
+
+def _write(path: Path, table: pd.DataFrame) -> None:
+    def guarded(cell: Any) -> Any:
+        return as_text_cell(cell) if isinstance(cell, str) and not cell[1:2].isdigit() else cell
+
+    with atomic_path(path) as partial:
+        table.map(guarded).to_csv(partial, index=False, float_format="%.4f")

@@ -58,7 +58,10 @@ class EnsembleFiles:
         return {"xxh3": self.digest, "members": [member.record for member in self.members]}
 
 
-def open_models(runs: StrPath | Sequence[StrPath], *, key: str = "checkpoint") -> ModelFile | EnsembleFiles:
+Models = ModelFile | EnsembleFiles
+
+
+def open_models(runs: StrPath | Sequence[StrPath], *, key: str = "checkpoint") -> Models:
     """Read one model, or the members of an ensemble.
 
     Args:

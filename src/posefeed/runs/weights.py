@@ -18,13 +18,7 @@ Weights = Mapping[str, Tensor]
 
 
 def check_finite(stored: Weights, fresh: Weights, source: object) -> None:
-    """Raise `InputError` if a `stored` tensor holds NaN or infinity and its `fresh` twin does not.
-
-    Args:
-        stored: A `state_dict` from a file.
-        fresh: That of a new model, in which a mask may rightly be infinite.
-        source: The file, for the message.
-    """
+    """Raise `InputError` if a `stored` tensor holds NaN or infinity. A mask that is infinite when `fresh` may be."""
     for name in stored.keys() & fresh.keys():
         if isinstance(stored[name], Tensor) and not stored[name].isfinite().all() and fresh[name].isfinite().all():
             raise InputError(f"{source} is damaged: {name} holds NaN or infinity. Use another copy, or train again.")

@@ -85,7 +85,7 @@ def check_close(actual: Prediction, expected: Prediction) -> None:
 
 
 def check_half_precision(actual: Prediction, expected: Prediction) -> None:
-    """Do as `check_close` does for `actual` and `expected`, and compare their confidences too."""
+    """Raise unless the `actual` points are close to the `expected` ones, and their confidences are too."""
     check_close(actual, expected)
     if not (doubt := float((actual.confidence - expected.confidence).abs().mean())) <= _SAME_IN_HALF_PRECISION:
         raise UnavailableError(f"The compiled model's confidences are {doubt:.3g} from torch's.")

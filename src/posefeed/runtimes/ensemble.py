@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from posefeed.errors import InputError
 from posefeed.geometry.consensus import merge_candidates
 from posefeed.geometry.spaces import Size, apply_affine, invert_affine
-from posefeed.models.candidates import candidates_of, prediction_of
+from posefeed.models.forward import candidates_of, prediction_of
 from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.portable_graph import normalise, warp

@@ -14,7 +14,7 @@ from posefeed.core.devices import default_precision
 from posefeed.errors import PosefeedError, UnavailableError, check_choice
 from posefeed.models.confidence import calibrated
 from posefeed.models.forward import staged
-from posefeed.runs.ensembles import EnsembleFiles
+from posefeed.runs.ensembles import EnsembleFiles, Models
 from posefeed.runs.model_file import SAMPLES, ModelFile
 from posefeed.runtimes.agreement import (
     check_close,
@@ -128,10 +128,8 @@ class Auto:
 RUNTIMES: dict[str, Runtime] = {each.name: each for each in (Auto(), Torch(), Compile(), OpenVino(), Int8())}
 
 
-def load_model(
-    runtime: AnyRuntime, file: ModelFile | EnsembleFiles, device: torch.device, batch_size: int | None = None
-) -> LoadedModel:
-    """Do what `Runtime.load` does in this `runtime`, also for an ensemble, and calibrate the model's confidence."""
+def load_model(runtime: AnyRuntime, file: Models, device: torch.device, batch_size: int | None = None) -> LoadedModel:
+    """Make a saved model or an ensemble ready to run in `runtime`, with its confidence calibrated."""
     if isinstance(file, EnsembleFiles):
         return ensemble_of(file, [load_model(runtime, member, device, batch_size) for member in file.members])
     if isinstance(runtime, str):

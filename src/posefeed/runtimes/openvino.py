@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from io import StringIO
 from pathlib import Path
@@ -24,11 +25,10 @@ from torch import Tensor, nn
 
 import posefeed
 from posefeed.core.components import targets_in
-from posefeed.core.extras import import_extra, import_quietly
+from posefeed.core.extras import import_extra
 from posefeed.core.files import atomic_path, user_cache_dir
 from posefeed.core.process import available_cpus
-from posefeed.models.candidates import candidates_of
-from posefeed.models.forward import encode_window, staged
+from posefeed.models.forward import candidates_of, encode_window, staged
 from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.runs.model_file import ModelFile
 from posefeed.runtimes.agreement import as_window, predict_samples, sample_frames
@@ -127,14 +127,14 @@ def _digest(parts: Iterable[bytes]) -> str:
 @cache
 def _core() -> Any:
     """Return the one OpenVINO core. Each installs a signal stack, and with several, Ctrl-C can crash the process."""
-    return import_quietly("openvino").Core()
+    return import_module("openvino").Core()
 
 
 class _Pool:
     """One graph, whose `streams` share the CPUs. One for each CPU does most work, and one alone answers soonest."""
 
     def __init__(self, xml: bytes, weights: bytes, streams: int) -> None:
-        openvino = import_quietly("openvino")
+        openvino = import_module("openvino")
         core = _core()
         # Left to itself it would use bfloat16 where the CPU has it, and pin its threads to cores that other jobs use.
         options = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
@@ -249,7 +249,7 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool, single: bool = Fals
 def _trace(module: nn.Module, *inputs: Tensor) -> Any:
     """Shapes are fixed, which is why the tracer's warnings of Python values do not matter."""
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        return import_quietly("openvino").convert_model(
+        return import_module("openvino").convert_model(
             module.eval(), example_input=inputs, input=[each.shape for each in inputs]
         )
 
@@ -270,10 +270,10 @@ def _joined(encoder: Any, decoder: Any) -> Any:
     features, *others = decoder.get_parameters()
     for consumer in features.output(0).get_target_inputs():
         consumer.replace_source_output(encoder.get_result().input_value(0))
-    return import_quietly("openvino").Model(decoder.get_results(), [*encoder.get_parameters(), *others])
+    return import_module("openvino").Model(decoder.get_results(), [*encoder.get_parameters(), *others])
 
 
 def _serialised(graph: Any) -> tuple[bytes, bytes]:
     with tempfile.TemporaryDirectory(prefix="posefeed-") as folder:
-        import_quietly("openvino").save_model(graph, Path(folder, "graph.xml"), compress_to_fp16=False)
+        import_module("openvino").save_model(graph, Path(folder, "graph.xml"), compress_to_fp16=False)
         return Path(folder, "graph.xml").read_bytes(), Path(folder, "graph.bin").read_bytes()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from posefeed.models.candidates import prediction_of
+from posefeed.models.forward import prediction_of
 from posefeed.models.protocols import Prediction, StagedModel
 
 
@@ -25,13 +25,10 @@ def decode_in_pieces(
     to_source: Tensor | None,
     decode_all: Callable[[list[tuple[Tensor, Tensor]]], Tensor],
 ) -> Prediction:
-    """Do what `StagedModel.decode` does with `features` and `to_source`, in padded pieces of one shape.
+    """Predict from a `StagedModel`'s `features` and `to_source`, in padded pieces of so many `moments` each.
 
-    Args:
-        model: Gives the margin and the number of views V.
-        moments: How many moments a piece predicts.
-        decode_all: Takes each piece's (moments + 2 margin, V, ...) features and (moments * V, 2, 3) affines, and
-            returns all their candidates in that order.
+    `decode_all` takes each piece's (moments + 2 margin, V, ...) features and (moments * V, 2, 3) affines, and returns
+    all their candidates in that order.
     """
     views, around = model.num_views, 2 * model.margin
     count, images = len(features) - around, features.shape[1]

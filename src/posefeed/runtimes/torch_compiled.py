@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from posefeed.core.devices import default_precision, select_device
-from posefeed.models.candidates import candidates_of
+from posefeed.models.forward import candidates_of
 from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.runtimes.padding import decode_in_pieces, padded
 
@@ -20,13 +20,7 @@ _THREAD = ThreadPoolExecutor(1, thread_name_prefix="posefeed-compiled")
 class TorchCompiled:
     """A `StagedModel` that calls the compiled model with one shape only, so that it is compiled and recorded once.
 
-    Args:
-        stages: The model, on `device`.
-        device: Where it runs.
-        batch_size: The frames in each call. More are cut into several calls, and fewer are padded.
-
-    Attributes:
-        moments: The moments that one call predicts.
+    More frames than `batch_size` are cut into several calls, and fewer are padded.
     """
 
     def __init__(self, stages: StagedModel, device: torch.device, batch_size: int) -> None:

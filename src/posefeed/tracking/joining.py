@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-from posefeed.tracking.linking import Tracklet
+from posefeed.tracking.linking import Doubt, Doubts, Tracklet
 from posefeed.tracking.motion import Motion, pose_distance
-from posefeed.tracking.swaps import Doubt, Doubts
 
 Links = dict[tuple[int, int], float]  # The cost of joining one tracklet's end to another's start, by their numbers.
 

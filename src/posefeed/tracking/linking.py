@@ -1,17 +1,62 @@
-"""Following poses from frame to frame. It never looks ahead, and gives stretches of track that are called tracklets."""
+"""Following poses from frame to frame into pieces of track, and noting where that was doubtful."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import linear_sum_assignment
+from scipy.special import expit
 
 from posefeed.tracking.motion import Motion, common_shift, pose_distance, rigidly_moved
-from posefeed.tracking.swaps import Doubt, Doubts
 
+_MOST_KEPT = 10_000
 _MOST_MISSED = 5  # Steps without a pose, after which a tracklet ends.
 _NEW_VELOCITY = 0.6  # The weight of the latest step in a tracklet's velocity.
 _STRAY = 3  # Times the noise. A point further than this from where its body puts it has strayed, ...
 _STRAY_WEIGHT = 0.03  # ... and has this weight, so that it is believed only if it stays there.
+
+
+class Doubt(NamedTuple):
+    """A moment at which two tracklets could have been exchanged. `margin` is the log odds that they were not."""
+
+    margin: float
+    frame: int
+    first: int
+    second: int
+    cause: str
+
+
+class Doubts:
+    """Keeps the worst moment of each encounter, in bounded memory.
+
+    Args:
+        encounter: Moments of the same two animals that are at most this many frames apart are one encounter.
+    """
+
+    SURE = 12  # A margin above this is not worth noting.
+
+    def __init__(self, encounter: float) -> None:
+        self._encounter = encounter
+        self._worst: dict[tuple[int, frozenset[int]], Doubt] = {}
+
+    def add(self, doubt: Doubt) -> None:
+        """Note a `doubt`."""
+        key = int(doubt.frame // self._encounter), frozenset((doubt.first, doubt.second))
+        self._worst[key] = min(doubt, self._worst.get(key, doubt))
+        if len(self._worst) > 2 * _MOST_KEPT:
+            self._worst = dict(sorted(self._worst.items(), key=lambda item: item[1])[:_MOST_KEPT])
+
+    def table(self, names: Mapping[int, str], count: int) -> pd.DataFrame:
+        """Return the `count` worst encounters, worst first. `names` has the animal of each tracklet that was kept."""
+        rows: list[tuple[int, str, str, float, str]] = []
+        for doubt in sorted(self._worst.values()):
+            pair = sorted({names[number] for number in (doubt.first, doubt.second) if number in names})
+            is_listed = any(list(row[1:3]) == pair and abs(row[0] - doubt.frame) <= self._encounter for row in rows)
+            if len(pair) == 2 and not is_listed and len(rows) < count:
+                rows.append((doubt.frame, pair[0], pair[1], float(expit(-doubt.margin)), doubt.cause))
+        return pd.DataFrame(rows, columns=["frame", "individual", "other", "risk", "cause"])
 
 
 @dataclass(eq=False)
@@ -40,14 +85,9 @@ class Tracklet:
 
 
 class Linker:
-    """Call it with each frame in turn.
+    """Follows poses from frame to frame as `tracklets`, and tells `doubts` where two could have been exchanged.
 
-    Args:
-        motion: The scales of the video.
-        doubts: Gets the moments at which two tracklets could have been exchanged.
-
-    Attributes:
-        tracklets: All that have begun so far.
+    Call it with each frame in turn.
     """
 
     def __init__(self, motion: Motion, doubts: Doubts) -> None:

@@ -12,13 +12,7 @@ _NOISE, _REACH = 1 / 40, 1 / 2  # In crops: a point's usual error, and the farth
 
 
 class LiveIdentities:
-    """Call it with each frame in turn.
-
-    Args:
-        count: The number of animals.
-        keypoints: The number of keypoints, K.
-        side: The side in pixels of a crop that holds one animal.
-    """
+    """Follows `count` animals, each of which fits a square of `side` pixels. Call it with each frame in turn."""
 
     def __init__(self, count: int, keypoints: int, side: float) -> None:
         self._poses, self._velocity = np.zeros((count, keypoints, 2)), np.zeros((count, 2))

@@ -11,10 +11,9 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from posefeed.tracking.arranging import ArrangedTracks, Spool
 from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, possible_links
-from posefeed.tracking.linking import Linker, Tracklet
+from posefeed.tracking.linking import Doubts, Linker, Tracklet
 from posefeed.tracking.live import LiveIdentities
 from posefeed.tracking.motion import Motion, pose_distance
-from posefeed.tracking.swaps import Doubts
 from posefeed.tracks import PoseTracks, animal_names, in_step
 
 log = logging.getLogger(__name__)

@@ -135,12 +135,7 @@ class Recorder(Callback):
 class SaveOnTimeOrSignal(Callback):
     """Between steps, saves when the clock or a signal calls for it. All ranks act at the same step.
 
-    Args:
-        recorder: What saves. It also does so by itself after each validation.
-        signals: Where a signal that would end the job waits.
-        ranks: The processes that train together.
-        settings: The time limit, and the time between checkpoints.
-        validates: Whether there is a validation split. If not, this saves at those steps instead.
+    The recorder saves by itself after each validation. Unless the run `validates`, this saves at those steps instead.
     """
 
     def __init__(

@@ -56,12 +56,8 @@ class SafeCheckpointIO(TorchCheckpointIO):
 def check_same_settings(stored: dict[str, Any], now: dict[str, Any], run_dir: Path) -> None:
     """Raise `InputError`, naming the setting, unless the run in `run_dir` can be continued.
 
-    An argument that only one side has is compared with its default. Any other setting that the checkpoint lacks passes.
-
-    Args:
-        stored: The checkpoint's settings. Those of the config have dotted keys.
-        now: The same for this command.
-        run_dir: The run folder, for the message.
+    The config's settings have dotted keys. An argument that only one side has is compared with its default, and any
+    other setting that the checkpoint lacks passes.
     """
     stored, now = _comparable(stored), _comparable(now)
     for key in {**stored, **now}:

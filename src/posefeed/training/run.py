@@ -2,11 +2,11 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -31,7 +31,6 @@ from posefeed.runs.model_file import ModelFile, is_intact, save_model, save_samp
 from posefeed.training.callbacks import EARLY_STOPPING, Recorder
 from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.data import PoseData
-from posefeed.training.loggers import RunLogger, opened
 from posefeed.training.ranks import Ranks
 from posefeed.training.settings import TrainerSettings
 from posefeed.viz.plots import plot_learning_curve, plot_predictions, plot_reliability
@@ -224,3 +223,33 @@ class TrainingRun:
         if images is not None:  # The boxes are then crops for training, and do not give the animals' sizes.
             labels = replace(labels, instances=[replace(each, box=None) for each in labels.instances])
         return Comparison.of(labels, poses, images)
+
+
+@runtime_checkable
+class RunLogger(Protocol):
+    """A Lightning logger with three more methods, which the first rank calls."""
+
+    def open(self, config: dict[str, Any]) -> None:
+        """Begin or continue the run that has this `config`, as plain values."""
+
+    def log_results(self, metrics: dict[str, Any], pictures: list[Path]) -> None:
+        """Take the `metrics` of `metrics.json`, and the `pictures` of predictions against labels."""
+
+    def close(self, *, failed: bool) -> None:
+        """End the run. It has `failed` if it ends in an error or a signal."""
+
+
+@contextmanager
+def opened(loggers: Iterable[object], config: dict[str, Any]) -> Iterator[list[RunLogger]]:
+    """Open those of the `loggers` that are a `RunLogger` with the run's `config`, and close them after the block."""
+    own, failed = [logger for logger in loggers if isinstance(logger, RunLogger)], True
+
+    def close(logger: RunLogger) -> None:
+        logger.close(failed=failed)
+
+    with ExitStack() as stack:
+        for logger in own:
+            stack.callback(close, logger)
+            logger.open(config)
+        yield own
+        failed = False

@@ -1,8 +1,10 @@
-"""Finding and decoding any frame of a video with PyAV, with the same pixels as decoding it in order."""
+"""Finding any frame of a video by its index, and decoding it with PyAV to the same pixels as in order."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
+from pathlib import Path
 
 import av
 import numpy as np
@@ -10,11 +12,60 @@ import numpy as np
 from posefeed.core.process import available_cpus
 from posefeed.errors import InputError
 from posefeed.video.container import decode_packets, open_video, packets_of
-from posefeed.video.index import MAX_REORDER, VideoIndex
 from posefeed.video.packets import NO_TIME
 
+MAX_REORDER = 16  # No codec shows a frame further than this from where it is stored.
 _MOST_THREADS = 16  # FFmpeg's own limit when it chooses.
 _START = -1  # In place of a keyframe's number: the start of the file.
+
+
+@dataclass(frozen=True, eq=False)
+class VideoIndex:
+    """What a video holds. Frame N is the Nth frame that a player shows, and packets are numbered as they are stored.
+
+    Attributes:
+        path: The file's absolute path.
+        frame_count: How many frames it shows.
+        height: The height of a frame in pixels, after the rotation tag is applied.
+        width: Its width, likewise.
+        frames_per_second: The average rate, or 30 if the file gives none.
+        codec: FFmpeg's name for the codec, such as `"h264"`.
+        repeats_times: Whether some frames share a timestamp.
+        transposed: Whether the rotation tag swaps rows and columns.
+        flipped_x: Whether it then mirrors left and right.
+        flipped_y: Whether it then mirrors top and bottom.
+        frame_of_packet: (packets,) the frame that each packet shows, or -1. It is empty if frames are reordered and
+            the timestamps do not say how, as in AVI. A reader then counts frames as they come out of the decoder, and
+            `keyframes["frame"]` is only a lower bound.
+        unshown_at_start: If `frame_of_packet` is empty, how many of the first packets give no frame.
+        keyframes: `KEYFRAME` records of where decoding can begin, other than at the start of the file.
+        times: (frames,) when each frame is shown, in seconds after the first. It is None if the file does not say.
+        container: FFmpeg's name for the file's format. It is empty for a stack, whose packets are its pages.
+        pixel_format: FFmpeg's name for the layout of the stored pixels, such as `"yuv420p"`.
+        colour_matrix: The number of the matrix from YCbCr to RGB in ITU-T H.273: 1 is BT.709, and 2 is untagged.
+        colour_range: 1 for limited range, 2 for full range, and 0 if untagged.
+        bit_depth: How many bits of each value are in use, if `bit_depth.to_uint8` converts the frames.
+    """
+
+    path: Path
+    frame_count: int
+    height: int
+    width: int
+    frames_per_second: float
+    codec: str
+    repeats_times: bool
+    transposed: bool
+    flipped_x: bool
+    flipped_y: bool
+    frame_of_packet: np.ndarray
+    unshown_at_start: int
+    keyframes: np.ndarray
+    times: np.ndarray | None = None
+    container: str = ""
+    pixel_format: str = ""
+    colour_matrix: int = 2
+    colour_range: int = 0
+    bit_depth: int | None = None
 
 
 class Decoder:

@@ -4,7 +4,7 @@ import json
 import logging
 import zipfile
 from contextlib import closing, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -17,68 +17,18 @@ import xxhash
 from posefeed.core.files import StrPath, atomic_path, existing_file, fingerprint, user_cache_dir
 from posefeed.errors import InputError, some_of
 from posefeed.video.bit_depth import find_bit_depth, frames_to_sample
-from posefeed.video.container import decode_packets, open_video, packets_of
-from posefeed.video.integrity import BrokenVideoError
+from posefeed.video.container import BrokenVideoError, decode_packets, open_video, packets_of
+from posefeed.video.decoding import MAX_REORDER, Decoder, VideoIndex
 from posefeed.video.packets import KEYFRAME, NO_TIME, list_packets
 from posefeed.video.stacks import Stack, stack_type
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-MAX_REORDER = 16  # No codec shows a frame further than this from where it is stored.
 
 _USUAL_RATE = 30.0
 _NO_TIMES = cast(int, av.format.Flags.no_timestamps.value)  # FFmpeg makes up the times of such raw streams.
 _ROUNDED_TO_MILLISECONDS = frozenset({"matroska,webm", "flv", "asf"})
-
-
-@dataclass(frozen=True, eq=False)
-class VideoIndex:
-    """What a video holds. Frame N is the Nth frame that a player shows, and packets are numbered as they are stored.
-
-    Attributes:
-        path: The file's absolute path.
-        frame_count: How many frames it shows.
-        height: The height of a frame in pixels, after the rotation tag is applied.
-        width: Its width, likewise.
-        frames_per_second: The average rate, or 30 if the file gives none.
-        codec: FFmpeg's name for the codec, such as `"h264"`.
-        repeats_times: Whether some frames share a timestamp.
-        transposed: Whether the rotation tag swaps rows and columns.
-        flipped_x: Whether it then mirrors left and right.
-        flipped_y: Whether it then mirrors top and bottom.
-        frame_of_packet: (packets,) the frame that each packet shows, or -1. It is empty if frames are reordered and
-            the timestamps do not say how, as in AVI. A reader then counts frames as they come out of the decoder, and
-            `keyframes["frame"]` is only a lower bound.
-        unshown_at_start: If `frame_of_packet` is empty, how many of the first packets give no frame.
-        keyframes: `KEYFRAME` records of where decoding can begin, other than at the start of the file.
-        times: (frames,) when each frame is shown, in seconds after the first. It is None if the file does not say.
-        container: FFmpeg's name for the file's format. It is empty for a stack, whose packets are its pages.
-        pixel_format: FFmpeg's name for the layout of the stored pixels, such as `"yuv420p"`.
-        colour_matrix: The number of the matrix from YCbCr to RGB in ITU-T H.273: 1 is BT.709, and 2 is untagged.
-        colour_range: 1 for limited range, 2 for full range, and 0 if untagged.
-        bit_depth: How many bits of each value are in use, if `bit_depth.to_uint8` converts the frames.
-    """
-
-    path: Path
-    frame_count: int
-    height: int
-    width: int
-    frames_per_second: float
-    codec: str
-    repeats_times: bool
-    transposed: bool
-    flipped_x: bool
-    flipped_y: bool
-    frame_of_packet: np.ndarray
-    unshown_at_start: int
-    keyframes: np.ndarray
-    times: np.ndarray | None = None
-    container: str = ""
-    pixel_format: str = ""
-    colour_matrix: int = 2
-    colour_range: int = 0
-    bit_depth: int | None = None
 
 
 def index_video(path: StrPath) -> VideoIndex:
@@ -114,12 +64,7 @@ def frame_times(index: VideoIndex) -> np.ndarray | None:
 
 
 def index_intact_part(path: Path, broken: BrokenVideoError) -> VideoIndex:
-    """Return an index of only those frames of a broken video that come before its damage.
-
-    Args:
-        path: The video.
-        broken: What `index_video` raised for it. It is raised again if no frame is intact.
-    """
+    """Return an index of a video's frames before its damage. If there are none, raise the error `broken` again."""
     try:
         index = _build(path.absolute(), broken.intact_bytes)
     except (av.FFmpegError, InputError):
@@ -160,8 +105,6 @@ def _with_bit_depth(index: VideoIndex) -> VideoIndex:
     """Find how many bits a 16-bit grey video uses. Cameras store 10 or 12 bits that way, as they do in stacks."""
     if not index.pixel_format.startswith("gray16"):
         return index
-    from posefeed.video.decoding import Decoder  # That module imports this one.
-
     with closing(Decoder(index)) as decoder, suppress(InputError):  # A damaged frame is reported when it is read.
         sample = (decoder.read(number).to_ndarray() for number in frames_to_sample(index.frame_count))
         return replace(index, bit_depth=find_bit_depth(sample, index.path))

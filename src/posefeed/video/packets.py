@@ -12,8 +12,7 @@ import numpy as np
 from av.video.stream import VideoStream
 
 from posefeed.core.timing import spent_on
-from posefeed.video.container import open_video
-from posefeed.video.integrity import check_structure, damaged, unfinished
+from posefeed.video.container import check_structure, damaged, open_video, unfinished
 
 # Each field is named as on `av.Packet`.
 SAMPLE = np.dtype(
@@ -100,9 +99,7 @@ class Packets(NamedTuple):
 def list_packets(path: Path, intact_bytes: int | None = None) -> Packets:
     """Return the packets of a video, or raise `BrokenVideoError` if some are missing.
 
-    Args:
-        path: The video.
-        intact_bytes: For a video that is known to be broken, how much of its start to read.
+    Of a video that is known to be broken, only the first `intact_bytes` are read.
     """
     container, stream = open_video(path)
     with container, spent_on("storage"):

@@ -26,10 +26,7 @@ class Purpose(IntEnum):
 def random_for(purpose: Purpose, seed: int, *position: int) -> np.random.Generator:
     """Return a generator that depends on nothing but its arguments, so that reading ahead cannot change a draw.
 
-    Args:
-        purpose: What the numbers are for.
-        seed: The run's seed.
-        position: Whole numbers that say where in the run they are drawn, such as the epoch and the step.
+    `position` is whole numbers that say where in the run it draws, such as the epoch and the step.
     """
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *position)))
 
@@ -102,14 +99,8 @@ def train_plan(
 ) -> list[Window]:
     """Return one rank's share of an epoch's shuffled windows. No two overlap, and every epoch has equally many.
 
-    Args:
-        frame_counts: The number of frames of each video.
-        length: Rows in a window, margins included.
-        margin: Rows at each end of a window that are only context.
-        seed: The run's seed.
-        epoch: The epoch, from 0. It decides where the windows begin, and their order.
-        rank: This process's number, from 0.
-        world_size: How many processes share the windows.
+    A window has `length` rows, of which `margin` at each end are only context. The epoch decides where the windows
+    begin, and their order.
     """
     windows = []
     for video, count in enumerate(frame_counts):
@@ -148,17 +139,8 @@ def sample_plan(
 ) -> list[list[int]]:
     """Return one rank's batches of labelled samples for an epoch, as lists of indices.
 
-    Every rank gets equally many samples, so a few are repeated if they do not divide evenly.
-
-    Args:
-        count: The number of samples.
-        batch_size: Samples in a batch.
-        shuffle: Whether their order is drawn afresh for each epoch.
-        drop_last: Whether a short last batch is left out, unless it is the only one.
-        seed: The run's seed.
-        epoch: The epoch, from 0.
-        rank: This process's number, from 0.
-        world_size: How many processes share the samples.
+    Every rank gets equally many of the `count` samples, so a few are repeated if they do not divide evenly. `drop_last`
+    leaves out a short last batch, unless it is the only one.
     """
     order = random_for(Purpose.SAMPLE_ORDER, seed, epoch).permutation(count) if shuffle else np.arange(count)
     share = np.resize(order, -(-count // world_size) * world_size)[rank::world_size].tolist()

@@ -18,12 +18,7 @@ Picture = av.VideoFrame | np.ndarray  # A frame as its file stores it.
 
 
 class DamagedFrameError(InputError):
-    """A frame cannot be read, although those before it may be.
-
-    Args:
-        message: What is wrong, and the remedy.
-        frame: The frame's number.
-    """
+    """The frame with the number `frame` cannot be read, although those before it may be."""
 
     def __init__(self, message: str, frame: int = 0) -> None:
         super().__init__(message)

@@ -54,10 +54,7 @@ def plot_learning_curve(
 def plot_reliability(path: Path, curves: Mapping[str, np.ndarray], tolerance: str) -> None:
     """Draw how often points of each confidence are right. A dot's area shows how many points it stands for.
 
-    Args:
-        path: The picture to write.
-        curves: By their names, (bins, 3) rows of mean confidence, share right, and count.
-        tolerance: The distance within which a point is right, in words.
+    Each named curve is (bins, 3) rows of mean confidence, share right, and count. `tolerance` is a distance in words.
     """
     figure = Figure(figsize=(5.5, 5.5), layout="constrained")
     panel = figure.add_subplot(xlabel="confidence", ylabel=f"share in sight and within {tolerance}", aspect=1)
@@ -73,14 +70,9 @@ def plot_reliability(path: Path, curves: Mapping[str, np.ndarray], tolerance: st
 
 
 def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarray, *, worst: bool = False) -> None:
-    """Draw some instances, from the best to the worst, each zoomed to its labels and predictions.
+    """Draw some of N instances, each zoomed to its labels and to its (N, K, 2) `predicted` source pixels.
 
-    Args:
-        path: The picture to write.
-        title: Its heading.
-        labels: N instances.
-        predicted: (N, K, 2) points in source pixels.
-        worst: Draw only the worst few instead.
+    They go from the best to the worst. With `worst`, only the worst few are drawn.
     """
     errors = np.ma.masked_invalid(np.linalg.norm(predicted - labels.keypoints, axis=-1)).mean(axis=1).filled(0)
     rows = np.argsort(errors)[np.linspace(0, len(errors) - 1, min(len(errors), _EXAMPLES)).round().astype(int)]
@@ -102,15 +94,7 @@ def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarr
 
 
 def plot_batches(path: Path, images: np.ndarray, points: np.ndarray, labels: Labels, rows: Sequence[int]) -> None:
-    """Draw training frames as the model gets them.
-
-    Args:
-        path: The picture to write.
-        images: (N, H, W, 3) uint8 RGB.
-        points: (N, K, 2) in their pixels.
-        labels: The labels that they were made from.
-        rows: The row of each in `labels`.
-    """
+    """Draw (N, H, W, 3) uint8 training frames with their (N, K, 2) `points`. They show these `rows` of the labels."""
     figure, panels = _grid(len(images), "Training frames as the model gets them", labels.keypoint_names)
     for panel, image, pose, row in zip(panels, images, points, rows, strict=True):
         panel.imshow(image)
@@ -126,10 +110,7 @@ def plot_batches(path: Path, images: np.ndarray, points: np.ndarray, labels: Lab
 def plot_sweep(path: Path, errors: Mapping[Any, Sequence[float]], title: str) -> None:
     """Draw a row for each of a sweep's best settings: a dot for each seed or fold, and a bar for their mean.
 
-    Args:
-        path: The picture to write.
-        errors: The errors in source pixels, by the text of their settings.
-        title: Its heading.
+    `errors` are in source pixels, by the text of their settings.
     """
     best = sorted(errors, key=lambda settings: np.mean(errors[settings]))[:_SWEEP_ROWS]
     figure = Figure(figsize=(6 + 0.08 * min(max(map(len, best)), 150), 1.2 + 0.3 * len(best)), layout="constrained")

@@ -1,16 +1,95 @@
-"""Tracks as NWB files, for an archive such as DANDI."""
+"""Tracks in Neurodata Without Borders, for an archive such as DANDI, through pynwb and its extension ndx-pose."""
 
 import json
+import logging
+import re
+import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pydantic import ConfigDict
 
+from posefeed import __version__
+from posefeed.core.extras import import_extra
 from posefeed.errors import InputError
-from posefeed.formats.nwb import Body, SessionDetails, SubjectDetails, import_nwb, write_nwb
 from posefeed.formats.tracks_3d import Tracks3D
 from posefeed.tracks import UNIQUE, PoseTracks
+
+log = logging.getLogger(__name__)
+
+_UNKNOWN_START = datetime(1970, 1, 1, tzinfo=UTC)  # NWB requires a time, and its checker knows this one for a blank.
+_RESERVED = ("description", "scorer", "source_software", "dimensions", "device")
+_EVEN = 1e-6  # Seconds.
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionDetails:
+    """What only the experimenter knows of a recording. The names are those of pynwb's `NWBFile`.
+
+    Attributes:
+        session_start_time: The time of the video's first frame, with its time zone.
+    """
+
+    __pydantic_config__ = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    session_start_time: datetime | None = None
+    session_description: str | None = None
+    session_id: str | None = None
+    experiment_description: str | None = None
+    experimenter: list[str] | str | None = None
+    institution: str | None = None
+    lab: str | None = None
+    keywords: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if (start := self.session_start_time) and (not start.tzinfo or start.year <= _UNKNOWN_START.year):
+            raise InputError("session_start_time needs a date, a time and a timezone: 2026-03-01T14:30:00+01:00.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubjectDetails:
+    """What only the experimenter knows of the animal. The names are those of pynwb's `Subject`."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    subject_id: str | None = None
+    species: str | None = None
+    sex: str | None = None
+    age: str | None = None
+    strain: str | None = None
+    description: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.sex not in (None, "F", "M", "O", "U", "XX", "XO"):
+            raise InputError(f"sex is {self.sex!r}, but NWB has F, M, O for other and U for unknown.")
+        if self.age and not self.age.lstrip("/").startswith("P"):
+            raise InputError(f"age is {self.age!r}, but NWB writes 90 days as P90D, and 12 weeks as P12W.")
+
+
+@dataclass(frozen=True)
+class Body:
+    """The K points of one animal, or those that belong to none, in T frames.
+
+    Attributes:
+        name: The animal's name, or "" for a file's only one.
+        keypoint_names: The K names.
+        skeleton: Pairs of them that are joined by a line.
+        values: (T, K, 3) x, y and confidence, or (T, K, 4) with z.
+    """
+
+    name: str
+    keypoint_names: Sequence[str]
+    skeleton: Sequence[tuple[str, str]]
+    values: np.ndarray
+
+
+def import_nwb() -> tuple[Any, Any]:
+    """Return pynwb and ndx-pose, or raise an error that says how to install them."""
+    return import_extra("pynwb", "nwb", "Writing NWB"), import_extra("ndx_pose", "nwb", "Writing NWB")
 
 
 @dataclass
@@ -69,13 +148,65 @@ class NwbWriter:
             "model": views[0].model if views else None,
         }
         provenance = f"Poses that were estimated from video. What is known of their source: {json.dumps(sources)}"
-        write_nwb(
-            path,
-            bodies,
-            times,
-            session=self.session,
-            subject=self.subject,
-            unit=unit,
-            reference_frame=origin,
-            provenance=provenance,
-        )
+        pynwb, ndx = import_nwb()
+        if not self.session.session_start_time:
+            log.warning(
+                "%s gives 1970 as its start, since writers.nwb.session.session_start_time is not set.", path.name
+            )
+        blanks = {"session_start_time": _UNKNOWN_START, "session_description": "Pose tracks of one recording."}
+        file = pynwb.NWBFile(identifier=str(uuid.uuid4()), **blanks | _known(self.session))
+        if _known(self.subject):
+            file.subject = pynwb.file.Subject(**_known(self.subject))
+        module, skeletons = file.create_processing_module("behavior", "Poses that were estimated from video."), []
+        for body, suffix in zip(bodies, _nwb_names([body.name for body in bodies]), strict=True):
+            names, suffix = _nwb_names(body.keypoint_names), suffix and f"_{suffix}"
+            edges = np.array([list(map(body.keypoint_names.index, pair)) for pair in body.skeleton], np.uint32)
+            owner = file.subject if len(bodies) == 1 else None
+            skeletons.append(
+                ndx.Skeleton(name=f"Skeleton{suffix}", nodes=names, edges=edges if len(edges) else None, subject=owner)
+            )
+            series = [
+                ndx.PoseEstimationSeries(
+                    name=name,
+                    description=f"The position of {body.keypoint_names[k]}, which is NaN where it was not found.",
+                    data=pynwb.H5DataIO(body.values[:, k, :-1], compression="gzip"),
+                    confidence=pynwb.H5DataIO(body.values[:, k, -1], compression="gzip"),
+                    confidence_definition="The confidence of the model that placed the point.",
+                    unit=unit,
+                    reference_frame=origin,
+                    **_timing(times),
+                )
+                for k, name in enumerate(names)
+            ]
+            module.add(
+                ndx.PoseEstimation(
+                    name=f"PoseEstimation{suffix}",
+                    pose_estimation_series=series,
+                    description=provenance,
+                    source_software="posefeed",
+                    source_software_version=__version__,
+                    skeleton=skeletons[-1],
+                )
+            )
+        module.add(ndx.Skeletons(skeletons=skeletons))
+        with pynwb.NWBHDF5IO(path, "w") as io:
+            io.write(file)
+
+
+def _known(details: SessionDetails | SubjectDetails) -> dict[str, Any]:
+    return {name: value for name, value in asdict(details).items() if value is not None}
+
+
+def _timing(times: np.ndarray) -> dict[str, Any]:
+    """NWB asks for a rate where the `times` are evenly spaced."""
+    if len(times) > 1 and times[-1] > times[0] and np.ptp(np.diff(times)) < _EVEN:
+        return {"starting_time": float(times[0]), "rate": float((len(times) - 1) / (times[-1] - times[0]))}
+    return {"timestamps": times.astype(float)}
+
+
+def _nwb_names(names: Sequence[str]) -> list[str]:
+    """NWB allows no slash or colon in a name, and no name that one of its own fields has."""
+    allowed = [re.sub(r"[/\\:]", "_", name) + "_" * (name in _RESERVED) for name in names]
+    if len(set(allowed)) < len(allowed):
+        raise InputError(f"NWB allows no slash or colon, and without them these names collide: {', '.join(names)}.")
+    return allowed

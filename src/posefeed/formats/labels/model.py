@@ -211,12 +211,6 @@ def individual_names(animals: Sequence[tuple[ImageRef, str | None]]) -> list[str
 
 
 def visible_only(names: Sequence[str], instances: list[Instance], points: Sequence[np.ndarray]) -> Labels:
-    """Make labels for a format that cannot mark a point as hidden.
-
-    Args:
-        names: The K keypoint names.
-        instances: The N instances.
-        points: A (K, 2) array in source pixels for each instance.
-    """
+    """Make labels for a format that cannot mark a point as hidden. Each instance has (K, 2) source pixels."""
     keypoints = np.array(points, dtype=float).reshape(len(instances), len(names), 2)
     return Labels(list(names), instances, keypoints, np.zeros(keypoints.shape[:2], bool))

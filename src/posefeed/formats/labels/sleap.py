@@ -38,12 +38,9 @@ class SleapPose(NamedTuple):
 
 
 def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
-    """Read the instances that people placed in a SLEAP file. Predicted instances are left out.
+    """Read the instances that people placed in a `.slp` or `.pkg.slp` file. Predicted instances are left out.
 
-    Args:
-        path: The `.slp` or `.pkg.slp` file.
-        root: A folder to look for videos that have moved, before the folders around the file.
-        problems: Gets what is wrong with the file.
+    Videos that have moved are looked for in `root`, and then in the folders around the file.
     """
     path = existing_file(path, "SLEAP file").absolute()
     frames = _frames_in(path, predicted=False)

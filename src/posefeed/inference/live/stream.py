@@ -7,7 +7,7 @@ from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Protocol, Self, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 import torch
@@ -18,27 +18,13 @@ from posefeed.errors import InputError
 from posefeed.inference.live.filters import OneEuroFilter
 from posefeed.inference.live.following import Follower
 from posefeed.inference.poses import Poses, as_rgb_images
-from posefeed.models.card import ModelCard
-from posefeed.models.protocols import StagedModel
+from posefeed.inference.runner import ModelRunner
 from posefeed.tracking.tracker import Identify, LiveTracker, Tracker
 
 Numbered = Iterator[tuple[int, Any]]
 T = TypeVar("T")
 
 _PATIENCE = 1  # Seconds to wait for the source's last frame, so that its owner can then close the camera.
-
-
-class FramePredictor(Protocol):
-    """The part of a `Predictor` that live frames need."""
-
-    card: ModelCard
-    stages: StagedModel
-
-    def for_single_frames(self, animals: int | None = None) -> Self: ...
-    def predict(self, images: Sequence[np.ndarray]) -> Poses: ...
-    def predict_regions(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Poses: ...
-    def encode(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Tensor: ...
-    def decode(self, features: Tensor, regions: np.ndarray, *, are_views: bool = False) -> Poses: ...
 
 
 class LiveOptions(TypedDict, total=False):
@@ -58,7 +44,7 @@ class LiveOptions(TypedDict, total=False):
     smooth: bool | Callable[[int, np.ndarray], np.ndarray]
     animals: int | None
     tracker: LiveTracker | Mapping[str, Any]
-    detector: FramePredictor | None
+    detector: ModelRunner | None
     bbox: Sequence[float] | None
 
 
@@ -83,7 +69,7 @@ class LivePose:
 
 
 def stream_frames(
-    predictor: FramePredictor, frames: Iterable[Any], options: LiveOptions
+    predictor: ModelRunner, frames: Iterable[Any], options: LiveOptions
 ) -> Generator[LivePose, None, None]:
     """Check the `options`, get `predictor` ready, and return what yields the pose in each of the `frames`."""
     card, detector = predictor.card, options.get("detector")
@@ -110,7 +96,7 @@ def stream_frames(
     return poses()
 
 
-def _check(predictor: FramePredictor, frames: Any, options: LiveOptions) -> None:
+def _check(predictor: ModelRunner, frames: Any, options: LiveOptions) -> None:
     card, detector, bbox = predictor.card, options.get("detector"), options.get("bbox")
     animals, smooth = options.get("animals"), options.get("smooth")
     if unknown := options.keys() - LiveOptions.__annotations__.keys():
@@ -140,14 +126,14 @@ def _checked_images(images: Any) -> list[np.ndarray]:
         raise InputError("A frame must be uint8, and RGB (height, width, 3) or mono (height, width).") from None
 
 
-def _of_animals(predictor: FramePredictor, frames: Numbered, identify: Identify) -> Iterator[LivePose]:
+def _of_animals(predictor: ModelRunner, frames: Numbered, identify: Identify) -> Iterator[LivePose]:
     for number, frame in frames:
         values = identify(number, predictor.predict(_checked_images([frame])).table()[0])
         yield LivePose(values[..., :2], values[..., 2], number, frame)
 
 
 def _of_one_animal(
-    predictor: FramePredictor, frames: Numbered, detector: FramePredictor | None, bbox: Sequence[float] | None
+    predictor: ModelRunner, frames: Numbered, detector: ModelRunner | None, bbox: Sequence[float] | None
 ) -> Iterator[LivePose]:
     """A context model answers for a frame once it has the two after it. The first and last frames are repeated."""
     views, margin, rule = predictor.stages.num_views, predictor.stages.margin, predictor.card.box_rule
