@@ -40,7 +40,7 @@ class RecordedVideo(BaseModel, extra="allow"):
 
 
 class Record(BaseModel):
-    """The entries that posefeed reads back. docs/formats.md explains them, and those that are only kept for people.
+    """The entries that posefeed reads back. docs/formats.md lists them all.
 
     Attributes:
         identity: For a model's predictions of a video, all that decides the rows.

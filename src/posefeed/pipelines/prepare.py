@@ -22,7 +22,7 @@ from posefeed.pipelines.augment import WINDOW_PRESETS, Augmentation
 from posefeed.pipelines.clips import Source
 from posefeed.pipelines.decoders import DecoderName, choose_decoders
 from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline
-from posefeed.pipelines.wrapper import LitDaliWrapper, Route, Stage, WindowPlan
+from posefeed.pipelines.wrapper import LitDaliWrapper, Route, Stage, Video, WindowPlan
 from posefeed.video.index import VideoIndex, index_video
 from posefeed.video.plan import ALL, CONTEXT
 
@@ -41,7 +41,6 @@ _SETTINGS = {
     "context.predict.sequence_length": (96, 2 * CONTEXT + 1, _LONGEST_WINDOW),
     "general.seed": (123456, 0, None),
 }
-Video = StrPath | VideoIndex
 Filenames = Sequence[Video] | Sequence[Sequence[Video]]
 Boxes = pd.DataFrame | StrPath | None
 NestedBoxes = Boxes | Sequence[Boxes] | Sequence[Sequence[Boxes]]

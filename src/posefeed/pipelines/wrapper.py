@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from posefeed.core.files import StrPath
 from posefeed.core.process import available_cpus
 from posefeed.core.self_checks import Choice
 from posefeed.core.timing import spent_on
@@ -21,11 +22,11 @@ from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.decoders import DecoderName, choose_decoders, read_clips
 from posefeed.pipelines.graphs import AutoPipeline, Pipeline
-from posefeed.pipelines.prepare import Video
 from posefeed.pipelines.streams import run_ahead, upload
 from posefeed.video.index import VideoIndex, index_video
 from posefeed.video.plan import Purpose, Window, predict_plan, random_for, train_plan, unread_spans
 
+Video = StrPath | VideoIndex
 Stage = Literal["train", "predict"]
 CLIP_LENGTHS = (16, 8, 4, 2, 1)  # Each divides the first, so that clips begin at the same frames after a restart.
 _PIXELS_PER_CLIP = 1 << 24

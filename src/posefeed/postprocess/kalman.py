@@ -105,6 +105,8 @@ def smooth_robustly(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Smooth tracks with the agility fitted around each frame, and with less trust in sightings that lie far off.
 
+    It returns what `smooth` does.
+
     Args:
         places: (T, N) sightings. They must be finite.
         noise: (T, N) their variances in square pixels, inf where there is no sighting.
