@@ -21,7 +21,7 @@ labeller:
 own_teacher:
   image_size: null
   image_side: 256
-  model:
+  preset:
     backbone: ${oc.select:model.backbone,resnet18.a1_in1k}
     pretrained: ${oc.select:model.pretrained,true}
   loader:

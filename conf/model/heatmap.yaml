@@ -1,7 +1,7 @@
 # ${oc.select:..preset.KEY,DEFAULT} is DEFAULT, unless the experiment has a preset for KEY. model.KEY=... overrules both.
 _target_: posefeed.models.heatmap.HeatmapModel
 backbone: ${oc.select:..preset.backbone,resnet18.a1_in1k} # any timm model
-pretrained: true # or false, or a file of the backbone's weights
+pretrained: ${oc.select:..preset.pretrained,true} # or false, or a file of the backbone's weights
 max_stride: ${oc.select:..preset.max_stride,16} # the backbone is cut after its feature map of this stride
 frozen_stride: ${oc.select:..preset.frozen_stride,4} # pretrained layers up to this stride are not trained; 0 trains all
 blocks: ${oc.select:..preset.blocks,null} # keep only the first so many blocks in each stage of a ResNet, ...

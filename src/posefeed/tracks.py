@@ -106,7 +106,7 @@ class PoseTracks:
 
     @staticmethod
     def of_points(points: np.ndarray, columns: Columns, frames: Sequence[int], **more: Any) -> "PoseTracks":
-        """Return the tracks of (T, P, 3) `points`, in the order of `columns`, in T `frames`, with `more` attributes."""
+        """Make tracks from a table's (T, P, 3) `points`, its `columns`, its T `frames`, and any `more` attributes."""
         values, unique = columns.split(points)
         return PoseTracks(
             keypoints=values[..., :2],

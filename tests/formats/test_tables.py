@@ -93,6 +93,16 @@ def test_a_table_from_any_windows_gives_its_keypoints_real_names(tmp_path, encod
     assert read_tracks(saved(map(str, range(3000)))).keypoint_names == names
 
 
+@pytest.mark.parametrize("slash", ["/", "\\"])
+@pytest.mark.parametrize(
+    ("encoding", "folder"), [("cp1251", "мышь_день"), ("gbk", "小鼠实验"), ("cp932", "マウス実験")]
+)
+def test_folders_in_any_windows_language_keep_their_names(tmp_path, encoding, folder, slash):
+    rows = "".join(f"labeled-data{slash}{folder}{slash}img{number:03}.png,1,2,3,4\n" for number in range(100))
+    (tmp_path / "a.csv").write_bytes(f"scorer,s,s,s,s\nbodyparts,a,a,b,b\ncoords,x,y,x,y\n{rows}".encode(encoding))
+    assert {each.image.path.parent.name for each in read_labels(tmp_path / "a.csv").instances} == {folder}
+
+
 def test_visible_columns(tmp_path):
     header = "scorer,s,s,s\nbodyparts,a,a,a\ncoords,x,y,visible\n"
     labels = labels_from(tmp_path, header + "a.png,1,2,0\nb.png,1,2,1\nc.png,1,2,2\nd.png,1,2,\n")

@@ -29,7 +29,9 @@ def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
         raise InputError("Give either checkpoint=RUN or predictions=FILE, to measure against the labels.")
     if repeated := [file for file, uses in Counter(config.labels).items() if uses > 1]:
         raise InputError(f"{repeated[0]} would count twice, being in labels more than once.")
-    if bool(config.labels) == bool(config.dataset):
+    if config.labels and config.dataset:
+        raise InputError("Give labels=FILE or a dataset, and not both.")
+    if not (config.labels or config.dataset):
         raise InputError("labels is required. Add labels=FILE to the command, or choose a dataset instead.")
     files, sources = list(config.labels or []), _dataset(config.dataset) if config.dataset else {}
     names = [str(file.absolute()) for file in files] or list(sources)

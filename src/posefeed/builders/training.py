@@ -78,7 +78,7 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
 
 
 def warn_if_seen(card: ModelCard, model: object, splits: Splits) -> None:
-    """Warn if the `model` with this `card`, which a run builds on, has learnt from frames that `splits` hold out."""
+    """Warn if a teacher or a starting `model`, by its `card`, was trained on frames that `splits` hold out."""
     for name, held_out in (("validation", splits.val), ("test", splits.test)):
         if count := card.count_trained_on(held_out):
             log.warning("%s was trained on %d of the %s frames, so their error is too low.", model, count, name)

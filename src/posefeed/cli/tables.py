@@ -161,14 +161,14 @@ def _files(path: Path, problems: Problems) -> list[Path]:
     """A SLEAP file beside a table of its name may have been proofread, so it is not passed over in silence."""
     if not path.is_dir():
         return prediction_files([path], problems)
-    solid = visible(path, f"*{SUFFIX}")
-    files = prediction_files([path], Problems() if solid else problems, with_sleap=True)
+    files_3d = visible(path, f"*{SUFFIX}")
+    files = prediction_files([path], Problems() if files_3d else problems, with_sleap=True)
     tables = {file.stem for file in files if file.suffix != ".slp"}
     twins = [file for file in files if file.suffix == ".slp" and file.stem in tables]
     problems.warnings += [
         f"{twin} is passed over for the table of its name. Give it as input to use it." for twin in twins
     ]
-    return [file for file in files if file not in twins] + solid
+    return [file for file in files if file not in twins] + files_3d
 
 
 def _folder(config: ResultsConfig) -> OutputFolder:

@@ -91,6 +91,8 @@ def build(protocol: type, key: str, node: Any, **offered: Any) -> Any:
 
     A component that is already built may stand in place of the node.
     """
+    if isinstance(node, str):
+        raise wrong_value(key, node, ["a component, or its config node"])
     if isinstance(node, Mapping):
         node = with_arguments(Component(key, node, offered=offered)(**offered), node)
     return checked_against(protocol, key, node)

@@ -50,14 +50,21 @@ class OutputFolder:
                 continue
             cause = "exists" if keep_own else f"is not {what}, or has been changed"
             raise InputError(
-                f"{path} {cause}. If {path.name} has been changed by hand or is still wanted, move it or send the "
-                "results elsewhere. overwrite=true replaces it."
+                f"{path} {cause}. If {path.name} has been changed by hand or is still wanted, move it or choose "
+                "another output_dir. overwrite=true replaces it."
             )
 
-    def adopt(self, paths: Iterable[Path]) -> None:
-        """Take the files at these `paths` within the folder for posefeed's, unless it has a note on them already."""
+    def check_spares(self, inputs: Iterable[Path], names: Iterable[str | Path]) -> None:
+        """Raise `InputError` if one of the `inputs` is among the files with these `names`, even with `overwrite`."""
+        targets = {(self.path / name).resolve() for name in names}
+        for file in (file for file in inputs if file.resolve() in targets):
+            raise InputError(f"The result would replace its own input, {file}. Choose another output_dir.")
+
+    def adopt(self, paths: Iterable[Path], *, despite_notes: bool = False) -> None:
+        """Take the files at these `paths` for posefeed's. Unless `despite_notes`, a note on one has the last word."""
         for path in filter(Path.is_file, paths):
-            if not self._hidden("written", name := path.relative_to(self.path)).exists():
+            name = path.relative_to(self.path)
+            if not (self._is_ours(name) if despite_notes else read_record(self._hidden("written", name))):
                 self._note(name, [path])
 
     @contextmanager

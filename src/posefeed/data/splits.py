@@ -185,7 +185,7 @@ class Splitter:
 
 
 class HeldOut:
-    """The moments of some labelled `instances`, which a model may see in none of the `views`, nor in any video.
+    """The frames of some held-out `instances`. A model may not see them, in a video or from other `views` either.
 
     An image belongs to the video that its folder is named after. A SLEAP package does not say which video a frame was
     cut from, so its frames count for every video.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -43,6 +43,13 @@ class Comparison:
     def of(cls, labels: Labels, poses: np.ndarray, images: Sequence[ImageRef] | None) -> Self:
         """Compare the `labels` with the `poses` and `images` that `Predictor.poses_in` has returned for them."""
         return cls.row_by_row(labels, poses) if images is None else cls.nearest_first(labels, poses, images)
+
+    @classmethod
+    def by_points(cls, labels: Labels, poses: np.ndarray, images: Sequence[ImageRef] | None) -> Self:
+        """Like `of`, but a detected animal's size comes from its points, since its box may be a crop for training."""
+        if images is not None:
+            labels = replace(labels, instances=[replace(each, box=None) for each in labels.instances])
+        return cls.of(labels, poses, images)
 
     @classmethod
     def row_by_row(cls, labels: Labels, poses: np.ndarray) -> Self:

@@ -30,11 +30,17 @@ FORMAT_VERSION = 1
 
 
 class Measured(NamedTuple):
-    """A `comparison`, the `card` of the model that predicted it if that is known, and the report's `sources` of it."""
+    """Predictions beside their labels.
+
+    Attributes:
+        comparison: The two, paired.
+        card: That of the model which made the predictions, if it is known.
+        provenance: The report's entries that name the model or the prediction files.
+    """
 
     comparison: Comparison
     card: ModelCard | None
-    sources: dict[str, Any]
+    provenance: dict[str, Any]
 
 
 def write_report(
@@ -46,9 +52,9 @@ def write_report(
 ) -> dict[str, Any]:
     """Return the figures of `scorer`. With a `folder`, write them there too, and draw the reliability curve.
 
-    `labels` names their sources, and `identities` says whether they are true tracks, to measure predicted ones by.
+    `labels` are the names of the label files. With `identities`, the labels are true tracks, and swaps are counted too.
     """
-    comparison, card, sources = measured
+    comparison, card, provenance = measured
     if not np.isfinite(comparison.labels.keypoints).any():
         raise InputError(f"{some_of(labels)} has no labelled point that could be measured.")
     if identities is True and not comparison.individuals:
@@ -56,7 +62,7 @@ def write_report(
     metrics = {
         "format_version": FORMAT_VERSION,
         "posefeed": __version__,
-        **sources,
+        **provenance,
         "labels": labels,
         "settings": asdict(scorer),
         "frames_trained_on": card.count_trained_on(comparison.labels) if card and card.trained_on else None,
@@ -87,7 +93,7 @@ def measure_model(
 
 
 def measure_files(predictions: list[Path], sources: Mapping[str, Labels], blank: Blank | Literal["auto"]) -> Measured:
-    """Set the files of `predictions` beside the labels of some named `sources`, in which an empty one means `blank`."""
+    """Compare prediction files with the labels of some named `sources`. `blank` is what an empty label means."""
     labels = _together(sources, blank)
     if not len(labels):
         raise InputError(f"{some_of(sources)} has no labelled frame.")

@@ -31,6 +31,8 @@ MAX_REACH = 8  # The largest coordinate of a point or a box, in multiples of its
 # Unicode, and the code pages of Western, Russian, Chinese and Japanese Windows. More would make wrong guesses likelier.
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "big5", "cp932")
+# A line of UTF-16, or a word with bytes beyond ASCII. In Chinese and Japanese, a letter's second byte may be ASCII.
+_FOREIGN_WORD = re.compile(rb"(?m)^.*\0.*|[A-Za-z_]{0,20}(?:[\x80-\xff][@-~]?[A-Za-z_]*)+")
 _END_OF_FILE = "\x1a"  # Some Windows programs end a file with it.
 _SAMPLED_LINES = 1000
 _DELIMITERS = ",;\t|"
@@ -68,10 +70,10 @@ def check_keypoint_count(count: int, where: object) -> None:
 def encoding_of(path: Path, what: str) -> str:
     """Return the encoding of the text file at `path`. `what` names its kind in errors."""
     with file_with_content(path, what).open("rb") as file:
-        # A table's few words would be lost among its numbers, so chardet gets only the lines that have any.
+        # A table's few words would be lost among its numbers and paths, so chardet gets only those, and each once.
         lines = (line for line in iter(lambda: file.readline(2**16), b"") if not line.isascii() or 0 in line)
-        words = b"".join(islice(lines, _SAMPLED_LINES)).translate(bytes.maketrans(b",;\t", b"   "))
-    if encoding := chardet.detect(words, include_encodings=_ENCODINGS, compat_names=False)["encoding"]:
+        words = dict.fromkeys(_FOREIGN_WORD.findall(b"".join(islice(lines, _SAMPLED_LINES))))
+    if encoding := chardet.detect(b" ".join(words), include_encodings=_ENCODINGS, compat_names=False)["encoding"]:
         return encoding
     raise InputError(f"The {what} {path} is not a text file. Save the workbook as CSV, if it is one.")
 

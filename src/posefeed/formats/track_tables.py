@@ -73,9 +73,14 @@ def std_table(table: Path) -> Path:
     return table.parent / "std" / table.name
 
 
-def points_of(sheet: Sheet, path: Path) -> np.ndarray:
-    """Return (rows, animals, keypoints, 3) x, y and confidence from a `sheet` of the file at `path`, NaN if absent."""
+def points_of(sheet: Sheet, path: Path, *, is_ours: bool = False) -> np.ndarray:
+    """Return (rows, animals, keypoints, 3) x, y and confidence from a `sheet` of the file at `path`, NaN if absent.
+
+    If the file `is_ours`, it is known to be as posefeed wrote it, and its numbers are taken as they are.
+    """
     values = arrange(sheet, sheet.individuals, sheet.keypoint_names, PREDICTION_COORDS, path)
+    if is_ours:
+        return values
     for row in np.flatnonzero((np.abs(values) > _FARTHEST).any(axis=(1, 2, 3)))[:1]:
         raise InputError(f"{sheet.origins[row]}: a number beyond {_FARTHEST:,} cannot be a place in a picture.")
     has_likelihoods = any(coord == "likelihood" for _, _, coord in sheet.columns)
@@ -84,7 +89,7 @@ def points_of(sheet: Sheet, path: Path) -> np.ndarray:
     return values
 
 
-def tracks_of(sheet: Sheet, path: Path) -> PoseTracks:
+def tracks_of(sheet: Sheet, path: Path, *, is_ours: bool) -> PoseTracks:
     """Return the tracks in a `sheet` of the file at `path`, whose keys must be frame numbers."""
     if not sheet.keys:
         raise InputError(f"{path} has no rows.")
@@ -92,7 +97,7 @@ def tracks_of(sheet: Sheet, path: Path) -> PoseTracks:
         if not (key.isdecimal() and len(key) <= _MOST_DIGITS):
             raise InputError(f"{origin}: {key!r} is not a frame number, so this is not a video's prediction file.")
     animals = sheet.animals_only()
-    values = points_of(animals, path)
+    values = points_of(animals, path, is_ours=is_ours)
     return PoseTracks(
         keypoints=values[..., :2],
         confidence=values[..., 2],
@@ -100,7 +105,7 @@ def tracks_of(sheet: Sheet, path: Path) -> PoseTracks:
         keypoint_names=animals.keypoint_names,
         individuals=[name or ONLY_ANIMAL for name in animals.individuals],
         unique_parts=sheet.unique_parts,
-        unique_points=points_of(sheet.unique_only(), path)[:, 0] if sheet.unique_parts else None,
+        unique_points=points_of(sheet.unique_only(), path, is_ours=is_ours)[:, 0] if sheet.unique_parts else None,
     )
 
 

@@ -103,6 +103,7 @@ class TableTracks(LazyTracks):
         self.path, self._contents, record = path.absolute(), describe_file(path), Record.of(path)
         is_ours = path.suffix == ".csv" and record.table_bytes == self._contents["bytes"]
         self.record = record = record if is_ours else Record()
+        self._is_as_written = record.describes(path)
         self._file, self._warned = SheetFile(self.path, "prediction file", strip=not is_ours), set[str]()
         first = next(self._table_blocks(1))
         self.keypoint_names, self.unique_parts = first.keypoint_names, first.unique_parts
@@ -132,7 +133,7 @@ class TableTracks(LazyTracks):
             Problems(problems.errors, warnings=sorted(set(problems.warnings) - self._warned)).report_and_raise()
             self._warned.update(problems.warnings)
             if sheet:
-                yield tracks_of(sheet, self.path)
+                yield tracks_of(sheet, self.path, is_ours=self._is_as_written)
 
     def _deviations(self, frames: int) -> Iterator[np.ndarray]:
         if self.record.has_std and (path := std_table(self.path)).is_file():

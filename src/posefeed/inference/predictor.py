@@ -11,11 +11,7 @@ import numpy as np
 import torch
 
 from posefeed.core.components import settings_of
-from posefeed.core.devices import (
-    prefetch_depth,
-    resolve_device,
-    select_device,
-)
+from posefeed.core.devices import prefetch_depth, resolve_device, select_device
 from posefeed.core.files import StrPath
 from posefeed.core.prefetch import prefetch
 from posefeed.core.timing import timed
@@ -29,12 +25,7 @@ from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.inference.runner import ModelRunner
 from posefeed.pipelines.decoders import DecoderName
-from posefeed.pipelines.graphs import (
-    Pipeline,
-    PipelineName,
-    as_pipeline,
-    describe_own_pipeline,
-)
+from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline, describe_own_pipeline
 from posefeed.pipelines.prepare import Boxes, ModelType, PrepareDALI, Video
 from posefeed.pipelines.wrapper import CLIP_LENGTHS, FullFrames, LitDaliWrapper
 from posefeed.runs.ensembles import Models, open_models

@@ -11,12 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from posefeed.core.devices import (
-    default_precision,
-    mixed_precision_dtype,
-    resolve_device,
-    tuned_convolutions,
-)
+from posefeed.core.devices import default_precision, mixed_precision_dtype, resolve_device, tuned_convolutions
 from posefeed.core.self_checks import Choice
 from posefeed.core.timing import spent_on, timed
 from posefeed.data.loader import LabelledBatch
@@ -26,12 +21,7 @@ from posefeed.models.card import ModelCard
 from posefeed.models.confidence import calibrated
 from posefeed.models.forward import by_view, candidates_of, encode_window, predict_labelled
 from posefeed.models.protocols import Prediction, StagedModel
-from posefeed.pipelines.graphs import (
-    AutoPipeline,
-    Pipeline,
-    PortablePipeline,
-    describe_own_pipeline,
-)
+from posefeed.pipelines.graphs import AutoPipeline, Pipeline, PortablePipeline, describe_own_pipeline
 from posefeed.pipelines.resample import resample
 from posefeed.pipelines.streams import upload
 from posefeed.pipelines.wrapper import LitDaliWrapper

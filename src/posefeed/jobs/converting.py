@@ -38,8 +38,7 @@ class Converter:
         name = stem + writer.suffix
         if file.suffix.lower() == ".nwb":
             raise InputError(f"{file} is NWB, which posefeed writes but does not read. Convert the tracks' CSV.")
-        if (self.folder.path / name).resolve() == file.resolve():
-            raise InputError(f"The result would replace its own input, {file}. Choose another output_dir.")
+        self.folder.check_spares([file], [name])
         if writer.suffix == ".csv":  # A table that has a record is another command's result.
             self.folder.check_free([f"{stem}.json"], keep_own=True)
         with self.folder.writing(name) as staged:

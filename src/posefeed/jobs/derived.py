@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from posefeed.core.components import settings_of
 from posefeed.core.files import describe_file
 from posefeed.core.ownership import OutputFolder
-from posefeed.errors import InputError, some_of
+from posefeed.errors import InputError, PosefeedError, some_of
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import video_name
 from posefeed.formats.tracks import EnsembleTracks, open_poses, open_tracks, record_of
@@ -41,9 +42,7 @@ def ensemble_name(members: Sequence[Path]) -> str:
 def process_files(session: SessionFiles, postprocess: Postprocess, folder: OutputFolder) -> bool:
     """Write what `postprocess` makes of a `session` into `folder`. Return False if that was there and up to date."""
     files = [file for members in session.values() for file in members]
-    targets = {(folder.path / f"{name}.csv").resolve() for name in session}
-    if replaced := [file for file in files if file.resolve() in targets]:
-        raise InputError(f"The result would replace its own input, {replaced[0]}. Choose another output_dir.")
+    folder.check_spares(files, [f"{name}.csv" for name in session])
     views = [_tracks_in(members) for members in session.values()]
     sources = {name: record_of(view) for name, view in zip(session, views, strict=True)}
     version = [{"path": str(file.absolute()), **describe_file(file)} for file in files]
@@ -93,7 +92,12 @@ def write_processed(
             return False
         for table in tables:
             table.check_nothing_is_lost()
-        _fill(tables, views, postprocess, made_from)
+        try:
+            _fill(tables, views, postprocess, made_from)
+        except PosefeedError as error:
+            for table in tables:
+                table.give_up(str(error), keep_rows=False)
+            raise
         for table, view, source in zip(tables, views, sources.values(), strict=True):
             table.finish(**facts_of(view, source))
     return True
@@ -146,8 +150,7 @@ class Tracking:
         stems = [name] if len(videos) == 1 else [f"{name}_{video}" for video in distinct_names(list(videos))]
         for stem, poses in zip(stems, videos.values(), strict=True):
             table = self.table_for(file, stem, folder)
-            if table.path.resolve() == file.resolve():
-                raise InputError(f"The result would replace its own input, {file}. Choose another output_dir.")
+            folder.check_spares([file], [table.path.name])
             with folder.lock(table.path.name):
                 is_new = self.save(poses, table)
             yield table.path, is_new
@@ -166,7 +169,7 @@ class Tracking:
             return False
         table.check_nothing_is_lost()
         folder.check_free([swaps_path])
-        tracks, swaps = self.tracker(poses, self.animals)
+        tracks, swaps = self._tracked(poses)
         table.open(0)
         kept = 0
         for block in tracks.blocks():
@@ -183,6 +186,12 @@ class Tracking:
         table.finish(**facts_of(tracks, source) | source.entries(*_OF_THE_PREDICTION) | {"skeleton": poses.skeleton})
         log.info("%s: tracks: %d. Places to check for a swap: %d.", stem, len(tracks.individuals), len(swaps))
         return True
+
+    def _tracked(self, poses: PoseTracks) -> tuple[PoseTracks, pd.DataFrame]:
+        match self.tracker(poses, self.animals):
+            case PoseTracks() as tracks, pd.DataFrame() as swaps:
+                return tracks, swaps
+        raise InputError(f"{type(self.tracker).__name__} must return a PoseTracks and a DataFrame of likely swaps.")
 
 
 def _count(block: PoseTracks) -> int:

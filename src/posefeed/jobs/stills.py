@@ -95,7 +95,7 @@ class LabelTask:
             project = project_of(self.files)
             labels = labels_for(predictor, project, source, self.box_dir)
             with spent_on("model"):
-                found = Comparison.of(labels, *predictor.poses_in(labels))
+                found = Comparison.by_points(labels, *predictor.poses_in(labels))
             metrics = pixel_errors(
                 found, Rig(predictor.card.views, project.calibrations) if len(self.files) > 1 else Rig()
             )

@@ -56,7 +56,8 @@ class GrowingTable:
         """Whether the finished CSV is there and up to date, and need not be made again."""
         stored = Record.of(self.path)
         is_whole = self.path.exists() and (std_table(self.path).exists() or not stored.has_std)
-        return is_whole and self._has_same_rows(stored) and not self.folder.overwrite
+        is_intact = not stored.identity or stored.describes(self.path)
+        return is_whole and is_intact and self._has_same_rows(stored) and not self.folder.overwrite
 
     @property
     def lacks_candidates(self) -> bool:
@@ -71,13 +72,15 @@ class GrowingTable:
     def check_nothing_is_lost(self) -> None:
         """Raise `InputError` if it would replace another's file, an edit, the result of other inputs, or frames."""
         folder, stored, note = self.folder, Record.of(self.path), Record.of(self.partial)
-        if any(each.identity and each.describes(self.path) for each in (stored, note)):
-            folder.adopt([self.path])
+        is_recorded = any(each.identity and each.describes(self.path) for each in (stored, note))
+        if is_recorded:
+            folder.adopt([self.path], despite_notes=True)
         folder.adopt(migrations.unnoted_files(self.path, stored.entries()))
-        folder.check_free([self.path.name])
         for table, record in ((self.path, stored), (self.partial, note)):
             if not (record.identity if self._record.identity else record.made_from):
-                folder.check_free([table.with_suffix(".json").name, table.name], what="posefeed's result of this kind")
+                folder.check_free([table.name, table.with_suffix(".json").name], keep_own=bool(record.status))
+        # Without its record, nothing says which video or model a prediction is of, so it may be the only one of them.
+        folder.check_free([self.path.name], keep_own=bool(self._record.identity) and not (is_recorded or stored.status))
         if not folder.overwrite:
             self._check_same_inputs(stored)
             self._check_frames_are_kept(stored, note)
@@ -103,6 +106,8 @@ class GrowingTable:
 
     def append(self, block: PoseTracks) -> None:
         """Add those frames of a `block` that the files do not have yet."""
+        if not len(block):
+            return
         first = self._frames.index(int(block.frame_index[0])) if self._frames else self.rows
         if self._rows.get(self.partial) == 0 and block.std is not None:
             self._rows[std_table(self.partial)] = _cut_to_good_rows(std_table(self.partial), self._frames, 0)

@@ -83,10 +83,10 @@ class VideoTask:
             several_animals=tracking is not None,
         )
         cropping = detector and [detector.identity, self._make_boxes.smoothing, self._make_boxes.min_confidence]
-        keeps = getattr(postprocess, "needs_candidates", False) and not tracking
+        keep_candidates = getattr(postprocess, "needs_candidates", False) and not tracking
         with spent_on("storage"):
             self._prediction = SessionPrediction(
-                predictor, recording.cameras, raw, self._reading, cropping, keep_candidates=keeps
+                predictor, recording.cameras, raw, self._reading, cropping, keep_candidates=keep_candidates
             )
         self._check_videos(predictor)
         with ExitStack() as stack:
@@ -120,8 +120,9 @@ class VideoTask:
             with spent_on("writing"):
                 tables = [self._tracking.table_for(raw.path, raw.path.stem, self._folder) for raw in prediction.tables]
                 poses = prediction.tracks(prediction.tables)
-                if any(list(map(self._tracking.save, poses, tables))):
-                    outcome = outcome or "tracked again"
+                for own, table in zip(poses, tables, strict=True):
+                    if self._tracking.save(own, table):
+                        outcome = outcome or "tracked again"
         self.summary = outcome and f"{outcome}: {', '.join(str(table.path) for table in tables)}"
         return prediction.tracks(tables)
 

@@ -65,7 +65,7 @@ def check_identical(actual: Prediction, expected: Prediction) -> float:
     distance, doubt = (float(each.flatten(0, -2).abs().median(dim=0).values.max()) for each in (distances, doubts))
     if not (distance <= _IDENTICAL and doubt <= _IDENTICAL):
         raise UnavailableError(
-            f"The compiled model's points are {distance:.3g} px from torch's, and its confidences {doubt:.3g}."
+            f"In this runtime, the model's points are {distance:.3g} px from torch's, and its confidences {doubt:.3g}."
         )
     return distance
 
@@ -79,19 +79,21 @@ def check_close(actual: Prediction, expected: Prediction) -> None:
     judged = [each[kept].median() for each, kept in zip(distances.T, sure.T, strict=True) if kept.sum() >= _FEWEST]
     distance = float(torch.stack([0 * (distances + actual.confidence).sum(), *judged]).max())  # Any NaN comes through.
     if not distance <= _CLOSE:
-        raise UnavailableError(f"The compiled model's points are {distance:.3g} px from torch's. Use runtime=auto.")
+        raise UnavailableError(
+            f"In this runtime, the model's points are {distance:.3g} px from torch's. Use runtime=auto."
+        )
     if not judged:
-        log.warning("The model is sure of too few points for its compiled form to be checked against torch.")
+        log.warning("The model is sure of too few points for this runtime to be checked against torch.")
 
 
 def check_half_precision(actual: Prediction, expected: Prediction) -> None:
     """Raise unless the `actual` points are close to the `expected` ones, and their confidences are too."""
     check_close(actual, expected)
     if not (doubt := float((actual.confidence - expected.confidence).abs().mean())) <= _SAME_IN_HALF_PRECISION:
-        raise UnavailableError(f"The compiled model's confidences are {doubt:.3g} from torch's.")
+        raise UnavailableError(f"In this runtime, the model's confidences are {doubt:.3g} from torch's.")
 
 
 def check_features(actual: Tensor, expected: Tensor) -> None:
     """Raise unless the `actual` features are the `expected` ones. This works even if the model is sure of nothing."""
     if not (error := float((actual.float() - expected).norm() / expected.float().norm())) <= _SAME_IN_HALF_PRECISION:
-        raise UnavailableError(f"The compiled model's features differ from torch's by {error:.0%}.")
+        raise UnavailableError(f"In this runtime, the model's features differ from torch's by {error:.0%}.")

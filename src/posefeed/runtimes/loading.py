@@ -11,7 +11,7 @@ from torch import nn
 
 from posefeed.core.components import build
 from posefeed.core.devices import default_precision
-from posefeed.errors import PosefeedError, UnavailableError, check_choice
+from posefeed.errors import InputError, PosefeedError, UnavailableError, check_choice
 from posefeed.models.confidence import calibrated
 from posefeed.models.forward import staged
 from posefeed.runs.ensembles import EnsembleFiles, Models
@@ -136,6 +136,8 @@ def load_model(runtime: AnyRuntime, file: Models, device: torch.device, batch_si
         check_choice("runtime", runtime, RUNTIMES)
         runtime = RUNTIMES[runtime]
     loaded = build(Runtime, "runtime", runtime).load(file, device, batch_size)
+    if not (isinstance(loaded, LoadedModel) and loaded.batch_size):
+        raise InputError(f"runtime: load must return a LoadedModel with a batch_size, and not {loaded!r:.80}.")
     return replace(loaded, stages=calibrated(loaded.stages, file.card.confidence))
 
 

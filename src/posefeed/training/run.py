@@ -219,10 +219,7 @@ class TrainingRun:
 
     def _compare(self, predictor: Predictor, split: str) -> Comparison:
         frames = self.data.loaders[split].frames
-        labels, (poses, images) = frames.labels, predictor.poses_in(frames.labels, frames)
-        if images is not None:  # The boxes are then crops for training, and do not give the animals' sizes.
-            labels = replace(labels, instances=[replace(each, box=None) for each in labels.instances])
-        return Comparison.of(labels, poses, images)
+        return Comparison.by_points(frames.labels, *predictor.poses_in(frames.labels, frames))
 
 
 @runtime_checkable

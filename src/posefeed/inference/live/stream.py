@@ -107,6 +107,8 @@ def _check(predictor: ModelRunner, frames: Any, options: LiveOptions) -> None:
         raise InputError("stream takes an iterable of images, and this is one image. Put it in a list.")
     if animals is not None and not (isinstance(animals, Integral) and 1 <= animals <= (1000 if card.detection else 1)):
         raise InputError("animals must be a whole number from 1 to 1000, and above 1 needs a model=multi_animal.")
+    if options.get("tracker") and not card.detection:
+        raise InputError("tracker is for a model=multi_animal.")
     if not (smooth is None or isinstance(smooth, bool) or callable(smooth)):
         raise InputError(f"smooth is {smooth!r}, but must be True, False or a OneEuroFilter.")
     if (detector or bbox is not None) and (card.detection or not card.box_rule):
