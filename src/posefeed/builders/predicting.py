@@ -10,12 +10,12 @@ from posefeed.builders.schema import PredictConfig
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.evaluation.model_labels import files_together
-from posefeed.formats.calibration import calibration_of, calibrations_in
+from posefeed.formats.calibration import Calibrations, calibration_of, calibrations_in
 from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
-from posefeed.jobs.inputs import Calibrations, Inputs, distinct_names
+from posefeed.jobs.inputs import Inputs, distinct_names
 from posefeed.jobs.results import Plan
 from posefeed.jobs.session_prediction import Reading
 from posefeed.jobs.stills import ImageTask, LabelTask

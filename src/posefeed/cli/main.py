@@ -63,7 +63,7 @@ COMMANDS = {
     "cache": Command("training", "manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames"),
     "boxes": Command("tables", "boxes", schema.BoxesConfig, "make box files from predictions"),
     "triangulate": Command(
-        "tables", "triangulate", schema.TriangulateConfig, "make 3D files from each view's predictions"
+        "triangulate", "triangulate", schema.TriangulateConfig, "make 3D files from each view's predictions"
     ),
     "calibrate": Command(
         "calibrate", "calibrate", schema.CalibrateConfig, "fit the cameras to videos of a printed board"

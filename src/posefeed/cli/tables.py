@@ -1,4 +1,4 @@
-"""The commands that take finished tracks: `track`, `smooth`, `boxes`, `triangulate` and `convert`."""
+"""The commands that take finished tracks: `track`, `smooth`, `boxes` and `convert`."""
 
 import logging
 from collections import Counter
@@ -11,7 +11,6 @@ from posefeed.builders.schema import (
     ResultsConfig,
     SmoothConfig,
     TrackConfig,
-    TriangulateConfig,
 )
 from posefeed.cli.sweeps import job_dir
 from posefeed.core.components import build
@@ -20,14 +19,13 @@ from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, Problems, check_choice, some_of
 from posefeed.formats.boxes import BOX_SUFFIX, write_box_blocks
 from posefeed.formats.sessions import group_by_name, read_sessions, video_name, view_of
-from posefeed.formats.tracks import open_tracks
 from posefeed.geometry.boxes import BoxRule
 from posefeed.jobs.boxes import BoxMaker, points_of_every_frame
 from posefeed.jobs.converting import Converter
 from posefeed.jobs.derived import SessionFiles, ensemble_name, process_files
-from posefeed.jobs.inputs import Calibrations, distinct_names, prediction_files
-from posefeed.writers.protocols import Session, Writer, Writer3D
-from posefeed.writers.three_d import SUFFIX, Triangulator, warn_of_earlier_animals
+from posefeed.jobs.inputs import distinct_names, prediction_files
+from posefeed.writers.protocols import Writer, Writer3D
+from posefeed.writers.three_d import SUFFIX
 
 log = logging.getLogger(__name__)
 
@@ -100,38 +98,6 @@ def boxes(config: BoxesConfig) -> None:
                 count, (height, width) = write_box_blocks(staging / name, found)
             log.info("%d boxes, on average %.0fx%.0f: %s", count, width, height, folder.path / name)
     problems.report_and_raise(limit=None)
-
-
-def triangulate(config: TriangulateConfig) -> None:
-    """Write a 3D file for each session that `config` names. One bad session does not stop the others."""
-    config.check_one_source()
-    calibrations, problems = Calibrations(config.calibration), Problems()
-    views = list(dict.fromkeys(config.views or calibrations.views()))
-    if len(views) < 2:
-        raise InputError(f"Triangulating needs two views or more, and there is only {views[0]}.")
-    files = prediction_files(config.input or [], problems)
-    missing = len(problems.errors)
-    if config.sessions:
-        sessions = read_sessions(config.sessions, views, problems)
-    else:
-        sessions = group_by_name(files, views, problems)
-    advice = "'views=[a,b]' chooses which of the calibration's cameras are used." if problems.errors[missing:] else ""
-
-    folder = _folder(config)
-    write = Triangulator(**config.triangulation.model_dump())
-    rate = config.frames_per_second if config.draw else None
-    for name, paths in sessions.items():
-        with problems.caught():
-            tracks = list(map(open_tracks, paths))
-            several = any(len(view.individuals) > 1 for view in tracks)
-            stems, calibration = [path.stem for path in paths], calibrations.of(name)
-            session = Session(name=name, stems=stems, cameras=views, calibration=calibration, several_animals=several)
-            with folder.lock(name + SUFFIX), folder.staged(name + SUFFIX) as staging:
-                tables = write(tracks, session, staging, rate)
-            for table in tables.values():
-                log.info("Wrote %s", folder.path / table.name)
-            warn_of_earlier_animals(folder.path / name)
-    problems.report_and_raise(limit=None, advice=advice)
 
 
 def convert(config: ConvertConfig) -> None:

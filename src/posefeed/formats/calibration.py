@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from posefeed.core.files import atomic_path
-from posefeed.errors import InputError, some_of
+from posefeed.core.files import atomic_path, visible
+from posefeed.errors import InputError, MissingFileError, some_of
+from posefeed.formats.sessions import ANIPOSE_CALIBRATION
 from posefeed.formats.text import read_text
 from posefeed.geometry.cameras import Camera
 
@@ -87,3 +88,30 @@ def _camera(table: Any, where: str) -> Camera:
         translation=numbers("translation", (3,)),
         fisheye=fisheye,
     )
+
+
+class Calibrations:
+    """The calibrations that the user named.
+
+    Args:
+        place: One file for all sessions. Or a folder with `<session>.toml` files or a `calibration.toml`, in it, in its
+            `calibrations/`, or in Anipose's `calibration/`.
+    """
+
+    def __init__(self, place: Path) -> None:
+        self._place, self._files = place, [place]
+        if place.is_dir():
+            self._files = [*visible(place, ANIPOSE_CALIBRATION), *calibrations_in(place), *visible(place, "*.toml")]
+        if not self._files:
+            raise MissingFileError(f"calibration {place} holds no .toml file.")
+
+    def views(self) -> list[str]:
+        """Return the names of the first calibration's cameras."""
+        return list(read_calibration(self._files[0]))
+
+    def of(self, session: str) -> Path:
+        """Return the calibration file of the `session`."""
+        path = calibration_of(session, self._files) if self._place.is_dir() else self._place
+        if path is None:
+            raise MissingFileError(f"calibration {self._place} has neither {session}.toml nor calibration.toml.")
+        return path

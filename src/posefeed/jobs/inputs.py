@@ -14,12 +14,11 @@ from typing import Self
 from posefeed.core.files import visible
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.formats.boxes import BOX_SUFFIX
-from posefeed.formats.calibration import calibration_of, calibrations_in, read_calibration
 from posefeed.formats.images import IMAGE_SUFFIXES
 from posefeed.formats.labels import READERS as LABEL_READERS
 from posefeed.formats.pandas_h5 import H5_SUFFIXES, is_pandas_h5
 from posefeed.formats.records import Record
-from posefeed.formats.sessions import ANIPOSE_CALIBRATION, ANIPOSE_POSES, video_name
+from posefeed.formats.sessions import ANIPOSE_POSES, video_name
 from posefeed.jobs.tables import PARTIAL_TABLE
 from posefeed.video.container import is_video
 from posefeed.writers import three_d
@@ -171,30 +170,3 @@ def _tables_in(folder: Path) -> list[Path]:
 
 def _is_of_labels(table: Path) -> bool:
     return table.name.endswith("_predictions.csv") and bool(Record.of(table).labels)
-
-
-class Calibrations:
-    """The calibrations that the user named.
-
-    Args:
-        place: One file for all sessions. Or a folder with `<session>.toml` files or a `calibration.toml`, in it, in its
-            `calibrations/`, or in Anipose's `calibration/`.
-    """
-
-    def __init__(self, place: Path) -> None:
-        self._place, self._files = place, [place]
-        if place.is_dir():
-            self._files = [*visible(place, ANIPOSE_CALIBRATION), *calibrations_in(place), *visible(place, "*.toml")]
-        if not self._files:
-            raise MissingFileError(f"calibration {place} holds no .toml file.")
-
-    def views(self) -> list[str]:
-        """Return the names of the first calibration's cameras."""
-        return list(read_calibration(self._files[0]))
-
-    def of(self, session: str) -> Path:
-        """Return the calibration file of the `session`."""
-        path = calibration_of(session, self._files) if self._place.is_dir() else self._place
-        if path is None:
-            raise MissingFileError(f"calibration {self._place} has neither {session}.toml nor calibration.toml.")
-        return path
