@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from posefeed.errors import InputError
-from posefeed.formats.tracks import EnsembleTracks
+from posefeed.formats.ensemble_tracks import EnsembleTracks
 from posefeed.geometry.consensus import merge_candidates
 from posefeed.geometry.mirrors import mirrored_keypoints
 from posefeed.postprocess.smoother import Smoother, sample_of

@@ -1,6 +1,6 @@
 """Reading a video's predictions, posefeed's or another tool's, as `PoseTracks` that can have any length."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -12,24 +12,25 @@ import pandas as pd
 
 from posefeed.core.files import StrPath, describe_file, existing_file, expand_home
 from posefeed.errors import InputError, PosefeedError, Problems, some_of
+from posefeed.formats.pandas_h5 import H5_SUFFIXES
 from posefeed.formats.records import Record
 from posefeed.formats.sheet import SheetFile
 from posefeed.formats.sleap_tracks import read_sleap_tracks
+from posefeed.formats.track_kinds import Kind, kind_of
 from posefeed.formats.track_tables import CandidatesFile, std_table, tracks_of
-from posefeed.geometry.consensus import merge_candidates
-from posefeed.tracks import BLOCK_FRAMES, CANDIDATES, ONLY_ANIMAL, PER_FRAME, PoseTracks, in_step, joined
+from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PER_FRAME, PoseTracks, joined
 from posefeed.video.index import frame_times, index_video
 
 # A reader takes a file, and whether it must keep the identities in it. It returns the tracks of each of its videos.
 Reader = Callable[[Path, bool], dict[Path, PoseTracks]]
-
-_LEAST_RADIUS = 10  # Pixels, within which the members of an ensemble have found the same thing.
 
 
 def _read_table(path: Path, _identities: bool) -> dict[Path, PoseTracks]:
     return {path: TableTracks(path)}
 
 
+SUFFIXES = (".csv", *H5_SUFFIXES, ".slp", ".nwb")
+_TRACK_KINDS = (Kind.TABLE, Kind.SLEAP, Kind.SLEAP_ANALYSIS, Kind.SLEAP_CSV, Kind.NWB, Kind.DAMAGED)
 READERS: dict[str, Reader] = {".csv": _read_table, ".h5": _read_table, ".slp": read_sleap_tracks}
 
 
@@ -54,6 +55,17 @@ def open_tracks(path: StrPath) -> PoseTracks:
 def open_poses(path: StrPath) -> dict[Path, PoseTracks]:
     """Return the poses of each video in the file at `path`, whose order within a frame may mean nothing."""
     return _read(path, identities=False)
+
+
+def holds_tracks(path: Path, *, or_images: bool = False) -> bool:
+    """Return whether the file at `path` looks like 2D tracks. A damaged one does, so that it gets its error.
+
+    With `or_images`, so does a table of the poses that were predicted in still images.
+    """
+    if not (path.suffix.lower() in SUFFIXES and path.is_file()):
+        return False
+    kind = kind_of(path)
+    return kind in _TRACK_KINDS or (or_images and kind is Kind.IMAGE_POSES)
 
 
 def record_of(tracks: PoseTracks) -> Record:
@@ -156,36 +168,3 @@ class TableTracks(LazyTracks):
             if self.video and self.record.video and self.record.video.has_contents_of(self.video):
                 return frame_times(index_video(self.video))
         return None
-
-
-class EnsembleTracks(LazyTracks):
-    """Several models' tracks of one video as one, whose candidates are the places on which the members agree."""
-
-    def __init__(self, members: dict[Path, PoseTracks]) -> None:
-        (path, first), *others = members.items()
-        for other_path, other in others:
-            if (sorted(other.keypoint_names), other.individuals) != (sorted(first.keypoint_names), first.individuals):
-                raise InputError(f"{path} and {other_path} cannot be one ensemble: their keypoints or animals differ.")
-        self._members, self.keypoint_names, self.individuals = members, first.keypoint_names, first.individuals
-        self.path, self.skeleton, self.video, self.unique_parts = path, first.skeleton, first.video, first.unique_parts
-        errors = [member.model_error for member in members.values() if member.model_error]
-        self.model_error = float(np.mean(errors)) if errors else None
-
-    def read_blocks(self) -> Iterator[PoseTracks]:
-        """Yield the merged frames."""
-        for blocks in in_step(list(self._members.values())):
-            merged = self._merged(blocks)
-            best = np.where(merged[..., 0, 2:3] > 0, merged[..., 0, :], np.nan)
-            yield blocks[0].replace(
-                keypoints=best[..., :2],
-                confidence=best[..., 2],
-                std=None,
-                candidates=merged,
-                model_error=self.model_error,
-            )
-
-    def _merged(self, blocks: Sequence[PoseTracks]) -> np.ndarray:
-        values = np.stack([each.table(self.keypoint_names) for each in blocks], axis=-2)
-        apart = np.ma.masked_invalid(np.linalg.norm(np.diff(values[..., :2], axis=-2), axis=-1))
-        radius = max(_LEAST_RADIUS, 5 * float(np.ma.filled(np.ma.median(apart), 0)))
-        return merge_candidates(values[..., None, :], radius, min(CANDIDATES, len(blocks)))

@@ -17,9 +17,10 @@ from posefeed.core.components import settings_of
 from posefeed.core.files import describe_file
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, PosefeedError, some_of
+from posefeed.formats.ensemble_tracks import EnsembleTracks
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import video_name
-from posefeed.formats.tracks import EnsembleTracks, open_poses, open_tracks, record_of
+from posefeed.formats.tracks import open_poses, open_tracks, record_of
 from posefeed.jobs.inputs import distinct_names
 from posefeed.jobs.tables import GrowingTable
 from posefeed.postprocess.protocols import Postprocess, Resumable
