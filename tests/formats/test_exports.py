@@ -128,27 +128,6 @@ class TestUniqueBodyParts:
         assert set(read_labels(tmp_path).individuals) == {"mouse", "single"}
 
 
-@pytest.mark.parametrize(
-    ("size", "crop", "expected"),
-    [
-        ((128, 160), f"40, {40 + WIDTH}, 24, {24 + HEIGHT}", "a box file with x=40, y=24, h=64, w=96"),
-        (None, f"40, {40 + WIDTH}, 24, {24 + HEIGHT}", "by `crop: 40, 136, 24, 88` in config.yaml"),
-        ((128, 160), "0, 160, 0, 128", "007.mp4 is not of the size of its labelled frames, which are 96x64"),
-        ((HEIGHT, WIDTH), f"0, {WIDTH}, 0, {HEIGHT}", None),
-        ((HEIGHT, WIDTH), "10, 50, 10, 50", None),
-    ],
-    ids=["cropped", "video_elsewhere", "unexplained", "whole", "crop_not_applied"],
-)
-def test_frames_that_were_cropped_from_their_video(tmp_path, size, crop, expected):
-    projects.write_per_video(tmp_path)
-    (tmp_path / "config.yaml").write_text(f"video_sets:\n  C:\\lab\\videos\\007.mp4:\n    crop: {crop}\n")
-    if size:
-        (tmp_path / "videos").mkdir()
-        write_frames(tmp_path / "videos/007.mp4", [render(pose, size) for pose in POINTS], **H264)
-    warnings = check_project(datasets.project(tmp_path))[0].problems.warnings
-    assert [expected in warning for warning in warnings] == [True] * bool(expected)
-
-
 @pytest.mark.parametrize("name", ["fly1_{}_turn-0.5_sec", "{}_fly1", "fly1-{}-b", "fly1_{}"])
 def test_a_view_may_stand_anywhere_in_a_name(tmp_path, name):
     (tmp_path / "videos").mkdir()

@@ -15,11 +15,11 @@ from posefeed.errors import MissingFileError, PosefeedError, Problems, some_of
 from posefeed.formats.calibration import cameras_for, read_calibration
 from posefeed.formats.images import ImageRef, image_size, is_turned, read_image
 from posefeed.formats.labels import Instance, Labels
+from posefeed.formats.labels.cuts import is_whole_frame
 from posefeed.formats.labels.model import compare_names
 from posefeed.formats.sessions import files_by_session
 from posefeed.formats.text import MAX_REACH
 from posefeed.geometry.spaces import Size, inside
-from posefeed.video.container import open_video
 from posefeed.video.index import describe_gaps, frame_times, index_video
 
 _DECODE_ALL_UP_TO = 2000
@@ -41,7 +41,7 @@ def check_project(project: Project, *, thorough: bool = False) -> tuple[Project,
     instances = [*project.labels.instances, *(test.instances if test else [])]
     sizes = _check_images(instances, problems, thorough=thorough)
     problems.warnings += turned_images([instance for instance in instances if instance.image in sizes])
-    problems.warnings += frames_after_gaps(sizes) + cropped_frames(project, sizes)
+    problems.warnings += frames_after_gaps(sizes) + unplaced_frames(project, sizes)
     labels = _check_rows(project.labels, sizes, problems)
     if test is not None:
         compare_names({"the training labels": labels.keypoint_names, "the test labels": test.keypoint_names}, problems)
@@ -221,33 +221,19 @@ def frames_after_gaps(images: Iterable[ImageRef]) -> list[str]:
     return warnings
 
 
-def cropped_frames(project: Project, sizes: dict[ImageRef, Size]) -> list[str]:
-    """Return a warning for each folder of labelled images that show their video's frames only in part, or rescaled.
+def unplaced_frames(project: Project, sizes: dict[ImageRef, Size]) -> list[str]:
+    """Return a warning for each video whose labelled images are neither its whole frames nor a known part of them.
 
     `sizes` has the height and width of each labelled image.
     """
-    shapes = defaultdict(set)
-    for image, size in sizes.items():
-        if image.frame is None:
-            shapes[image.recording].add(size)
     videos, warnings = {video.stem: video for video in project.videos}, []
-    for name, found in shapes.items():
-        sides = None  # Sorted, since a rotation tag may swap them.
+    uncut = (each.image for each in project.labels.instances if not each.cut and each.image.frame is None)
+    for name, (height, width) in dict.fromkeys((image.recording, sizes[image]) for image in uncut if image in sizes):
         with suppress(KeyError, PosefeedError):
-            container, stream = open_video(videos[name])
-            with container:
-                sides = sorted((stream.height, stream.width))
-        x, y, h, w = project.crops.get(name, (0, 0, 0, 0))
-        others = [size for size in found if sides and sorted(size) != sides]
-        if (h, w) in others or ((h, w) in found and not sides and (x or y)):
-            warnings.append(
-                f"The labelled frames of {name} were cut from its video by `crop: {x}, {x + w}, {y}, {y + h}` in "
-                "config.yaml, so the model would see whole frames at another scale. Predict with bbox=FILE, a box "
-                f"file with x={x}, y={y}, h={h}, w={w} for every frame."
-            )
-        elif others:
-            warnings.append(
-                f"{videos[name]} is not of the size of its labelled frames, which are {others[0][1]}x{others[0][0]}. "
-                "If they were cropped from it, predict with bbox=FILE, a box file with that region for every frame."
-            )
+            if not is_whole_frame((height, width), videos[name]):
+                warnings.append(
+                    f"{videos[name]} is not of the size of its labelled frames, which are {width}x{height} and are not "
+                    "found in it. They are taken for whole frames that were resized. If they were cut from it, give "
+                    "the region in config.yaml, as `crop: left, right, top, bottom` under the video in `video_sets`."
+                )
     return warnings

@@ -1,7 +1,7 @@
 """The datasets that come with posefeed. A dataset is any function that returns a `Project`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -13,10 +13,9 @@ from posefeed.demo.project import ensure_demo_project
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.labels import Labels, read_labels
-from posefeed.formats.labels.folders import read_project_config, read_project_labels
-from posefeed.formats.labels.model import compare_names, concatenate
+from posefeed.formats.labels.folders import project_videos, read_project_labels
+from posefeed.formats.labels.model import Cut, compare_names, concatenate
 from posefeed.formats.labels.yolo import read_yolo
-from posefeed.video.container import videos_in
 
 Files = Path | list[Path] | None  # Relative to the dataset's root.
 
@@ -32,8 +31,6 @@ class Project:
         calibrations: Anipose TOML files, each named after its session or `calibration.toml`.
         problems: What was found wrong while reading.
         box_dir: A folder with a `<video>_bbox.csv` for each video.
-        crops: For each video's name without its suffix, the x, y, h, w of the region that its labelled frames may have
-            been cut from.
         root: The dataset's folder. Its name does not count in the split, so that a copy is split in the same way.
     """
 
@@ -43,13 +40,18 @@ class Project:
     calibrations: list[Path] = field(default_factory=list)
     problems: Problems = field(default_factory=Problems)
     box_dir: Path | None = None
-    crops: dict[str, tuple[int, int, int, int]] = field(default_factory=dict)
     root: Path | None = None
 
     @property
     def views(self) -> list[str]:
         """The names of the cameras, in the order of the labels. It is empty for a project with one view."""
         return list(dict.fromkeys(instance.view for instance in self.labels.instances if instance.view))
+
+    @property
+    def crops(self) -> dict[str, Cut]:
+        """For each video whose labelled images show only a part of its frames, by its name without the suffix."""
+        instances = [*(self.test_labels.instances if self.test_labels else []), *self.labels.instances]
+        return {each.image.recording: each.cut for each in instances if each.cut}
 
     @property
     def rig(self) -> Rig:
@@ -81,7 +83,7 @@ def project(root: Path, labels: Files = None, test_labels: Files = None, unique_
             root, problems, files, test_files=_paths(root, test_labels), unique_parts=unique_parts
         )
 
-    return replace(_load(root, labels, test_labels, read), crops=read_project_config(root, Problems()).crops)
+    return _load(root, labels, test_labels, read)
 
 
 def demo(
@@ -163,7 +165,7 @@ def _load(root: Path, labels: Files, test_labels: Files, read: Callable[[list[Pa
     return Project(
         labels=read(_paths(root, labels), problems),
         test_labels=read(_paths(root, test_labels), problems) if test_labels else None,
-        videos=videos_in(root / "videos") if (root / "videos").is_dir() else [],
+        videos=project_videos(root),
         calibrations=calibrations_in(root),
         problems=problems,
         box_dir=root / "bboxes" if (root / "bboxes").is_dir() else None,

@@ -6,8 +6,7 @@ from pathlib import Path
 from posefeed.core.files import StrPath
 from posefeed.errors import InputError, MissingFileError, Problems
 from posefeed.formats.labels.coco import read_coco
-from posefeed.formats.labels.deeplabcut import read_deeplabcut
-from posefeed.formats.labels.folders import read_project_labels
+from posefeed.formats.labels.folders import read_label_table, read_project_labels
 from posefeed.formats.labels.model import Instance, Labels
 from posefeed.formats.labels.sleap import read_sleap
 from posefeed.formats.labels.yolo import find_description, read_yolo
@@ -22,7 +21,7 @@ def _read_yaml(path: Path, _root: Path | None, problems: Problems) -> Labels:
 
 # A reader takes the file, the folder that its image paths are relative to or None, and what collects its bad rows.
 READERS: dict[str, Callable[[Path, Path | None, Problems], Labels]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".h5", ".hdf5"), read_deeplabcut),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".h5", ".hdf5"), read_label_table),
     ".slp": read_sleap,
     ".json": read_coco,
     ".yaml": _read_yaml,

@@ -66,11 +66,16 @@ def read_deeplabcut(path: Path, root: Path | None, problems: Problems, *, unique
     return Labels(names, instances, points[present], hidden[present]).noting_blanks("hidden", blank[present])
 
 
+def project_folder(table: Path) -> Path:
+    """Return the folder that holds a label `table`, or that holds the `labeled-data` which the table is in."""
+    here = table.absolute().parent
+    return next((folder.parent for folder in (here.parent, here) if folder.name == "labeled-data"), here)
+
+
 def _locator(path: Path, root: Path | None) -> Callable[[str], Path]:
     """Return a function from an image's path, as any system wrote it in the table, to where the image is now."""
     here = path.absolute().parent
-    inside = next((folder for folder in (here.parent, here) if folder.name == "labeled-data"), None)
-    base = root.absolute() if root else inside.parent if inside else here
+    inside, base = project_folder(path) != here, root.absolute() if root else project_folder(path)
 
     @cache
     def folder_of(text: str) -> Path:

@@ -10,10 +10,12 @@ from typing import Any
 
 from posefeed.core.files import visible
 from posefeed.errors import InputError, MissingFileError, PosefeedError, Problems, some_of
-from posefeed.formats.labels.deeplabcut import read_deeplabcut
-from posefeed.formats.labels.model import Labels, Pairs, compare_names, concatenate, rows_not_in
+from posefeed.formats.labels.cuts import with_cuts
+from posefeed.formats.labels.deeplabcut import project_folder, read_deeplabcut
+from posefeed.formats.labels.model import Labels, Pairs, Region, compare_names, concatenate, rows_not_in
 from posefeed.formats.sessions import session_of, view_of
 from posefeed.formats.text import read_yaml
+from posefeed.video.container import videos_in
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +32,14 @@ class ProjectConfig:
     Attributes:
         keypoint_names: The order of the keypoints.
         skeleton: Pairs of keypoint names that are joined by a line.
-        crops: For each video's name without its suffix, the x, y, h, w of the region that frames were cut from.
+        crops: For each video's name without its suffix, the region that its frames may have been cut from.
         individuals: The animals' names, in a project of several.
         views: The cameras' names, under Lightning Pose's key `view_names`.
     """
 
     keypoint_names: list[str] = field(default_factory=list)
     skeleton: Pairs = field(default_factory=list)
-    crops: dict[str, tuple[int, int, int, int]] = field(default_factory=dict)
+    crops: dict[str, Region] = field(default_factory=dict)
     individuals: list[str] = field(default_factory=list)
     views: list[str] = field(default_factory=list)
 
@@ -70,6 +72,11 @@ def read_project_config(root: Path, problems: Problems) -> ProjectConfig:
         ],
         crops=crops,
     )
+
+
+def project_videos(root: Path) -> list[Path]:
+    """Return the videos of the project in the folder `root`."""
+    return videos_in(root / "videos") if (root / "videos").is_dir() else []
 
 
 def _of_type(value: object, kind: type) -> Any:
@@ -126,9 +133,15 @@ def read_project_labels(
         _warn_of_unused(unused, labels, test_files, read, problems)
 
     config = read_project_config(root, problems)
-    labels = _with_views(labels, config.views)
+    labels = with_cuts(_with_views(labels, config.views), project_videos(root), config.crops)
     order = [name for name in config.keypoint_names if name in labels.keypoint_names]
     return replace(labels, skeleton=config.skeleton).with_keypoints(list(dict.fromkeys(order + labels.keypoint_names)))
+
+
+def read_label_table(path: Path, root: Path | None, problems: Problems) -> Labels:
+    """Read one table as `read_deeplabcut` does, with the cuts that the project around it shows."""
+    labels, root = read_deeplabcut(path, root, problems), root or project_folder(path)
+    return with_cuts(labels, project_videos(root), read_project_config(root, Problems()).crops)
 
 
 def _with_views(labels: Labels, views: list[str]) -> Labels:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, count
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,19 @@ _ROUNDING = 0.051  # Pixels. A spreadsheet may have rounded a table to one decim
 
 Pairs = list[tuple[str, str]]
 Blank = Literal["hidden", "unknown"]  # What an empty label can mean.
+Region = tuple[int, int, int, int]  # x, y, h, w in pixels.
+
+
+class Cut(NamedTuple):
+    """The part of a video's frames that labelled images show.
+
+    Attributes:
+        region: x, y, h, w in the video's pixels. A label at (0, 0) of the image lies at (x, y) of the frame.
+        frame_size: The height and width of the whole frames, or None if the video is not at hand.
+    """
+
+    region: Region
+    frame_size: tuple[int, int] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +49,7 @@ class Instance:
         blank: The keypoints that the file leaves empty without saying why.
         blank_means: What the tool that writes such files takes an empty label for.
         by_model: Whether a model placed its points, and no person has checked them.
+        cut: Where the image lies in the frame of its video, if it is only a part of that.
     """
 
     image: ImageRef
@@ -49,6 +63,7 @@ class Instance:
     blank: tuple[str, ...] = ()
     blank_means: Blank = "unknown"
     by_model: bool = False
+    cut: Cut | None = None
 
 
 @dataclass(frozen=True, eq=False)
