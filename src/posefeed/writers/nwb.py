@@ -10,11 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from pydantic import ConfigDict
 
 from posefeed import __version__
 from posefeed.core.extras import import_extra
+from posefeed.core.guarded_file import guarded_file
 from posefeed.errors import InputError
 from posefeed.formats.tracks_3d import Tracks3D
 from posefeed.tracks import UNIQUE, PoseTracks
@@ -189,7 +191,7 @@ class NwbWriter:
                 )
             )
         module.add(ndx.Skeletons(skeletons=skeletons))
-        with pynwb.NWBHDF5IO(path, "w") as io:
+        with guarded_file(path) as output, h5py.File(output, "w") as opened, pynwb.NWBHDF5IO(file=opened, mode="w") as io:
             io.write(file)
 
 

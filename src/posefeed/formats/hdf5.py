@@ -1,0 +1,75 @@
+"""Saving SLEAP's files and pandas' tables, which are both HDF5. A full disk raises `OSError`, and leaves no file."""
+
+import pickle
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from posefeed.core.extras import import_extra
+from posefeed.core.guarded_file import guarded_file
+
+_KEY = "df_with_missing"  # As DeepLabCut calls its table.
+_PANDAS_VERSION = "0.15.2"  # The version of the layout. pandas 3.1 leaves it out, and every earlier one needs it.
+_MOST_ATTRIBUTE_BYTES = 60_000  # HDF5 allows 64 KiB.
+
+
+def save_sleap(labels: Any, path: Path) -> None:
+    """Write sleap-io's `labels` to `path`. What their own file held that sleap-io does not know is kept."""
+    with guarded_file(path) as file:
+        sleap = import_extra("sleap_io", "sleap", "Writing a SLEAP file")
+        sleap.save_slp(labels, file, verbose=False, preserve_unknown=True)
+
+
+def save_table(table: pd.DataFrame, path: Path, further_rows: Iterable[pd.DataFrame] = ()) -> None:
+    """Write a `table` of floats to `path`, so that `read_hdf` of any pandas reads it.
+
+    `further_rows` are blocks with the same columns and an index of integers, which are never held all at once.
+    """
+    with guarded_file(path) as file:
+        file.write(_in_memory(table))
+        with h5py.File(file, "r+") as opened:
+            for block in further_rows:
+                _append(opened[_KEY], block)
+                file.check()
+
+
+def _in_memory(table: pd.DataFrame) -> bytes:
+    """Return the file for `table`, in a layout that can grow.
+
+    DeepLabCut's tracks have the layout "table". That keeps the columns' names in one attribute, so wide tables have
+    the layout "fixed" instead, as DeepLabCut's labels do.
+    """
+    import_extra("tables", "h5", "Writing H5")
+    is_narrow = len(pickle.dumps(list(table.columns), protocol=0)) < _MOST_ATTRIBUTE_BYTES
+    with pd.HDFStore(f"memory{id(table)}", "w", driver="H5FD_CORE", driver_core_backing_store=0) as store:
+        if is_narrow and table.index.nlevels == 1:
+            store.append(_KEY, table, index=False)
+        else:
+            store.put(_KEY, table, format="fixed")
+        group: Any = store.get_node(_KEY)
+        group._v_attrs.pandas_version = _PANDAS_VERSION
+        for name in ("axis1", "block0_values") if "axis1" in group else ():
+            growing = group._v_file.create_earray(group, "growing", obj=group[name].read())
+            group[name].attrs._f_copy(growing)
+            growing.move(group, name, overwrite=True)
+        group._v_file.flush()
+        return group._v_file.get_file_image()
+
+
+def _append(group: h5py.Group, block: pd.DataFrame) -> None:
+    if "table" in group:
+        rows = np.rec.fromarrays([block.index, block], group["table"].dtype)
+        _extend(group["table"], rows)
+        group["table"].attrs.modify("NROWS", len(group["table"]))
+    else:
+        _extend(group["axis1"], block.index.to_numpy())
+        _extend(group["block0_values"], block.to_numpy())
+
+
+def _extend(dataset: h5py.Dataset, rows: np.ndarray) -> None:
+    dataset.resize(len(dataset) + len(rows), axis=0)
+    dataset[len(dataset) - len(rows) :] = rows
