@@ -1,6 +1,6 @@
 """The two stages of a multi-animal model: finding the animals in each frame, and posing a crop around each."""
 
-import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +18,7 @@ from posefeed.pipelines.wrapper import CLIP_LENGTHS
 from posefeed.runs.ensembles import EnsembleFiles
 from posefeed.runtimes.loading import Auto, OpenVino, load_model
 from posefeed.tracking.motion import pose_distance
-
-log = logging.getLogger(__name__)
+from posefeed.tracks import Columns, PoseTracks
 
 _SAME_POSE = 0.06  # Of a crop's side. Two poses that are closer than this are one animal.
 
@@ -39,25 +38,31 @@ class AnimalFinder:
     expected: int | None
 
     def __post_init__(self) -> None:
-        # The most animals that are posed in one frame. If the labels have two at most, that is 2 * 2 + 4.
+        # A table begins with places for this many animals. If the labels have two at most, that is 2 * 2 + 4.
         usual, expected = 2 * self.detection.most_animals + 4, self.expected or 0
         self.capacity = usual if expected < usual else 2 * expected
         self._detectors: dict[Size, StagedModel] = {}
-        self._has_warned = False
+
+    def columns(self, keypoint_names: Sequence[str], animals: int = 0) -> Columns:
+        """Return a table's columns. Its places are doubled until they hold so many `animals`."""
+        places = self.capacity
+        while places < animals:
+            places *= 2
+        return Columns(keypoint_names, [f"pose{n}" for n in range(1, places + 1)], self.detection.unique_parts)
 
     def detector(self, model: ModelRunner, frame_size: Size) -> StagedModel:
         """Return the `model`'s detector for frames of this height and width, since a compiled graph takes one size."""
         if (size := self.detection.input_size(frame_size)) not in self._detectors:
             file, runtime = model.model_file, model.loaded.runtime
-            file = (file.members[0] if isinstance(file, EnsembleFiles) else file).detector(size, self.capacity + 1)
+            file = (file.members[0] if isinstance(file, EnsembleFiles) else file).detector(size)
             runtime = Auto() if isinstance(runtime, OpenVino) else runtime  # It is too light to gain by int8.
             self._detectors[size] = load_model(
                 runtime, file, model.device, min(model.batch_size, CLIP_LENGTHS[0])
             ).stages
         return self._detectors[size]
 
-    def __call__(self, model: ModelRunner, frames: Tensor, normalise: Any) -> np.ndarray:
-        """Return (T, P, 3) x, y and confidence in (T, H, W, 3) uint8 `frames`: the animals, then the unique parts."""
+    def __call__(self, model: ModelRunner, frames: Tensor, normalise: Any, numbers: Sequence[int]) -> PoseTracks:
+        """Return the poses of all the animals in (T, H, W, 3) uint8 `frames`, which have these `numbers`."""
         (_, height, width, _), side, card = frames.shape, self.detection.crop_side, model.card
         size = self.detection.input_size((height, width))
         small = torch.stack([resample_on_device(frame, size) for frame in frames])
@@ -65,33 +70,49 @@ class AnimalFinder:
         assert found is not None
         peaks = found[..., :3].numpy(force=True).copy()
         peaks[..., :2] = to_source(peaks[..., :2], np.array([0, 0, height, width], np.float32), size)
-        is_animal = peaks[:, 0, :, 2] >= self.min_detection
-        if is_animal[:, self.capacity :].any() and not self._has_warned:
-            log.warning(
-                "Only %d animals of a frame are kept. Raise animals, or if the others are false, min_detection.",
-                self.capacity,
-            )
-            self._has_warned = True
 
-        rows, places = np.nonzero(is_animal[:, : self.capacity])
+        scores = peaks[:, 0, :, 2]
+        rows, places = np.nonzero((scores >= self.min_detection) & (scores > 0))
         centres = peaks[rows, 0, places, :2].clip(0, [width - 1, height - 1])
         regions = np.pad(np.round(centres - (side - 1) / 2).astype(int), [(0, 0), (0, 2)], constant_values=side)
-        animals = np.full((len(frames), self.capacity, len(card.keypoint_names), 3), np.nan, np.float32)
+        poses = np.empty((len(rows), len(card.keypoint_names), 3), np.float32)
         for start in range(0, len(rows), model.batch_size):
             part = slice(start, start + model.batch_size)
             cuts = zip(rows[part], regions[part].tolist(), strict=True)
             crops = torch.stack([resample_on_device(frames[row], card.image_size, cut) for row, cut in cuts])
             shown = torch.tensor(regions[part], dtype=torch.float32)
             prediction = model.predict_resized(model.stages, crops, shown, normalise)
-            animals[rows[part], places[part]] = Poses.of(prediction, shown, card.image_size).table()
-        for poses, count in zip(animals, is_animal[:, : self.capacity].sum(axis=1), strict=True):
-            _remove_repeats(poses[:count], _SAME_POSE * side)
-        return np.concatenate([animals.reshape(len(frames), -1, 3), peaks[:, 1:, 0]], axis=1)
+            poses[part] = Poses.of(prediction, shown, card.image_size).table()
+
+        by_frame = [_without_repeats(poses[rows == row], _SAME_POSE * side) for row in range(len(frames))]
+        columns = self.columns(card.keypoint_names, max(map(len, by_frame)))
+        animals = np.stack([_padded(own, len(columns.individuals), axis=0) for own in by_frame])
+        points = np.concatenate([animals.reshape(len(frames), -1, 3), peaks[:, 1:, 0]], axis=1)
+        return PoseTracks.of_points(points, columns, numbers)
 
 
-def _remove_repeats(poses: np.ndarray, distance: float) -> None:
-    """Of (D, K, 3) `poses` that are closer than `distance`, keep the first. Those that stay move up, in place."""
-    if len(poses) > 1:
-        are_close = pose_distance(poses[:, None, :, :2], poses[None, :, :, :2], distance / 4) < distance
-        kept = poses[~np.tril(are_close, -1).any(axis=1)]
-        poses[: len(kept)], poses[len(kept) :] = kept, np.nan
+def equally_wide(blocks: Sequence[PoseTracks]) -> list[PoseTracks]:
+    """Return a predictor's `blocks`, each with as many places for animals as the widest has."""
+    places = max((block.individuals for block in blocks), key=len)
+    return [widened(block, places) for block in blocks]
+
+
+def widened(block: PoseTracks, places: Sequence[str]) -> PoseTracks:
+    """Return a predictor's `block` with empty places after its own, so that it has these `places`."""
+    if len(places) <= len(block.individuals):
+        return block
+    keypoints, confidence = (_padded(each, len(places), axis=1) for each in (block.keypoints, block.confidence))
+    return block.replace(keypoints=keypoints, confidence=confidence, individuals=list(places))
+
+
+def _padded(values: np.ndarray, length: int, axis: int) -> np.ndarray:
+    widths = [(0, length - size if each == axis else 0) for each, size in enumerate(values.shape)]
+    return np.pad(values, widths, constant_values=np.nan)
+
+
+def _without_repeats(poses: np.ndarray, distance: float) -> np.ndarray:
+    """Of (D, K, 3) `poses` that are closer than `distance`, keep the first."""
+    if len(poses) < 2:
+        return poses
+    are_close = pose_distance(poses[:, None, :, :2], poses[None, :, :, :2], distance / 4) < distance
+    return poses[~np.tril(are_close, -1).any(axis=1)]

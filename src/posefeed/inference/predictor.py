@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from copy import copy
-from dataclasses import replace
 from functools import partial
-from typing import Any, Self, Unpack, overload
+from typing import Any, Unpack, overload
 
 import numpy as np
 import torch
@@ -20,7 +18,7 @@ from posefeed.data.loader import LabelledLoader, LoaderSettings
 from posefeed.errors import InputError
 from posefeed.formats.images import ImageRef, read_image
 from posefeed.formats.labels import Labels
-from posefeed.inference.animals import AnimalFinder
+from posefeed.inference.animals import AnimalFinder, equally_wide
 from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.inference.runner import ModelRunner
@@ -31,7 +29,7 @@ from posefeed.pipelines.wrapper import CLIP_LENGTHS, FullFrames, LitDaliWrapper
 from posefeed.runs.ensembles import Models, open_models
 from posefeed.runtimes.ensemble import in_passes
 from posefeed.runtimes.loading import AnyRuntime, Int8, load_model
-from posefeed.tracks import Columns, PoseTracks
+from posefeed.tracks import Columns, PoseTracks, joined
 from posefeed.video.plan import ALL
 
 Loader = LitDaliWrapper | FullFrames
@@ -90,7 +88,7 @@ class Predictor(ModelRunner):
 
     @property
     def columns(self) -> Columns:
-        """The points that are predicted in each frame."""
+        """The points that are predicted in each frame. A crowded frame adds places for animals to these."""
         return Columns(self.keypoint_names)
 
     @property
@@ -113,8 +111,12 @@ class Predictor(ModelRunner):
         """Compile whatever would otherwise wait for the first frame. A model of one stage has nothing left."""
 
     def predict_points(self, images: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
-        """Return (N, P, 3) x, y and confidence for N `images`, in the order of `columns`."""
-        return self.predict(images).table()
+        """Return (N, P, 3) x, y and confidence for N `images`, in the order of a table's columns."""
+        return self.predict_tracks(images).points()
+
+    def predict_tracks(self, images: np.ndarray | Sequence[np.ndarray]) -> PoseTracks:
+        """Return all the points in N `images`, as tracks with a row for each."""
+        return PoseTracks.of_points(self.predict(images).table(), self.columns, range(len(images)))
 
     def predict_video(self, video: StrPath, bbox: Boxes = None, *, frames: slice = ALL) -> Poses:
         """Predict a video, and write nothing.
@@ -140,8 +142,8 @@ class Predictor(ModelRunner):
             frames: Which frames to predict.
         """
         loader = self.open_views(videos, bboxes, frames=frames)
-        windows = (list(map(self._poses_of, views)) for views in self.windows(loader))
-        return [Poses.concatenate(parts) for parts in zip(*windows, strict=True)]
+        windows = ([view.replace(candidates=None) for view in views] for views in self.windows(loader))
+        return [self._poses_of(view) for view in whole_views(windows)]
 
     def _poses_of(self, tracks: PoseTracks) -> Poses:
         return Poses(tracks.keypoints[:, 0], tracks.confidence[:, 0])
@@ -252,8 +254,8 @@ class Predictor(ModelRunner):
 class AnimalPredictor(Predictor):
     """What `Predictor.load` returns for a multi-animal model. It takes a `finder` before a `Predictor`'s arguments.
 
-    Its poses are (N, A, K, 2), for up to A animals. Within a frame they are in the order of the detector's score, and
-    NaN after the last. `posefeed.predict` also gives them identities.
+    Its poses are (N, A, K, 2), where A is enough for the most crowded frame. Within a frame they are in the order of
+    the detector's score, and NaN after the last. `posefeed.predict` also gives them identities.
     """
 
     def __init__(self, finder: AnimalFinder, *args: Any, **options: Any) -> None:
@@ -262,8 +264,7 @@ class AnimalPredictor(Predictor):
 
     @property
     def columns(self) -> Columns:
-        places = [f"pose{number}" for number in range(1, self._finder.capacity + 1)]
-        return Columns(self.keypoint_names, places, self._finder.detection.unique_parts)
+        return self._finder.columns(self.keypoint_names)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -273,21 +274,16 @@ class AnimalPredictor(Predictor):
         self._finder.detector(self, self.card.source_sizes[0])
 
     def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
-        points = self.predict_points(images)
-        return self._poses_of(PoseTracks.of_points(points, self.columns, range(len(points))))
+        return self._poses_of(self.predict_tracks(images))
 
-    def predict_points(self, images: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
+    def predict_tracks(self, images: np.ndarray | Sequence[np.ndarray]) -> PoseTracks:
         frames = (torch.from_numpy(np.array(image[None])).to(self.device) for image in as_rgb_images(images))
-        return np.concatenate([self._finder(self, frame, self._normalise) for frame in frames])
-
-    def for_single_frames(self, animals: int | None = None) -> Self:
-        roomier = copy(self)
-        roomier._finder = replace(self._finder, expected=animals or self._finder.expected)
-        return Predictor.for_single_frames(roomier)
+        rows = [self._finder(self, frame, self._normalise, [number]) for number, frame in enumerate(frames)]
+        return joined(equally_wide(rows))
 
     def poses_in(self, labels: Labels, frames: LabelledFrames | None = None) -> tuple[np.ndarray, list[ImageRef]]:
         images = list(dict.fromkeys(each.image for each in labels.instances))
-        poses = np.concatenate([self.predict([read_image(image)]).table() for image in images])
+        poses = joined(equally_wide([self.predict_tracks([read_image(image)]) for image in images])).table()
         is_found = np.isfinite(poses).any(axis=(2, 3))
         return poses[is_found].astype(float), [images[row] for row in np.nonzero(is_found)[0]]
 
@@ -296,10 +292,7 @@ class AnimalPredictor(Predictor):
             graph = loader.route.pipeline.graph(self.device, 1)
             with closing(iter(loader)) as clips:
                 for numbers, views in timed("waiting", clips):
-                    yield [
-                        PoseTracks.of_points(self._finder(self, frames, graph), self.columns, numbers)
-                        for frames in views
-                    ]
+                    yield [self._finder(self, frames, graph, numbers) for frames in views]
 
         start = partial(select_device, self.device)
         with closing(prefetch(timed("model", found()), prefetch_depth(self.device), start)) as results:
@@ -321,7 +314,12 @@ class AnimalPredictor(Predictor):
         return Poses(tracks.keypoints, tracks.confidence)
 
 
+def whole_views(windows: Iterable[list[PoseTracks]]) -> list[PoseTracks]:
+    """Join what `Predictor.windows` yields into each view's tracks, which all have as many places for animals."""
+    return equally_wide([joined(equally_wide(blocks)) for blocks in zip(*windows, strict=True)])
+
+
 def _side_by_side(views: list[PoseTracks]) -> tuple[list[int], Poses]:
-    points = np.stack([view.points() for view in views], axis=1)
+    points = np.stack([view.points() for view in equally_wide(views)], axis=1)
     kept = [view.candidates for view in views if view.candidates is not None]
     return views[0].frame_index.tolist(), Poses(points[..., :2], points[..., 2], np.hstack(kept) if kept else None)

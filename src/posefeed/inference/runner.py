@@ -104,12 +104,8 @@ class ModelRunner:
     def _normalise(self) -> Any:
         return self._array_pipeline.graph(self.device, 1)
 
-    def for_single_frames(self, animals: int | None = None) -> Self:
-        """Return a copy that answers one frame as soon as it can, and has already done so once.
-
-        Args:
-            animals: For a multi-animal model, how many animals there may be.
-        """
+    def for_single_frames(self) -> Self:
+        """Return a copy that answers one frame as soon as it can, and has already done so once."""
         quick = copy(self)
         if not isinstance(self.loaded.runtime, Torch) and hasattr(self, "model_file"):
             quick.stages, quick.batch_size = load_model(self.loaded.runtime, self.model_file, self.device, 1).stages, 1

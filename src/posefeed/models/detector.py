@@ -1,5 +1,6 @@
 """The first stage of a multi-animal model: a small network that finds each animal's anchor in a whole frame."""
 
+import math
 from dataclasses import dataclass, field
 
 import torch
@@ -48,10 +49,9 @@ class AnchorDetector(nn.Module):
     Args:
         num_keypoints: The kinds of point: the animals' anchor, and then each unique body part.
         channels: The width of the first layer. It doubles with each halving of the resolution, up to four times.
-        peaks: How many points of each kind are returned.
     """
 
-    def __init__(self, num_keypoints: int, *, channels: int = 16, peaks: int = 1) -> None:
+    def __init__(self, num_keypoints: int, *, channels: int = 16) -> None:
         super().__init__()
         fine, coarse = 2 * channels, 4 * channels
         self.stages = nn.ModuleList(
@@ -65,7 +65,6 @@ class AnchorDetector(nn.Module):
         self.scores, self.offsets = nn.Conv2d(fine, num_keypoints, 1), nn.Conv2d(fine, 2 * num_keypoints, 1)
         assert self.scores.bias is not None
         nn.init.constant_(self.scores.bias, _PRIOR_LOGIT)
-        self._peaks = peaks
 
     def maps(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Return (B, K, h, w) logits and (B, K, 2, h, w) offsets in cells, for (B, 3, H, W) normalised `frames`."""
@@ -79,7 +78,8 @@ class AnchorDetector(nn.Module):
         """Find the points in (B, 3, H, W) normalised `frames`. They are the prediction's `candidates`, best first."""
         logits, offsets = self.maps(frames)
         is_peak = logits >= max_pool2d(logits, 3, stride=1, padding=1)
-        scores, cells = (logits.sigmoid() * is_peak).flatten(2).topk(min(self._peaks, logits[0, 0].numel()))
+        most = math.prod(-(-side // 2) for side in logits.shape[-2:])  # No two peaks touch, so this is all of them.
+        scores, cells = (logits.sigmoid() * is_peak).flatten(2).topk(most)
         centres = torch.stack([cells % logits.shape[-1], cells // logits.shape[-1]], dim=2)
         shifts = offsets.flatten(3).gather(3, cells[:, :, None].expand(-1, -1, 2, -1))
         points = ((centres + shifts + 0.5) * STRIDE - 0.5).transpose(2, 3)

@@ -84,16 +84,14 @@ class ModelFile:
         """The (N, H, W, 3) uint8 training frames that lie beside the file, or None."""
         return load_samples(self.path, self.card.image_size)
 
-    def detector(self, size: Size, peaks: int) -> Self:
-        """Return a multi-animal model's detector as a model of its own, for this `size` (H, W) and so many `peaks`."""
+    def detector(self, size: Size) -> Self:
+        """Return a multi-animal model's detector as a model of its own, for frames of this `size` (H, W)."""
         found, prefix = self.card.detection, f"{DETECTOR}."
         assert found is not None
         target = f"{AnchorDetector.__module__}.{AnchorDetector.__name__}"
-        card = ModelCard(
-            {"_target_": target, "channels": found.channels, "peaks": peaks}, [found.anchor, *found.unique_parts], size
-        )
+        card = ModelCard({"_target_": target, "channels": found.channels}, [found.anchor, *found.unique_parts], size)
         weights = {name.removeprefix(prefix): each for name, each in self.weights.items() if name.startswith(prefix)}
-        return type(self)(self.path, f"{self.digest} detector {size} {peaks}", card, weights)
+        return type(self)(self.path, f"{self.digest} detector {size}", card, weights)
 
     def network(self) -> nn.Module:
         """Build the network with these weights, on the CPU and in evaluation mode. Nothing is downloaded."""

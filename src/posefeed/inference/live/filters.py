@@ -31,6 +31,8 @@ class OneEuroFilter:
         steady, velocity = points.copy(), np.zeros_like(points)
         if self._last and frame > self._last[0]:
             steps, before, old = frame - self._last[0], *self._last[1:]
+            added = [(0, len(points) - len(before))] + [(0, 0)] * (points.ndim - 1)  # The rows of new animals.
+            before, old = np.pad(before, added, constant_values=np.nan), np.pad(old, added)
             before = np.where(np.isnan(before), points, before)
             velocity = np.nan_to_num(old + _share(_SPEED_CUTOFF, steps) * ((points - before) / steps - old))
             cutoff = self.min_cutoff + self.beta * np.linalg.norm(velocity, axis=-1, keepdims=True)

@@ -17,8 +17,10 @@ from posefeed.core.components import build
 from posefeed.errors import InputError
 from posefeed.inference.live.filters import OneEuroFilter
 from posefeed.inference.live.following import Follower
+from posefeed.inference.live.headcount import Headcount
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.inference.runner import ModelRunner
+from posefeed.models.card import ModelCard
 from posefeed.tracking.tracker import Identify, LiveTracker, Tracker
 
 Numbered = Iterator[tuple[int, Any]]
@@ -34,7 +36,8 @@ class LiveOptions(TypedDict, total=False):
         newest: Read the frames in a thread, and always take the newest. The others are dropped, and counted.
         smooth: True for a `OneEuroFilter` with its defaults, or any function from a frame's number and its points to
             steadier points.
-        animals: For a multi-animal model, how many there are. By default, the most that a labelled frame had.
+        animals: For a multi-animal model, how many there are. By default, there is a row for as many as a labelled
+            frame had, and posefeed's tracker adds rows when more animals appear.
         tracker: For such a model, what keeps who is who: a `LiveTracker`, or its config node.
         detector: For a model of crops, a model of whole frames that finds the animal at first, and when it is lost.
         bbox: For a model of crops, the animal's box in the first frame, as x, y, h, w.
@@ -75,7 +78,7 @@ def stream_frames(
     card, detector = predictor.card, options.get("detector")
     _check(predictor, frames, options)
     tracker = build(LiveTracker, "tracker", options.get("tracker") or Tracker())
-    quick = predictor.for_single_frames(options.get("animals"))
+    quick = predictor.for_single_frames()
     quick_detector = detector and detector.for_single_frames()
 
     def poses() -> Generator[LivePose, None, None]:
@@ -83,10 +86,7 @@ def stream_frames(
         source = newest_only(frames) if options.get("newest") else (each for each in enumerate(frames))
         with closing(source):
             if card.detection:
-                count = options.get("animals") or card.detection.most_animals
-                found = _of_animals(
-                    quick, source, tracker.live(count, len(card.keypoint_names), card.detection.crop_side)
-                )
+                found = _of_animals(quick, source, _identifier(tracker, card, options.get("animals")))
             else:
                 found = _of_one_animal(quick, source, quick_detector, options.get("bbox"))
             for taken, pose in enumerate(found):
@@ -126,6 +126,14 @@ def _checked_images(images: Any) -> list[np.ndarray]:
         return as_rgb_images(images)
     except ValueError:
         raise InputError("A frame must be uint8, and RGB (height, width, 3) or mono (height, width).") from None
+
+
+def _identifier(tracker: LiveTracker, card: ModelCard, animals: int | None) -> Identify:
+    assert card.detection is not None
+    keypoints, side = len(card.keypoint_names), card.detection.crop_side
+    if animals or not isinstance(tracker, Tracker):  # A user's tracker may allow only one number.
+        return tracker.live(animals or card.detection.most_animals, keypoints, side)
+    return Headcount(lambda count: tracker.live(count, keypoints, side), card.detection.most_animals)
 
 
 def _of_animals(predictor: ModelRunner, frames: Numbered, identify: Identify) -> Iterator[LivePose]:
