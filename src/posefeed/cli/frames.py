@@ -10,12 +10,13 @@ from posefeed.core.components import build
 from posefeed.core.files import HIDDEN_FOLDER, file_lock
 from posefeed.errors import InputError, Problems, some_of
 from posefeed.formats.calibration import calibrations_in, read_calibration
-from posefeed.formats.images import videos_kept_open
+from posefeed.formats.images import ImageRef, videos_kept_open
 from posefeed.formats.sessions import group_by_name, view_of
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.inputs import find_videos
 from posefeed.labelling.protocols import Anatomy, LabellingProject
-from posefeed.labelling.rounds import Prefiller, check_names, choose_frames, link_videos
+from posefeed.labelling.rounds import Prefiller, check_names, choose_moments, link_videos
+from posefeed.labelling.unfinished import noted, picks_to_continue
 from posefeed.models.card import ModelCard
 from posefeed.tracks import animal_names
 
@@ -37,10 +38,18 @@ def frames(config: FramesConfig) -> None:
 
     model = Prefiller(predictor, anatomy, config.min_confidence) if predictor else None
     with file_lock(config.project / HIDDEN_FOLDER / "frames.lock", config.project), videos_kept_open():
-        chosen = choose_frames(sessions, contents.images, config.count, config.candidates, model)
+        contents = project.read()  # Another command may have added frames while the model was loading.
+        picks = picks_to_continue(config.project, sessions, contents.images, config.count)
+        if (lacking := config.count - len(picks)) > 0:
+            picks += choose_moments(sessions, contents.images, lacking, config.candidates, model)
+        if not picks:
+            raise InputError("Every frame of these videos is in the project already. Give other videos as input.")
+        chosen = sorted(ImageRef(video.absolute(), frame) for session, frame in picks for video in sessions[session])
         waiting = [image for image in contents.waiting if image.path.is_file()]
-        next_step = project.add(anatomy, chosen, {image: model(image) for image in chosen + waiting} if model else {})
-        link_videos(sorted({video for session in sessions for video in session}), config.project / "videos")
+        poses = {image: model(image) for image in chosen + waiting} if model else {}
+        with noted(config.project, sessions, picks):
+            next_step = project.add(anatomy, chosen, poses)
+            link_videos(sorted({video for session in sessions for video in session}), config.project / "videos")
     filled = " Their points are model-labelled, and are not trained on until a person has saved them." if model else ""
     log.info("Added %d frames to %s.%s\n%s", len(chosen), config.project, filled, next_step)
 
@@ -55,8 +64,14 @@ def _anatomy(config: FramesConfig, stored: Anatomy | None, card: ModelCard | Non
     if stored:
         if config.keypoints and set(names) != set(stored.keypoint_names):
             raise InputError(f"{config.project} labels {some_of(stored.keypoint_names, 40)}. Leave out keypoints.")
-        if config.skeleton or ((config.animals or config.individuals) and len(individuals) != len(stored.individuals)):
-            log.warning("skeleton, animals and individuals only start a project. Change those in the project itself.")
+        if (config.animals or config.individuals) and max(len(individuals), 1) != (
+            count := len(stored.individuals) or 1
+        ):
+            raise InputError(
+                f"{config.project} labels {count} animal(s). Leave out animals and individuals, or change the project."
+            )
+        if not {*map(frozenset, config.skeleton)} <= {*map(frozenset, stored.skeleton)}:
+            raise InputError(f"{config.project} has another skeleton. Leave out skeleton, or change the project.")
     elif not names:
         raise InputError("A new project needs the names of its keypoints. Add 'keypoints=[nose,tail]' to the command.")
     elif len(set(names)) < len(names) or len(set(individuals)) < len(individuals) or not all(names):

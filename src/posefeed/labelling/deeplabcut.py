@@ -1,7 +1,8 @@
 """A DeepLabCut project, which napari-deeplabcut labels."""
 
+import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from itertools import compress, count, groupby
 from pathlib import Path
@@ -14,18 +15,27 @@ from PIL import Image
 from pydantic import Field
 
 from posefeed.core.extras import import_extra
-from posefeed.core.files import atomic_path, visible
+from posefeed.core.files import atomic_path, remove_partials, visible
 from posefeed.errors import InputError, Problems
 from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, read_image
 from posefeed.formats.labels.folders import read_project_config, read_project_labels
+from posefeed.formats.labels.model import SOLE_INDIVIDUAL
 from posefeed.formats.pandas_h5 import read_pandas_h5
-from posefeed.formats.text import read_yaml
+from posefeed.formats.sessions import view_of
+from posefeed.formats.sheet import SheetFile
 from posefeed.labelling.protocols import Anatomy, Contents
 from posefeed.tracks import SCORER, Columns
 from posefeed.video.index import index_video
 
 _IMAGES = "labeled-data"
 _Row = dict[tuple[str, ...], float]  # One image's values, by their column's header cells.
+
+
+class _Dumper(yaml.SafeDumper):
+    """It also quotes names such as `1e3` and `08`, which are numbers in the newer YAML that DeepLabCut reads."""
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+.\d][-+.\w]*$"), list("-+.0123456789"))
 
 
 class DeepLabCutProject:
@@ -54,11 +64,12 @@ class DeepLabCutProject:
             labelled |= {each.image for each in compress(labels.instances, has_points)}
             if not anatomy.keypoint_names:
                 names = list(dict.fromkeys(labels.individuals))
-                anatomy = Anatomy(labels.keypoint_names, names if len(names) > 1 else [])
+                anatomy = Anatomy(labels.keypoint_names, [] if names == [SOLE_INDIVIDUAL] else names)
         files = visible(folder, f"{_IMAGES}/*/*")
         images = labelled | {ImageRef(path) for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
         filled = {ImageRef(image) for table in self._our_tables() for image in _points_in(table)}
-        return Contents(anatomy if anatomy.keypoint_names else None, sorted(images), sorted(filled & images - labelled))
+        waiting = self._unsaved(image.path for image in filled & images)
+        return Contents(anatomy if anatomy.keypoint_names else None, sorted(images), sorted(map(ImageRef, waiting)))
 
     def add(self, anatomy: Anatomy, frames: Sequence[ImageRef], poses: Mapping[ImageRef, np.ndarray]) -> str:
         """Save the `frames` as images, and the `poses` of this `anatomy` as machine labels. Say what to do next."""
@@ -67,13 +78,15 @@ class DeepLabCutProject:
         if not (self._folder / "config.yaml").exists():
             self._write_config(anatomy, sorted({frame.path for frame in frames}))
         for frame in frames:
+            remove_partials(self._image_of(frame))
             with atomic_path(self._image_of(frame)) as partial:
                 Image.fromarray(read_image(frame)).save(partial, "png")
 
         # Frames that a person has saved lose their model's points, which would undo that work if saved again.
         stored = {image: points for table in self._our_tables() for image, points in _points_in(table).items()}
         waiting = {image.path: stored[image.path] for image in self.read().waiting}
-        columns, wanted = Columns(anatomy.keypoint_names, anatomy.individuals), {*map(self._image_of, frames), *waiting}
+        columns = Columns(anatomy.keypoint_names, anatomy.individuals)
+        wanted = self._unsaved([*map(self._image_of, frames), *waiting])
         for image, pose in poses.items():
             if self._image_of(image) in wanted:
                 waiting[self._image_of(image)] = dict(zip(columns.labels(), pose.ravel().tolist(), strict=True))
@@ -86,16 +99,7 @@ class DeepLabCutProject:
             shlex.join(map(str, ["napari", each, *([] if visible(each, "*.h5") else [config])])) for each in folders
         ]
         work = "Correct the layer `machinelabels` and save it once" if is_filled else "Place the points and save them"
-        train = ["python", "train.py", "dataset=project", f"dataset.root={self._folder}"]
-        if visible(self._folder, "CollectedData*"):  # Training would read only the table at the top.
-            scorer = read_yaml(config, "project configuration").get("scorer", self._scorer)
-            tables = {table.with_suffix(""): table for table in sorted(self._label_files(), reverse=True)}
-            tables = {
-                each / f"CollectedData_{scorer}": each / f"CollectedData_{scorer}.csv" for each in folders
-            } | tables
-            train.append(
-                f"dataset.labels=[{','.join(str(each.relative_to(self._folder)) for each in sorted(tables.values()))}]"
-            )
+        train = ["posefeed", "train", "dataset=project", f"dataset.root={self._folder}"]
         return "\n  ".join([f"{work}, in each folder:", *lines]) + f"\nThen train:\n  {shlex.join(train)}"
 
     def _our_tables(self) -> list[Path]:
@@ -106,6 +110,16 @@ class DeepLabCutProject:
         tables = [*visible(self._folder, "CollectedData*"), *visible(self._folder, f"{_IMAGES}/*/CollectedData*")]
         return [table for table in tables if table.suffix.lower() in (".csv", ".h5")]
 
+    def _unsaved(self, images: Iterable[Path]) -> set[Path]:
+        """Return those `images` that have no row in a label file. An empty row says that no animal is in sight."""
+        saved = {
+            (table.parent / key.replace("\\", "/")).parts[-2:]
+            for table in self._label_files()
+            for sheet in SheetFile(table, "label file").blocks(Problems(), rows=None)
+            for key in sheet.keys
+        }
+        return {image for image in images if image.parts[-2:] not in saved}
+
     def _image_of(self, image: ImageRef) -> Path:
         if image.frame is None:
             return image.path
@@ -113,8 +127,7 @@ class DeepLabCutProject:
         return self._folder / _IMAGES / image.recording / f"img{image.frame:0{digits}}.png"
 
     def _replace_machine_labels(self, rows: dict[Path, _Row], columns: Columns) -> None:
-        for table in self._our_tables():
-            table.unlink()
+        outdated = set(self._our_tables())
         for folder, group in groupby(sorted(rows), key=lambda path: path.parent):
             images = list(group)
             points = pd.DataFrame(
@@ -123,18 +136,30 @@ class DeepLabCutProject:
                 pd.MultiIndex.from_tuples(columns.labels(), names=columns.levels),
             )
             names = (folder / f"machinelabels-iter{number}.h5" for number in count())
-            with atomic_path(next(name for name in names if not name.exists())) as partial:
+            table = next(name for name in names if name in outdated or not name.exists())
+            with atomic_path(table) as partial:
                 points.to_hdf(partial, key="df_with_missing")
+            outdated.discard(table)
+        for table in outdated:
+            table.unlink()
 
     def _write_config(self, anatomy: Anatomy, videos: Sequence[Path]) -> None:
         sizes = {str(video): index_video(video) for video in videos}
+        settings = {name: {"crop": f"0, {each.width}, 0, {each.height}"} for name, each in sizes.items()}
+        if anatomy.views:  # DeepLabCut refuses a key that it does not know, except among a video's settings.
+            settings = {
+                str(video): settings[str(video)] | {"view": view}
+                for view in anatomy.views
+                for video in videos
+                if view_of(video.stem, anatomy.views) == view
+            }
         config: dict[str, Any] = {
             "Task": self._folder.name,
             "scorer": self._scorer,
             "date": f"{date.today():%b%d}",
             "multianimalproject": bool(anatomy.individuals),
             "project_path": str(self._folder),
-            "video_sets": {name: {"crop": f"0, {each.width}, 0, {each.height}"} for name, each in sizes.items()},
+            "video_sets": settings,
             "bodyparts": "MULTI!" if anatomy.individuals else anatomy.keypoint_names,
             "skeleton": list(map(list, anatomy.skeleton)),
             "iteration": 0,
@@ -145,9 +170,8 @@ class DeepLabCutProject:
         if anatomy.individuals:
             config |= {"individuals": anatomy.individuals, "multianimalbodyparts": anatomy.keypoint_names}
             config |= {"uniquebodyparts": [], "identity": False}
-        config |= {"view_names": anatomy.views} if anatomy.views else {}
         with atomic_path(self._folder / "config.yaml") as partial:
-            partial.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
+            partial.write_text(yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True), encoding="utf-8")
 
 
 def _points_in(table: Path) -> dict[Path, _Row]:

@@ -55,6 +55,6 @@ class LabellingProject(Protocol):
 
         Args:
             anatomy: What is labelled. A new project is made with it.
-            frames: The new frames of videos.
+            frames: The frames of videos. An interrupted command may have added some of them already.
             poses: A model's (A, K, 3) x, y and confidence for those, and for some that are `waiting`. NaN is absent.
         """

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -29,6 +30,13 @@ _THUMBNAIL = 32, 32
 _NEIGHBOURS = 5
 Session = Sequence[Path]  # A video for each camera.
 _SAME_FRAME = 3  # The mean difference, in levels of 255, that compression may leave between an image and its frame.
+
+
+class Pick(NamedTuple):
+    """A moment to label: the place of its `session` in a list of those, and its `frame` in each of the videos."""
+
+    session: int
+    frame: int
 
 
 @dataclass(frozen=True)
@@ -101,10 +109,10 @@ class Prefiller:
         return np.where(poses[..., 2:] >= self.min_confidence, poses, np.nan)
 
 
-def choose_frames(
+def choose_moments(
     sessions: Sequence[Session], present: Sequence[ImageRef], count: int, candidates: int, model: Prefiller | None
-) -> list[ImageRef]:
-    """Return the frames to label next, in every view.
+) -> list[Pick]:
+    """Return the moments to label next. There are fewer than `count` if the videos have no more to give.
 
     Args:
         sessions: The videos.
@@ -122,7 +130,7 @@ def choose_frames(
     each = -(-max(candidates, 2 * count) // len(sessions))
     sampled = [sample_frames(videos, each, own) for videos, own in zip(sessions, taken, strict=True)]
     if not any(sampled):
-        raise InputError("Every frame of these videos is in the project already. Give other videos as input.")
+        return []
     # A labelled image can only stand for a whole moment where there is one view.
     stills = list(present) if model and len(sessions[0]) == 1 else []
     before = [[] if stills else _within(videos, own) for videos, own in zip(sessions, taken, strict=True)]
@@ -132,16 +140,14 @@ def choose_frames(
         known[0] += [moment([read_image(image)]) for image in stills if image.path.is_file()]
 
     if model:
-        places = [(session, frame) for session, frames in enumerate(sampled) for frame in frames]
-        chosen = [places[row] for row in choose_unsure(_joined(moments), _joined(known), count)]
-    else:
-        shares = _shares(count, list(map(len, sampled)), list(map(len, taken)))
-        chosen = [
-            (session, sampled[session][row])
-            for session in np.flatnonzero(shares).tolist()
-            for row in choose_varied(moments[session], known[session], shares[session])
-        ]
-    return sorted(ImageRef(video.absolute(), frame) for session, frame in chosen for video in sessions[session])
+        places = [Pick(session, frame) for session, frames in enumerate(sampled) for frame in frames]
+        return [places[row] for row in choose_unsure(_joined(moments), _joined(known), count)]
+    shares = _shares(count, list(map(len, sampled)), list(map(len, taken)))
+    return [
+        Pick(session, sampled[session][row])
+        for session in np.flatnonzero(shares).tolist()
+        for row in choose_varied(moments[session], known[session], shares[session])
+    ]
 
 
 def _shares(count: int, available: list[int], present: list[int]) -> list[int]:

@@ -58,9 +58,12 @@ class SleapProject:
         if not labels.skeletons:
             labels.skeletons.append(sleap_skeleton(anatomy.keypoint_names, anatomy.skeleton))
             labels.provenance |= {"animals": len(anatomy.individuals) or 1, "views": anatomy.views}
+            if anatomy.individuals != animal_names(len(anatomy.individuals)):
+                labels.tracks += map(sleap.Track, anatomy.individuals)
         # A video is known by its name, since the project may have been labelled on another computer.
         videos = {self._video_path(video).stem: video for video in labels.videos}
-        for frame in frames:
+        suggested = {(self._video_path(each.video).stem, each.frame_idx) for each in labels.suggestions}
+        for frame in (frame for frame in frames if (frame.recording, frame.frame) not in suggested):
             if frame.recording not in videos:
                 labels.videos.append(videos.setdefault(frame.recording, sleap_video(frame.path)))
             labels.suggestions.append(sleap.SuggestionFrame(videos[frame.recording], frame.frame))
@@ -69,10 +72,10 @@ class SleapProject:
                 (each for each in labels.videos if self._video_path(each) == image.path), videos[image.recording]
             )
             found = [predicted_instance(each, labels.skeletons[0]) for each in animals if np.isfinite(each).any()]
-            if existing := labels.find(video, image.frame):
-                existing[0].instances = [*existing[0].user_instances, *found]
-            else:
+            if not (existing := labels.find(video, image.frame)):
                 labels.append(sleap.LabeledFrame(video, image.frame, found))
+            elif not existing[0].is_user_labeled:
+                existing[0].instances = found
         if self._path.exists():
             with atomic_path(self._path.parent / HIDDEN_FOLDER / f"{self._path.name}.before") as partial:
                 shutil.copyfile(self._path, partial)
@@ -82,7 +85,7 @@ class SleapProject:
         train = shlex.join(["dataset=sleap", f"dataset.root={self._path}"])
         return (
             f"{work} under Labeling Suggestions, and save:\n  sleap-label {shlex.quote(str(self._path))}\n"
-            f"Then train:\n  python train.py {train}"
+            f"Then train:\n  posefeed train {train}"
         )
 
     def _load(self) -> Any:
