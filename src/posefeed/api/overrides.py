@@ -1,7 +1,7 @@
 """From a command's or a function's arguments to a composed config: quoting paths, naming the run, and composing.
 
-Hydra refuses `été` and `run(1)`, reads `1.10` as a number, and cuts a path at a comma, so paths are quoted for the
-user. Whatever else it can parse is left as it is.
+Hydra refuses `été` and `run(1)`, reads `1.10` as a number, and cuts a path at a comma, so paths and names are quoted
+for the user. Whatever else it can parse is left as it is.
 """
 
 import hashlib
@@ -9,11 +9,11 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import hydra
 from hydra.core.global_hydra import GlobalHydra
@@ -23,7 +23,7 @@ from hydra.errors import ConfigCompositionException, HydraException
 from omegaconf import DictConfig, OmegaConf
 
 import posefeed
-from posefeed.builders.schema import path_keys
+from posefeed.builders import schema
 from posefeed.core.components import all_keys, unknown_key
 from posefeed.core.files import read_record, user_cache_dir, write_json
 from posefeed.errors import InputError, MissingFileError
@@ -33,14 +33,45 @@ _KEY_AND_VALUE = re.compile(rf"([+~]{{0,2}}{_KEY})=(.+)", re.DOTALL)
 _DELETION_OR_EMPTY = re.compile(rf"~{_KEY}|\+{{0,2}}{_KEY}=")
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|interval|range|shuffle|sort|tag)\(.*\)")
 _NWB_DETAILS = ("writers.nwb.session.", "writers.nwb.subject.")  # These are text as it was typed, like paths.
-# For each key that holds a path, whether it may hold a list. The schemas do not know the keys within components.
+_NOT_READ_AS_TEXT = re.compile(r"(^|[\[,])\s*([-+.\d]|true|false|null|inf|nan)", re.IGNORECASE)
+_IN_QUOTES = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+FORMAT_VERSION = 1
+
+
+def _keys_that_hold(kind: type) -> dict[str, bool]:
+    """Return each key to which some command's schema gives this `kind` of value, and whether it may hold a list."""
+
+    def parts(annotation: Any) -> list[Any]:
+        outer = get_origin(annotation) or annotation
+        return [] if outer is dict else [outer, *(each for inner in get_args(annotation) for each in parts(inner))]
+
+    def schemas(values: Iterable[Any]) -> list[type[schema.Schema]]:
+        return [each for each in values if isinstance(each, type) and issubclass(each, schema.Schema)]
+
+    def keys(owner: type[schema.Schema], prefix: str = "") -> Iterator[tuple[str, bool]]:
+        for name, field in owner.model_fields.items():
+            kinds = parts(field.annotation)
+            if kind in kinds:
+                yield prefix + name, list in kinds
+            for inner in schemas(kinds):
+                yield from keys(inner, f"{prefix}{name}.")
+
+    # Sorting makes a key that is a list in any command end as one.
+    return dict(sorted(pair for each in schemas(vars(schema).values()) for pair in keys(each)))
+
+
+# Each key, and whether it may hold a list. The schemas do not know the keys within components.
 _PATH_KEYS = {
-    **path_keys(),
-    **dict.fromkeys(("cache.dir", "dataset.root", "unlabelled.sessions"), False),
+    **_keys_that_hold(Path),
+    **dict.fromkeys(("cache.dir", "dataset.root", "format.file", "unlabelled.sessions"), False),
     **dict.fromkeys(("dataset.labels", "dataset.test_labels", "unlabelled.input"), True),
     **dict.fromkeys(("writers.nwb.session.experimenter", "writers.nwb.session.keywords"), True),
 }
-FORMAT_VERSION = 1
+_NAME_KEYS = {
+    **_keys_that_hold(str),
+    **dict.fromkeys(("format.scorer", "logger.entity", "logger.group", "logger.name", "logger.project"), False),
+    **dict.fromkeys(("logger.tags", "postprocess.mirrored_views", "priors.mirrored_views"), True),
+}
 
 
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
@@ -55,6 +86,17 @@ def quote_overrides(arguments: Sequence[str]) -> list[str]:
         else:
             flags.append(argument)
     return overrides + flags
+
+
+def is_override(argument: str) -> bool:
+    """Return whether `argument` sets or deletes a key."""
+    return bool(_KEY_AND_VALUE.fullmatch(argument) or _DELETION_OR_EMPTY.fullmatch(argument))
+
+
+def list_of(texts: Sequence[str]) -> str:
+    """Return paths or names as a user types a list of them, with quotes only where they are needed."""
+    needs_quotes = any(set(text) & set(",[]'\"") for text in texts)
+    return f"[{','.join(QuotedString(text, Quote.double).with_quotes() if needs_quotes else text for text in texts)}]"
 
 
 def keyword_overrides(keys: Mapping[str, Any], prefix: str = "") -> list[str]:
@@ -82,16 +124,22 @@ def swept_keys(overrides: Sequence[str]) -> list[str]:
 def _value(key: str, text: str, sweeping: bool) -> str:
     """A comma separates the values of a sweep or a list, unless the whole text is a path that exists."""
     is_path, exists = key in _PATH_KEYS or key.startswith(_NWB_DETAILS), os.path.lexists(text)
+    if text == "null":
+        return text
     if exists and (is_path or "/" in text):
         return _quoted(text)
-    is_meant_for_hydra = not is_path or text[0] in "'\"" or (sweeping and _SWEEP_FUNCTION.fullmatch(text))
+    if _NAME_KEYS.get(key) and "," in text and text[0] not in "[$" and not sweeping:
+        text = f"[{text}]"
+    is_text = is_path or (key in _NAME_KEYS and _NOT_READ_AS_TEXT.search(text))
+    is_meant_for_hydra = not is_text or text[0] in "'\"" or (sweeping and _SWEEP_FUNCTION.fullmatch(text))
     if is_meant_for_hydra and _parses(text):
         return text
     if text[0] + text[-1] == "[]" and _PATH_KEYS.get(key, not is_path):
-        if _parses(text) and (set(text) & set("'\"") or "],[" in text):
-            return text
-        return f"[{_each(text[1:-1])}]" if is_path else re.sub(r"[^\[\],]+", lambda item: _each(item[0]), text)
-    return _each(text) if sweeping else _quoted(text)
+        has_inner_lists = not is_path or "],[" in text
+        return _each(text, r"\[\],") if has_inner_lists else f"[{_each(text[1:-1])}]"
+    if sweeping:
+        return _each(text, keep="null")
+    return _quoted(text)
 
 
 def _parses(text: str) -> bool:
@@ -104,13 +152,18 @@ def _parses(text: str) -> bool:
     return True
 
 
-def _each(text: str) -> str:
-    return ",".join(_quoted(part.strip()) for part in text.split(","))
+def _each(text: str, separators: str = ",", keep: str = "") -> str:
+    """Quote each item between the `separators`, unless the user has quoted it or it is the word to `keep`."""
+
+    def quoted(match: re.Match[str]) -> str:
+        item = match[0].strip()
+        return item if match["quoted"] or item in ("", keep) else _quoted(item)
+
+    item = rf"\s*(?P<quoted>{_IN_QUOTES})\s*(?![^{separators}])|(\$\{{.*?\}}|[^{separators}])+"
+    return re.sub(item, quoted, text)
 
 
 def _quoted(text: str) -> str:
-    if text == "null":
-        return text
     return _literal("", text) if os.path.lexists(text) else QuotedString(text, Quote.single).with_quotes()
 
 

@@ -21,6 +21,8 @@ from posefeed.api.overrides import (
 )
 from posefeed.builders import schema
 from posefeed.cli.sweeps import Sweep, in_sweep, run_sweep_job
+from posefeed.cli.usage import check_form
+from posefeed.core.console import unread_output_dropped
 from posefeed.core.explain import fail, plain_errors
 from posefeed.core.process import import_without_gc, set_up_process
 
@@ -34,53 +36,101 @@ class Command:
         config_name: Its file in conf/.
         schema: What checks that config.
         summary: Its line in `posefeed --help`.
+        usage: Its usual keys, for someone who has given values without them.
     """
 
     module: str
     config_name: str
     schema: type[schema.Schema]
     summary: str
+    usage: str
 
 
+_PROJECT = "dataset=project dataset.root=FOLDER"
 COMMANDS = {
     "frames": Command(
-        "frames", "frames", schema.FramesConfig, "choose frames to label, for napari-deeplabcut or SLEAP"
+        "frames",
+        "frames",
+        schema.FramesConfig,
+        "choose frames to label, for napari-deeplabcut or SLEAP",
+        "input=VIDEOS project=FOLDER",
     ),
-    "train": Command("training", "train", schema.TrainConfig, "train a model on labelled frames"),
+    "train": Command("training", "train", schema.TrainConfig, "train a model on labelled frames", _PROJECT),
     "predict": Command(
-        "predict", "predict", schema.PredictConfig, "write a CSV of keypoints for each video, or for images"
+        "predict",
+        "predict",
+        schema.PredictConfig,
+        "write a CSV of keypoints for each video, or for images",
+        "checkpoint=RUN input=VIDEOS",
     ),
     "report": Command(
-        "report", "report", schema.ReportConfig, "write a page that shows how good a run or its predictions are"
+        "report",
+        "report",
+        schema.ReportConfig,
+        "write a page that shows how good a run or its predictions are",
+        "input=FOLDER",
     ),
-    "track": Command("tables", "track", schema.TrackConfig, "keep who is who in any tool's poses of several animals"),
-    "smooth": Command("tables", "smooth", schema.SmoothConfig, "smooth the tracks in any tool's prediction files"),
+    "track": Command(
+        "tables", "track", schema.TrackConfig, "keep who is who in any tool's poses of several animals", "input=TRACKS"
+    ),
+    "smooth": Command(
+        "tables", "smooth", schema.SmoothConfig, "smooth the tracks in any tool's prediction files", "input=TRACKS"
+    ),
     "evaluate": Command(
-        "evaluate", "evaluate", schema.EvaluateConfig, "measure a model or any tool's predictions against labels"
+        "evaluate",
+        "evaluate",
+        schema.EvaluateConfig,
+        "measure a model or any tool's predictions against labels",
+        "checkpoint=RUN labels=LABELS",
     ),
-    "check": Command("training", "train", schema.TrainConfig, "list every problem of a dataset"),
-    "preview": Command("training", "preview", schema.PreviewConfig, "draw training batches as the model gets them"),
-    "cache": Command("training", "manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames"),
-    "boxes": Command("tables", "boxes", schema.BoxesConfig, "make box files from predictions"),
+    "check": Command("training", "train", schema.TrainConfig, "list every problem of a dataset", _PROJECT),
+    "preview": Command(
+        "training", "preview", schema.PreviewConfig, "draw training batches as the model gets them", _PROJECT
+    ),
+    "cache": Command(
+        "training", "manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames", _PROJECT
+    ),
+    "boxes": Command("tables", "boxes", schema.BoxesConfig, "make box files from predictions", "input=TRACKS"),
     "triangulate": Command(
-        "triangulate", "triangulate", schema.TriangulateConfig, "make 3D files from each view's predictions"
+        "triangulate",
+        "triangulate",
+        schema.TriangulateConfig,
+        "make 3D files from each view's predictions",
+        "input=TRACKS calibration=FILE",
     ),
     "calibrate": Command(
-        "calibrate", "calibrate", schema.CalibrateConfig, "fit the cameras to videos of a printed board"
+        "calibrate",
+        "calibrate",
+        schema.CalibrateConfig,
+        "fit the cameras to videos of a printed board",
+        "input=VIDEOS board=FILE",
     ),
     "convert": Command(
-        "tables", "convert", schema.ConvertConfig, "write tracks for SLEAP, or as NWB, H5, CSV or an overlay"
+        "tables",
+        "convert",
+        schema.ConvertConfig,
+        "write tracks for SLEAP, or as NWB, H5, CSV or an overlay",
+        "input=TRACKS to=FORMAT",
     ),
-    "export": Command("export", "export", schema.ExportConfig, "write a model as ONNX"),
+    "export": Command("export", "export", schema.ExportConfig, "write a model as ONNX", "checkpoint=RUN"),
     "fetch": Command(
-        "training", "train", schema.FetchConfig, "download a model's pretrained weights, for an offline node"
+        "training",
+        "train",
+        schema.FetchConfig,
+        "download a model's pretrained weights, for an offline node",
+        "model.backbone=NAME",
     ),
     "doctor": Command(
-        "doctor", "doctor", schema.DoctorConfig, "try each fast path of this machine, and say how to mend it"
+        "doctor",
+        "doctor",
+        schema.DoctorConfig,
+        "try each fast path of this machine, and say how to mend it",
+        "video=VIDEO",
     ),
 }
 
 
+@unread_output_dropped()
 def main() -> None:
     """Run the command that the process's arguments name."""
     name, *arguments = sys.argv[1:] or ["--help"]
@@ -102,6 +152,7 @@ def main() -> None:
         fail(f"{name!r} is not a command. The commands are {', '.join(COMMANDS)}.")
 
 
+@unread_output_dropped()
 def run(
     name: str, arguments: Sequence[str] | None = None, conf: Path | None = None, script: Path | None = None
 ) -> None:
@@ -114,7 +165,10 @@ def run(
         script: For `train` and `predict`, the script to run. None is posefeed's own.
     """
     command, conf = COMMANDS[name], (conf or default_conf()).resolve()
-    overrides = quote_overrides(sys.argv[1:] if arguments is None else arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    with plain_errors():
+        check_form(f"python {script.name}" if script else f"posefeed {name}", command.usage, arguments)
+    overrides = quote_overrides(arguments)
     options = {"script": script.resolve()} if script else {}
 
     @hydra.main(config_path=str(conf), config_name=command.config_name, version_base="1.3")

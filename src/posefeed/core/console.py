@@ -1,9 +1,14 @@
-"""What long jobs show while they run. Everything goes to standard error."""
+"""What long jobs show on standard error while they run, and what happens to output that nobody reads."""
 
 import logging
+import os
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from datetime import timedelta
-from typing import Self
+from pathlib import Path
+from typing import Any, Self, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -12,6 +17,47 @@ log = logging.getLogger(__name__)
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 _SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def unread_output_dropped() -> Iterator[None]:
+    """Within the block, a reader that leaves early, as `head` does, neither stops the work nor causes an error."""
+    if sys.stdout is None or sys.stderr is None:  # The process was started without them.
+        yield
+        return
+    output = _Output(sys.stdout)
+    with redirect_stdout(output), redirect_stderr(_Output(sys.stderr)):
+        try:
+            yield
+        finally:
+            output.flush()
+
+
+class _Output:
+    """A standard `stream`, which leads nowhere once its pipe is broken."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._unless_broken():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._unless_broken():
+            self._stream.flush()
+
+    @contextmanager
+    def _unless_broken(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
 
 
 class ConsoleHandler(logging.Handler):
