@@ -50,8 +50,8 @@ def smooth(config: SmoothConfig) -> None:
     files = prediction_files(config.input or [], None if config.ensemble else problems)
     for session in [_ensemble(files, config)] if config.ensemble else _sessions(files, config, problems):
         with problems.caught():
-            status = "done" if process_files(session, postprocess, folder) else "skipped"
-            log.info("%-8s %s", status, ", ".join(str(folder.path / f"{name}.csv") for name in session))
+            tables, is_new = process_files(session, postprocess, folder)
+            log.info("%-8s %s", "done" if is_new else "skipped", ", ".join(map(str, tables)))
     problems.report_and_raise(limit=None)
 
 
@@ -94,7 +94,7 @@ def boxes(config: BoxesConfig) -> None:
     for table in tables:
         name, found = table.stem + BOX_SUFFIX, maker.stream(points_of_every_frame(table, config.keypoints), table)
         with problems.caught():
-            with folder.lock(name), folder.staged(name) as staging:
+            with folder.lock(name), folder.keeping_earlier([table]).staged(name) as staging:
                 count, (height, width) = write_box_blocks(staging / name, found)
             log.info("%d boxes, on average %.0fx%.0f: %s", count, width, height, folder.path / name)
     problems.report_and_raise(limit=None)

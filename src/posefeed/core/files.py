@@ -125,7 +125,11 @@ def describe_file(path: Path) -> dict[str, Any]:
 
 def digest_of(path: Path) -> str:
     """Return a hash of the whole file at `path`."""
-    return xxhash.xxh3_128_hexdigest(path.read_bytes())
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while data := file.read(1 << 20):
+            digest.update(data)
+    return digest.hexdigest()
 
 
 def user_cache_dir() -> Path:
@@ -137,3 +141,9 @@ def visible(folder: Path, pattern: str) -> list[Path]:
     """Return the sorted paths that match a glob `pattern` in `folder`, apart from hidden ones and their contents."""
     depth = len(folder.parts)
     return sorted(path for path in folder.glob(pattern) if not any(p.startswith(_HIDDEN) for p in path.parts[depth:]))
+
+
+def prefixes_for(path: Path) -> list[str]:
+    """Return what may go before a name to tell the absolute `path` from others: nothing, then more and more folders."""
+    folders = path.parent.parts[1:]
+    return ["".join(f"{name}_" for name in folders[start:]) for start in range(len(folders), -1, -1)]

@@ -6,6 +6,8 @@ Releases are named by their commits here, because ddaff43 and 8915c18 both have 
 from pathlib import Path
 from typing import Any
 
+from posefeed.core.files import describe_file, digest_of, read_record
+
 _LOSS_MODULES = {
     "posefeed.models.losses": "posefeed.losses.labelled",
     "posefeed.models.consistency": "posefeed.losses.consistency",
@@ -41,22 +43,42 @@ def record(stored: dict[str, Any]) -> dict[str, Any]:
 
 def unnoted_files(table: Path, stored: dict[str, Any]) -> list[Path]:
     """Return the files that the record `stored` of a `table` shows to be posefeed's. ddaff43 noted none of them."""
-    folder, stem, companions = table.parent, table.stem, stored.get("companions", {})
+    folder, stem = table.parent, table.stem
     if "source" in stored and "posefeed" in stored:  # Predictions for images or for labelled frames.
         return [folder / f"{stem}{ending}" for ending in (".csv", ".json", "_errors.csv", ".png")]
-    files = [folder / name for name in companions if Path(name).name == name]
-    files += [folder / name.replace("_3d.csv", "_3d.mp4") for name in companions if name.endswith("_3d.csv")]
-    if f"{stem}_errors.csv" in companions:
-        files += [folder / "diagnostics" / f"{stem}_{kind}.csv" for kind in ("errors", "to_label")]
-    if (folder / "boxes" / "detector" / f"{stem}.json").exists():
-        files.append(folder / "boxes" / f"{stem}_bbox.csv")
-    return files
+    has_boxes = (folder / "boxes" / "detector" / f"{stem}.json").exists()
+    return _companions(table, stored) + ([folder / "boxes" / f"{stem}_bbox.csv"] if has_boxes else [])
+
+
+def files_made_from(table: Path, stored: dict[str, Any]) -> list[Path]:
+    """Return the files that were made from a `table`, by its record `stored`. Neither release noted their sources."""
+    smoothed = table.parent / "smoothed" / table.name
+    theirs = read_record(smoothed.with_suffix(".json"))
+    if not stored.get("video") or theirs.get("video") != stored["video"]:
+        return _companions(table, stored)
+    return [*_companions(table, stored), *_companions(smoothed, theirs), smoothed]
+
+
+def noted_digest(path: Path, note: dict[str, Any]) -> str:
+    """Return the hash of the file at `path` in the form that its `note` has. Those of 8915c18 hash only samples."""
+    return (
+        "{bytes} {sampled_xxh3}".format(**describe_file(path)) if note.get("format_version") == 1 else digest_of(path)
+    )
 
 
 def is_unnoted_output(path: Path) -> bool:
     """Return whether the file at `path` is a report, an export or the default preview from before those were noted."""
     mark = _MARKS.get(path.suffix.lower())
     return mark in path.read_bytes() if mark else path == Path("outputs/preview.png")
+
+
+def _companions(table: Path, stored: dict[str, Any]) -> list[Path]:
+    folder, names = table.parent, stored.get("companions", {})
+    files = [folder / name for name in names if Path(name).name == name]
+    files += [folder / name.replace("_3d.csv", "_3d.mp4") for name in names if name.endswith("_3d.csv")]
+    if f"{table.stem}_errors.csv" in names:
+        files += [folder / "diagnostics" / f"{table.stem}_{kind}.csv" for kind in ("errors", "to_label")]
+    return files
 
 
 def _writer(name: str, settings: Any) -> Any:

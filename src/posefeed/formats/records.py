@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from posefeed.core import migrations
-from posefeed.core.files import describe_file, read_record, write_json
+from posefeed.core.files import describe_file, digest_of, read_record, write_json
 
 
 def _as_text(text: Any) -> str:
@@ -48,6 +48,7 @@ class Record(BaseModel):
         inputs: The files that the user named for such a table.
         source: For predictions of images or labelled frames, their folder or their label file.
         companions: The settings of each file that a writer made from the table, or None if it is of an earlier table.
+        table_digest: A hash of the whole table. Older records have `table_xxh3`, of samples of it, or only its size.
         blocks: While a table grows, how many blocks of a postprocess its `frames` are.
     """
 
@@ -73,6 +74,7 @@ class Record(BaseModel):
     has_std: bool = False
     table_bytes: int | None = None
     table_xxh3: str | None = None
+    table_digest: str | None = None
     created: str | None = None
     seconds: float | None = None
     companions: dict[Text, Any] = {}
@@ -103,8 +105,11 @@ class Record(BaseModel):
 
     def describes(self, table: Path) -> bool:
         """Return whether `table` is as it was when this record was written."""
-        facts = describe_file(table) if table.is_file() else None
-        return bool(facts and facts["bytes"] == self.table_bytes and self.table_xxh3 in (None, facts["sampled_xxh3"]))
+        if not (table.is_file() and table.stat().st_size == self.table_bytes):
+            return False
+        if self.table_digest:
+            return self.table_digest == digest_of(table)
+        return self.table_xxh3 in (None, describe_file(table)["sampled_xxh3"])
 
     def is_made_from(self, source: Path) -> bool:
         """Return whether this processed table is of the present tracks in `source`, as far as the record says."""

@@ -40,14 +40,17 @@ def ensemble_name(members: Sequence[Path]) -> str:
     return (shared if len(set(stems)) == 1 else re.sub(r"(^|[\s._-]+)[^\s._-]*$", "", shared)) or "ensemble"
 
 
-def process_files(session: SessionFiles, postprocess: Postprocess, folder: OutputFolder) -> bool:
-    """Write what `postprocess` makes of a `session` into `folder`. Return False if that was there and up to date."""
+def process_files(session: SessionFiles, postprocess: Postprocess, folder: OutputFolder) -> tuple[list[Path], bool]:
+    """Write what `postprocess` makes of a `session` into `folder`. Return the tables, and whether they are new."""
     files = [file for members in session.values() for file in members]
     folder.check_spares(files, [f"{name}.csv" for name in session])
+    folder = folder.keeping_earlier(files)
+    session = {folder.name_for(name, [".csv"]): members for name, members in session.items()}
     views = [_tracks_in(members) for members in session.values()]
     sources = {name: record_of(view) for name, view in zip(session, views, strict=True)}
     version = [{"path": str(file.absolute()), **describe_file(file)} for file in files]
-    return write_processed(views, postprocess, sources, version, folder, files)
+    tables = [folder.path / f"{name}.csv" for name in session]
+    return tables, write_processed(views, postprocess, sources, version, folder, files)
 
 
 def _tracks_in(members: list[Path]) -> PoseTracks:
@@ -150,8 +153,8 @@ class Tracking:
         videos = open_poses(file)
         stems = [name] if len(videos) == 1 else [f"{name}_{video}" for video in distinct_names(list(videos))]
         for stem, poses in zip(stems, videos.values(), strict=True):
-            table = self.table_for(file, stem, folder)
-            folder.check_spares([file], [table.path.name])
+            folder.check_spares([file], [f"{stem}.csv"])
+            table = self.table_for(file, folder.keeping_earlier([file]).name_for(stem, [".csv"]), folder)
             with folder.lock(table.path.name):
                 is_new = self.save(poses, table)
             yield table.path, is_new
@@ -160,7 +163,8 @@ class Tracking:
         """Return the table `<stem>.csv` in `folder`, for the tracks of the poses that are or will be in `file`."""
         poses = describe_file(file) if file.exists() else None
         made_from = {"tracker": settings_of(self.tracker), "animals": self.animals, "poses": poses}
-        return GrowingTable(folder, stem, Record(made_from=made_from, inputs=[str(file.resolve())]))
+        record = Record(made_from=made_from, inputs=[str(file.resolve())])
+        return GrowingTable(folder.keeping_earlier([file]), stem, record)
 
     def save(self, poses: PoseTracks, table: GrowingTable) -> bool:
         """Write the tracks of the `poses` to their `table`, and list the swaps. Return False if both were there."""

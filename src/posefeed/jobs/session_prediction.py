@@ -77,7 +77,8 @@ class SessionPrediction:
                 "frame_rate": video.frames_per_second,
             }
             record = Record(identity=identity, video=RecordedVideo(path=str(video.path), **files[view], **facts))
-            self.tables.append(GrowingTable(folder, camera.name, record, frames, candidates=candidates))
+            own = folder.keeping_earlier(identity=identity | {"frames": None})  # More frames of the same lose nothing.
+            self.tables.append(GrowingTable(own, camera.name, record, frames, candidates=candidates))
 
     @property
     def is_finished(self) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from posefeed import __version__
 from posefeed.core import migrations
 from posefeed.core.console import ProgressBar
+from posefeed.core.files import prefixes_for
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import spent_on
 from posefeed.data.views import Rig
@@ -24,7 +25,6 @@ from posefeed.formats.sheet import SheetFile
 from posefeed.formats.text import from_text_cell
 from posefeed.formats.track_tables import keypoint_csv
 from posefeed.inference.predictor import Predictor
-from posefeed.jobs.tasks import prefixes_for
 from posefeed.tracks import Columns, PoseTracks
 
 
@@ -121,7 +121,7 @@ def _staged(folder: OutputFolder, table: Path, endings: list[str]) -> Iterator[P
     with folder.lock(table.name):
         folder.adopt(migrations.unnoted_files(table, Record.of(table).entries()))
         folder.check_free(names)
-        with folder.staged(table.name) as staging:
+        with folder.keeping_earlier().staged(table.name) as staging:
             yield staging / table.name
 
 

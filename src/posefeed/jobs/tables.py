@@ -12,8 +12,8 @@ from typing import Any
 
 from posefeed import __version__
 from posefeed.core import migrations
-from posefeed.core.files import describe_file, remove_partials
-from posefeed.core.ownership import OutputFolder
+from posefeed.core.files import digest_of, remove_partials
+from posefeed.core.ownership import OutputFolder, has_same_bytes
 from posefeed.errors import InputError
 from posefeed.formats.records import Record
 from posefeed.formats.track_tables import CandidatesFile, header_text, rows_text, std_table
@@ -70,7 +70,7 @@ class GrowingTable:
         return self._rows.get(self.partial, 0)
 
     def check_nothing_is_lost(self) -> None:
-        """Raise `InputError` if it would replace another's file, an edit, the result of other inputs, or frames."""
+        """Raise `InputError` if it would replace another's file, an edit, or more frames than it has itself."""
         folder, stored, note = self.folder, Record.of(self.path), Record.of(self.partial)
         is_recorded = any(each.identity and each.describes(self.path) for each in (stored, note))
         if is_recorded:
@@ -82,7 +82,6 @@ class GrowingTable:
         # Without its record, nothing says which video or model a prediction is of, so it may be the only one of them.
         folder.check_free([self.path.name], keep_own=bool(self._record.identity) and not (is_recorded or stored.status))
         if not folder.overwrite:
-            self._check_same_inputs(stored)
             self._check_frames_are_kept(stored, note)
 
     def open(self, most: int = sys.maxsize) -> int:
@@ -96,6 +95,8 @@ class GrowingTable:
         self._rows = {}
         if not self.is_finished:
             if not self._has_same_rows(note):
+                if self._is_of_another_recording(note) and not self.folder.overwrite:
+                    self.folder.set_aside(_with_its_own_files(self.partial))
                 for path in csvs:
                     path.unlink(missing_ok=True)
                 (note := self._record.updated(status="partial")).save(self.partial)
@@ -128,11 +129,12 @@ class GrowingTable:
         """Give the CSV its final name, and a record with these further `facts`, unless it was finished already."""
         if self.partial not in self._rows:
             return
+        self._make_room()
         if std_table(self.partial) in self._rows:
             self.folder.check_free([name := std_table(Path(self.path.name))])
             self.folder.publish(std_table(self.partial), name)
-        contents, outdated = describe_file(self.partial), dict.fromkeys(Record.of(self.path).companions)
-        facts |= {"table_bytes": contents["bytes"], "table_xxh3": contents["sampled_xxh3"], "companions": outdated}
+        facts |= {"table_bytes": self.partial.stat().st_size, "table_digest": digest_of(self.partial)}
+        facts["companions"] = dict.fromkeys(Record.of(self.path).companions)  # Each is now out of date.
         self.note(status="complete", posefeed=__version__, **facts)
         self.path.with_suffix(".json").unlink(missing_ok=True)
         self.folder.publish(self.partial, Path(self.path.name))
@@ -167,10 +169,22 @@ class GrowingTable:
     def _has_same_rows(self, other: Record) -> bool:
         return (other.identity, other.made_from) == (self._record.identity, self._record.made_from)
 
-    def _check_same_inputs(self, stored: Record) -> None:
-        earlier = [str(Path(path).resolve()) for path in stored.inputs if Path(path).exists()]
-        if earlier and self._record.inputs and set(earlier).isdisjoint(self._record.inputs):
-            raise InputError(f"{self.path} was made from {earlier[0]}. {_REMEDY}")
+    def _is_of_another_recording(self, note: Record) -> bool:
+        old, new = note.video, self._record.video
+        return bool(old and new and old.sampled_xxh3 != new.sampled_xxh3 and self.partial.is_file())
+
+    def _make_room(self) -> None:
+        """Set aside the table that is about to be replaced, if it is of other inputs, and all that was made from it."""
+        folder, stored = self.folder, Record.of(self.path)
+        if not (stored.status or self.path.exists()) or has_same_bytes(self.partial, self.path):
+            return
+        files = [*folder.made_from(self.path), *migrations.files_made_from(self.path, stored.entries())]
+        files = [file for file in files if not (folder.overwrite and file in folder.planned)]
+        if folder.must_keep(self.path.name):
+            files.append(self.path)
+        elif std_table(self.partial) not in self._rows:
+            files.append(std_table(self.path))
+        folder.set_aside(each for file in files for each in _with_its_own_files(file))
 
     def _check_frames_are_kept(self, stored: Record, note: Record) -> None:
         for table, earlier in ((self.path, _frames_of(stored)), (self.partial, _frames_of(note))):
@@ -183,6 +197,10 @@ class GrowingTable:
                     f"{table} holds {len(earlier):,} frames, from {earlier[0]} to {earlier[-1]}, and the new "
                     f"prediction would lose some of them. {_REMEDY}"
                 )
+
+
+def _with_its_own_files(file: Path) -> list[Path]:
+    return [std_table(file), file, file.with_suffix(".json")] if file.suffix == ".csv" else [file]
 
 
 def _frames_of(record: Record) -> range:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from posefeed.core.files import existing_file
+from posefeed.core.files import existing_file, prefixes_for
 from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX
 from posefeed.formats.records import Record, RecordedVideo
@@ -123,12 +123,6 @@ def with_unique_names(recording: Recording, folder: Path) -> Recording:
     raise InputError(
         f"{folder} already holds the results of other videos called {recording.name}. Choose another output_dir."
     )
-
-
-def prefixes_for(path: Path) -> list[str]:
-    """Return what may go before a name to tell the absolute `path` from others: nothing, then more and more folders."""
-    folders = path.parent.parts[1:]
-    return ["".join(f"{name}_" for name in folders[start:]) for start in range(len(folders), -1, -1)]
 
 
 def _earlier_name(recording: Recording, folder: Path) -> str | None:

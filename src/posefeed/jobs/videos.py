@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX, write_boxes
 from posefeed.formats.calibration import cameras_for
 from posefeed.formats.records import Record
+from posefeed.formats.track_tables import std_table
 from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
@@ -82,6 +83,8 @@ class VideoTask:
             priors=predictor.card.priors,
             several_animals=tracking is not None,
         )
+        self._folder = folder = replace(folder, planned=self._planned(writers, postprocess))
+        raw = replace(folder, path=raw.path)
         cropping = detector and [detector.identity, self._make_boxes.smoothing, self._make_boxes.min_confidence]
         keep_candidates = getattr(postprocess, "needs_candidates", False) and not tracking
         with spent_on("storage"):
@@ -134,12 +137,20 @@ class VideoTask:
     def save_processed(self, views: Sequence[PoseTracks], postprocess: Postprocess) -> list[PoseTracks]:
         """Save what `postprocess` makes of the `views` in its folder, and return those tracks."""
         with spent_on("writing"):
-            folder = self._folder.within(postprocess.folder)
-            sources = {stem: Record.of(self._folder.path / f"{stem}.csv") for stem in self._session.stems}
+            raw = {stem: self._folder.path / f"{stem}.csv" for stem in self._session.stems}
+            folder = self._folder.within(postprocess.folder).keeping_earlier(raw.values())
+            sources = {stem: Record.of(table) for stem, table in raw.items()}
             tables = [folder.path / f"{stem}.csv" for stem in sources]
             if write_processed(views, postprocess, sources, [each.version for each in sources.values()], folder):
                 self.summary = ", ".join(filter(None, [self.summary, *map(str, tables)]))
             return [open_tracks(table) for table in tables]
+
+    def _planned(self, writers: Writers, postprocess: Postprocess | None) -> set[Path]:
+        names = [path for output in _outputs(self._session, writers) for path in output.paths]
+        if postprocess:
+            tables = [Path(f"{stem}.csv") for stem in self._session.stems]
+            names += [postprocess.folder / name for name in (*names, *tables, *map(std_table, tables))]
+        return {self._folder.path / name for name in names}
 
     def _boxes(self) -> list[Path | None]:
         return self._detect(self._detector) if self._detector else self._recording.boxes
@@ -163,7 +174,7 @@ class VideoTask:
         folder.check_free(names)
         if not detection.is_finished:
             detection.run(f"{self._recording.name}, boxes", [None] * len(names), {}, time.perf_counter())
-        with folder.staged(cameras[0].name) as staging:
+        with folder.keeping_earlier(table.path for table in detection.tables).staged(cameras[0].name) as staging:
             for name, video, tracks in zip(names, detection.videos, detection.tracks(detection.tables), strict=True):
                 boxes = self._make_boxes.from_blocks((block.table()[:, 0] for block in tracks.blocks()), video.path)
                 filled = [np.interp(range(video.frame_count), detection.frames, column) for column in boxes.T]
@@ -197,14 +208,10 @@ def write_outputs(views: Sequence[PoseTracks], session: Session, writers: Writer
         is_current = all(record.companions.get(name) == output.settings for record in records)
         if is_current and all((folder.path / path).exists() for path in output.paths):
             continue
-        with folder.staged(session.stems[0]) as staging:
+        with folder.keeping_earlier(tables).staged(session.stems[0]) as staging:
             output.write(deepcopy(views), staging)  # What a writer loads or changes ends with its own copy.
         for table, record in zip(tables, records, strict=True):
             record.updated(companions=record.companions | {name: output.settings}).save(table)
-    for name, settings in Record.of(tables[0]).companions.items():
-        for path in (folder.path / name, folder.path / "diagnostics" / name):
-            if settings is None and path.exists():
-                log.warning("%s is left from earlier predictions.", path)
 
 
 def _outputs(session: Session, writers: Writers) -> Iterator[_Output]:
