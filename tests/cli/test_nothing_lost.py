@@ -93,10 +93,11 @@ def test_somebody_elses_file_is_kept_and_our_own_is_replaced(trained, source, na
         predict(trained, source, *options)
 
 
-def test_files_of_earlier_predictions_are_named_and_later_made_again(trained):
+def test_files_of_earlier_predictions_are_set_aside_and_later_made_again(trained):
     write_marked("a.mp4", 9)
     predict(trained, "a.mp4", "stop=5", "h5=true")
-    assert "a.h5 is left from earlier predictions" in predict(trained, "a.mp4")
+    predict(trained, "a.mp4")
+    assert [path.parts[1] for path in Path("out").rglob("a.h5")] == ["earlier"]
     predict(trained, "a.mp4", "h5=true")
     assert len(read_tracks("out/a.h5")) == 9
 

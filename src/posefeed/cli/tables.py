@@ -19,6 +19,7 @@ from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, Problems, check_choice, some_of
 from posefeed.formats.boxes import BOX_SUFFIX, write_box_blocks
 from posefeed.formats.sessions import group_by_name, read_sessions, video_name, view_of
+from posefeed.formats.track_kinds import Kind, kind_of
 from posefeed.geometry.boxes import BoxRule
 from posefeed.jobs.boxes import BoxMaker, points_of_every_frame
 from posefeed.jobs.converting import Converter
@@ -34,7 +35,7 @@ def track(config: TrackConfig) -> None:
     """Give identities to the poses in each file that `config` names. One bad file does not stop the others."""
     tracking, problems = build_tracking(config.tracker, config.animals), Problems()
     folder = _folder(config)
-    files = prediction_files(config.input, problems, with_sleap=True)
+    files = prediction_files(config.input, problems, keep="raw")
     for file, name in zip(files, distinct_names(files), strict=True):
         with problems.caught():
             for table, is_new in tracking.of_file(file, name, folder):
@@ -47,7 +48,7 @@ def smooth(config: SmoothConfig) -> None:
     config.check_one_source()
     postprocess, problems = build_postprocess(config.postprocess), Problems()
     folder = _folder(config).within(postprocess.folder)
-    files = prediction_files(config.input or [], None if config.ensemble else problems)
+    files = prediction_files(config.input or [], None if config.ensemble else problems, keep="raw")
     for session in [_ensemble(files, config)] if config.ensemble else _sessions(files, config, problems):
         with problems.caught():
             tables, is_new = process_files(session, postprocess, folder)
@@ -106,15 +107,18 @@ def convert(config: ConvertConfig) -> None:
     files = [file for path in config.input for file in _files(path, problems)]
     if config.video and config.video.is_file() and len(files) > 1:
         raise InputError(f"video names one file, but input has {len(files)}. Give the folder of their videos.")
-    save = Converter(_folder(config), config.video, config.frames_per_second)
-    for file, stem in zip(files, distinct_names(files), strict=True):
-        is_3d_in_folder = file.name.endswith(SUFFIX) and file not in config.input
-        for writer in writers:
-            with problems.caught():
-                if is_3d_in_folder and not isinstance(writer, Writer3D):
-                    log.info("%s is 3D, so it has no %s file.", file, writer.suffix)
-                else:
-                    log.info("Wrote %s", save(file, stem, writer))
+    for file, name in zip(files, distinct_names(files), strict=True):
+        is_3d_in_folder = file not in config.input and kind_of(file) is Kind.ANIPOSE_3D
+        with problems.caught():
+            folder = _folder(config).keeping_earlier([file])
+            save = Converter(folder, config.video, config.frames_per_second)
+            stem = folder.name_for(name, [writer.suffix for writer in writers])
+            for writer in writers:
+                with problems.caught():
+                    if is_3d_in_folder and not isinstance(writer, Writer3D):
+                        log.info("%s is 3D, so it has no %s file.", file, writer.suffix)
+                    else:
+                        log.info("Wrote %s", save(file, stem, writer))
     problems.report_and_raise(limit=None)
 
 
@@ -124,17 +128,12 @@ def _writer(name: str, config: ConvertConfig) -> Writer:
 
 
 def _files(path: Path, problems: Problems) -> list[Path]:
-    """A SLEAP file beside a table of its name may have been proofread, so it is not passed over in silence."""
-    if not path.is_dir():
-        return prediction_files([path], problems)
-    files_3d = visible(path, f"*{SUFFIX}")
-    files = prediction_files([path], Problems() if files_3d else problems, with_sleap=True)
-    tables = {file.stem for file in files if file.suffix != ".slp"}
-    twins = [file for file in files if file.suffix == ".slp" and file.stem in tables]
-    problems.warnings += [
-        f"{twin} is passed over for the table of its name. Give it as input to use it." for twin in twins
-    ]
-    return [file for file in files if file not in twins] + files_3d
+    files_3d = [file for file in visible(path, f"*{SUFFIX}") if kind_of(file) is Kind.ANIPOSE_3D]
+    own = Problems()
+    files = prediction_files([path], own, keep="both")
+    if files or not files_3d:
+        problems.errors += own.errors
+    return files + files_3d
 
 
 def _folder(config: ResultsConfig) -> OutputFolder:

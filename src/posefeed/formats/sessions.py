@@ -1,5 +1,6 @@
 """Which files show the same moments from different views: told by their names, an Anipose project, or a table."""
 
+import glob
 import re
 import tomllib
 from collections import defaultdict
@@ -8,13 +9,19 @@ from functools import cache
 from pathlib import Path
 
 from posefeed.core.files import expand_home
+from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, Problems, some_of
+from posefeed.formats.records import Record
 from posefeed.formats.text import Table, read_text
+from posefeed.video.container import videos_in
 
 Sessions = dict[str, list[Path]]  # Each session's files, in the order of the views.
 _Files = dict[str, dict[str, list[Path]]]
 
-_MODEL_NAME = re.compile(r"(DLC|DeepCut)_.+shuffle.*")  # DeepLabCut adds it to the name of a prediction file.
+# What DeepLabCut adds to a video's name, and what SLEAP puts around it in its exports.
+_TOOLS_WORDS = re.compile(r"(DLC|DeepCut)_.+shuffle.*|_superanimal_.+|^.+\.\d{3}_(?=.+\.analysis$)|\.analysis$")
+_DRAWING = re.compile(r"(.+)_(overlay|3d|labeled|full|labeled_(?:before|after)_adapt)")
+_SEPARATORS = "_-. "
 ANIPOSE_POSES = "pose-2d"
 ANIPOSE_CALIBRATION = "calibration/calibration.toml"
 _MOST_NESTING = 5
@@ -22,18 +29,38 @@ _MOST_NESTING = 5
 
 def video_name(path: Path) -> str:
     """Return the name, without its suffix, of the video at `path` or of the one that a table there was made from."""
-    return _MODEL_NAME.sub("", path.stem)
+    return _TOOLS_WORDS.sub("", path.stem)
+
+
+def is_drawing(video: Path) -> bool:
+    """Return whether a `video` has tracks drawn on it, by posefeed or another tool, and so is no recording.
+
+    A recording may have a name like a drawing's, so what it would have been drawn from must lie beside it.
+    """
+    if not (match := _DRAWING.fullmatch(video.stem)):
+        return False
+    if video_name(video) != video.stem or OutputFolder(video.parent).is_ours(video.name):
+        return True
+    if match[2] == "3d":
+        return (table := video.with_suffix(".csv")).exists() and not Record.of(table).video
+    return match[2] != "full" and any(video.parent.glob(f"{glob.escape(match[1])}.*"))
+
+
+def recordings_in(folder: Path) -> list[Path]:
+    """Return the videos directly inside `folder`, without drawings of tracks."""
+    return [video for video in videos_in(folder) if not is_drawing(video)]
 
 
 def session_of(name: str, view: str) -> str | None:
     """Return a `name` without the `view` in it, or None if it belongs to another view.
 
-    The view is set off by `_` or `-`, and may come last, first or in the middle: `day1_top`, `top_day1`, `day1_top_b`.
+    The view is set off by `_`, `-`, a dot or a space, and may come anywhere: `day1_top`, `top_day1`, `day1.top.b`.
     """
     if _ends_in(name, view):
         return name[: -len(view) - 1]
-    for start in (at for at in reversed(range(len(name))) if name.startswith((f"{view}_", f"{view}-"), at)):
-        if start == 0 or name[start - 1] in "_-":
+    followed = tuple(view + separator for separator in _SEPARATORS)
+    for start in (at for at in reversed(range(len(name))) if name.startswith(followed, at)):
+        if start == 0 or name[start - 1] in _SEPARATORS:
             return name[: start - 1] + name[start + len(view) :] if start else name[len(view) + 1 :]
     return None
 
@@ -130,7 +157,7 @@ def _complete(found: _Files, views: Sequence[str], problems: Problems) -> Sessio
 
 
 def _ends_in(name: str, view: str) -> bool:
-    return name.endswith((f"_{view}", f"-{view}"))
+    return name.endswith(tuple(separator + view for separator in _SEPARATORS))
 
 
 def camera_pattern(folder: Path) -> re.Pattern[str] | None:

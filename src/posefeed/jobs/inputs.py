@@ -3,38 +3,29 @@
 import glob
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from posefeed.core.files import visible
+from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
-from posefeed.formats.boxes import BOX_SUFFIX
 from posefeed.formats.images import IMAGE_SUFFIXES
 from posefeed.formats.labels import READERS as LABEL_READERS
-from posefeed.formats.pandas_h5 import H5_SUFFIXES, is_pandas_h5
 from posefeed.formats.records import Record
-from posefeed.formats.sessions import ANIPOSE_POSES, video_name
+from posefeed.formats.sessions import ANIPOSE_POSES, is_drawing
+from posefeed.formats.tracks import SUFFIXES, holds_tracks
 from posefeed.jobs.tables import PARTIAL_TABLE
 from posefeed.video.container import is_video
-from posefeed.writers import three_d
-from posefeed.writers.overlay import OVERLAY_SUFFIX
-from posefeed.writers.three_d import DRAWING_SUFFIX
 
 log = logging.getLogger(__name__)
 
-_OTHER_TABLES = (
-    BOX_SUFFIX,
-    PARTIAL_TABLE,
-    three_d.SUFFIX,
-    three_d.MATCHES_SUFFIX,
-    "_images.csv",
-    "_predictions_errors.csv",
-)
+_FILTERED = "_filtered"
+_SAVED_TOGETHER = 2  # Seconds.
 
 
 @dataclass(frozen=True)
@@ -95,13 +86,15 @@ def _files(path: Path) -> list[Path]:
 
 
 def _footage(paths: list[Path]) -> list[Path]:
-    """The videos among them, other than posefeed's own drawings; or if there are none, the images."""
+    """The videos among them, other than drawings of tracks; or if there are none, the images, ordered by number."""
     files = [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
     videos = [file for file in files if is_video(file)]
-    if drawings := [video.name for video in videos if video.name.endswith((OVERLAY_SUFFIX, DRAWING_SUFFIX))]:
-        log.info("Passed over, as posefeed's own drawings: %s. Give one by name to predict it.", some_of(drawings))
-        videos = [video for video in videos if video.name not in drawings]
+    if drawings := list(filter(is_drawing, videos)):
+        names = some_of(drawing.name for drawing in drawings)
+        log.info("Passed over, as drawings of tracks: %s. Give one by name to predict it.", names)
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES and file not in videos]
+    images.sort(key=lambda image: re.sub(r"\d+", lambda number: number[0].zfill(20), str(image)))
+    videos = [video for video in videos if video not in drawings]
     if videos and images:
         log.warning("Passed over, because there are videos beside them: %s.", some_of(image.name for image in images))
     return videos or images
@@ -140,33 +133,65 @@ def distinct_names(paths: Sequence[Path], least: int = 0) -> list[str]:
 
 
 def prediction_files(
-    inputs: Sequence[Path], problems: Problems | None = None, *, with_sleap: bool = False
+    inputs: Sequence[Path],
+    problems: Problems | None = None,
+    *,
+    keep: Literal["filtered", "raw", "both"] = "filtered",
+    or_images: bool = False,
 ) -> list[Path]:
-    """Return the tables of 2D predictions among some files, in some folders, or in an Anipose project's `pose-2d`.
+    """Return the files of 2D tracks among some files, in some folders, or in an Anipose project's `pose-2d`.
 
-    An input that gives no table adds an error to `problems`, or without that raises.
+    Args:
+        inputs: The files and folders.
+        problems: Gets an error for an input that gives no file. Without it, that raises.
+        keep: Which to take where a folder has both a file and DeepLabCut's `_filtered` copy of it.
+        or_images: Whether to take the predictions of still images too.
     """
     found = []
     for path in inputs:
         with problems.caught() if problems else nullcontext():
             if not path.exists():
                 raise MissingFileError(f"input {path} does not exist.")
-            tables = _tables_in(path / ANIPOSE_POSES) or _tables_in(path) if path.is_dir() else [path]
-            tables += visible(path, "*.slp") if with_sleap and path.is_dir() else []
-            if not tables:
-                raise MissingFileError(f"input {path} holds no CSV or H5 file of predictions.")
-            found += tables
+            if not path.is_dir():
+                found.append(path)
+                continue
+            tracks = _tracks_in(path / ANIPOSE_POSES, or_images) or _tracks_in(path, or_images)
+            if not tracks:
+                raise MissingFileError(f"input {path} holds no CSV or H5 file of predictions, nor a SLEAP or NWB one.")
+            for name, twins in tracks.items():
+                is_outdone = f"{name}{_FILTERED}" in tracks and keep == "filtered"
+                is_copy = name.endswith(_FILTERED) and name.removesuffix(_FILTERED) in tracks and keep == "raw"
+                if is_outdone or is_copy:
+                    log.info("Passed over for the %s tracks beside it: %s.", keep, twins[0])
+                    continue
+                with problems.caught() if problems else nullcontext():
+                    found.append(_most_corrected(twins))
     return list(dict.fromkeys(found))
 
 
-def _tables_in(folder: Path) -> list[Path]:
-    """Return a folder's 2D CSVs, and the H5 tables of those videos that have no CSV."""
-    paths = [path for path in visible(folder, "*") if not (path.name.endswith(_OTHER_TABLES) or _is_of_labels(path))]
-    csvs = [path for path in paths if path.suffix.lower() == ".csv"]
-    videos = {video_name(path) for path in csvs}
-    h5s = [path for path in paths if path.suffix.lower() in H5_SUFFIXES and video_name(path) not in videos]
-    return sorted([*csvs, *filter(is_pandas_h5, h5s)])
+def _tracks_in(folder: Path, or_images: bool) -> dict[str, list[Path]]:
+    """Return a folder's files of tracks by their name, which several formats of the same tracks share."""
+    tracks = defaultdict(list)
+    for path in visible(folder, "*"):
+        is_unfinished = path.name.endswith(PARTIAL_TABLE) and Record.of(path).status != "complete"
+        if not is_unfinished and holds_tracks(path, or_images=or_images) and not Record.of(path).labels:
+            tracks[path.stem.removesuffix(".analysis")].append(path)
+    return tracks
 
 
-def _is_of_labels(table: Path) -> bool:
-    return table.name.endswith("_predictions.csv") and bool(Record.of(table).labels)
+def _most_corrected(twins: list[Path]) -> Path:
+    """Of the same tracks in several formats, return the file that has a person's corrections, or else the plainest."""
+    twins = sorted(twins, key=lambda path: SUFFIXES.index(path.suffix.lower()))
+    if len(twins) == 1:
+        return twins[0]
+    folder = OutputFolder(twins[0].parent)
+    changed = [path for path in twins if folder.was_changed(path.name)]
+    if len(changed) > 1:
+        raise InputError(f"{some_of(changed)} have each been changed by hand. Give the right one as input.")
+    # A copy that posefeed made has nothing that its original lacks. Of other tools' files, the last saved may have.
+    originals = changed or [path for path in twins if not folder.is_ours(path.name)] or twins[:1]
+    newest = max(originals, key=lambda path: path.stat().st_mtime)
+    chosen = newest if newest.stat().st_mtime > originals[0].stat().st_mtime + _SAVED_TOGETHER else originals[0]
+    if chosen != twins[0]:
+        log.info("Using %s, which may have corrections that %s lacks.", chosen, twins[0].name)
+    return chosen
