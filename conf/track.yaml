@@ -7,7 +7,7 @@ input: ??? # SLEAP files, CSV or H5 files in DeepLabCut's layout, or folders of 
 output_dir: outputs/tracks
 overwrite: false # track again what is already done, and replace files that posefeed did not write
 
-animals: null # exactly this many tracks, joined across any gap; null lets tracks begin and end
+animals: null # exactly this many tracks, joined across any gap; null is as many as are in sight together
 
 hydra:
   sweep:

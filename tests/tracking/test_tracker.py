@@ -52,13 +52,30 @@ def test_false_poses_are_left_out():
         assert_same_tracks(track(np.hstack([truth, false]), animals), truth)
 
 
-def test_an_animal_that_leaves_for_long_is_a_new_track_unless_the_number_is_given():
+def test_an_animal_that_leaves_for_long_takes_a_free_track_which_is_listed_unless_the_number_is_given():
     truth = filmed(walking(2, arena=3), arena=3)
     truth[200:400, 1] = np.nan
-    assert_same_tracks(track(truth, 2), truth)
-    early, late = truth[:, 1:].copy(), truth[:, 1:].copy()
-    early[200:], late[:400] = np.nan, np.nan
-    assert_same_tracks(track(truth), np.hstack([truth[:, :1], early, late]))
+    for animals, listed in ((2, []), (None, [400])):
+        tracks, swaps = Tracker(swaps=0)(as_tracks(shuffled(truth)), animals)
+        assert_same_tracks(tracks.keypoints, truth)
+        assert swaps.frame.tolist() == listed
+    assert np.isnan(tracks.keypoints[399, tracks.individuals.index(swaps.individual[0])]).all()
+
+
+def test_animals_that_keep_coming_back_add_no_tracks_and_every_return_is_listed():
+    truth = filmed(walking(2, 800, arena=3), arena=3) + np.array([0, 2000])[:, None, None]
+    truth[np.arange(800) % 100 >= 60] = np.nan
+    tracks, swaps = Tracker()(as_tracks(shuffled(truth)))
+    assert_same_tracks(tracks.keypoints, truth)
+    returns = swaps[swaps.cause == "came back, or is another animal"]
+    expected = [[frame, name] for frame in range(100, 800, 100) for name in tracks.individuals]
+    assert sorted(returns[["frame", "individual"]].to_numpy().tolist()) == expected
+
+
+def test_an_animal_that_arrives_elsewhere_just_as_another_leaves_has_a_track_of_its_own():
+    truth = filmed(walking(2, 200, arena=3), arena=3) + np.array([0, 2000])[:, None, None]
+    truth[100:, 0], truth[:105, 1] = np.nan, np.nan
+    assert_same_tracks(track(truth), truth)
 
 
 def test_a_moment_when_both_were_lost_is_listed():

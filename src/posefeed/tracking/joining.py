@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
@@ -74,6 +75,36 @@ def cheapest_tracks(worth: np.ndarray, links: Links, animals: int | None, new_tr
     for track in tracks:
         while following[track[-1]] < count:
             track.append(following[track[-1]])
+    return tracks
+
+
+def shared_tracks(
+    visits: list[list[int]], tracklets: Sequence[Tracklet], motion: Motion, pause: int
+) -> list[list[int]]:
+    """Put `visits` one after another into as few tracks as possible, and return the tracklets' numbers in each.
+
+    A track for each visit would add columns to every row whenever an animal came back. So a visit takes a track that
+    has been empty for over `pause` steps, and of those the one whose animal left nearest to where it arrives.
+
+    Args:
+        visits: The tracklets' numbers in each, in the order in which they begin.
+        tracklets: All the tracklets.
+        motion: The video's scales.
+        pause: The longest gap within a visit.
+    """
+    firsts = [tracklets[visit[0]] for visit in visits]
+    tracks: list[list[int]] = []
+    for place, visit in enumerate(visits):
+        start, end = firsts[place].start, tracklets[visit[-1]].end
+        free = [track for track in tracks if start - tracklets[track[-1]].end > (pause + 1) * motion.step]
+        if not free:
+            tracks.append(list(visit))
+            continue
+        # Those that arrive during this visit need tracks too, and may have a better claim to the nearest.
+        arriving = [each.first_pose for each in firsts[place : place + len(free)] if each.start <= end]
+        left = [tracklets[track[-1]].pose for track in free]
+        distances = pose_distance(np.array(arriving)[:, None], np.array(left), motion.noise)
+        free[linear_sum_assignment(distances)[1][0]].extend(visit)
     return tracks
 
 

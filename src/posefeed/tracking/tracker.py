@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
 
 from posefeed.tracking.arranging import ArrangedTracks, Spool
-from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, possible_links
+from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, possible_links, shared_tracks
 from posefeed.tracking.linking import Doubts, Linker, Tracklet
 from posefeed.tracking.live import LiveIdentities
 from posefeed.tracking.motion import Motion, pose_distance
@@ -23,6 +23,7 @@ Identify = Callable[[int, np.ndarray], np.ndarray]
 _ENCOUNTER = 15  # Steps.
 _LONG = 100  # Poses.
 _STILL_WORTH = 0.5
+_NEW_VISIT = {"other": "", "risk": 0.5, "cause": "came back, or is another animal"}
 
 
 class Identifies(Protocol):
@@ -51,8 +52,9 @@ class Tracker:
     """Follows each pose by its motion and its shape, and then joins the pieces over the whole video.
 
     Args:
-        max_gap: If the number of animals is not given, a track ends when it has had no pose for more rows than this.
-        min_length: If the number of animals is not given, a track with fewer poses is taken for a false one.
+        max_gap: If the number of animals is not given, an animal's visit ends when it has had no pose for more rows
+            than this. A later visit may take its track, which is always listed with the swaps.
+        min_length: If the number of animals is not given, a visit with fewer poses is taken for a false one.
         swaps: How many likely swaps to list.
     """
 
@@ -60,11 +62,11 @@ class Tracker:
         self.max_gap, self.min_length, self.swaps = max_gap, min_length, swaps
 
     def __call__(self, poses: PoseTracks, animals: int | None = None) -> tuple[PoseTracks, pd.DataFrame]:
-        """Return the tracks, which are read from `poses` when they are used, and the likely swaps, worst first.
+        """Return the tracks, which are read from `poses` when they are used, and the likely swaps.
 
         Args:
             poses: The poses in each frame, in any order.
-            animals: The number of tracks. With None, tracks begin and end as animals come and go.
+            animals: The number of tracks. With None, there are as many as there are animals in sight together.
         """
         motion = Motion.fitted_to(
             (frame, points) for (block,) in in_step([poses]) for _, frame, _, points, _ in _found_in(block)
@@ -77,7 +79,8 @@ class Tracker:
                 own[row, places], frames = link(frame, points, confidence), frames + 1
             numbers.append(own)
 
-        tracks = self._join(link.tracklets, motion, animals, frames, doubts) if link.tracklets else []
+        visits = self._join(link.tracklets, motion, animals, frames, doubts) if link.tracklets else []
+        tracks = visits if animals else shared_tracks(visits, link.tracklets, motion, self.max_gap)
         names = animal_names(animals or max(len(tracks), 1))
         name_of = {number: name for name, track in zip(names, tracks, strict=False) for number in track}
         if lost := [each for each in link.tracklets if each.number not in name_of and each.count > _LONG]:
@@ -89,7 +92,13 @@ class Tracker:
         track_of = np.full(len(link.tracklets) + 1, -1)
         for place, track in enumerate(tracks):
             track_of[track] = place
-        return ArrangedTracks(poses, numbers, track_of, names, motion.leap), doubts.table(name_of, self.swaps)
+        swaps = doubts.table(name_of, self.swaps)
+        firsts = {track[0] for track in tracks}
+        if later := [link.tracklets[visit[0]] for visit in visits if visit[0] not in firsts]:
+            log.info("%d times, a track goes on with an animal that may be another. The swaps list each.", len(later))
+            rows = [{"frame": each.start, "individual": name_of[each.number], **_NEW_VISIT} for each in later]
+            swaps = pd.DataFrame(swaps.to_dict("records") + rows)
+        return ArrangedTracks(poses, numbers, track_of, names, motion.leap), swaps
 
     def live(self, animals: int, keypoints: int, side: float) -> Identify:
         """Return what follows each animal from frame to frame, as `LiveTracker` says."""
