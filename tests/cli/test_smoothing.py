@@ -55,13 +55,21 @@ def test_another_tools_files_with_several_animals_and_a_bad_one_between():
     both = {name: np.hstack([getattr(each, name) for each in (first, second)]) for name in ("keypoints", "confidence")}
     saved(first.replace(**both, individuals=["=ann", "bob"]), "pair.a=1.csv")
     saved(seen(truth, frame_index=np.arange(300)[::-1]), "backwards.csv")
-    log = smooth("[backwards.csv,pair.a=1.csv]", status=1)
+    log = smooth("[backwards.csv,pair.a=1.csv]", "postprocess.model_error=1", status=1)
     assert "backwards.csv: frame 298 is repeated or out of order" in log
     assert "'=ann" in Path("out/smoothed/pair.a=1.csv").read_text()
     found = posefeed.read_tracks("out/smoothed/pair.a=1.csv")
     assert found.individuals == ["=ann", "bob"]
     assert np.abs(found.keypoints - np.stack([truth, truth + 50], axis=1)).mean() < 0.5
     assert pd.read_csv("out/smoothed/std/pair.a=1.csv", header=[0, 1, 2, 3], index_col=0).shape == (300, 8)
+
+
+def test_another_tools_file_has_no_deviations_unless_its_error_is_given():
+    assert "postprocess.model_error" in smooth(saved(seen(wandering(50)), "a.csv"))
+    assert not Path("out/smoothed/std").exists()
+    assert posefeed.read_tracks("out/smoothed/a.csv").std is None
+    smooth("a.csv", "postprocess.model_error=2")
+    assert posefeed.read_tracks("out/smoothed/a.csv").std.min() > 2
 
 
 def test_it_is_done_again_only_when_something_has_changed_and_replaces_nobodys_file():
@@ -89,10 +97,10 @@ def test_it_continues_after_a_kill_and_ends_with_the_same_files(monkeypatch):
     with monkeypatch.context() as patch:
         usual = GrowingTable.append
         patch.setattr(GrowingTable, "append", die_within_the_second_block)
-        smooth("a.csv", status=130)
+        smooth("a.csv", "postprocess.model_error=1", status=130)
     assert not Path("out/smoothed/a.csv").exists()
-    assert "continuing after 2,048" in smooth("a.csv")
-    smooth("a.csv", "output_dir=unbroken")
+    assert "continuing after 2,048" in smooth("a.csv", "postprocess.model_error=1")
+    smooth("a.csv", "postprocess.model_error=1", "output_dir=unbroken")
     for name in ("smoothed/a.csv", "smoothed/std/a.csv"):
         assert Path("out", name).read_bytes() == Path("unbroken", name).read_bytes()
 

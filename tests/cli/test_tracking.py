@@ -37,7 +37,7 @@ def test_a_table_with_wrong_identities_becomes_deeplabcuts_table_with_the_right_
 
 def test_one_animal_still_has_four_header_rows_and_can_be_smoothed():
     track(saved(points=TRUTH[:, :1]), "animals=1")
-    command("smooth", "input=out/day.csv", "output_dir=out")
+    command("smooth", "input=out/day.csv", "output_dir=out", "postprocess.model_error=1")
     for path in ("out/day.csv", "out/smoothed/day.csv"):
         assert Path(path).read_text().splitlines()[1].startswith("individuals,animal1,")
     assert posefeed.read_tracks("out/smoothed/day.csv").std.shape == (120, 1, 10, 2)
@@ -46,7 +46,7 @@ def test_one_animal_still_has_four_header_rows_and_can_be_smoothed():
 def test_unique_body_parts_pass_through_tracking_and_smoothing():
     feeder = np.tile([[[5.0, 6.0, 1.0]]], (120, 1, 1))
     track(saved(unique_parts=["=feeder"], unique_points=feeder))
-    command("smooth", "input=out/day.csv", "output_dir=out")
+    command("smooth", "input=out/day.csv", "output_dir=out", "postprocess.model_error=1")
     for path in ("out/day.csv", "out/smoothed/day.csv"):
         found = posefeed.read_tracks(path)
         assert (found.keypoint_names, list(found.unique_parts)) == (KEYPOINTS, ["=feeder"])

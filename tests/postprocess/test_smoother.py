@@ -31,7 +31,7 @@ def with_decoy(tracks, rows, k, offset):
 
 def test_jitter_is_lowered_and_the_interval_holds_the_truth():
     truth = wandering(1000)
-    found = smoothed(raw := seen(truth, noise=2))
+    found = smoothed(raw := seen(truth, noise=2), model_error=0)
     assert errors(found, truth).mean() < 0.6 * errors(raw, truth).mean()
     distances = np.linalg.norm((found.keypoints[:, 0] - truth) / found.std[:, 0], axis=-1)
     assert 0.9 < (distances < RADIUS_95).mean() < 0.995
@@ -67,7 +67,7 @@ def test_short_gaps_are_filled_and_long_ones_and_the_ends_stay_empty():
         points[rows, 0] = np.nan
     raw = seen(points)
     raw.confidence[200:230, 0, 0] = 0.01
-    found = smoothed(raw)
+    found = smoothed(raw, model_error=0)
     empty = [0, 1, 2, *range(100, 111), *range(200, 230), 298, 299]
     for values in (found.keypoints[..., 0], found.keypoints[..., 1], found.confidence, found.std[..., 0]):
         assert np.flatnonzero(np.isnan(values[:, 0, 0])).tolist() == empty
@@ -88,7 +88,7 @@ def test_very_short_tracks_and_keypoints_that_are_never_seen(frames):
 def test_a_point_is_found_again_after_most_of_a_block_without_it():
     truth = wandering(BLOCK_FRAMES)
     truth[40:-40, 0], truth[:-40, 1] = np.nan, np.nan
-    found = smoothed(seen(truth))
+    found = smoothed(seen(truth), model_error=0)
     np.testing.assert_allclose(found.keypoints[:, 0], truth, atol=3)
     assert 0.2 < np.nanmin(found.std) < np.nanmax(found.std) < 2
 
@@ -121,7 +121,8 @@ def test_a_mirror_is_found_by_name_and_narrows_a_gap_along_x():
     names = [f"{part}_{mirror}" for mirror in ("top", "bot") for part in "abc"]
     points = (truth := np.hstack(two_views())).copy()
     points[100:160, 0] = np.nan
-    alone, helped = (smoothed(seen(points, names=names), use_views=use, max_gap=60) for use in (False, True))
+    raw = seen(points, names=names, model_error=0)
+    alone, helped = (smoothed(raw, use_views=use, max_gap=60) for use in (False, True))
     assert (
         abs(helped.keypoints[130, 0, 0, 0] - truth[130, 0, 0])
         < 2
@@ -146,8 +147,19 @@ def test_the_models_own_error_and_an_ensembles_spread_do_not_average_out():
     assert smoothed(raw.replace(candidates=candidates), model_error=0).std[100:150].min() > 4
 
 
+def test_an_interval_is_given_only_where_the_models_error_is_known_and_then_holds_an_error_that_drifts():
+    truth = wandering(1000)
+    drifted = truth + 2 * 2**0.5 * np.sin(np.arange(1000)[:, None, None] / np.array([[11, 13], [19, 23]]))
+    bare, known = seen(drifted, noise=0.3), seen(drifted, noise=0.3, seed=1, model_error=2.0)
+    assert smoothed(bare).std is None
+    assert smoothed(EnsembleTracks({"a.csv": known, "b.csv": bare})).std is None
+    assert [view.std is None for view in smoothed_views([bare, known])] == [True, False]
+    for found in (smoothed(known), smoothed(bare, model_error=2)):
+        assert (np.abs(found.keypoints[:, 0] - truth) < 1.96 * found.std[:, 0]).mean() > 0.95
+
+
 def test_blocks_join_without_a_seam_and_resume_exactly():
-    raw = seen(truth := wandering(BLOCK_FRAMES + 300, 1))
+    raw = seen(truth := wandering(BLOCK_FRAMES + 300, 1), model_error=0)
     (first,), (second,) = Smoother()([raw])
     assert errors(joined([first, second]), truth)[BLOCK_FRAMES - 5 : BLOCK_FRAMES + 5].max() < 1.5
     assert second.std[0].mean() < 1.3 * second.std[5:50].mean()
@@ -177,7 +189,7 @@ def test_members_that_agree_outvote_a_more_confident_one():
 
 def test_members_that_disagree_widen_the_deviation():
     truth = wandering()
-    members = {f"{seed}.csv": seen(truth, seed=seed) for seed in range(3)}
+    members = {f"{seed}.csv": seen(truth, seed=seed, model_error=0) for seed in range(3)}
     members["0.csv"].keypoints[100:150] += 60
     members["1.csv"].keypoints[100:150] -= 60
     found = smoothed(EnsembleTracks(members))

@@ -121,8 +121,12 @@ class Teacher:
 
 
 def _with_disagreement(smoothed: PoseTracks, raw: PoseTracks) -> PoseTracks:
-    """Set each point's `std` from its nearest candidate: their distance, and the spread of the passes that found it."""
+    """Set each point's `std` from its nearest candidate: their distance, and the spread of the passes that found it.
+
+    A point that the smoother has left empty keeps the teacher's confidence, since it need not be hidden.
+    """
     assert raw.candidates is not None
     distances = np.linalg.norm(raw.candidates[..., :2] - smoothed.keypoints[..., None, :], axis=-1)
     apart = np.fmin.reduce(np.hypot(distances, raw.candidates[..., 3]), axis=-1)
-    return smoothed.replace(std=np.stack([apart, apart], axis=-1))
+    confidence = np.where(np.isnan(smoothed.confidence), raw.confidence, smoothed.confidence)
+    return smoothed.replace(confidence=confidence, std=np.stack([apart, apart], axis=-1))

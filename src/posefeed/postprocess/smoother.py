@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from posefeed.geometry.mirrors import mirrored_keypoints
 from posefeed.postprocess.kalman import fit_jitter, smooth_robustly
 from posefeed.postprocess.sightings import Sightings, best_paths, columns_of
+from posefeed.postprocess.unsure import Bodies, lasting
 from posefeed.postprocess.view_pairs import ViewPair
 from posefeed.tracks import PoseTracks, evenly_sampled, in_step, joined
 
@@ -22,6 +23,7 @@ _ALWAYS_FILLED = 3.5  # Frames. A longer gap stays empty if crossing it takes ..
 _FASTEST_FILL = 3  # ... more than this many times the point's reach in each frame.
 # A weak peak may be the right one if the model's others are known. A weak point alone is mostly a guess.
 _LEAST_AMONG_CANDIDATES, _LEAST_ALONE = 0.02, 0.1
+_LEAST_FOR_LONG = 0.2  # A model whose best guess stays below it has lost the point.
 _STRETCH, _MOST_STRETCHES = 256, 32
 _OVERLAP = 256
 
@@ -35,6 +37,7 @@ class _Fit:
         reach: (N,) as in `best_paths`.
         jitter: (N,) as in `smooth_robustly`.
         pairs: The views that are known to agree.
+        bodies: How far each point lies from the rest of its animal.
         min_confidence: A candidate below it is no sighting.
     """
 
@@ -42,20 +45,22 @@ class _Fit:
     reach: np.ndarray
     jitter: np.ndarray
     pairs: list[ViewPair]
+    bodies: Bodies
     min_confidence: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Smoother:
-    """A `Postprocess` that makes smooth tracks, with a standard deviation for each point.
+    """A `Postprocess` that makes smooth tracks, with a standard deviation for each point if the model's error is known.
 
     Attributes:
-        min_confidence: A candidate below it is no sighting. None is 0.02, or 0.1 for tracks without candidates.
+        min_confidence: A candidate below it is no sighting. None is 0.02, or 0.1 for tracks without candidates,
+            and 0.2 where the model has no better one for over ten rows.
         max_gap: Up to this many rows without a sighting are filled, if they lie between two that have one.
         use_views: Whether a point's other views, from cameras or mirrors, help to place it.
         mirrored_views: The endings of keypoint names that say which mirror shows them. None guesses them.
         model_error: The standard deviation in pixels of a fully confident point from its label, which smoothing cannot
-            remove. None takes the one that the model measured in training, or 0 if that is unknown.
+            remove. None takes the one that the model measured in training. Without either, the tracks have no `std`.
     """
 
     folder: ClassVar[str] = "smoothed"
@@ -87,15 +92,19 @@ class Smoother:
         least = self.min_confidence or (_LEAST_AMONG_CANDIDATES if has_candidates else _LEAST_ALONE)
         if not has_candidates:
             log.info("These tracks have no candidates, so a wrong point can be dropped but not replaced.")
-        if not (confidence >= least).any():
-            log.warning("No point has a confidence of %g (postprocess.min_confidence), so the result is empty.", least)
-        places[confidence < least] = np.nan
+        if None in self._model_errors(views):
+            log.info("The model's error is unknown, so no standard deviations are given. See postprocess.model_error.")
+        if not (confidence >= (needed := self.min_confidence or _LEAST_FOR_LONG)).any():
+            log.warning("No point has a confidence of %g (postprocess.min_confidence), so the result is empty.", needed)
+        places[confidence < least] = complex(np.nan, np.nan)
         pairs = [ViewPair.fit(columns, places, confidence) for columns in self._paired_columns(views)]
         if None in pairs:
             log.info("%d of %d pairs of views show no relation, and are not used.", pairs.count(None), len(pairs))
         jitter = fit_jitter(places, np.maximum(confidence, least))
         frame_time = float(np.median(intervals)) if len(intervals) else 1
-        return _Fit(frame_time, _fit_reach(places, jitter, views), jitter, [pair for pair in pairs if pair], least)
+        reach = _fit_reach(places, jitter, views)
+        bodies = Bodies.fit([animal for view in columns_of(views) for animal in view], places, confidence)
+        return _Fit(frame_time, reach, jitter, [pair for pair in pairs if pair], bodies, least)
 
     def _paired_columns(self, views: Sequence[PoseTracks]) -> list[np.ndarray]:
         """Return (2, P) tracks of the same points, for each two mirrors or cameras."""
@@ -119,9 +128,7 @@ class Smoother:
     def _smoothed(self, window: list[PoseTracks], fit: _Fit) -> list[PoseTracks]:
         sightings = Sightings.of(window)
         times = sightings.times / fit.frame_time
-        chosen, weights, spread = sightings.along(
-            best_paths(sightings.places, _gains(sightings, fit), times, fit.reach)
-        )
+        chosen, weights, spread = sightings.along(self._paths(sightings, times, fit))
         is_seen = weights > 0
         with np.errstate(divide="ignore"):
             smoothed, variance = smooth_robustly(chosen, fit.jitter / weights + spread**2, fit.jitter, times)
@@ -132,24 +139,33 @@ class Smoother:
         places = np.where(is_kept, smoothed, complex(np.nan, np.nan))
 
         # A model is wrong in the same way from one frame to the next, so these parts do not average out.
-        of_members, dissent = (_interpolated(each, is_seen, times) for each in (spread**2, sightings.dissent(chosen)))
-        variances = np.dstack([variance + of_members + self._model_errors(window) ** 2 / confidence] * 2)
+        errors, columns = self._model_errors(window), columns_of(window)
+        of_model = np.repeat([error or 0 for error in errors], [own.size for own in columns]) ** 2 / confidence
+        variances = np.dstack([variance + _interpolated(spread**2, is_seen, times) + of_model] * 2)
         for pair in fit.pairs:
             pair.reconcile(places, variances)
-        variances += dissent[..., None]  # Members that are elsewhere are no reason to move a point towards its mirror.
+        # That a point may be somewhere else altogether is no reason to move it towards its mirror.
+        elsewhere = sightings.dissent(chosen) + fit.bodies.doubt(chosen, weights)
+        variances += _interpolated(elsewhere, is_seen, times)[..., None]
         return [
             view.replace(
                 keypoints=np.stack([places.real, places.imag], axis=-1)[:, own],
                 confidence=confidence[:, own],
-                std=np.sqrt(variances[:, own]),
+                std=None if error is None else np.sqrt(variances[:, own]),
                 candidates=None,
             )
-            for view, own in zip(window, columns_of(window), strict=True)
+            for view, own, error in zip(window, columns, errors, strict=True)
         ]
 
-    def _model_errors(self, views: Sequence[PoseTracks]) -> np.ndarray:
-        errors = [view.model_error or 0 if self.model_error is None else self.model_error for view in views]
-        return np.repeat(errors, [columns.size for columns in columns_of(views)])
+    def _paths(self, sightings: Sightings, times: np.ndarray, fit: _Fit) -> np.ndarray:
+        """Return the (T, N) candidates on the best paths, with -1 also where the model has lost a point."""
+        paths = best_paths(sightings.places, _gains(sightings, fit), times, fit.reach)
+        places, confidence, _ = sightings.along(paths)
+        is_lost = lasting(sightings.confidence.max(axis=-1)) < (self.min_confidence or _LEAST_FOR_LONG)
+        return np.where(is_lost | fit.bodies.are_astray(places, confidence), -1, paths)
+
+    def _model_errors(self, views: Sequence[PoseTracks]) -> list[float | None]:
+        return [view.model_error if self.model_error is None else self.model_error for view in views]
 
 
 def _gains(sightings: Sightings, fit: _Fit) -> np.ndarray:
