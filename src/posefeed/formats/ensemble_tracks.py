@@ -1,46 +1,64 @@
 """The tracks of an ensemble's members, read as one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
-from posefeed.errors import InputError
+from posefeed.errors import InputError, some_of
 from posefeed.formats.tracks import LazyTracks
-from posefeed.geometry.consensus import merge_candidates
+from posefeed.geometry.consensus import SameAnimals, agreeing_radius, merge_candidates
 from posefeed.tracks import CANDIDATES, PoseTracks, in_step
-
-_LEAST_RADIUS = 10  # Pixels, within which the members of an ensemble have found the same thing.
 
 
 class EnsembleTracks(LazyTracks):
-    """Several models' tracks of one video as one, whose candidates are the places on which the members agree."""
+    """Several models' tracks of one video as one, whose candidates are the places on which the members agree.
+
+    Animals are matched by place in each frame. They have the names of the first member among those that have the most.
+    """
 
     def __init__(self, members: dict[Path, PoseTracks]) -> None:
         (path, first), *others = members.items()
         for other_path, other in others:
-            if (sorted(other.keypoint_names), other.individuals) != (sorted(first.keypoint_names), first.individuals):
-                raise InputError(f"{path} and {other_path} cannot be one ensemble: their keypoints or animals differ.")
-        self._members, self.keypoint_names, self.individuals = members, first.keypoint_names, first.individuals
-        self.path, self.skeleton, self.video, self.unique_parts = path, first.skeleton, first.video, first.unique_parts
-        errors = [member.model_error for member in members.values() if member.model_error]
-        self.model_error = float(np.mean(errors)) if errors else None
+            if different := set(other.keypoint_names) ^ set(first.keypoint_names):
+                raise InputError(
+                    f"{path} and {other_path} cannot be one ensemble: only one of them has the keypoints "
+                    f"{some_of(sorted(different))}. Smooth each apart."
+                )
+        self._members = sorted(members.values(), key=lambda member: -len(member.individuals))
+        self.keypoint_names, self.individuals = first.keypoint_names, self._members[0].individuals
+        self.path, self.skeleton, self.video = path, first.skeleton, first.video
+        self.unique_parts = self._members[0].unique_parts
+        errors = [member.model_error for member in self._members if member.model_error is not None]
+        self.model_error = float(np.mean(errors)) if len(errors) == len(members) else None
 
     def read_blocks(self) -> Iterator[PoseTracks]:
         """Yield the merged frames."""
-        for blocks in in_step(list(self._members.values())):
-            merged = self._merged(blocks)
+        orders_in = SameAnimals(np.array([self._by_name(member) for member in self._members]))
+        for blocks in in_step(self._members):
+            values = np.stack([self._padded(block) for block in blocks], axis=1)
+            radius = agreeing_radius(values[..., :2])
+            if len(self.individuals) > 1:
+                orders = np.array([orders_in(poses, radius) for poses in values[..., :2]])
+                values = np.take_along_axis(values, orders[..., None, None], axis=2)
+            merged = merge_candidates(np.moveaxis(values, 1, 3)[..., None, :], radius, min(CANDIDATES, len(blocks)))
             best = np.where(merged[..., 0, 2:3] > 0, merged[..., 0, :], np.nan)
             yield blocks[0].replace(
                 keypoints=best[..., :2],
                 confidence=best[..., 2],
+                keypoint_names=self.keypoint_names,
                 std=None,
                 candidates=merged,
                 model_error=self.model_error,
             )
 
-    def _merged(self, blocks: Sequence[PoseTracks]) -> np.ndarray:
-        values = np.stack([each.table(self.keypoint_names) for each in blocks], axis=-2)
-        apart = np.ma.masked_invalid(np.linalg.norm(np.diff(values[..., :2], axis=-2), axis=-1))
-        radius = max(_LEAST_RADIUS, 5 * float(np.ma.filled(np.ma.median(apart), 0)))
-        return merge_candidates(values[..., None, :], radius, min(CANDIDATES, len(blocks)))
+    def _by_name(self, member: PoseTracks) -> np.ndarray:
+        """Return the (A,) order of a `member`'s animals that puts each in the place of its namesake, if it has one."""
+        names = [*member.individuals, *[None] * (len(self.individuals) - len(member.individuals))]
+        return linear_sum_assignment([[ours != theirs for theirs in names] for ours in self.individuals])[1]
+
+    def _padded(self, block: PoseTracks) -> np.ndarray:
+        """Return a member's (T, A, K, 3) x, y and confidence, with NaN for the animals that it has too few."""
+        lacking = len(self.individuals) - len(block.individuals)
+        return np.pad(block.table(self.keypoint_names), [(0, 0), (0, lacking), (0, 0), (0, 0)], constant_values=np.nan)
