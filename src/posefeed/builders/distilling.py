@@ -98,6 +98,9 @@ def with_model_labels(
         labelled = with_crops(labelled, dataset.animals.detection.anchor, dataset.animals.detection.crop_side)
     elif dataset.boxes_from not in (None, "keypoints", "labels"):
         labelled = Cropper("boxes", box_dir=dataset.project.box_dir)(labelled)
+    elif not dataset.box_rule:
+        cuts = {video: dataset.project.cut_of(video) for video in set(labelled.image_paths)}
+        labelled = replace(labelled, instances=[replace(i, cut=cuts[i.image.path]) for i in labelled.instances])
     real, share = dataset.splits.train, config.distillation.real_share
     repeats = max(1, round(share / (1 - share) * len(labelled) / len(real)))
     log.info("The student also trains on %s model-labelled poses.", f"{len(labelled):,}")

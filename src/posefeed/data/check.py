@@ -154,7 +154,10 @@ def _check_views(project: Project, problems: Problems) -> None:
 
 
 def _check_calibrations(project: Project, sizes: dict[ImageRef, Size], problems: Problems) -> None:
-    shapes = {(instance.view, sizes.get(instance.image)) for instance in project.labels.instances}
+    instances = project.labels.instances
+    shapes = {
+        (each.view, size) for each in instances for size in (sizes.get(each.image), each.cut and each.cut.frame_size)
+    }
     readable = []
     for path in project.calibrations:
         with problems.caught():

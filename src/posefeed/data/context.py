@@ -14,6 +14,7 @@ from posefeed.data.splits import HeldOut
 from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size, read_image
 from posefeed.formats.labels import Instance, Labels
+from posefeed.formats.labels.model import Region
 from posefeed.pipelines.resample import resample
 from posefeed.video.index import index_video
 from posefeed.video.plan import CONTEXT
@@ -42,8 +43,10 @@ class ContextFinder:
         self._source, self._videos = source, {video.stem: video for video in videos}
         self._recordings: dict[str, dict[ImageRef, np.ndarray]] = defaultdict(dict)
         self._views: set[str] = set()
+        self._regions: dict[ImageRef, Region] = {}
         for labels in labelled:
             self._views |= {instance.view for instance in labels.instances if instance.view}
+            self._regions |= {each.image: each.cut.region for each in labels.instances if each.cut}
             for instance, points in zip(labels.instances, labels.keypoints, strict=True):
                 self._recordings[instance.image.session].setdefault(instance.image, points)
         self._lookups = cache(self._find_lookups)
@@ -104,9 +107,10 @@ class ContextFinder:
             return first.path
         if (video := self._videos.get(first.recording)) is None:
             raise InputError(f"{first.session} has no video named {first.recording} in videos/.")
-        if image_size(first) != image_size(ImageRef(video, 0)):
-            raise InputError(f"{video} and {first} differ in size.")
-        if self._source == "auto" and not _are_frames_of(video, images):
+        for image in images:
+            if image not in self._regions and image_size(image) != image_size(ImageRef(video, 0)):
+                raise InputError(f"{video} and {image} differ in size.")
+        if self._source == "auto" and not _are_frames_of(video, images, self._regions):
             raise InputError(f"the images of {first.session} are not the frames of their numbers in {video}.")
         return video
 
@@ -150,16 +154,18 @@ def _are_neighbours(numbered: dict[int, ImageRef], labelled: dict[ImageRef, np.n
     return bool(near <= _NEIGHBOUR_DIFFERENCE * far)
 
 
-def _are_frames_of(video: Path, images: list[ImageRef]) -> bool:
+def _are_frames_of(video: Path, images: list[ImageRef], regions: dict[ImageRef, Region]) -> bool:
     """Return whether a few images look like the video's frames of the same numbers, and less like distant frames."""
     count, own, other = index_video(video).frame_count, list[float](), list[float]()
     for image in images[:: len(images) // 3 + 1]:
         if image.number is None or image.number >= count:
             return False
         for differences, number in ((own, image.number), (other, (image.number + count // 2) % count)):
-            differences.append(np.abs(_thumbnail(image) - _thumbnail(ImageRef(video, number))).mean())
+            differences.append(
+                np.abs(_thumbnail(image) - _thumbnail(ImageRef(video, number), regions.get(image))).mean()
+            )
     return bool(max(own) <= _SAME_FRAME and sum(own) <= sum(other))
 
 
-def _thumbnail(image: ImageRef) -> np.ndarray:
-    return resample(read_image(image), (64, 64)).astype(float)
+def _thumbnail(image: ImageRef, region: Region | None = None) -> np.ndarray:
+    return resample(read_image(image), (64, 64), region).astype(float)

@@ -100,6 +100,7 @@ def _from_files(labels: Labels, folder: Path) -> np.ndarray:
         path = path if several or path.exists() else folder / f"{image.recording}{BOX_SUFFIX}"
         if image.number is None or image.number >= len(read(path)):
             raise InputError(f"{instance.origin}: {image.path.name} is not numbered as one of the rows of {path}.")
-        return read(path)[image.number]
+        x, y = instance.cut.region[:2] if instance.cut and image.frame is None else (0, 0)
+        return read(path)[image.number] - (x, y, 0, 0)
 
     return np.array([box(instance) for instance in labels.instances]).reshape(-1, 4)

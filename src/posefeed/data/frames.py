@@ -16,7 +16,7 @@ from posefeed.core.self_checks import Choice
 from posefeed.data.caches import Cache, NoCache
 from posefeed.errors import PosefeedError
 from posefeed.formats.images import ImageRef, read_images, shared_bit_depth
-from posefeed.formats.labels import Labels
+from posefeed.formats.labels import Instance, Labels
 from posefeed.geometry.boxes import jitter_reach, jittered, whole_pixels
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.resample import resample
@@ -40,11 +40,19 @@ class LoadFrames:
         Args:
             item: Its `images` are the fields of N `ImageRef`s. Its `region` is x, y, h, w, or None for whole images.
                 Its `bit_depth` only keys the cache, because other files of the images' folder can change it.
+                Its `cut` is the region of a video's frames that takes their place, as x, y, h, w, or None.
 
         Returns:
             The `frames` as (N, H, W, 3) uint8, and the `region` that they show.
         """
-        images = read_images([ImageRef(Path(path), *rest) for path, *rest in item["images"]])
+        sources = [ImageRef(Path(path), *rest) for path, *rest in item["images"]]
+        images = read_images(sources)
+        if item["cut"]:
+            x, y, h, w = item["cut"]
+            images = [
+                image if source.frame is None else image[y : y + h, x : x + w]
+                for source, image in zip(sources, images, strict=True)
+            ]
         region = item["region"] or [0, 0, *images[len(images) // 2].shape[:2]]
         frames = [resample(image, self.size or (region[2], region[3]), item["region"]) for image in images]
         return {"frames": torch.from_numpy(np.stack(frames)), "region": region}
@@ -95,12 +103,13 @@ class LabelledFrames(Dataset[Sample]):
         self.labels, self.size, self.jitter = labels, size, jitter if crop else 0
         self._boxes = labels.boxes
         cut = jitter_reach(self._boxes, jitter) if jitter else self._boxes
-        regions = _regions(cut) if crop else [None] * len(labels)
+        regions = _regions(cut) if crop else [_part_of_frame(each) for each in labels.instances]
         depths = _shared_bit_depths(labels)
         items = [
             {
                 "images": [[str(path), *rest] for path, *rest in (*i.context[:CONTEXT], i.image, *i.context[CONTEXT:])],
                 "region": region,
+                "cut": list(i.cut.region) if i.cut and i.image.frame is None else None,
                 "bit_depth": depths[i.image.path.parent, i.image.path.suffix],
             }
             for i, region in zip(labels.instances, regions, strict=True)
@@ -148,6 +157,11 @@ class LabelledFrames(Dataset[Sample]):
             context = torch.cat([frames[:middle], frames[middle + 1 :]])
             samples.append(Sample(frame=frames[middle], context=context, bbox=bbox, index=row))
         return samples
+
+
+def _part_of_frame(instance: Instance) -> list[int] | None:
+    """Return the region to show of a video's frame that is trained on beside images that were cut from such frames."""
+    return list(instance.cut.region) if instance.cut and instance.image.frame is not None else None
 
 
 def _regions(boxes: np.ndarray) -> Any:

@@ -12,7 +12,9 @@ from posefeed.data.views import Rig
 from posefeed.demo.project import ensure_demo_project
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.formats.calibration import calibrations_in
+from posefeed.formats.images import ImageRef, image_size
 from posefeed.formats.labels import Labels, read_labels
+from posefeed.formats.labels.cuts import region_for
 from posefeed.formats.labels.folders import project_videos, read_project_labels
 from posefeed.formats.labels.model import Cut, compare_names, concatenate
 from posefeed.formats.labels.yolo import read_yolo
@@ -52,6 +54,16 @@ class Project:
         """For each video whose labelled images show only a part of its frames, by its name without the suffix."""
         instances = [*(self.test_labels.instances if self.test_labels else []), *self.labels.instances]
         return {each.image.recording: each.cut for each in instances if each.cut}
+
+    def cut_of(self, video: Path) -> Cut | None:
+        """Return the part of `video` that is like the labelled images, or None if that is its whole frames."""
+        if not self.crops:
+            return None
+        size = image_size(ImageRef(video, 0))
+        whole = {each.image.recording: each.image for each in self.labels.instances if not each.cut}
+        remedy = "Label a frame of it, or leave it out by naming the others with unlabelled.input."
+        region = region_for(self.crops, video.stem, size, set(map(image_size, whole.values())), remedy=remedy)
+        return Cut(region, size) if region else None
 
     @property
     def rig(self) -> Rig:

@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+import pandas as pd
 import torch
 from pydantic import Field
 
 from posefeed.data.project import Project
 from posefeed.data.splits import HeldOut
 from posefeed.errors import InputError, Problems, some_of
-from posefeed.formats.boxes import BOX_SUFFIX
+from posefeed.formats.boxes import BOX_SUFFIX, COLUMNS
 from posefeed.formats.sessions import Sessions, group_by_name, read_sessions
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation
@@ -21,6 +22,7 @@ from posefeed.pipelines.graphs import Pipeline, PipelineName
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.wrapper import VideoBatch
 from posefeed.video.container import videos_in
+from posefeed.video.index import index_video
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +89,8 @@ class UnlabelledVideo:
     """The source of training windows from unlabelled video, whose frames are resized to `size` (height, width).
 
     The model sees `margin` frames on each side of one that it predicts. If `cropped`, each frame is cut to its box in
-    the project's box files. `with_plain` also gives each window without augmentation.
+    the project's box files, and otherwise as the labelled images were. `with_plain` also gives each window without
+    augmentation.
     """
 
     def __init__(
@@ -119,7 +122,7 @@ class UnlabelledVideo:
             videos,
             size,
             {kind: lengths, "general": {"seed": seed}},
-            bbox_df=_box_files(videos, project.box_dir) if cropped else None,
+            bbox_df=_box_files(videos, project.box_dir) if cropped else _labelled_regions(videos, project),
             device=device,
             pipeline=pipeline,
         )
@@ -142,6 +145,14 @@ def _endless(prepared: PrepareDALI | None, first_step: int) -> Generator[VideoBa
         loader.set_epoch(*divmod(first_step, len(loader)))
         while True:
             yield from loader
+
+
+def _labelled_regions(videos: Sequence[Sequence[Path]], project: Project) -> list[list[pd.DataFrame | None]] | None:
+    def boxes(video: Path) -> pd.DataFrame | None:
+        cut = project.cut_of(video)
+        return cut and pd.DataFrame([cut.region] * index_video(video).frame_count, columns=list(COLUMNS))
+
+    return [list(map(boxes, view)) for view in videos] if project.crops else None
 
 
 def _box_files(videos: Sequence[Sequence[Path]], folder: Path | None) -> list[list[Path]]:

@@ -1,14 +1,14 @@
 """Finding the region of a video that its labelled images were cut from, as DeepLabCut's `crop:` does."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import cv2
 
-from posefeed.errors import PosefeedError
+from posefeed.errors import InputError, PosefeedError, some_of
 from posefeed.formats.images import ImageRef, image_size, read_image
 from posefeed.formats.labels.model import Cut, Labels, Region
 from posefeed.geometry.spaces import Size
@@ -37,6 +37,39 @@ def with_cuts(labels: Labels, videos: Sequence[Path], stated: Mapping[str, Regio
     for (name, size), images in folders.items():
         cuts |= dict.fromkeys(images, _cut_of(images, size, by_name.get(name), stated.get(name)))
     return replace(labels, instances=[replace(each, cut=cuts.get(each.image)) for each in labels.instances])
+
+
+def region_for(
+    cuts: Mapping[str, Cut],
+    name: str,
+    frame_size: Size,
+    labelled_sizes: Collection[Size] = (),
+    *,
+    remedy: str = "Give its region with bbox=FILE.",
+) -> Region | None:
+    """Return the region of a video that looks like the labelled images, or None if its whole frames do.
+
+    Args:
+        cuts: What the labelled images were cut from, by the names of their videos.
+        name: This video's name without its suffix. One that was not labelled is cut like those of its size.
+        frame_size: The height and width of its frames.
+        labelled_sizes: Those of the labelled images. A video of such a size needs no cutting, unless it was cut before.
+        remedy: Ends the error that is raised if the videos of this size were cut in different places.
+    """
+
+    def fits(cut: Cut) -> bool:
+        x, y, h, w = cut.region
+        return cut.frame_size == frame_size if cut.frame_size else y + h <= frame_size[0] and x + w <= frame_size[1]
+
+    regions = {video: cut.region for video, cut in cuts.items() if fits(cut)}
+    if name in regions or frame_size in labelled_sizes:
+        return regions.get(name)
+    if len(set(regions.values())) > 1:
+        raise InputError(
+            f"The labelled frames were cut from different regions of {some_of(regions)}, and nothing says which "
+            f"region of {name} to look at. {remedy}"
+        )
+    return next(iter(regions.values()), None)
 
 
 def is_whole_frame(size: Size, video: Path) -> bool:

@@ -34,7 +34,7 @@ class ProjectConfig:
         skeleton: Pairs of keypoint names that are joined by a line.
         crops: For each video's name without its suffix, the region that its frames may have been cut from.
         individuals: The animals' names, in a project of several.
-        views: The cameras' names, under Lightning Pose's key `view_names`.
+        views: The cameras' names, from Lightning Pose's `view_names`, or from each video's `view`.
     """
 
     keypoint_names: list[str] = field(default_factory=list)
@@ -52,9 +52,10 @@ def read_project_config(root: Path, problems: Problems) -> ProjectConfig:
     except InputError as error:
         problems.warnings.append(f"{error} Its skeleton and its crops are not used.")
         config = {}
+    videos = {video: _of_type(each, dict) for video, each in _of_type(config.get("video_sets"), dict).items()}
     crops = {}
-    for video, settings in _of_type(config.get("video_sets"), dict).items():
-        edges = re.findall(r"\d{1,9}", str(_of_type(settings, dict).get("crop")))
+    for video, settings in videos.items():
+        edges = re.findall(r"\d{1,9}", str(settings.get("crop")))
         if len(edges) == 4:
             left, right, top, bottom = map(int, edges)
             crops[PureWindowsPath(video).stem] = left, top, bottom - top, right - left
@@ -66,7 +67,8 @@ def read_project_config(root: Path, problems: Problems) -> ProjectConfig:
     return ProjectConfig(
         keypoint_names=names("multianimalbodyparts" if is_multi_animal else "bodyparts"),
         individuals=names("individuals") if is_multi_animal else [],
-        views=names("view_names"),
+        views=names("view_names")
+        or list(dict.fromkeys(str(each["view"]) for each in videos.values() if "view" in each)),
         skeleton=[
             (str(e[0]), str(e[1])) for e in _of_type(config.get("skeleton"), list) if len(_of_type(e, list)) == 2
         ],

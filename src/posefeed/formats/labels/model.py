@@ -49,7 +49,7 @@ class Instance:
         blank: The keypoints that the file leaves empty without saying why.
         blank_means: What the tool that writes such files takes an empty label for.
         by_model: Whether a model placed its points, and no person has checked them.
-        cut: Where the image lies in the frame of its video, if it is only a part of that.
+        cut: The part of its video's frames that a model sees. An image file holds only this part.
     """
 
     image: ImageRef
