@@ -1,4 +1,5 @@
 # <video>.nwb, and <session>_3d.nwb where there is a calibration. It needs the extra `nwb`. What is null is left out.
+# session_start_time, session_id and subject_id are of one recording, so a command that has them takes only one.
 nwb:
   _target_: posefeed.writers.nwb.NwbWriter
   session:

@@ -86,7 +86,7 @@ def test_predicting_that_is_killed_at_random_ends_the_same(trained):
 
     for name, count in (("a", 2500), ("b", 500)):
         write_frames(f"{name}.mp4", [marked_frame(n % 250) for n in range(count)], **H264)
-    span = seconds_between(Path("unbroken/a.partial.csv"), Path("unbroken/diagnostics/b_to_label.csv"), run("unbroken"))
+    span = seconds_between(Path("unbroken/a.partial.csv"), Path("unbroken/diagnostics/b_to_label.tsv"), run("unbroken"))
     continued = 0
     for seed in range(KILLS):
         folder, partial = Path(str(seed)), Path(f"{seed}/a.partial.csv")

@@ -72,7 +72,7 @@ def test_a_write_that_fails_publishes_nothing(trained, option, name, limit):
     [
         ("a.mp4", "a_overlay.mp4"),
         ("a.mp4", "a.h5"),
-        ("a.mp4", "diagnostics/a_to_label.csv"),
+        ("a.mp4", "diagnostics/a_to_label.tsv"),
         ("pictures", "pictures_images.csv"),
         ("data/CollectedData.csv", "CollectedData_predictions.png"),
     ],

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,11 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from posefeed.formats.calibration import write_calibration
+from posefeed.formats.tracks import LazyTracks
 from posefeed.report.page import write_page
 from posefeed.report.predictions import PredictionsReport
+from posefeed.report.quality import Poses, Quality
+from posefeed.tracks import Columns, PoseTracks, animal_names
 from tests.boards import CAMERAS
 from tests.cli.commands import command, predict, read
 from tests.generated_tracks import seen, wandering
@@ -60,7 +64,8 @@ def test_training_writes_a_report_with_its_figures_and_pictures(trained):
     page, metrics = (trained / "report.html").read_text(), read(trained / "metrics.json")
     assert f">{metrics['test']['keypoints']['left_ear']['pixel_error_mean']:.2f}<" in page
     assert page.count("data:image/") == 4
-    assert f"checkpoint=&#39;{trained}&#39;" in page
+    assert "checkpoint=RUN" in page
+    assert str(trained.parent) not in page
     assert not re.search(r"https?://|<link", page)
 
 
@@ -72,7 +77,7 @@ def test_a_student_is_told_when_its_teacher_is_clearly_better(trained, share, is
     Path("student/teacher").mkdir()
     Path("student/teacher/metrics.json").write_text(json.dumps(metrics))
     report("student")
-    assert ("checkpoint=student/teacher" in Path("student/report.html").read_text()) == is_told
+    assert ("checkpoint=RUN/teacher" in Path("student/report.html").read_text()) == is_told
 
 
 def test_the_worst_video_comes_first_and_smoothing_is_compared():
@@ -166,3 +171,36 @@ def test_in_a_browser_a_run_and_a_sweep_show(browser, trained):
     report("sweep")
     assert "Run seed" in opened(browser, "sweep/report.html")
     assert [row.text[0] for row in browser.find_elements(By.CSS_SELECTOR, "tbody tr")] == ["1", "2", "0"]
+
+
+def test_memory_follows_the_poses_and_not_the_empty_cells():
+    """Each 100 frames have an animal of their own, so the table grows with the square of its length."""
+
+    class Visitors(LazyTracks):
+        def __init__(self, animals):
+            self.individuals, self.keypoint_names = animal_names(animals), ["nose", "tail"]
+
+        def read_blocks(self):
+            for animal in range(len(self.individuals)):
+                points = np.full((100, len(self.individuals), 2, 3), np.nan)
+                points[:, animal] = seen(wandering(100)).table()[:, 0]
+                frames = range(100 * animal, 100 * animal + 100)
+                yield PoseTracks.of_points(
+                    points.reshape(100, -1, 3), Columns(["nose", "tail"], self.individuals), frames
+                )
+
+    tracemalloc.start()
+    quality = Quality.of(Poses.of(Visitors(200)), 0.3, None)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20_000_000  # The table has 192 MB.
+    assert (quality.trouble, quality.confidence.mean()) == (0, pytest.approx(0.9))
+
+
+def test_an_animal_that_is_usually_there_is_missed_and_a_visitor_is_not():
+    steady = seen(wandering(100))
+    points = np.concatenate([steady.table()] * 3, axis=1)
+    points[:10, 1], points[20:, 2] = np.nan, np.nan
+    table = PoseTracks.of_points(points.reshape(100, -1, 3), Columns(["a", "b"], animal_names(3)), range(100))
+    table.to_dataframe().to_csv("day.csv")
+    assert PredictionsReport()([Path("day.csv")])["videos"][0]["unsure"] == pytest.approx(10 / 220)

@@ -36,6 +36,7 @@ def test_training_leaves_the_model_compiled_and_each_run_says_where_the_time_wen
 def test_export(trained):
     assert "agrees with torch" in command("export", f"checkpoint={trained}", "output=a b/model.onnx")
     assert Path("a b/model.onnx").stat().st_size > 100_000
+    assert b"heatmap.py" not in Path("a b/model.onnx").read_bytes()  # A trace of the code would name its folders.
     assert "ends in .onnx" in command("export", f"checkpoint={trained}", "output=model.safetensors", status=1)
 
 

@@ -49,7 +49,7 @@ def _in_memory(table: pd.DataFrame) -> bytes:
         if is_narrow and table.index.nlevels == 1:
             store.append(_KEY, table, index=False)
         else:
-            store.put(_KEY, table, format="fixed")
+            store.put(_KEY, table, format="fixed", track_times=False)
         group: Any = store.get_node(_KEY)
         group._v_attrs.pandas_version = _PANDAS_VERSION
         for name in ("axis1", "block0_values") if "axis1" in group else ():

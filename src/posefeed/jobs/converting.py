@@ -1,5 +1,6 @@
 """Writing finished tracks in another format."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from posefeed.core.files import existing_file, visible
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError
 from posefeed.formats.records import Record
-from posefeed.formats.sessions import video_name
+from posefeed.formats.sessions import session_of, video_name
+from posefeed.formats.track_kinds import Kind, kind_of
 from posefeed.formats.tracks import open_tracks, read_tracks
 from posefeed.formats.tracks_3d import read_tracks_3d
 from posefeed.tracks import PoseTracks
@@ -36,13 +38,11 @@ class Converter:
     def __call__(self, file: Path, stem: str, writer: Writer) -> Path:
         """Have `writer` write the tracks in `file` under the name `stem`, and return the path of the result."""
         name = stem + writer.suffix
-        if file.suffix.lower() == ".nwb":
-            raise InputError(f"{file} is NWB, which posefeed writes but does not read. Convert the tracks' CSV.")
         self.folder.check_spares([file], [name])
         if writer.suffix == ".csv":  # A table that has a record is another command's result.
             self.folder.check_free([f"{stem}.json"], keep_own=True)
         with self.folder.writing(name) as staged:
-            if not file.name.endswith(SUFFIX):
+            if kind_of(file) is not Kind.ANIPOSE_3D:
                 writer.write(self._completed(read_tracks(file), file), staged)
             elif isinstance(writer, Writer3D):
                 self._write_3d(file, writer, staged)
@@ -64,7 +64,7 @@ class Converter:
 
     def _write_3d(self, file: Path, writer: Writer3D, path: Path) -> None:
         """The 2D tracks of the session, if they lie beside `file`, know its videos, its skeleton and its model."""
-        points, name = read_tracks_3d(file), file.name.removesuffix(SUFFIX)
+        points, name = read_tracks_3d(file), _session_in(file)
         records = (each for each in visible(file.parent, "*.json") if each.stem.rpartition("_")[0] == name)
         tables = (record.with_suffix(".csv") for record in records)
         views = [open_tracks(table) for table in tables if table.is_file() and Record.of(table).video]
@@ -84,6 +84,19 @@ class Converter:
         _check_length(frames, index := index_video(video), file)
         times = frame_times(index)
         return None if times is None else times[frames]
+
+
+def recordings_in(files: Iterable[Path]) -> list[str]:
+    """Return a name for each recording whose tracks the `files` hold. A session's views and 3D points are one."""
+    sessions = dict.fromkeys((file.parent.resolve(), _session_in(file)) for file in files)
+    return [name for _, name in sessions]
+
+
+def _session_in(file: Path) -> str:
+    if kind_of(file) is Kind.ANIPOSE_3D:
+        return file.stem.removesuffix(Path(SUFFIX).stem)
+    view = Record.of(file).view
+    return (view and session_of(file.stem, view)) or file.stem
 
 
 def _check_length(frames: np.ndarray, video: VideoIndex, file: Path) -> None:

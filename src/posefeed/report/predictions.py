@@ -1,5 +1,6 @@
 """What the report on predictions says of each video."""
 
+import glob
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,17 +14,18 @@ import pandas as pd
 from PIL import Image
 
 from posefeed.core.console import ProgressBar
+from posefeed.core.sharing import message_without_folders
 from posefeed.errors import InputError, PosefeedError, Problems
 from posefeed.formats.calibration import cameras_for, read_calibration
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import session_of, video_name, view_of
-from posefeed.formats.tracks import open_tracks, read_tracks
+from posefeed.formats.tracks import open_tracks
 from posefeed.geometry.boxes import boxes_around
 from posefeed.geometry.cameras import Camera
 from posefeed.geometry.triangulation import good_error, median_error, triangulate
 from posefeed.pipelines.resample import resample
 from posefeed.report.page import Chart, embedded, line_chart
-from posefeed.report.quality import Quality
+from posefeed.report.quality import Poses, Quality
 from posefeed.tracking.views import MatchedViews
 from posefeed.tracks import PoseTracks, in_step
 from posefeed.video.reader import VideoReader
@@ -63,86 +65,90 @@ class PredictionsReport:
             problems.report_and_raise()
         Problems(warnings=problems.errors).report_and_raise()
         videos.sort(key=lambda video: -video["trouble"])
-        return {"videos": videos, "problems": problems.errors, "min_confidence": self.min_confidence}
+        calibrations = (self.calibration or Record.of(table).calibration for table in tables)
+        files = [*tables, *map(Path, filter(None, calibrations))]
+        errors = [message_without_folders(error, files) for error in problems.errors]
+        return {"videos": videos, "problems": errors, "min_confidence": self.min_confidence}
 
     def _describe(self, table: Path, picture_bytes: int, problems: Problems) -> dict[str, Any]:
-        tracks = read_tracks(table)
-        quality, smoothed = Quality.of(tracks, self.min_confidence, self.max_jump), None
+        tracks = open_tracks(table)
+        poses = Poses.of(tracks)
+        quality, length = Quality.of(poses, self.min_confidence, self.max_jump), len(poses.frames)
+        versions = {"raw": quality}
         with problems.caught():
-            smoothed = _smoothed(table, tracks)
-        starts = np.unique(np.linspace(0, len(tracks), _BINS, endpoint=False).astype(int))
-        frames, lengths = tracks.frame_index[starts], np.diff(starts, append=len(tracks))
-        jumps = {"raw": quality.is_jump}
-        if smoothed:
-            jumps["smoothed"] = Quality.of(smoothed, self.min_confidence, quality.max_jump).is_jump
+            if smoothed := _smoothed(table, poses):
+                versions["smoothed"] = Quality.of(smoothed, self.min_confidence, quality.max_jump)
+        starts = np.unique(np.linspace(0, length, _BINS, endpoint=False).astype(int))
         confidence = {
-            "mean": np.add.reduceat(quality.confidence, starts) / lengths,
+            "mean": np.add.reduceat(quality.confidence, starts) / np.diff(starts, append=length),
             "lowest": np.minimum.reduceat(quality.confidence, starts),
         }
-        binned = {name: np.add.reduceat(each.sum(axis=(1, 2)), starts) for name, each in jumps.items()}
-        unsure = quality.is_unsure.mean(axis=(0, 1))
-        has_confidence = (tracks.confidence < 1).any()  # A table without likelihoods is read as all 1.
+        jumps = {name: np.add.reduceat(each.jumps, starts) for name, each in versions.items()}
+        unsure = quality.unsure
+        has_confidence = (poses.confidence[np.isfinite(poses.points[..., 0])] < 1).any()  # Without any, all are 1.
         return {
             "name": table.stem,
-            "video": tracks.video,
-            "frames": len(tracks),
+            "video": tracks.video and tracks.video.name,
+            "frames": length,
             "animals": len(tracks.individuals),
             "trouble": quality.trouble,
             "confidence": float(quality.confidence.mean()) if has_confidence else None,
             "unsure": float(unsure.mean()) if has_confidence else None,
             "least_sure": [(tracks.keypoint_names[k], unsure[k]) for k in np.argsort(-unsure)[:3] if unsure[k] >= 0.01],
-            "jumps": {name: 1000 * each.sum() / len(tracks) for name, each in jumps.items()},
+            "jumps": {name: 1000 * each.sum() / length for name, each in jumps.items()},
             "charts": [
-                line_chart("Confidence of a frame's points", frames, confidence, (0, 1)),
-                line_chart(f"Jumps of over {quality.max_jump:.0f} px", frames, binned, (0, 3)),
-                *_around_worst_jump(tracks, smoothed, quality),
+                line_chart("Confidence of a frame's points", poses.frames[starts], confidence, (0, 1)),
+                line_chart(f"Jumps of over {quality.max_jump:.0f} px", poses.frames[starts], jumps, (0, 3)),
+                *_around_worst_jump(versions),
             ],
-            "pictures": self._pictures(tracks, quality, picture_bytes),
+            "pictures": _pictures(quality, picture_bytes),
             "swaps": _swaps(table),
-            "smooth_command": shlex.join(["posefeed", "smooth", f"input={table}", f"output_dir={table.parent}"]),
+            "smooth_command": shlex.join(["posefeed", "smooth", f"input=OUT/{table.name}", "output_dir=OUT"]),
         }
 
-    def _pictures(self, tracks: PoseTracks, quality: Quality, most_bytes: int) -> list[tuple[int, str]]:
-        """Return the worst moments that can be read from the video, with the sure points drawn."""
-        pictures: list[tuple[int, str]] = []
-        if not tracks.video:
-            return pictures
-        with suppress(PosefeedError, OSError, IndexError), VideoReader(tracks.video) as video:
-            for row in sorted(quality.worst_rows(_PICTURES)):
-                is_drawn = (tracks.confidence[row] >= self.min_confidence) | quality.is_jump[row]
-                poses = np.where(is_drawn[..., None], tracks.keypoints[row], np.nan)
-                frame = int(tracks.frame_index[row])
-                pictures.append((frame, embedded(Image.fromarray(_drawn(video[frame], poses, tracks)), most_bytes)))
-        return pictures
 
+def _smoothed(table: Path, raw: Poses) -> Poses | None:
+    def layout(poses: Poses) -> tuple[int, int, list[int]]:
+        return len(poses.tracks.individuals), len(poses.tracks.keypoint_names), poses.frames.tolist()
 
-def _smoothed(table: Path, raw: PoseTracks) -> PoseTracks | None:
     path = table.parent / "smoothed" / f"{table.stem}.csv"
-    tracks = read_tracks(path) if path.is_file() else None
-    if tracks and not Record.of(path).is_made_from(table):
+    if not path.is_file():
+        return None
+    if not Record.of(path).is_made_from(table):
         raise InputError(f"{path} was made from earlier predictions, and is not shown. Smooth {table} again.")
-    if tracks and (tracks.keypoints.shape != raw.keypoints.shape or (tracks.frame_index != raw.frame_index).any()):
+    if layout(smoothed := Poses.of(open_tracks(path))) != layout(raw):
         raise InputError(f"{path} does not have the frames and the points of {table}. Smooth that again.")
-    return tracks
+    return smoothed
 
 
-def _around_worst_jump(raw: PoseTracks, smoothed: PoseTracks | None, quality: Quality) -> list[Chart]:
-    """Chart x and y of the point that jumps most often, around its longest step."""
-    counts = quality.is_jump.sum(axis=0) + 0.5 * (1 - quality.is_unsure.mean(axis=0))
-    animal, keypoint = np.unravel_index(counts.argmax(), counts.shape)
-    steps = np.linalg.norm(np.diff(raw.keypoints[:, animal, keypoint], axis=0, prepend=np.nan), axis=-1)
-    row = int((np.nan_to_num(steps) + 1e6 * quality.is_jump[:, animal, keypoint]).argmax())
-    rows = slice(max(0, row - _AROUND_A_JUMP), row + _AROUND_A_JUMP)
-    name = raw.keypoint_names[keypoint] + (f" of {raw.individuals[animal]}" if len(raw.individuals) > 1 else "")
-    versions = {"raw": raw} | ({"smoothed": smoothed} if smoothed else {})
+def _around_worst_jump(versions: dict[str, Quality]) -> list[Chart]:
+    """Chart x and y of the raw point that jumps most often, around its longest step."""
+    poses, (animal, keypoint, row) = versions["raw"].poses, versions["raw"].worst_step()
+    rows, individuals = slice(max(0, row - _AROUND_A_JUMP), row + _AROUND_A_JUMP), poses.tracks.individuals
+    name = poses.tracks.keypoint_names[keypoint] + (f" of {individuals[animal]}" if len(individuals) > 1 else "")
     return [
         line_chart(
             f"{name}: {letter} in pixels, around its longest step",
-            raw.frame_index[rows],
-            {kind: tracks.keypoints[rows, animal, keypoint, axis] for kind, tracks in versions.items()},
+            poses.frames[rows],
+            {kind: each.poses.course(animal, keypoint)[rows, axis] for kind, each in versions.items()},
         )
         for axis, letter in enumerate("xy")
     ]
+
+
+def _pictures(quality: Quality, most_bytes: int) -> list[tuple[int, str]]:
+    """Return the worst moments that can be read from the video, with the points that are sure or have jumped."""
+    poses, pictures = quality.poses, list[tuple[int, str]]()
+    if not poses.tracks.video:
+        return pictures
+    with suppress(PosefeedError, OSError, IndexError), VideoReader(poses.tracks.video) as video:
+        for row in sorted(quality.worst_rows(_PICTURES)):
+            own, frame = poses.rows == row, int(poses.frames[row])
+            points = np.full((len(poses.tracks.individuals), *poses.points.shape[1:]), np.nan)
+            is_drawn = quality.is_sure[own] | quality.is_jump[own]
+            points[poses.animals[own]] = np.where(is_drawn[..., None], poses.points[own], np.nan)
+            pictures.append((frame, embedded(Image.fromarray(_drawn(video[frame], points, poses.tracks)), most_bytes)))
+    return pictures
 
 
 def _drawn(image: np.ndarray, poses: np.ndarray, tracks: PoseTracks) -> np.ndarray:
@@ -163,8 +169,8 @@ def _swaps(table: Path) -> list[dict[Any, Any]]:
     """Return the rows of the tracker's list of likely swaps, if there is one."""
     with suppress(OSError, ValueError):
         columns = ["frame", "individual", "other", "risk", "cause"]
-        path = table.parent / "diagnostics" / f"{table.stem}_swaps.csv"
-        return pd.read_csv(path, usecols=columns, dtype=str, nrows=10).to_dict("records")
+        path = max(table.parent.glob(f"diagnostics/{glob.escape(table.stem)}_swaps.?sv"))
+        return pd.read_csv(path, sep=None, engine="python", usecols=columns, dtype=str, nrows=10).to_dict("records")
     return []
 
 

@@ -1,6 +1,5 @@
 """What the reports on a run and on a sweep say, and the tables and the plot that end a sweep."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import pandas as pd
 
 from posefeed.core.components import flattened
 from posefeed.core.files import atomic_path, read_record
+from posefeed.core.sharing import without_folders
 from posefeed.errors import InputError
 from posefeed.formats.text import as_text_cell
 from posefeed.report.page import embedded_file
@@ -70,7 +70,7 @@ def describe_sweep(jobs: Sequence[Path]) -> dict[str, Any]:
         runs.append(
             {
                 "name": job.name,
-                "settings": [config.get(key) for key in varied],
+                "settings": [without_folders(config.get(key)) for key in varied],
                 "splits": splits,
                 "error": next((each["pixel_error_mean"] for each in splits.values()), None),
                 "seconds": metrics.get("train_seconds"),
@@ -88,12 +88,9 @@ def _measured(metrics: dict[str, Any]) -> dict[str, Any]:
 
 def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frames: int) -> Iterator[tuple[str, str]]:
     """Yield what to do next, as sentences, each with a command or with none."""
-    run, dataset = shlex.quote(str(folder)), stored_config(folder).get("dataset", {})
-    root, kind = Path(str(dataset.get("root", "PROJECT"))), str(dataset.get("_target_")).rpartition(".")[2]
-    project = f"{shlex.quote(str(root.parent if root.suffix == '.slp' else root))}{' format=sleap' * (kind == 'sleap')}"
-    label_more = (
-        f"posefeed frames input=VIDEOS project={project} checkpoint={run}" if kind in ("project", "sleap") else ""
-    )
+    kind = str(stored_config(folder).get("dataset", {}).get("_target_")).rpartition(".")[2]
+    frames_command = "posefeed frames input=VIDEOS project=PROJECT checkpoint=RUN"
+    label_more = {"project": frames_command, "sleap": f"{frames_command} format=sleap"}.get(kind, "")
     mean, median = errors.get("pixel_error_mean"), errors.get("pixel_error_median")
     if metrics.get("stopped_by"):
         yield f"Training was stopped early by {metrics['stopped_by']}, so the model may not be at its best.", ""
@@ -108,7 +105,7 @@ def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frame
         yield (
             f"The median error is {median:.1f} pixels, and the teacher's is {teachers_median:.1f}. If that matters "
             "more than speed, predict with the teacher, or train a student with a larger image_side.",
-            f"python predict.py checkpoint={shlex.quote(str(folder / OWN_TEACHER))} input=VIDEOS",
+            f"python predict.py checkpoint=RUN/{OWN_TEACHER} input=VIDEOS",
         )
     by_name = {name: each["pixel_error_mean"] or 0 for name, each in errors["keypoints"].items()}
     if poor := [name for name, error in by_name.items() if median and error > _POOR_KEYPOINT * median]:
@@ -125,7 +122,7 @@ def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frame
         )
     yield (
         "When the errors are small enough for your question, predict your videos and check them.",
-        f"python predict.py checkpoint={run} input=VIDEOS output_dir=predictions postprocess=smooth\n"
+        "python predict.py checkpoint=RUN input=VIDEOS output_dir=predictions postprocess=smooth\n"
         "posefeed report input=predictions",
     )
 

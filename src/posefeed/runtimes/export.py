@@ -84,6 +84,8 @@ def export_onnx(file: Path, output: Path) -> float:
     facts |= {"format_version": FORMAT_VERSION, "posefeed": __version__, "margin": stages.margin}
     facts["needs_crops"] = card.box_rule is not None
     program.model.metadata_props.update({name: json.dumps(value) for name, value in facts.items()})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Torch notes each node's Python stack, which names the user's folders.
     graph = program.model_proto.SerializeToString()
 
     session, trial = runtime.InferenceSession(graph, providers=["CPUExecutionProvider"]), inputs(5)

@@ -19,7 +19,7 @@ def write_3d_poses(
     poses: Iterable[np.ndarray],
     names: Sequence[str],
     skeleton: Sequence[tuple[str, str]],
-    frames_per_second: float,
+    timing: float | np.ndarray,
     *,
     count: int,
     sample: np.ndarray,
@@ -31,7 +31,7 @@ def write_3d_poses(
         poses: Each frame's (K, 3) points, in the calibration's units.
         names: The K keypoints' names.
         skeleton: Pairs of names that are joined by a line.
-        frames_per_second: The video's rate.
+        timing: The video's rate, or its frames' times, as `write_video` takes them.
         count: The number of poses, for the progress bar.
         sample: (..., 3) points that stand for all the poses. The scale fits nearly all of them.
     """
@@ -48,7 +48,7 @@ def write_3d_poses(
             bar.advance()
 
     with ProgressBar(path.name, count, "frames") as bar:
-        write_video(path, frames(), frames_per_second)
+        write_video(path, frames(), timing)
 
 
 def _backdrop(axes: str, reach: float) -> np.ndarray:

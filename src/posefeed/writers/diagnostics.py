@@ -1,8 +1,10 @@
 """How far each frame's prediction strays from what the labels allow, and which frames to label next."""
 
+import csv
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from posefeed.formats.track_tables import keypoint_csv
+from posefeed.formats.track_tables import header_text, rows_text
 from posefeed.geometry.variety import worst_apart
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import Track
@@ -22,7 +24,9 @@ QUANTITIES = ("temporal", "pose_pca", "multiview_pca")
 
 @dataclass(frozen=True)
 class DiagnosticsWriter:
-    """A `SessionWriter` of `diagnostics/<video>_errors.csv` and `<video>_to_label.csv`.
+    """A `SessionWriter` of `diagnostics/<video>_errors.tsv` and `<video>_to_label.tsv`.
+
+    They are not CSV files, because keypoint-MoSeq takes every one of those below a folder for a track.
 
     Attributes:
         frames_to_label: How many frames are listed for each video. With 0, nothing is written.
@@ -33,7 +37,7 @@ class DiagnosticsWriter:
     def paths(self, session: Session) -> list[Path]:
         """Return the two files of each view of `session`."""
         stems = session.stems if session.priors and self.frames_to_label and not session.several_animals else []
-        return [Path("diagnostics", f"{stem}_{kind}.csv") for stem in stems for kind in ("errors", "to_label")]
+        return [Path("diagnostics", f"{stem}_{kind}.tsv") for stem in stems for kind in ("errors", "to_label")]
 
     def settings(self, session: Session) -> dict[str, Any]:
         """Return what decides the files of `session`."""
@@ -45,10 +49,12 @@ class DiagnosticsWriter:
         priors = replace(session.priors, max_jump=session.priors.max_jump * views[0].stride)
         paths, numbers, scores, last = self.paths(session), [], [], None
         with ExitStack() as stack:
-            writers = [
-                stack.enter_context(keypoint_csv(folder / path, views[0].keypoint_names, coords=QUANTITIES))
-                for path in paths[::2]
+            files = [
+                stack.enter_context((folder / path).open("w", encoding="utf-8", newline="")) for path in paths[::2]
             ]
+            for file in files:
+                header = csv.reader(StringIO(header_text(views[0].keypoint_names, QUANTITIES)))
+                csv.writer(file, delimiter="\t", lineterminator="\n").writerows(header)
             for frames, tables in side_by_side(views):
                 values = torch.tensor(np.hstack(tables), dtype=torch.float32)
                 track = Track(values[..., :2].contiguous(), values[..., 2].contiguous(), tuple(session.cameras))
@@ -56,12 +62,12 @@ class DiagnosticsWriter:
                 last = track.points[-1:]
                 numbers.append(frames)
                 scores.append(trouble)
-                for view, write in enumerate(writers):
-                    write(frames, distances[:, view])
+                for view, file in enumerate(files):
+                    file.write(rows_text(frames, distances[:, view]).replace(",", "\t"))
         for own, path in zip(np.concatenate(scores).T, paths[1::2], strict=True):
             rows = worst_apart(own, self.frames_to_label)
             worst = pd.DataFrame({"frame": np.concatenate(numbers)[rows], "score": own[rows]})
-            worst.to_csv(folder / path, index=False, float_format="%.3f")
+            worst.to_csv(folder / path, sep="\t", index=False, float_format="%.3f")
 
 
 def _measure(priors: Priors, track: Track, last: torch.Tensor | None) -> tuple[np.ndarray, np.ndarray]:

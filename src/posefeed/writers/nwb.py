@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,7 +17,8 @@ from pydantic import ConfigDict
 from posefeed import __version__
 from posefeed.core.extras import import_extra
 from posefeed.core.guarded_file import guarded_file
-from posefeed.errors import InputError
+from posefeed.core.sharing import without_folders
+from posefeed.errors import InputError, some_of
 from posefeed.formats.tracks_3d import Tracks3D
 from posefeed.tracks import UNIQUE, PoseTracks
 
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 _UNKNOWN_START = datetime(1970, 1, 1, tzinfo=UTC)  # NWB requires a time, and its checker knows this one for a blank.
 _RESERVED = ("description", "scorer", "source_software", "dimensions", "device")
 _EVEN = 1e-6  # Seconds.
+_OF_ONE_RECORDING = ("subject_id", "session_id", "session_start_time")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +122,7 @@ class NwbWriter:
         if tracks.unique_points is not None:
             bodies.append(Body(UNIQUE, tracks.unique_parts, [], tracks.unique_points))
         origin = "(0, 0) is the centre of the video's top left pixel. x runs to the right, and y down."
-        self._write(path, bodies, tracks.time, [tracks], "pixels", origin)
+        self._write(path, bodies, tracks.time, [tracks], "pixels", origin, tracks.frame_index)
 
     def write_3d(
         self, animals: Mapping[str, Tracks3D], times: np.ndarray | None, views: Sequence[PoseTracks], path: Path
@@ -139,16 +141,17 @@ class NwbWriter:
         views: Sequence[PoseTracks],
         unit: str,
         origin: str,
+        frames: np.ndarray | None = None,
     ) -> None:
         if times is None:
             raise InputError(
                 f"{path.name} needs each frame's time, which is unknown. Use `posefeed convert` with video=FILE or "
                 "frames_per_second=N."
             )
-        sources = {
-            "videos": [str(view.video) for view in views if view.video],
-            "model": views[0].model if views else None,
-        }
+        videos = [view.video for view in views if view.video]
+        sources = without_folders({"videos": videos, "model": views[0].model if views else None})
+        if frames is not None and len(named := views[0].columns.individuals) == 1:
+            sources["individual"] = named[0]
         provenance = f"Poses that were estimated from video. What is known of their source: {json.dumps(sources)}"
         pynwb, ndx = import_nwb()
         if not self.session.session_start_time:
@@ -163,7 +166,7 @@ class NwbWriter:
         for body, suffix in zip(bodies, _nwb_names([body.name for body in bodies]), strict=True):
             names, suffix = _nwb_names(body.keypoint_names), suffix and f"_{suffix}"
             edges = np.array([list(map(body.keypoint_names.index, pair)) for pair in body.skeleton], np.uint32)
-            owner = file.subject if len(bodies) == 1 else None
+            owner = file.subject if body.name in ("", self.subject.subject_id) else None
             skeletons.append(
                 ndx.Skeleton(name=f"Skeleton{suffix}", nodes=names, edges=edges if len(edges) else None, subject=owner)
             )
@@ -191,8 +194,28 @@ class NwbWriter:
                 )
             )
         module.add(ndx.Skeletons(skeletons=skeletons))
-        with guarded_file(path) as output, h5py.File(output, "w") as opened, pynwb.NWBHDF5IO(file=opened, mode="w") as io:
+        if frames is not None:
+            meaning = "Each pose's frame in the video, counted from 0."
+            numbers = pynwb.H5DataIO(frames, compression="gzip")
+            module.add(pynwb.TimeSeries("frame_index", numbers, "frames", description=meaning, **_timing(times)))
+        with (
+            guarded_file(path) as output,
+            h5py.File(output, "w") as opened,
+            pynwb.NWBHDF5IO(file=opened, mode="w") as io,
+        ):
             io.write(file)
+
+
+def check_one_recording(writers: Iterable[object], recordings: Collection[str]) -> None:
+    """Raise `InputError` if one of the `writers` would give one recording's details to all these `recordings`."""
+    for writer in writers:
+        if isinstance(writer, NwbWriter) and len(recordings) > 1:
+            given = _known(writer.subject) | _known(writer.session)
+            if own := [name for name in _OF_ONE_RECORDING if name in given]:
+                raise InputError(
+                    f"writers.nwb has {' and '.join(own)} of one recording, but input has {len(recordings)}: "
+                    f"{some_of(recordings)}. Give each its own, with `posefeed convert input=FILE to=nwb`."
+                )
 
 
 def _known(details: SessionDetails | SubjectDetails) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +12,10 @@ from pydantic import Field
 from posefeed.core.console import ProgressBar
 from posefeed.errors import InputError
 from posefeed.tracks import PoseTracks
-from posefeed.video.index import index_video
+from posefeed.video.container import open_video
+from posefeed.video.index import VideoIndex, frame_times, index_video
 from posefeed.video.reader import VideoReader
+from posefeed.video.stacks import stack_type
 from posefeed.video.writer import write_video
 from posefeed.viz.draw import draw_name, draw_pose, keypoint_colours
 
@@ -45,12 +48,9 @@ class OverlayWriter:
                     yield picture
                     bar.advance()
 
-        rate = playback_rate(tracks)
-        with (
-            VideoReader(index_video(_video_of(tracks))) as reader,
-            ProgressBar(path.name, len(tracks), "frames") as bar,
-        ):
-            write_video(path, pictures(), rate)
+        video, times = index_video(_video_of(tracks)), playback_times(tracks)
+        with VideoReader(video) as reader, ProgressBar(path.name, len(times) - 1, "frames") as bar:
+            write_video(path, pictures(), times, pixel_aspect=_pixel_aspect(video))
 
 
 def _with_animals(picture: np.ndarray, animals: np.ndarray, tracks: PoseTracks) -> np.ndarray:
@@ -62,6 +62,25 @@ def _with_animals(picture: np.ndarray, animals: np.ndarray, tracks: PoseTracks) 
             picture = draw_pose(picture, pose, tracks.keypoint_names, tracks.skeleton, colour)
             draw_name(picture, name, pose, colour)
     return picture
+
+
+def playback_times(tracks: PoseTracks) -> np.ndarray:
+    """Return (T + 1,) seconds: when their video shows each frame of `tracks`, and when the last of those ends."""
+    video = index_video(_video_of(tracks))
+    frames, times = np.concatenate([block.frame_index for block in tracks.blocks()]), frame_times(video)
+    if times is None or not times[-1]:
+        return np.append(frames, frames[-1] + tracks.stride) / video.frames_per_second
+    return np.append(times[frames], times[frames[-1]] + tracks.stride * times[-1] / (len(times) - 1))
+
+
+def _pixel_aspect(video: VideoIndex) -> Fraction | None:
+    """Return a pixel's width over its height, once the frame is turned upright, if the file gives that."""
+    if stack_type(video.path):
+        return None
+    container, stream = open_video(video.path)
+    with container:
+        aspect = stream.sample_aspect_ratio
+    return 1 / aspect if aspect and video.transposed else aspect
 
 
 def playback_rate(tracks: PoseTracks) -> float:

@@ -2,9 +2,15 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from posefeed import __version__
+from posefeed.core.sharing import without_folders
 from posefeed.errors import some_of
-from posefeed.formats.sleap_tracks import import_sleap_io, write_sleap_tracks
+from posefeed.formats.hdf5 import save_sleap
+from posefeed.formats.sleap_tracks import import_sleap_io, predicted_instance, sleap_skeleton, sleap_video
 from posefeed.tracks import PoseTracks
 
 log = logging.getLogger(__name__)
@@ -24,4 +30,21 @@ class SlpWriter:
             log.warning("SLEAP has no unique body parts, so %s lacks %s.", path.name, some_of(tracks.unique_parts))
         if not tracks.video:
             log.warning("The video of %s is unknown, so SLEAP will ask for it. video=FILE names it.", path.name)
-        write_sleap_tracks(tracks, tracks.video or Path(path.with_suffix(".mp4").name), path)
+        save_sleap(_labels(tracks, tracks.video or Path(path.with_suffix(".mp4").name)), path)
+
+
+def _labels(tracks: PoseTracks, video: Path) -> Any:
+    """Return `tracks` as sleap-io's predicted instances on the frames of `video`. An empty frame is listed too."""
+    sleap = import_sleap_io()
+    skeleton, source = sleap_skeleton(tracks.keypoint_names, tracks.skeleton), sleap_video(video)
+    identities, frames = [sleap.Track(name) for name in tracks.individuals], []
+    for block in tracks.blocks():
+        for number, poses in zip(block.frame_index.tolist(), block.table(), strict=True):
+            found = np.flatnonzero(np.isfinite(poses[..., 0]).any(axis=1))
+            instances = [predicted_instance(poses[animal], skeleton, identities[animal]) for animal in found]
+            frames.append(sleap.LabeledFrame(source, number, instances))
+    provenance: dict[str, Any] = {"posefeed": __version__, "model": without_folders(tracks.model)}
+    numbers = [frame.frame_idx for frame in frames]
+    if numbers == list(even := range(numbers[0], numbers[-1] + 1, max(tracks.stride, 1))):
+        provenance["frames"] = [even.start, even.stop, even.step]  # SLEAP drops the empty frames when it saves.
+    return sleap.Labels(frames, [source], [skeleton], identities, provenance=provenance)
