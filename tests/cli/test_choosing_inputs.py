@@ -23,10 +23,9 @@ def names_in(folder):
 
 def proofread(path, shift):
     labels = sleap_io.load_slp(path)
-    frame = labels[0]
-    frame.instances = [
-        sleap_io.Instance.from_numpy(each.numpy() + shift, each.skeleton, track=each.track) for each in frame.instances
-    ]
+    for frame in labels:
+        (pose,) = frame.instances
+        frame.instances = [sleap_io.Instance.from_numpy(pose.numpy() + shift, pose.skeleton, track=pose.track)]
     sleap_io.save_slp(labels, path)
 
 
@@ -39,7 +38,7 @@ def test_a_proofread_sleap_file_is_taken_for_the_table_beside_it(name, option, r
     assert prediction_files([Path("out")]) == [Path("out/rec.csv")]
     proofread("out/rec.slp", 5)
     assert "Using out/rec.slp" in command(name, "input=out", option, "output_dir=new")
-    assert first_x(Path("new", result)) > 121
+    assert first_x(Path("new", result)) == pytest.approx(125, abs=1)
     save_tracks("out/rec.csv", shift=1)
     assert "have each been changed" in command(name, "input=out", option, "output_dir=new", status=1)
 
@@ -120,6 +119,7 @@ def test_an_ensembles_views_may_be_set_off_by_dots_or_spaces(separator):
         "day1_superanimal_quadruped_hrnet_w32.h5",
         "labels.v001.000_day1.analysis.h5",
         "day1.analysis.csv",
+        "day1.mp4.predictions.slp",
     ],
 )
 def test_a_file_of_tracks_is_named_after_its_video(name):

@@ -3,9 +3,8 @@
 `Component` checks the `_target_` nodes. A key has a default here only if conf/ may leave it out.
 """
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
 from pydantic import (
@@ -72,36 +71,14 @@ class Schema(BaseModel):
             raise wrong_value(key, problem["input"], [problem["msg"]]) from None
 
 
-def path_keys() -> dict[str, bool]:
-    """Return each key to which some command's schema gives a `UserPath`, and whether that may be a list of them."""
-
-    def parts(annotation: Any) -> list[Any]:
-        return [
-            get_origin(annotation) or annotation,
-            *(each for inner in get_args(annotation) for each in parts(inner)),
-        ]
-
-    def keys(schema: type[BaseModel], prefix: str) -> Iterator[tuple[str, bool]]:
-        for name, field in schema.model_fields.items():
-            kinds = parts(field.annotation)
-            if Path in kinds:
-                yield prefix + name, list in kinds
-            for inner in (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Schema)):
-                yield from keys(inner, f"{prefix}{name}.")
-
-    schemas = [each for each in globals().values() if isinstance(each, type) and issubclass(each, Schema)]
-    return dict(
-        sorted(pair for schema in schemas for pair in keys(schema, ""))
-    )  # A key that is ever a list ends as one.
-
-
 class DatasetConfig(Schema):
     """The options that every dataset has. The other keys are the dataset's own `_target_` node."""
 
     model_config = ConfigDict(extra="allow")
 
     drop_unpaired: bool
-    blank: Blank
+    blank: Blank | dict[str, Literal["hidden", "unknown"]]
+    find_added_keypoints: bool = True
     individuals: Names
     classes: Names
     keypoints: Names
@@ -345,7 +322,7 @@ class EvaluateConfig(Schema):
     dataset: Node | None = None
     output_dir: UserPath | None
     overwrite: bool
-    blank: Blank
+    blank: Blank | dict[str, Literal["hidden", "unknown"]]
     identities: bool | Literal["auto"]
     min_confidence: Fraction
     pck_fraction: PositiveFloat

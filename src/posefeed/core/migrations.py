@@ -3,6 +3,7 @@
 Releases are named by their commits here, because ddaff43 and 8915c18 both have the version number 0.1.0.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ _IMPLIED_SETTINGS = {
     "trainer.accumulate_grad_batches": 1,
     "trainer.overfit_batches": 0,
     "own pipeline": None,
+    "search for added keypoints": False,  # So had those of 8915c18.
 }
 _MARKS = {".html": b'<meta name="generator" content="posefeed', ".onnx": b"needs_crops"}
 
@@ -33,12 +35,29 @@ def recipe(stored: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def model_arguments(target: Any, format_version: int) -> dict[str, Any]:
+    """Return the arguments that a model of this `target` was built with, and that a file of this version leaves out."""
+    return {"first_blocks": True} if (format_version, target) == (1, "posefeed.models.heatmap.HeatmapModel") else {}
+
+
+def metrics(stored: dict[str, Any], test_digests: dict[str, str]) -> dict[str, Any]:
+    """Return a run's `stored` metrics. ddaff43 did not note its test labels, so they count as those of today."""
+    return {"test_digests": test_digests} | stored if stored.get("test") else stored
+
+
+def stored_as(path: Path) -> Path:
+    """Return `path`, or the CSV that stands for it, since both releases wrote CSV files in `diagnostics/`."""
+    older = path.with_suffix(".csv")
+    return older if path.parent.name == "diagnostics" and not path.exists() and older.exists() else path
+
+
 def record(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return a table's `stored` record with its writers' classes, which ddaff43 left out."""
+    """Return a table's `stored` record with today's file names, and the writers' classes that ddaff43 left out."""
     companions = stored.get("companions")
     if not isinstance(companions, dict):
         return stored
-    return stored | {"companions": {name: _writer(name, settings) for name, settings in companions.items()}}
+    renamed = {re.sub(r"_errors\.csv$", "_errors.tsv", name): settings for name, settings in companions.items()}
+    return stored | {"companions": {name: _writer(name, settings) for name, settings in renamed.items()}}
 
 
 def unnoted_files(table: Path, stored: dict[str, Any]) -> list[Path]:
@@ -53,7 +72,7 @@ def unnoted_files(table: Path, stored: dict[str, Any]) -> list[Path]:
 def files_made_from(table: Path, stored: dict[str, Any]) -> list[Path]:
     """Return the files that were made from a `table`, by its record `stored`. Neither release noted their sources."""
     smoothed = table.parent / "smoothed" / table.name
-    theirs = read_record(smoothed.with_suffix(".json"))
+    theirs = record(read_record(smoothed.with_suffix(".json")))
     if not stored.get("video") or theirs.get("video") != stored["video"]:
         return _companions(table, stored)
     return [*_companions(table, stored), *_companions(smoothed, theirs), smoothed]
@@ -76,7 +95,7 @@ def _companions(table: Path, stored: dict[str, Any]) -> list[Path]:
     folder, names = table.parent, stored.get("companions", {})
     files = [folder / name for name in names if Path(name).name == name]
     files += [folder / name.replace("_3d.csv", "_3d.mp4") for name in names if name.endswith("_3d.csv")]
-    if f"{table.stem}_errors.csv" in names:
+    if f"{table.stem}_errors.tsv" in names:
         files += [folder / "diagnostics" / f"{table.stem}_{kind}.csv" for kind in ("errors", "to_label")]
     return files
 

@@ -18,8 +18,9 @@ from posefeed.video.container import videos_in
 Sessions = dict[str, list[Path]]  # Each session's files, in the order of the views.
 _Files = dict[str, dict[str, list[Path]]]
 
-# What DeepLabCut adds to a video's name, and what SLEAP puts around it in its exports.
-_TOOLS_WORDS = re.compile(r"(DLC|DeepCut)_.+shuffle.*|_superanimal_.+|^.+\.\d{3}_(?=.+\.analysis$)|\.analysis$")
+_DEEPLABCUTS_WORDS = re.compile(r"(DLC|DeepCut)_.+shuffle.*|_superanimal_.+")  # It adds them to a video's name.
+# Such as those around `day1` in `labels.v001.000_day1.analysis` and in `day1.mp4.predictions`.
+_SLEAPS_WORDS = re.compile(r"^.+\.\d{3}_(?=.+\.analysis$)|(\.(mp4|avi|mov|mkv|h5))?(\.predictions|\.analysis)+$", re.I)
 _DRAWING = re.compile(r"(.+)_(overlay|3d|labeled|full|labeled_(?:before|after)_adapt)")
 _SEPARATORS = "_-. "
 ANIPOSE_POSES = "pose-2d"
@@ -29,7 +30,7 @@ _MOST_NESTING = 5
 
 def video_name(path: Path) -> str:
     """Return the name, without its suffix, of the video at `path` or of the one that a table there was made from."""
-    return _TOOLS_WORDS.sub("", path.stem)
+    return _SLEAPS_WORDS.sub("", _DEEPLABCUTS_WORDS.sub("", path.stem))
 
 
 def is_drawing(video: Path) -> bool:

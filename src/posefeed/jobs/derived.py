@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from posefeed.core import migrations
 from posefeed.core.components import settings_of
 from posefeed.core.files import describe_file
 from posefeed.core.ownership import OutputFolder
@@ -169,8 +170,8 @@ class Tracking:
     def save(self, poses: PoseTracks, table: GrowingTable) -> bool:
         """Write the tracks of the `poses` to their `table`, and list the swaps. Return False if both were there."""
         stem, folder = table.path.stem, table.folder
-        swaps_path = Path("diagnostics", f"{stem}_swaps.csv")
-        if table.is_finished and (folder.path / swaps_path).exists():
+        swaps_path = Path("diagnostics", f"{stem}_swaps.tsv")
+        if table.is_finished and migrations.stored_as(folder.path / swaps_path).exists():
             return False
         table.check_nothing_is_lost()
         folder.check_free([swaps_path])
@@ -186,7 +187,7 @@ class Tracking:
             )
         with folder.staged(stem) as staging:
             (staging / swaps_path).parent.mkdir()
-            swaps.to_csv(staging / swaps_path, index=False, float_format="%.3g")
+            swaps.to_csv(staging / swaps_path, sep="\t", index=False, float_format="%.3g")
         source = record_of(poses)
         table.finish(**facts_of(tracks, source) | source.entries(*_OF_THE_PREDICTION) | {"skeleton": poses.skeleton})
         log.info("%s: tracks: %d. Places to check for a swap: %d.", stem, len(tracks.individuals), len(swaps))

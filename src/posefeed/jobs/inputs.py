@@ -3,6 +3,7 @@
 import glob
 import logging
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -68,9 +69,8 @@ def _files(path: Path) -> list[Path]:
     if path.is_dir():
         if found := _footage(sorted(path.iterdir())):
             return found
-        raise MissingFileError(
-            f"input {path} holds no video or image. 'input={path}/**/*.mp4' searches its folders too."
-        )
+        deeper = shlex.quote(f"input={path}/**/*.mp4")
+        raise MissingFileError(f"input {path} holds no video or image. {deeper} searches its folders too.")
     if path.exists():
         return [path]
     if not re.search(r"[*?[]", str(path)):

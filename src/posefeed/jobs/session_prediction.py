@@ -21,6 +21,7 @@ from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tables import GrowingTable
 from posefeed.jobs.tasks import CameraVideo
+from posefeed.jobs.widening import fitted_to, places_in
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.wrapper import Route
 from posefeed.tracks import PoseTracks
@@ -163,7 +164,7 @@ class SessionPrediction:
             for views in windows:
                 with spent_on("writing"):
                     for table, block in zip(self.tables, views, strict=True):
-                        table.append(block)
+                        table.append(fitted_to(table.partial, block))
                 if (row := row + len(views[0])) > self._done:
                     advance(row - self._done)
                     self._done = row
@@ -176,7 +177,7 @@ class SessionPrediction:
                 created=datetime.now(UTC).isoformat(timespec="seconds"),
                 view=camera.view or None,
                 individual=camera.individual,
-                individuals=predictor.columns.individuals,
+                individuals=places_in(table.partial),
                 unique_parts=predictor.columns.unique_parts,
                 skeleton=predictor.card.skeleton,
                 frame_rate=_even_frame_rate(video),

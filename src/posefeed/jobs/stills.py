@@ -24,8 +24,9 @@ from posefeed.formats.records import Record
 from posefeed.formats.sheet import SheetFile
 from posefeed.formats.text import from_text_cell
 from posefeed.formats.track_tables import keypoint_csv
+from posefeed.inference.animals import equally_wide
 from posefeed.inference.predictor import Predictor
-from posefeed.tracks import Columns, PoseTracks
+from posefeed.tracks import Columns, PoseTracks, joined
 
 
 def table_for(source: Path, name: str, folder: Path) -> Path:
@@ -49,7 +50,8 @@ class ImageTask:
         """Predict with `predictor`. An image that cannot be read gets a blank row, and raises after the others."""
         images, problems, source = self.images, Problems(), self.images[0].parent
         table = table_for(source, self.name, self.folder.path)
-        values = np.full((len(images), len(predictor.columns), 3), np.nan)
+        blank = PoseTracks.of_points(np.full((1, len(predictor.columns), 3), np.nan), predictor.columns, [0])
+        poses = [blank] * len(images)
         with _staged(self.folder, table, [".csv", ".json"]) as staged:
             if not self.folder.overwrite and table.exists():
                 _check_rows_are_kept(table, images)
@@ -61,15 +63,18 @@ class ImageTask:
                             read[row] = read_image(ImageRef(images[row], upright=True))
                     if read:
                         with spent_on("model"):
-                            values[list(read)] = predictor.predict_points(list(read.values()))
+                            found = predictor.predict_tracks(list(read.values()))
+                        for place, row in enumerate(read):
+                            poses[row] = found.rows(slice(place, place + 1))
                     bar.advance(len(rows))
-            with spent_on("writing"), keypoint_csv(staged, predictor.columns) as write:
-                write(map(str, images), values)
+            tracks = joined(equally_wide(poses))
+            with spent_on("writing"), keypoint_csv(staged, tracks.columns) as write:
+                write(map(str, images), tracks.points())
             _write_record(staged, predictor, source, {"images": len(images), "unreadable": problems.errors})
         if errors := problems.errors:
             raise PartialError(f"{len(errors)} of the rows in {table} are blank. {' '.join(errors[:5])}")
         self.summary = f"{len(images):,} images: {table}"
-        return PoseTracks.of_points(values, predictor.columns, range(len(values)), skeleton=predictor.card.skeleton)
+        return tracks.replace(frame_index=np.arange(len(images)), skeleton=predictor.card.skeleton)
 
 
 @dataclass

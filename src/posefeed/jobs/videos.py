@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from posefeed.core import migrations
 from posefeed.core.components import settings_of
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import spent_on
@@ -206,7 +207,7 @@ def write_outputs(views: Sequence[PoseTracks], session: Session, writers: Writer
     for output in _outputs(session, writers):
         name, records = output.paths[0].name, list(map(Record.of, tables))
         is_current = all(record.companions.get(name) == output.settings for record in records)
-        if is_current and all((folder.path / path).exists() for path in output.paths):
+        if is_current and all(migrations.stored_as(folder.path / path).exists() for path in output.paths):
             continue
         with folder.keeping_earlier(tables).staged(session.stems[0]) as staging:
             output.write(deepcopy(views), staging)  # What a writer loads or changes ends with its own copy.
