@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from posefeed.builders.postprocessing import build_tracking
+from posefeed.builders.predict_components import PredictComponents
 from posefeed.builders.schema import PredictConfig
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
@@ -23,6 +24,7 @@ from posefeed.jobs.tasks import Recording, recordings_of_sessions, recordings_of
 from posefeed.jobs.videos import VideoTask
 from posefeed.models.card import ModelCard
 from posefeed.runs.ensembles import Models
+from posefeed.writers.nwb import check_one_recording
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +98,7 @@ def _video_tasks(
         return []
     recordings = plan_videos(config, inputs.files.videos, predictors, inputs.problems)
     recordings = with_boxes(recordings, config.bbox) if config.bbox else recordings
+    check_one_recording(PredictComponents(config).writers(), [recording.name for recording in recordings])
     reading = Reading(frames=slice(config.start, config.stop, config.stride), decoder=config.decoder)
     make_boxes = BoxMaker(predictors[0].card.box_rule or BoxRule(), **config.boxes.model_dump())
     tracking = build_tracking(config.tracker, config.animals) if predictors[0].card.detection else None

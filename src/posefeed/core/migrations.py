@@ -3,7 +3,6 @@
 Releases are named by their commits here, because ddaff43 and 8915c18 both have the version number 0.1.0.
 """
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +55,7 @@ def record(stored: dict[str, Any]) -> dict[str, Any]:
     companions = stored.get("companions")
     if not isinstance(companions, dict):
         return stored
-    renamed = {re.sub(r"_errors\.csv$", "_errors.tsv", name): settings for name, settings in companions.items()}
-    return stored | {"companions": {name: _writer(name, settings) for name, settings in renamed.items()}}
+    return stored | {"companions": dict(_companion(name, settings) for name, settings in companions.items())}
 
 
 def unnoted_files(table: Path, stored: dict[str, Any]) -> list[Path]:
@@ -100,10 +98,12 @@ def _companions(table: Path, stored: dict[str, Any]) -> list[Path]:
     return files
 
 
-def _writer(name: str, settings: Any) -> Any:
+def _companion(name: str, settings: Any) -> tuple[str, Any]:
+    if name.endswith("_errors.csv") and not (isinstance(settings, dict) and "class" in settings):  # Diagnostics.
+        return name.removesuffix(".csv") + ".tsv", settings
     if settings is True:
         settings = {}
     for ending, writer in ((".h5", "h5.H5Writer"), ("_overlay.mp4", "overlay.OverlayWriter")):
         if name.endswith(ending) and isinstance(settings, dict):
-            return {"class": f"posefeed.writers.{writer}"} | settings
-    return settings
+            return name, {"class": f"posefeed.writers.{writer}"} | settings
+    return name, settings
