@@ -17,7 +17,7 @@ from posefeed.core.files import atomic_path, describe_file, digest_of, user_cach
 from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX
 from posefeed.formats.sessions import Sessions
-from posefeed.inference.predictor import Predictor
+from posefeed.inference.predictor import Predictor, whole_views
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.postprocess.smoother import Smoother
 from posefeed.runs.ensembles import Models
@@ -112,7 +112,7 @@ class Teacher:
         """Return (V, T, A, K, C, 4) candidates. Several animals have one for each point, without a spread."""
         predictor, frames = self._predictor, slice(stretch.frames.start, stretch.frames.stop)
         windows = predictor.windows(predictor.open_views(stretch.videos, boxes or None, frames=frames))
-        views = map(joined, zip(*windows, strict=True))
+        views = whole_views(windows)
         return np.stack([view.table()[..., None, :] if view.candidates is None else view.candidates for view in views])
 
     @cached_property

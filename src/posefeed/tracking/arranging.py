@@ -1,7 +1,8 @@
 """Putting each frame's poses into the order of their tracks, a block of frames at a time."""
 
 from collections.abc import Iterator
-from tempfile import TemporaryFile
+from io import BytesIO
+from tempfile import TemporaryFile, gettempdir
 from weakref import finalize
 
 import numpy as np
@@ -17,14 +18,21 @@ class Spool:
     """Arrays that wait in a temporary file."""
 
     def __init__(self) -> None:
-        self._file = TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
+        self._file = TemporaryFile(buffering=0)  # noqa: SIM115 (it lives as long as this object)
         self._offsets: list[int] = []
         finalize(self, self._file.close)
 
     def append(self, array: np.ndarray) -> None:
-        """Add an `array`."""
+        """Add an `array`. It passes through memory, because NumPy's own writing does not say that a disk is full."""
         self._offsets.append(self._file.tell())
-        np.save(self._file, array)
+        np.save(buffer := BytesIO(), array)
+        data = buffer.getvalue()
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            error.filename = f"A temporary file in {gettempdir()}"
+            raise
 
     def __iter__(self) -> Iterator[np.ndarray]:
         for offset in self._offsets:
