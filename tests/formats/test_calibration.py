@@ -25,7 +25,7 @@ def test_real_calibrations(real_data, folder, names):
         ("360.0", "nan", "matrix must be 3 by 3 finite"),
         ("360.0", "0", "focal lengths cannot be zero"),
         ('"left"', '"top"', "name twice"),
-        ("[cam_", "[camera", "has no camera"),
+        ("[cam_", "[rig.cam_", "has no camera"),
         ("=", ":", "not valid TOML"),
     ],
 )

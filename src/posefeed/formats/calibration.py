@@ -1,4 +1,4 @@
-"""Camera calibration in Anipose's TOML."""
+"""Camera calibration in Anipose's TOML, which Pose2Sim writes too."""
 
 import json
 import tomllib
@@ -10,7 +10,7 @@ import numpy as np
 
 from posefeed.core.files import atomic_path, visible
 from posefeed.errors import InputError, MissingFileError, some_of
-from posefeed.formats.sessions import ANIPOSE_CALIBRATION
+from posefeed.formats.anipose import calibration_files
 from posefeed.formats.text import read_text
 from posefeed.geometry.cameras import Camera
 
@@ -21,10 +21,10 @@ def read_calibration(path: Path) -> dict[str, Camera]:
         tables = tomllib.loads(read_text(path, "calibration"))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"The calibration {path} is not valid TOML: {error}.") from None
-    cameras = [_camera(table, f"{path}, [{key}]") for key, table in tables.items() if key.startswith("cam_")]
+    cameras = [_camera(table, key, path) for key, table in tables.items() if _is_camera(table)]
     names = [camera.name for camera in cameras]
     if not cameras:
-        raise InputError(f"The calibration {path} has no camera: expected tables [cam_0], [cam_1] and so on.")
+        raise InputError(f"The calibration {path} has no camera: expected a table with a matrix for each, as [cam_0].")
     if len(set(names)) < len(names):
         raise InputError(f"The calibration {path} uses a camera's name twice: {', '.join(names)}.")
     return dict(zip(names, cameras, strict=True))
@@ -63,7 +63,14 @@ def write_calibration(path: Path, cameras: Iterable[Camera]) -> None:
         partial.write_text("\n".join(lines), encoding="utf-8")
 
 
-def _camera(table: Any, where: str) -> Camera:
+def _is_camera(table: Any) -> bool:
+    """Anipose numbers the cameras' tables, and Pose2Sim names them. Both have other tables too."""
+    return isinstance(table, dict) and not table.keys().isdisjoint(("matrix", "distortions"))
+
+
+def _camera(table: dict[str, Any], title: str, path: Path) -> Camera:
+    where = f"{path}, [{title}]"
+
     def numbers(key: str, *shapes: tuple[int, ...]) -> np.ndarray:
         try:
             values = np.array(table[key], dtype=float).squeeze()
@@ -73,17 +80,15 @@ def _camera(table: Any, where: str) -> Camera:
             raise InputError(f"{where}: {key} must be {' by '.join(map(str, shapes[0]))} finite numbers.")
         return values
 
-    if not isinstance(table, dict) or "name" not in table:
-        raise InputError(f"{where}: the camera has no name, so it cannot be matched to a view.")
     fisheye = bool(table.get("fisheye", False))
     size, matrix = numbers("size", (2,)), numbers("matrix", (3, 3))
     if (size < 1).any() or matrix[0, 0] == 0 or matrix[1, 1] == 0:
         raise InputError(f"{where}: the size must be positive, and the matrix's focal lengths cannot be zero.")
     return Camera(
-        name=str(table["name"]),
+        name=str(table.get("name", title)),
         size=(int(size[0]), int(size[1])),
         matrix=matrix,
-        distortions=numbers("distortions", (4,)) if fisheye else numbers("distortions", (5,), (4,), (8,)),
+        distortions=numbers("distortions", (4,)) if fisheye else numbers("distortions", (5,), (4,), (8,), (12,), (14,)),
         rotation=numbers("rotation", (3,)),
         translation=numbers("translation", (3,)),
         fisheye=fisheye,
@@ -95,13 +100,13 @@ class Calibrations:
 
     Args:
         place: One file for all sessions. Or a folder with `<session>.toml` files or a `calibration.toml`, in it, in its
-            `calibrations/`, or in Anipose's `calibration/`.
+            `calibrations/`, or where Anipose keeps that of a session.
     """
 
     def __init__(self, place: Path) -> None:
         self._place, self._files = place, [place]
         if place.is_dir():
-            self._files = [*visible(place, ANIPOSE_CALIBRATION), *calibrations_in(place), *visible(place, "*.toml")]
+            self._files = [*calibration_files(place), *calibrations_in(place), *visible(place, "*.toml")]
         if not self._files:
             raise MissingFileError(f"calibration {place} holds no .toml file.")
 

@@ -1,9 +1,13 @@
 """Calibrated cameras, in OpenCV's and Anipose's model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import cv2
 import numpy as np
+
+# OpenCV's own five steps leave a wide lens several pixels off towards the edges.
+_UNTIL_CONVERGED = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 500, 1e-7
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,21 @@ class Camera:
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """Return the directions of (..., 2) source `pixels` without distortion, as x / z and y / z from the camera."""
         flat = np.ascontiguousarray(pixels, dtype=float).reshape(-1, 1, 2)
-        undistort = cv2.fisheye.undistortPoints if self.fisheye else cv2.undistortPoints
-        return undistort(flat, self.matrix, self.distortions).reshape(pixels.shape)
+        if self.fisheye:
+            return cv2.fisheye.undistortPoints(flat, self.matrix, self.distortions).reshape(pixels.shape)
+        straight = cv2.undistortImagePoints(flat, self.matrix, self.distortions, None, _UNTIL_CONVERGED)
+        return (straight.reshape(pixels.shape) - self.matrix[:2, 2]) / self.matrix.diagonal()[:2]
+
+    def resized(self, size: tuple[int, int]) -> Self:
+        """Return the camera whose whole picture has been scaled to this width and height."""
+        x, y = np.divide(size, self.size)
+        scaling = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+        return replace(self, size=size, matrix=scaling @ self.matrix)
+
+    def cropped(self, corner: tuple[float, float], size: tuple[int, int]) -> Self:
+        """Return the camera that keeps a part of its picture, with this top left `corner` and `size` in pixels."""
+        shift = np.array([[1, 0, -corner[0]], [0, 1, -corner[1]], [0, 0, 1]])
+        return replace(self, size=size, matrix=shift @ self.matrix)
 
     @property
     def extrinsics(self) -> np.ndarray:
