@@ -71,7 +71,7 @@ def error_2d(view):
 
 
 def diagnostics(path):
-    return pd.read_csv(path, header=[0, 1, 2], index_col=0)["posefeed"]["nose"]
+    return pd.read_csv(path, sep="\t", header=[0, 1, 2], index_col=0)["posefeed"]["nose"]
 
 
 def world_in(path):
@@ -213,9 +213,9 @@ def test_diagnostics_single_out_the_frame_that_is_wrong(multiview):
             write(range(FRAMES), np.dstack([points, np.ones((FRAMES, 3))]))
     session = Session(name="day", stems=[*CAMERAS], cameras=[*CAMERAS], priors=ModelFile.open(multiview).card.priors)
     DiagnosticsWriter(3).write_session([read_tracks(f"{view}.csv") for view in CAMERAS], session, Path())
-    errors = diagnostics("diagnostics/side_errors.csv")
+    errors = diagnostics("diagnostics/side_errors.tsv")
     assert errors["pose_pca"].idxmax() == errors["multiview_pca"].idxmax() == 16
-    worst = pd.read_csv("diagnostics/side_to_label.csv")["frame"]
+    worst = pd.read_csv("diagnostics/side_to_label.tsv", sep="\t")["frame"]
     assert worst[0] == 16
     assert np.diff(sorted(worst)).min() > 2
 
@@ -224,9 +224,9 @@ def test_diagnostics_come_with_the_predictions(rig, multiview):
     predict(multiview, f"input={rig / 'videos'}", "frames_to_label=3")
     jumps = np.linalg.norm(np.diff(read_tracks(Path("out/day_side.csv")).keypoints[:, 0, 0], axis=0), axis=-1)
     np.testing.assert_allclose(
-        diagnostics("out/diagnostics/day_side_errors.csv")["temporal"], [np.nan, *jumps], atol=0.01
+        diagnostics("out/diagnostics/day_side_errors.tsv")["temporal"], [np.nan, *jumps], atol=0.01
     )
-    assert len(pd.read_csv("out/diagnostics/day_side_to_label.csv")) == 3
+    assert len(pd.read_csv("out/diagnostics/day_side_to_label.tsv", sep="\t")) == 3
 
 
 def test_mistakes(rig, project, multiview):
@@ -250,8 +250,9 @@ def test_the_wrong_camera_of_a_real_rig_is_named(real_data):
     assert len(read_calibration(wrong)) == 4
     log = command("triangulate", f"input={folder}", f"calibration={wrong}")
     assert "the camera 'side' disagrees" in log
-    assert "Median reprojection error 25.8" in log
-    assert "disagrees" not in command("triangulate", f"input={folder}", f"calibration={wrong}", "views=[top,mid,back]")
+    assert "Median reprojection error 3.5" in log
+    three = "views=[top,mid,back]", "output_dir=three"
+    assert "disagrees" not in command("triangulate", f"input={folder}", f"calibration={wrong}", *three)
 
 
 def test_3d_points_go_to_nwb_when_predicting_and_afterwards(rig, multiview):

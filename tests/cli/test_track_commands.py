@@ -179,10 +179,11 @@ def test_a_bad_late_row_leaves_the_earlier_result(run, name):
 @pytest.mark.parametrize("longer", "AB")
 def test_views_of_different_lengths(count, longer):
     write_session(count=count)
-    write_table(f"in/day_{longer}.csv", CAMERAS[0].project(world_of(count + 1)))
-    log = " ".join(triangulate(status=1).split())
-    assert all(words in log for words in ("do not hold the same frames", "has ended", f"has frame {count}"))
-    assert not Path("out/day_3d.csv").exists()
+    write_table(f"in/day_{longer}.csv", CAMERAS["AB".index(longer)].project(world_of(count + 1)))
+    triangulate()
+    found = pd.read_csv("out/day_3d.csv").filter(regex="_[xyz]$").to_numpy()
+    np.testing.assert_allclose(found[:-1], world_of(count).reshape(count, -1), atol=1e-4)
+    assert np.isnan(found[count]).all()
 
 
 @pytest.mark.parametrize("suffix", ["csv", "h5"])

@@ -9,7 +9,8 @@ import pytest
 from posefeed import read_tracks
 from posefeed.demo.scene import VIEWS, camera_for
 from posefeed.formats.calibration import cameras_for
-from posefeed.geometry.triangulation import disagreeing_camera, triangulate
+from posefeed.geometry.rigs import fit_rig
+from posefeed.geometry.triangulation import triangulate
 
 CAMERAS = [camera_for(view) for view in VIEWS]
 WORLD = np.random.default_rng(0).uniform(-7, 7, (40, 5, 3))
@@ -30,6 +31,10 @@ print(json.dumps([np.asarray(a).tolist() for a in (world, group.reprojection_err
 
 def seen_by(cameras):
     return np.stack([camera.project(WORLD) for camera in cameras], axis=1)
+
+
+def disagreeing_camera(cameras, points):
+    return fit_rig(cameras, [camera.size for camera in cameras], np.split(points, len(cameras), axis=1)).culprit
 
 
 def real_points(folder, start, views):

@@ -36,5 +36,6 @@ def test_animals_are_matched_between_views_and_each_gets_a_3d_file(views, swappe
 
     for view in views:
         as_tracks(filmed(world[:, :2], view, 2)).to_dataframe().to_csv(f"day_{view}.csv")
-    log = command("triangulate", "input=.", "calibration=calibration.toml", "output_dir=out")
-    assert "day_animal3_3d.csv is left from earlier" in log
+    command("triangulate", "input=.", "calibration=calibration.toml", "output_dir=out")
+    assert not Path("out/day_animal3_3d.csv").exists()
+    assert list(Path("out/earlier").glob("*/day_animal3_3d.csv"))

@@ -12,8 +12,8 @@ from posefeed.calibration.detection import better_description, find_corners
 from posefeed.calibration.fitting import Calibration, fit_cameras, plot_coverage
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
+from posefeed.formats.anipose import camera_pattern
 from posefeed.formats.calibration import write_calibration
-from posefeed.formats.sessions import camera_pattern
 from posefeed.jobs.inputs import find_videos
 from posefeed.video.index import VideoIndex, index_video
 

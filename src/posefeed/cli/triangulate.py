@@ -4,6 +4,7 @@ import logging
 
 from posefeed.builders.schema import TriangulateConfig
 from posefeed.cli.sweeps import job_dir
+from posefeed.core.files import digest_of
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, Problems
 from posefeed.formats.calibration import Calibrations
@@ -11,7 +12,7 @@ from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.formats.tracks import open_tracks
 from posefeed.jobs.inputs import prediction_files
 from posefeed.writers.protocols import Session
-from posefeed.writers.three_d import SUFFIX, Triangulator, warn_of_earlier_animals
+from posefeed.writers.three_d import MATCHES_SUFFIX, SUFFIX, Triangulator, earlier_animals
 
 log = logging.getLogger(__name__)
 
@@ -32,17 +33,20 @@ def triangulate(config: TriangulateConfig) -> None:
     advice = "'views=[a,b]' chooses which of the calibration's cameras are used." if problems.errors[missing:] else ""
 
     folder = OutputFolder(job_dir(config.output_dir), config.overwrite)
-    write = Triangulator(**config.triangulation.model_dump())
+    write = Triangulator(**config.triangulation.model_dump(), refuse=True)
     rate = config.frames_per_second if config.draw else None
     for name, paths in sessions.items():
         with problems.caught():
             tracks = list(map(open_tracks, paths))
             several = any(len(view.individuals) > 1 for view in tracks)
             stems, calibration = [path.stem for path in paths], calibrations.of(name)
-            session = Session(name=name, stems=stems, cameras=views, calibration=calibration, several_animals=several)
-            with folder.lock(name + SUFFIX), folder.staged(name + SUFFIX) as staging:
-                tables = write(tracks, session, staging, rate)
+            own = folder.keeping_earlier(paths, calibration=digest_of(calibration))
+            stem = own.name_for(name, [SUFFIX, MATCHES_SUFFIX])
+            session = Session(name=stem, stems=stems, cameras=views, calibration=calibration, several_animals=several)
+            with own.lock(stem + SUFFIX):
+                with own.staged(stem + SUFFIX) as staging:
+                    tables = write(tracks, session, staging, rate)
+                own.set_aside(earlier_animals(own.path / stem))
             for table in tables.values():
-                log.info("Wrote %s", folder.path / table.name)
-            warn_of_earlier_animals(folder.path / name)
+                log.info("Wrote %s", own.path / table.name)
     problems.report_and_raise(limit=None, advice=advice)

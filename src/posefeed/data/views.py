@@ -3,19 +3,21 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from posefeed.errors import InputError, some_of
-from posefeed.formats.calibration import calibration_of, cameras_for
+from posefeed.errors import InputError, PosefeedError, some_of
+from posefeed.formats.calibration import calibration_of
+from posefeed.formats.images import image_size
 from posefeed.formats.labels import Instance, Labels
-from posefeed.formats.sessions import session_of
-from posefeed.geometry.cameras import Camera
-from posefeed.geometry.triangulation import disagreeing_camera, median_error, triangulate
+from posefeed.formats.rigs import read_rig
+from posefeed.formats.sessions import files_by_session, session_of
+from posefeed.geometry.rigs import RigFit
+from posefeed.geometry.triangulation import median_error, triangulate
+from posefeed.video.index import index_video
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +64,12 @@ class Agreement:
     Attributes:
         errors: Reprojection errors in pixels, one for each view of each point that two views or more have.
         culprits: For each calibration file that has one, the name of the camera that disagrees with the others.
+        faults: A sentence on each calibration or camera that does not fit the labels, and is not used.
     """
 
     errors: np.ndarray
     culprits: dict[Path, str]
+    faults: list[str]
 
     @property
     def median(self) -> float | None:
@@ -76,38 +80,79 @@ class Agreement:
 class Rig:
     """A project's views, and the cameras of those sessions that have a calibration.
 
-    The `calibrations` are Anipose TOML files, each named after its session or `calibration.toml`.
+    The `calibrations` are Anipose TOML files, each named after its session or `calibration.toml`. The `videos` say
+    what size each session's unlabelled frames have.
     """
 
-    def __init__(self, views: Sequence[str] = (), calibrations: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, views: Sequence[str] = (), calibrations: Sequence[Path] = (), videos: Sequence[Path] = ()
+    ) -> None:
         self.views = list(views)
         self.calibrations = list(calibrations) if len(views) > 1 else []
-        self._read = cache(lambda path: cameras_for(path, views))
+        self._videos = videos
 
-    def cameras(self, session: str) -> list[Camera] | None:
-        """Return the cameras of the `session` with this name in the order of the views, or None if it has none."""
-        path = calibration_of(session, self.calibrations)
-        return self._read(path) if path else None
+    def fits(self, labels: Labels) -> dict[str, RigFit]:
+        """Return the cameras of each calibrated session of the `labels`, adapted to its images and judged by them."""
+        points, found = labels.keypoints + corners_of(labels), {}
+        for session, (path, rows) in self._sessions(labels).items():
+            sizes = [_frame_size(labels.instances[row]) for row in rows[0]]
+            found[session] = read_rig(path, self.views, sizes, list(points[rows.T][:, :, None]))
+        return found
+
+    def video_fit(self, session: str, fits: Mapping[str, RigFit]) -> RigFit | None:
+        """Return the cameras of a `session`'s videos, or None if it has none. `fits` are those of the labels."""
+        if not (path := calibration_of(session, self.calibrations)):
+            return None
+        alike = (fit for other, fit in fits.items() if calibration_of(other, self.calibrations) == path)
+        fit = fits.get(session) or next(alike, None) or read_rig(path, self.views, [None] * len(self.views))
+        files = files_by_session(self._videos, self.views).get(session, {})
+        videos = [index_video(files[view][0]) for view in self.views if view in files]
+        return fit.at_sizes([(each.width, each.height) for each in videos]) if len(videos) == len(self.views) else fit
 
     def agreement(self, labels: Labels, points: np.ndarray) -> Agreement:
         """Triangulate points and measure their reprojection errors.
 
         Args:
-            labels: Say which moment and view each of the N rows belongs to.
+            labels: Say which moment and view each of the N rows belongs to, and whether the cameras can be trusted.
             points: (N, K, 2) in source pixels: the labels' own points, or predictions for them.
         """
+        fits, points = self.fits(labels), points + corners_of(labels)
+        errors, culprits, faults = np.empty(0), {}, {}
+        for session, (path, rows) in self._sessions(labels).items():
+            fit = fits[session]
+            if fit.problem:
+                faults[path] = f"{path} does not fit the labels of {session}, and is not used for them: {fit.problem}"
+            elif fit.culprit:
+                culprits[path], faults[path] = fit.culprit, bad_camera_message(path, fit.culprit)
+            errors = np.append(errors, triangulate(fit.cameras, points[rows], fit.usable[:, None]).view_errors)
+        return Agreement(errors[np.isfinite(errors)], culprits, list(faults.values()))
+
+    def _sessions(self, labels: Labels) -> dict[str, tuple[Path, np.ndarray]]:
+        """Return each calibrated session's file, and its (moments, V) rows."""
         moments = defaultdict(list)
         for rows in moment_rows(labels, self.views) if self.calibrations else ():
-            moments[calibration_of(session_name(labels.instances[rows[0]]), self.calibrations)].append(rows)
-        seen = {path: points[np.array(rows)] for path, rows in moments.items() if path}
-        errors = np.concatenate([[], *(triangulate(self._read(path), seen[path]).view_errors.ravel() for path in seen)])
-        culprits = {path: disagreeing_camera(self._read(path), seen[path]) for path in seen}
-        return Agreement(errors[np.isfinite(errors)], {path: name for path, name in culprits.items() if name})
+            moments[session_name(labels.instances[rows[0]])].append(rows)
+        paths = {session: calibration_of(session, self.calibrations) for session in moments}
+        return {session: (path, np.array(moments[session])) for session, path in paths.items() if path}
+
+
+def corners_of(labels: Labels) -> np.ndarray:
+    """Return the (N, 1, 2) pixels at which the `labels`' images begin in their videos' frames."""
+    return np.array([each.cut.region[:2] if each.cut else (0, 0) for each in labels.instances]).reshape(-1, 1, 2)
+
+
+def _frame_size(instance: Instance) -> tuple[int, int] | None:
+    """Return the width and height of the frame that an instance's image shows, or shows a part of."""
+    try:
+        size = instance.cut.frame_size if instance.cut else image_size(instance.image)
+    except PosefeedError:  # An image that cannot be read is reported when the dataset is checked.
+        return None
+    return size[::-1] if size else None
 
 
 def bad_camera_message(calibration: Path, camera: str) -> str:
     """Return the warning that the `camera` with this name disagrees with the others in the `calibration` file."""
     return (
-        f"{calibration}: the camera {camera!r} disagrees with the others. Calibrate it again, or check that its "
-        "frames are in step with theirs."
+        f"{calibration}: the camera {camera!r} disagrees with the others, and is left out. Calibrate it again, or "
+        "check that its frames are in step with theirs."
     )

@@ -1,7 +1,8 @@
 """From N moments of K points in V calibrated views to points in the world."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -19,16 +20,28 @@ class Triangulation:
         world: (N, K, 3) in the calibration's units, with NaN where fewer than two views saw the point.
         reprojected: (N, V, K, 2), the world points in each view's source pixels.
         view_errors: (N, V, K) distances in pixels from the given points, with NaN for a view that was not used.
+        is_behind: (N, K), whether a point lies behind a camera that was used, and so cannot be what that saw.
     """
 
     world: np.ndarray
     reprojected: np.ndarray
     view_errors: np.ndarray
+    is_behind: np.ndarray
 
     @property
     def errors(self) -> np.ndarray:
         """The (N, K) mean error in pixels over the views used, which is Anipose's reprojection error."""
         return np.ma.masked_invalid(self.view_errors).mean(axis=1).filled(np.nan)
+
+    def within(self, max_error: float) -> Self:
+        """Return it without the points that lie behind a camera, or over `max_error` pixels from a view's."""
+        blank = np.where(self.is_behind | (self.view_errors > max_error).any(axis=1), np.nan, 0)
+        return replace(
+            self,
+            world=self.world + blank[..., None],
+            reprojected=self.reprojected + blank[:, None, :, None],
+            view_errors=self.view_errors + blank[:, None],
+        )
 
 
 def triangulate(
@@ -54,7 +67,9 @@ def triangulate(
     world, reprojected, errors = (
         np.concatenate(arrays).reshape(count, keypoints, *arrays[0].shape[1:]) for arrays in zip(*parts, strict=True)
     )
-    return Triangulation(world, reprojected.swapaxes(1, 2), errors.swapaxes(1, 2))
+    depths = np.stack([camera.depth(world) for camera in cameras], axis=-1)
+    is_behind = (np.isfinite(errors) & (depths <= 0)).any(axis=-1)
+    return Triangulation(world, reprojected.swapaxes(1, 2), errors.swapaxes(1, 2), is_behind)
 
 
 def median_error(errors: np.ndarray) -> float | None:
@@ -70,34 +85,12 @@ def overall_error(cameras: Sequence[Camera], points: np.ndarray) -> float | None
         cameras: The V cameras, in the order of the views.
         points: (N, V, K, 2) in source pixels. At most 2,000 evenly spaced moments are used.
     """
-    return median_error(triangulate(cameras, _sample(points)).view_errors)
-
-
-def disagreeing_camera(cameras: Sequence[Camera], points: np.ndarray) -> str | None:
-    """Return the name of the camera without which the rest agree far better than without any other, or None.
-
-    Args:
-        cameras: The V cameras, in the order of the views. With fewer than three, none can be singled out.
-        points: (N, V, K, 2) in source pixels.
-    """
-    sample, together = _sample(points), overall_error(cameras, points)
-    if len(cameras) < 3 or together is None or together < good_error(cameras):
-        return None
-    without = [
-        median_error(triangulate(cameras, sample, kept[:, None]).view_errors) for kept in 1 - np.eye(len(cameras))
-    ]
-    errors = np.array([np.inf if error is None else error for error in without])
-    best, second = np.sort(errors)[:2]
-    return cameras[int(errors.argmin())].name if best < together / 4 and best < second / 2 else None
+    return median_error(triangulate(cameras, points[:: -(-len(points) // _MOMENTS_AT_ONCE)]).view_errors)
 
 
 def good_error(cameras: Sequence[Camera]) -> float:
     """Return the median reprojection error in pixels that these `cameras` stay under if they are well calibrated."""
     return max(2, _GOOD_RIG * max(max(camera.size) for camera in cameras))
-
-
-def _sample(points: np.ndarray) -> np.ndarray:
-    return points[:: -(-len(points) // _MOMENTS_AT_ONCE)]
 
 
 def _without_outliers(
@@ -124,7 +117,8 @@ def _solve(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return world points (P, 3), reprojections (P, V, 2) and errors (P, V), for (P, V, 2) points, (P, V) weights."""
     used = weights > 0
-    rays = np.stack([camera.rays(np.nan_to_num(points[:, v])) for v, camera in enumerate(cameras)], axis=1)
+    known = np.where(used[..., None], points, [camera.matrix[:2, 2] for camera in cameras])
+    rays = np.stack([camera.rays(known[:, v]) for v, camera in enumerate(cameras)], axis=1)
     poses = np.stack([camera.extrinsics for camera in cameras])
     equations = (np.nan_to_num(rays)[..., None] * poses[:, 2:] - poses[:, :2]) * weights[..., None, None]
     homogeneous = np.linalg.svd(equations.reshape(len(points), -1, 4), full_matrices=False)[2][:, -1]

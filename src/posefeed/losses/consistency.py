@@ -1,5 +1,6 @@
 """Losses that need no labels. Those on a distance are the mean of log(distance / tolerance), where it is positive."""
 
+from functools import cache, partial
 from typing import Annotated
 
 import numpy as np
@@ -8,8 +9,9 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from posefeed.data.loader import LabelledBatch
-from posefeed.data.views import Rig, session_name
+from posefeed.data.views import Rig, corners_of, session_name
 from posefeed.formats.labels import Labels
+from posefeed.geometry.rigs import RigFit
 from posefeed.geometry.triangulation import triangulate
 from posefeed.losses.labelled import heatmap_entropy
 from posefeed.models.forward import labelled_affines, to_track
@@ -106,30 +108,37 @@ class ReprojectionLoss:
     def __init__(self, labels: Labels, rig: Rig, tolerance: PositiveFloat | None = None) -> None:
         if not rig.calibrations:
             raise NotApplicable("the project has no calibration of several views")
+        self._fits = rig.fits(labels)
+        self._video_fit = cache(partial(rig.video_fit, fits=self._fits))
+        if self._fits and all(fit.problem for fit in self._fits.values()):
+            raise NotApplicable("no calibration fits the labels")
         errors = rig.agreement(labels, labels.keypoints).errors
         self._tolerance = tolerance or max(2.0, float(np.quantile(errors, 0.95)) if len(errors) else 0)
-        self._rig, self._sessions = rig, [session_name(instance) for instance in labels.instances]
+        self._views, self._sessions = rig.views, [session_name(instance) for instance in labels.instances]
+        self._corners = corners_of(labels)
 
     def __call__(self, prediction: Prediction, batch: LabelledBatch) -> Tensor:
         """Return the mean penalty of the `prediction` for a `batch` of whole moments."""
-        track = to_track(prediction, labelled_affines(batch), self._rig.views)
+        track = to_track(prediction, labelled_affines(batch), self._views)
         # A point that augmentation moved out of the picture has no right answer.
         shown = track.points.masked_fill(batch["keypoints"].isnan().view_as(track.points), torch.nan)
-        rows = batch["index"][:: len(track.views)].tolist()
-        moments = zip(shown.split(1), track.confidence.split(1), rows, strict=True)
-        distances = [self._distances(points, confidence, self._sessions[row]) for points, confidence, row in moments]
+        rows = batch["index"].tolist()
+        shown = shown + shown.new_tensor(self._corners[rows]).unflatten(0, shown.shape[:2])
+        fits = [self._fits.get(self._sessions[row]) for row in rows[:: len(track.views)]]
+        distances = list(map(self._distances, shown.split(1), track.confidence.split(1), fits))
         return _mean_excess(torch.cat(distances), self._tolerance)
 
     def on_video(self, track: Track) -> Tensor:
-        """Return the mean penalty of the `track`'s points. It is 0 for a session without a calibration."""
-        return _mean_excess(self._distances(track.points, track.confidence, track.session), self._tolerance)
+        """Return the mean penalty of the `track`'s points. It is 0 for a session without a calibration that fits."""
+        fit = self._video_fit(track.session)
+        return _mean_excess(self._distances(track.points, track.confidence, fit), self._tolerance)
 
-    def _distances(self, points: Tensor, confidence: Tensor, session: str) -> Tensor:
-        cameras, targets = self._rig.cameras(session), torch.full_like(points, torch.nan)
-        if cameras:
-            targets = points.new_tensor(
-                triangulate(cameras, points.numpy(force=True), confidence.numpy(force=True)).reprojected
-            )
+    def _distances(self, points: Tensor, confidence: Tensor, fit: RigFit | None) -> Tensor:
+        targets = torch.full_like(points, torch.nan)
+        if fit:
+            weights = confidence.numpy(force=True) * fit.usable[:, None]
+            reprojected = triangulate(fit.cameras, points.numpy(force=True), weights).reprojected
+            targets = points.new_tensor(np.where(fit.usable[:, None, None], reprojected, np.nan))
         known = (points - targets).isfinite().all(dim=-1)
         return (points.nan_to_num() - targets.nan_to_num()).norm(dim=-1).masked_fill(~known, torch.nan)
 

@@ -1,15 +1,16 @@
 """Which animal in one camera is which in another, by how well their points meet in space."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from posefeed.formats.in_step import side_by_side
 from posefeed.geometry.cameras import Camera
 from posefeed.geometry.triangulation import triangulate
-from posefeed.tracks import BLOCK_FRAMES, PoseTracks, side_by_side
+from posefeed.tracks import BLOCK_FRAMES, PoseTracks
 
 Group = dict[int, int]  # One animal: its track in each view that sees it, by the view's number.
 
@@ -22,10 +23,11 @@ class MatchedViews:
     """The animals of a session. They are matched anew in every short window, which mends a swap in one camera.
 
     Attributes:
-        views: Each camera's tracks, which have the same frames and keypoints.
+        views: Each camera's tracks.
         cameras: Their cameras.
         max_error: Two tracks are not one animal if their points lie further from their reprojections, in pixels.
         min_confidence: Points below it are not compared.
+        unused: The numbers of the views that are left out.
         count: The number of animals that two cameras or more have seen.
     """
 
@@ -33,6 +35,7 @@ class MatchedViews:
     cameras: Sequence[Camera]
     max_error: float
     min_confidence: float
+    unused: Collection[int] = ()
     count: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
@@ -105,7 +108,7 @@ class MatchedViews:
         ]
         present = [np.flatnonzero(np.isfinite(each).any(axis=(0, 2, 3))).tolist() for each in seen]
         errors = {}
-        for v, w in combinations(range(len(seen)), 2):
+        for v, w in combinations([view for view in range(len(seen)) if view not in self.unused], 2):
             if pairs := list(product(present[v], present[w])):
                 points = np.array([[seen[v][:, a].reshape(-1, 2), seen[w][:, b].reshape(-1, 2)] for a, b in pairs])
                 distances = triangulate([self.cameras[v], self.cameras[w]], points).errors
