@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from posefeed.losses.protocols import NotApplicable
 
 from posefeed.data.views import Rig
 from posefeed.formats.calibration import write_calibration
@@ -14,7 +13,7 @@ from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.model import Cut
 from posefeed.losses.consistency import ReprojectionLoss
-from posefeed.models.protocols import Track
+from posefeed.models.protocols import NotApplicable, Track
 from tests.formats.test_rigs import CAMERAS, NAMES, WORLD, halved
 from tests.marked_videos import write_frames
 
@@ -62,7 +61,7 @@ def test_right_points_cost_nothing_in_videos_of_another_size(tmp_path):
 
 def test_cameras_that_do_not_fit_the_labels_teach_nothing(tmp_path):
     labels = labelled(tmp_path, PIXELS, (640, 480))
-    moved = [replace(c, translation=c.translation + [25, 40 * (v - 1) + 9, 0]) for v, c in enumerate(CAMERAS)]
+    moved = [replace(c, translation=np.array([25, 40 * v - 31, 400.0])) for v, c in enumerate(CAMERAS)]
     assert penalty(ReprojectionLoss(labels, rig_in(tmp_path, [*CAMERAS[:2], moved[2]]), tolerance=1), PIXELS) == 0
     with pytest.raises(NotApplicable, match="no calibration fits the labels"):
         ReprojectionLoss(labels, rig_in(tmp_path, moved))

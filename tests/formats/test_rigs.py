@@ -131,7 +131,7 @@ def test_a_wrong_calibration_gives_no_points(animals):
 
 def test_the_exchanged_cameras_of_a_stereo_pair_are_refused():
     left, right = (
-        replace(c, rotation=np.zeros(3), translation=c.translation + [x, 0, 0])
+        replace(c, rotation=np.zeros(3), translation=np.array([x, 0, 400.0]))
         for c, x in zip(CAMERAS, (30, -30), strict=False)
     )
     with pytest.raises(InputError, match="behind the cameras"):
@@ -139,7 +139,7 @@ def test_the_exchanged_cameras_of_a_stereo_pair_are_refused():
 
 
 def test_a_camera_that_was_knocked_is_left_out():
-    knocked = replace(CAMERAS[2], rotation=CAMERAS[2].rotation + [0.03, 0, 0.04], translation=np.array([5, 12, 400.0]))
+    knocked = replace(CAMERAS[2], rotation=np.array([0.73, 0, 0.04]), translation=np.array([5, 12, 400.0]))
     assert_world(triangulated(seen([*CAMERAS[:2], knocked])))
 
 
