@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from posefeed import read_labels
-from posefeed.formats.labels.model import concatenate
+from posefeed.data.blanks import ask_about_rare, with_blanks
+from posefeed.errors import Problems
+from posefeed.formats.labels.model import Labels, concatenate
 from tests import projects
 
 HEADER = "scorer,s,s,s,s,s,s\nbodyparts,a,a,a,b,b,b\ncoords,x,y,visible,x,y,visible\n"
@@ -23,3 +25,42 @@ def test_flags_overrule_it_and_an_unlabelled_frame_or_an_absent_column_is_not_hi
     labels = concatenate([read_labels(tmp_path / name) for name in ("a.csv", "b.csv")])
     assert np.argwhere(labels.with_blanks_as("hidden").hidden).tolist() == [[1, 1], [2, 1]]
     assert np.argwhere(labels.with_blanks_as("unknown").hidden).tolist() == [[1, 1]]
+
+
+def labelled_in(*columns, sessions=1):
+    """Return 120 images with two keypoints that are always labelled, and more that are only in the given rows."""
+    points = np.ones((120, 2 + len(columns), 2))
+    for k, rows in enumerate(columns, 2):
+        points[np.setdiff1d(range(120), rows), k] = np.nan
+    images = [f"day{n * sessions // 120}/{n}.png" for n in range(120)]
+    return Labels.from_arrays(list("abcd")[: points.shape[1]], images, points).noting_blanks("hidden")
+
+
+def hidden_and_errors(labels, meaning="auto"):
+    labels, problems = with_blanks(labels, meaning), Problems()
+    ask_about_rare(labels, meaning, problems)
+    return labels.hidden.sum(axis=0).tolist()[2:], "".join(problems.errors)
+
+
+@pytest.mark.parametrize("rows", [np.r_[:20], np.r_[100:120], np.r_[40:60], np.r_[15:120], np.r_[10:20, 70:80]])
+def test_a_keypoint_is_unknown_in_the_rows_and_sessions_that_predate_it(rows):
+    assert hidden_and_errors(labelled_in(rows, sessions=12)) == ([0], "")
+
+
+def test_it_is_hidden_where_it_is_skipped_after_that():
+    assert hidden_and_errors(labelled_in(np.r_[90:100, 103:120])) == ([3], "")
+
+
+def test_a_keypoint_that_is_often_out_of_sight_stays_hidden():
+    assert hidden_and_errors(labelled_in(np.r_[:120:2])) == ([60], "")
+    assert hidden_and_errors(labelled_in(np.r_[:120:6], np.r_[:120])) == ([100, 0], "")
+    assert hidden_and_errors(labelled_in(np.r_[:60], np.r_[60:120], sessions=2)) == ([60, 60], "")
+
+
+def test_a_last_keypoint_that_is_labelled_here_and_there_is_asked_about():
+    labels = labelled_in(np.r_[:120:6])
+    assert "c is labelled in 20 images, and empty in 100" in hidden_and_errors(labels)[1]
+    for meaning, count in (({"c": "unknown"}, 0), ({"c": "hidden"}, 100), ("hidden", 100)):
+        assert hidden_and_errors(labels, meaning) == ([count], "")
+    with pytest.raises(ValueError, match=r"A keypoint in dataset\.blank is 'e'"):
+        with_blanks(labels, {"e": "hidden"})

@@ -56,16 +56,10 @@ class TestTwoCopiesOfATable:
 
 
 class TestFilesThatAreNotUsed:
-    @pytest.mark.parametrize("name", ["labeled-data/day1/CollectedData_me.csv", "CollectedData_me.csv"])
-    def test_one_with_further_labels_is_named(self, tmp_path, name):
+    def test_one_at_the_top_with_further_labels_is_named(self, tmp_path):
         projects.write_csv(tmp_path)
-        label_table(tmp_path, "day1")[:3].to_csv(tmp_path / name)
-        assert f"{name} is not used, but labels 3 instance(s)" in read_with_warnings(tmp_path)[1]
-
-    def test_one_with_a_corrected_point_is_named(self, tmp_path):
-        projects.write_csv(tmp_path)
-        (label_table(tmp_path)[:1] + 4).to_hdf(tmp_path / "labeled-data/007/CollectedData_me.h5", key="table")
-        assert "CollectedData_me.h5 is not used, but labels 1 instance(s)" in read_with_warnings(tmp_path)[1]
+        label_table(tmp_path, "day1")[:3].to_csv(tmp_path / "CollectedData_me.csv")
+        assert "CollectedData_me.csv is not used, but labels 3 instance(s)" in read_with_warnings(tmp_path)[1]
 
     def test_merged_and_held_out_files_are_not(self, tmp_path):
         projects.write_csv(tmp_path)

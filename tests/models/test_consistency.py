@@ -104,7 +104,8 @@ def test_a_keypoint_that_a_view_never_has_is_not_judged_there(labels):
 
 
 def test_mirrored_views_are_found_by_name():
-    points = filmed(600, 0)[::10, :2]
+    x, y, z = np.moveaxis(walk(600, np.random.default_rng(0))[::10], -1, 0)
+    points = np.stack([np.dstack([x, z]), np.dstack([x, y + 500])], axis=1)
     names = [f"{name}_{mirror}" for mirror in ("top", "bot") for name in KEYPOINTS]
     labels = Labels.from_arrays(names, [f"{n}.png" for n in range(60)], points.reshape(60, 20, 2))
     priors, spoilt = Priors.fit(labels, [], PriorSettings()), labels.keypoints[:1, None].copy()

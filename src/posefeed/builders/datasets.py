@@ -10,10 +10,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from posefeed.builders.schema import Blank, DatasetConfig, DetectionConfig, TrainConfig
+from posefeed.builders.schema import DatasetConfig, DetectionConfig, TrainConfig
 from posefeed.core.files import expand_home
 from posefeed.data import animals
 from posefeed.data.animals import tile_labels
+from posefeed.data.blanks import ask_about_rare, with_blanks
 from posefeed.data.check import check_project, summarise
 from posefeed.data.crops import Cropper, crop_for
 from posefeed.data.project import Project, as_project
@@ -174,7 +175,7 @@ def _box_dir(dataset: DatasetConfig, project: Project) -> Path | None:
     """`dataset.bbox` below the dataset's root or the working folder; or else the project's own."""
     if dataset.bbox is None:
         return project.box_dir
-    root = expand_home(Path(str((dataset.model_extra or {}).get("root", "."))))
+    root = project.root or expand_home(Path(str((dataset.model_extra or {}).get("root", "."))))
     for folder in (root / dataset.bbox, dataset.bbox):
         if folder.is_dir():
             return folder
@@ -199,7 +200,7 @@ def _checked(project: Project, dataset: DatasetConfig, *, thorough: bool) -> tup
     project, sizes = check_project(as_project(project), thorough=thorough)
     for line in summarise(project, sizes):
         log.info("%s", line)
-    project = _with_blanks(project, dataset.blank)
+    project = _with_blanks(project, dataset)
     problems, advice = project.problems, ""
     if problems.unpaired and dataset.drop_unpaired:
         log.warning("Dropped %d images or labels that have no partner.", len(problems.unpaired))
@@ -211,13 +212,19 @@ def _checked(project: Project, dataset: DatasetConfig, *, thorough: bool) -> tup
     return project, sizes
 
 
-def _with_blanks(project: Project, meaning: Blank) -> Project:
-    labels = project.labels.with_blanks_as(meaning)
+def _with_blanks(project: Project, dataset: DatasetConfig) -> Project:
+    finds_added = dataset.find_added_keypoints or dataset.blank != "auto"
+
+    def read(labels: Labels) -> Labels:
+        return with_blanks(labels, dataset.blank) if finds_added else labels.with_blanks_as("auto")
+
+    labels = read(project.labels)
+    if finds_added:
+        chosen = [name for name in labels.keypoint_names if name in (dataset.keypoints or labels.keypoint_names)]
+        ask_about_rare(labels.with_keypoints(chosen or labels.keypoint_names), dataset.blank, project.problems)
     if count := labels.hidden.sum() - project.labels.hidden.sum():
         log.info("Empty labels that are taken for hidden points: %s (dataset.blank).", f"{count:,}")
-    return replace(
-        project, labels=labels, test_labels=project.test_labels and project.test_labels.with_blanks_as(meaning)
-    )
+    return replace(project, labels=labels, test_labels=project.test_labels and read(project.test_labels))
 
 
 def _fitting_size(shapes: np.ndarray, side: int) -> Size:

@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from posefeed.errors import InputError, some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
 from posefeed.geometry.spaces import Size
@@ -89,7 +90,8 @@ def tile_labels(animals: Labels, anchor: str, unique: Labels, sizes: Mapping[Ima
 
     Each animal and each unique part gets a tile of `side` source pixels. As many again lie anywhere in the frame, so
     that the detector sees the empty arena too. `unique` has an instance for each image whose unique body parts are
-    labelled, with only those keypoints, and `sizes` each image's height and width.
+    labelled, with only those keypoints, and `sizes` each image's height and width. A tile that may show an animal
+    without points is left out.
     """
     by_image, anchors, random = rows_by_image(animals), anchors_of(animals, anchor), np.random.default_rng(0)
     most, unique_rows = max(map(len, by_image.values())), rows_by_image(unique)
@@ -101,11 +103,26 @@ def tile_labels(animals: Labels, anchor: str, unique: Labels, sizes: Mapping[Ima
         for row in unique_rows.get(image, []):
             points[most:], is_absent[most:] = unique.keypoints[row], unique.hidden[row]
         for corner in _corners(points[np.isfinite(points[:, 0])], sizes[image], side, random):
+            if any(_overlap(box, corner, side) for box in animals.instances[rows[0]].unposed):
+                continue
             is_outside = ((points < corner) | (points > np.add(corner, side))).any(axis=1)
             instances.append(Instance(image, animals.instances[rows[0]].origin, box=(*corner, side, side)))
             keypoints.append(points)
             hidden.append(is_absent | is_outside)
+    if not instances:
+        raise InputError(
+            "Every labelled image has an animal without points close by, so the detector would learn to overlook "
+            f"animals: {some_of(by_image, 3)}. Label all the animals in some of the images."
+        )
     return Labels(names, instances, np.array(keypoints), np.array(hidden))
+
+
+def _overlap(box: tuple[float, ...] | None, corner: tuple[int, ...], side: int) -> bool:
+    """Return whether an animal in this `box` (x, y, h, w), or anywhere without one, may show in a tile."""
+    if box is None:
+        return True
+    (x, y, h, w), (left, top) = box, corner
+    return left - w < x < left + side and top - h < y < top + side
 
 
 def _corners(points: np.ndarray, size: Size, side: int, random: np.random.Generator) -> list[tuple[int, ...]]:

@@ -15,9 +15,10 @@ from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.images import ImageRef, image_size
 from posefeed.formats.labels import Labels, read_labels
 from posefeed.formats.labels.cuts import region_for
+from posefeed.formats.labels.deeplabcut import project_folder
 from posefeed.formats.labels.folders import project_videos, read_project_labels
 from posefeed.formats.labels.model import Cut, compare_names, concatenate
-from posefeed.formats.labels.yolo import read_yolo
+from posefeed.formats.labels.yolo import find_description, read_yolo
 
 Files = Path | list[Path] | None  # Relative to the dataset's root.
 
@@ -47,7 +48,7 @@ class Project:
     @property
     def views(self) -> list[str]:
         """The names of the cameras, in the order of the labels. It is empty for a project with one view."""
-        return list(dict.fromkeys(instance.view for instance in self.labels.instances if instance.view))
+        return self.labels.views
 
     @property
     def crops(self) -> dict[str, Cut]:
@@ -84,11 +85,21 @@ def project(root: Path, labels: Files = None, test_labels: Files = None, unique_
     """Read a DeepLabCut or Lightning Pose project.
 
     Args:
-        root: The project's folder.
+        root: The project's folder, or its `config.yaml`, its `labeled-data` or a label file in it.
         labels: Label files, relative to `root`. None finds the project's `CollectedData*` files.
         test_labels: Label files that are measured on and never trained on.
         unique_parts: Keep the body parts that belong to no animal, as an individual called `single`.
     """
+    if root.is_file() and root.suffix.lower() in (".slp", ".json"):
+        return (sleap if root.suffix.lower() == ".slp" else coco)(root, labels, test_labels)
+    if root.is_file() and root.suffix.lower() in (".yaml", ".yml"):
+        if find_description(root.parent) == root.absolute():
+            return yolo(root, labels, test_labels)
+        root = root.parent
+    elif root.is_file():
+        root, labels = project_folder(root), labels or root.absolute()
+    elif root.name == "labeled-data":
+        root = root.parent
 
     def read(files: list[Path], problems: Problems) -> Labels:
         return read_project_labels(
@@ -171,8 +182,7 @@ def _load_files(root: Path, labels: Files, test_labels: Files, pattern: str | No
 
 def _load(root: Path, labels: Files, test_labels: Files, read: Callable[[list[Path], Problems], Labels]) -> Project:
     if not root.is_dir():
-        advice = "is a file. Name its folder, and the file with dataset.labels" if root.exists() else "does not exist"
-        raise MissingFileError(f"dataset.root {root} {advice}.")
+        raise MissingFileError(f"dataset.root {root} does not exist.")
     problems = Problems()
     return Project(
         labels=read(_paths(root, labels), problems),

@@ -41,7 +41,8 @@ class Selection:
         informative = (np.isfinite(labels.keypoints[..., 0]) | labels.hidden).any(axis=1)
         moments = [(moment_of(instance), instance.individual) for instance in labels.instances]
         useful = set(compress(moments, informative))
-        return labels.take(
+        unposed = [each for each, moment in zip(labels.instances, moments, strict=True) if moment not in useful]
+        return labels.noting_unposed(unposed).take(
             row
             for row, instance in enumerate(labels.instances)
             if moments[row] in useful

@@ -1,6 +1,7 @@
 """Seeded splits into training, validation and test frames, what they hold out, and hashes that show a change."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _MOST_IN_EPOCH = 10_000_000
+_COPY = re.compile(r"(.+?)\.rf\.[0-9A-Za-z]{16,}.*")  # Roboflow calls its copies of a frame <frame>.rf.<hash>.jpg.
 
 _Group = tuple[str, str]  # A session and the name of a frame in it. The name is empty where whole sessions are split.
 _BUDGET = 2**29  # About this many bytes are read from all the files together, ...
@@ -83,6 +85,8 @@ class Splits:
 class Splitter:
     """Divides labels into training and validation. The views and animals of one moment always stay together.
 
+    So do the augmented copies of a frame that Roboflow exports.
+
     Attributes:
         split: Whether single frames or whole sessions are set aside for validation.
         split_method: With `"name"`, a frame's side depends only on its name and the seed, so that more labels move no
@@ -130,7 +134,7 @@ class Splitter:
         labels = _without_test_images(labels, test)
         if not np.isfinite(labels.keypoints).any():
             raise InputError("No labelled point is left to train on. Check the label files and the dataset's options.")
-        moments = [moment_of(instance) for instance in labels.instances]
+        moments = _moments(labels.instances)
         groups = moments if self.split == "frame" else [(session, "") for session, _ in moments]
         self._check_enough(len(set(groups)))
         if self.split_method == "name":
@@ -225,6 +229,22 @@ def check_repeat(key: str, repeat: int, count: int) -> None:
         raise InputError(f"{key} is {repeat}, but must be at most {most:,} for {count:,} instances.")
 
 
+def _original_of(image: ImageRef) -> str | None:
+    """Return the name of the frame that an `image` is Roboflow's copy of, or None if it is no such copy."""
+    match = _COPY.fullmatch(image.path.name) if image.frame is None else None
+    return match[1] if match else None
+
+
+def _moments(instances: list[Instance]) -> list[_Group]:
+    """Return each instance's session and frame. All copies of a frame get the same, whichever folders they lie in."""
+    moments, first = [moment_of(each) for each in instances], dict[str, _Group]()
+    originals = [_original_of(each.image) for each in instances]
+    for original, (session, _) in sorted(zip(originals, moments, strict=True), key=lambda pair: pair[1]):
+        if original:
+            first.setdefault(original, (session, original))
+    return [first[original] if original else moment for original, moment in zip(originals, moments, strict=True)]
+
+
 def _name_of(instance: Instance, group: _Group, root: Path | None) -> str:
     """Return a name for a frame or a session that stays the same when the dataset is moved."""
     image, (session, frame) = instance.image, group
@@ -234,13 +254,14 @@ def _name_of(instance: Instance, group: _Group, root: Path | None) -> str:
 
 
 def _without_test_images(labels: Labels, test: Labels) -> Labels:
-    """Return the labels without the test images, and without the other views of those images' moments."""
+    """Return the labels without the test images, their copies, and the other views of those images' moments."""
     if not len(test):
         return labels
     real = {path: path.resolve() for path in {*labels.image_paths, *test.image_paths}}
 
-    def place_of(instance: Instance) -> ImageRef:
-        return ImageRef(real[instance.image.path], instance.image.frame, instance.image.dataset)
+    def place_of(instance: Instance) -> ImageRef | str:
+        image = instance.image
+        return _original_of(image) or ImageRef(real[image.path], image.frame, image.dataset)
 
     held_out = set(map(place_of, test.instances))
     moments = {moment_of(instance) for instance in labels.instances if place_of(instance) in held_out}

@@ -67,7 +67,9 @@ class Priors:
             ):
                 poses[view] = subspace
         names, mirrors = labels.keypoint_names, settings.mirrored_views
-        mirrored = [] if len(views) > 1 else mirrored_keypoints(names, mirrors, "priors.mirrored_views")
+        mirrored = (
+            [] if len(views) > 1 else mirrored_keypoints(names, mirrors, "priors.mirrored_views", labels.keypoints)
+        )
         across_views = None
         if mirrored or len(views) > 1:
             places = (

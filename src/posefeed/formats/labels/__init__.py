@@ -15,7 +15,7 @@ __all__ = ["READERS", "Instance", "Labels", "read_labels"]
 
 
 def _read_yaml(path: Path, _root: Path | None, problems: Problems) -> Labels:
-    is_deeplabcut = (path.parent / "labeled-data").is_dir()
+    is_deeplabcut = (path.parent / "labeled-data").is_dir() or any(path.parent.glob("CollectedData*"))
     return read_project_labels(path.parent, problems) if is_deeplabcut else read_yolo(path, problems)
 
 

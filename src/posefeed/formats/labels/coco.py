@@ -1,9 +1,13 @@
 """COCO keypoint files."""
 
-from collections import Counter
+import os
+import re
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, FiniteFloat, StrictStr, ValidationError
@@ -73,19 +77,16 @@ def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
     check_keypoint_count(len(names), path)
     columns = {key: [names.index(name) for name in category.keypoints] for key, category in categories.items()}
 
-    folder = _image_folder(path, root, [image.file_name.replace("\\", "/") for image in file.images[:20]])
+    paths = _image_paths(path, root, [image.file_name for image in file.images], problems)
     sizes = {
         image.id: (round(image.height), round(image.width)) for image in file.images if image.height and image.width
     }
-    images = {
-        image.id: _oriented(folder / image.file_name.replace("\\", "/"), sizes.get(image.id), problems)
-        for image in file.images
-    }
+    images = {image.id: _oriented(paths[image.file_name], sizes.get(image.id), problems) for image in file.images}
     repeated = [key for key, count in Counter(image.id for image in file.images).items() if count > 1]
     problems.errors += [f"{path}: more than one image has the id {key}." for key in repeated]
 
     keypoints = np.full((len(file.annotations), len(names), 2), np.nan)
-    instances, animals, kept = [], [], []
+    instances, animals, kept, unposed = [], [], [], []
     blank = np.zeros(keypoints.shape[:2], bool)
     for row, annotation in enumerate(file.annotations):
         origin = f"{path}, annotation {annotation.id or row}"
@@ -107,12 +108,19 @@ def read_coco(path: Path, root: Path | None, problems: Problems) -> Labels:
             animals.append((image, None if annotation.track in _NO_TRACK else str(annotation.track)))
             blank[row, columns[category.id]] = ~usable
             kept.append(row)
+        elif category.keypoints:
+            unposed.append(Instance(images[annotation.image_id], origin, box=_box(annotation)))
+            if not annotation.iscrowd:
+                problems.warnings.append(
+                    f"{origin}: the animal in {unposed[-1].image.path.name} has no keypoints, so nothing is learnt of "
+                    "it. CVAT writes a tracked skeleton so; export those as shapes."
+                )
     instances = [replace(i, individual=name) for i, name in zip(instances, individual_names(animals), strict=True)]
     annotated = {annotation.image_id for annotation in file.annotations}
     problems.unpaired += [f"{path}: image {images[key]} has no annotation." for key in images if key not in annotated]
     skeleton = list(dict.fromkeys(pair for category in categories.values() for pair in _skeleton(category)))
     labels = Labels(names, instances, keypoints[kept], np.zeros((len(kept), len(names)), bool), skeleton)
-    return labels.noting_blanks("unknown", blank[kept])
+    return labels.noting_blanks("unknown", blank[kept]).noting_unposed(unposed)
 
 
 def _oriented(path: Path, stated_size: tuple[int, int] | None, problems: Problems) -> ImageRef:
@@ -143,11 +151,35 @@ def _skeleton(category: _Category) -> Pairs:
     return [(names[a], names[b]) for a, b in category.skeleton if a in names and b in names]
 
 
-def _image_folder(path: Path, root: Path | None, samples: list[str]) -> Path:
+def _image_paths(path: Path, root: Path | None, names: list[str], problems: Problems) -> dict[str, Path]:
+    """Return where each image is that the COCO file at `path` has among its `names`.
+
+    Label Studio and others name a place in their own storage, or an address. Such an image is found by the longest
+    end of its name that leads to a file.
+    """
     here = path.absolute().parent
     bases = [root.absolute()] if root else []
     split = path.stem.rpartition("_")[2]  # person_keypoints_val2017.json describes val2017/.
     folders = [
         base / sub for base in [*bases, here, here.parent] for sub in ("", "images", "data", split, f"images/{split}")
     ]
-    return max(folders, key=lambda folder: sum((folder / name).is_file() for name in samples))
+    texts = {name: name.replace("\\", "/") for name in names}
+    samples = list(texts.values())[:20]
+    usual = max(folders, key=lambda folder: sum(os.path.isfile(folder / text) for text in samples))  # noqa: PTH113
+    folders = [folder for folder in dict.fromkeys([usual, *folders]) if folder.is_dir()]
+
+    def find(text: str) -> Path:
+        parts = re.split(r"/+|\?d=", unquote(text))
+        tails = ("/".join(parts[start:]) for start in range(len(parts)) if parts[start] not in ("", ".."))
+        places = chain([usual / text], (folder / tail for tail in tails for folder in folders))
+        return next(filter(os.path.isfile, places), usual / text)
+
+    found, named = {name: find(text) for name, text in texts.items()}, defaultdict(set)
+    for name, image in found.items():
+        named[image].add(os.path.normpath(texts[name]))
+    problems.errors += [
+        f"{path}: {' and '.join(sorted(each))} are two images, but only {image} has their name. Put each in its folder."
+        for image, each in named.items()
+        if len(each) > 1
+    ]
+    return found

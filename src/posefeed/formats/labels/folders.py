@@ -1,28 +1,24 @@
 """DeepLabCut and Lightning Pose project folders: finding their label files, and reading them as one."""
 
-import logging
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from posefeed.core.files import visible
-from posefeed.errors import InputError, MissingFileError, PosefeedError, Problems, some_of
+from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.formats.labels.cuts import with_cuts
 from posefeed.formats.labels.deeplabcut import project_folder, read_deeplabcut
+from posefeed.formats.labels.merging import Reader, read_newer_copy, with_further_labels, without_frames_of
 from posefeed.formats.labels.model import Labels, Pairs, Region, compare_names, concatenate, rows_not_in
 from posefeed.formats.sessions import session_of, view_of
 from posefeed.formats.text import read_yaml
 from posefeed.video.container import videos_in
 
-log = logging.getLogger(__name__)
-
 _PREFIX = "CollectedData"
 _HELD_OUT = "_new"  # Lightning Pose's files of held-out labels end so.
-
-_Reader = Callable[[Path, Problems], Labels]
 
 
 @dataclass(frozen=True)
@@ -99,43 +95,24 @@ def read_project_labels(
     Args:
         root: The project's folder.
         problems: Gets what is wrong with the files.
-        files: The label files to read. If there are none, the project's own are found, and there is a warning of each
-            file whose labels are not among those read.
-        test_files: Files whose labels are left out on purpose, and need no such warning.
+        files: The label files to read, and no others. If there are none, the project's own are found.
+        test_files: Files whose labels are held out, and are not among those found.
         unique_parts: Keep the body parts that belong to no animal, as an individual called `single`.
     """
 
     def read(path: Path, problems: Problems) -> Labels:
         return read_deeplabcut(path, root, problems, unique_parts=unique_parts)
 
-    at_root, every = [], []
-    if not files and root.absolute().parent.name == "labeled-data" and (every := _tables(root)):
-        root = root.absolute().parents[1]
-    elif not files:
-        at_root = _tables(root)
-        every = at_root + [path for folder in visible(root, "labeled-data/*/") for path in _tables(folder)]
-    chosen = files or [path for path in at_root if path.stem == _PREFIX] or at_root or every
-    if not chosen:
-        raise MissingFileError(
-            f"{root} has no {_PREFIX}*.csv or .h5, at its top or in labeled-data/<video>/. Name the file with "
-            "dataset.labels=FILE, or choose dataset=sleap, dataset=coco or dataset=yolo."
-        )
-    parts: dict[Path, Labels] = {}
-    for path in chosen:
-        with problems.caught():
-            parts[path] = read(path, problems) if files else _read_newer_copy(path, read, problems)
-    if not parts:
-        problems.report_and_raise()
-    if len(parts) > 1 and len({path.parent for path in parts}) == 1:
-        parts = _as_views(parts, must=bool(at_root))
-    compare_names({str(path): part.keypoint_names for path, part in parts.items()}, problems)
-    labels = concatenate(list(parts.values()))
-    if unused := [path for path in every if path not in parts]:
-        log.info("Not using %s. dataset.labels chooses the files.", some_of(p.relative_to(root) for p in unused))
-        _warn_of_unused(unused, labels, test_files, read, problems)
-
+    only = [] if files or root.absolute().parent.name != "labeled-data" else _tables(root)
+    root = root.absolute().parents[1] if only else root
     config = read_project_config(root, problems)
-    labels = with_cuts(_with_views(labels, config.views), project_videos(root), config.crops)
+    if files:
+        labels = _read_together(files, read, problems, config.views)
+    elif only:
+        labels = _read_together(only, partial(read_newer_copy, read), problems, config.views)
+    else:
+        labels = _read_found(root, test_files, read, problems, config.views)
+    labels = with_cuts(labels, project_videos(root), config.crops)
     order = [name for name in config.keypoint_names if name in labels.keypoint_names]
     return replace(labels, skeleton=config.skeleton).with_keypoints(list(dict.fromkeys(order + labels.keypoint_names)))
 
@@ -144,6 +121,48 @@ def read_label_table(path: Path, root: Path | None, problems: Problems) -> Label
     """Read one table as `read_deeplabcut` does, with the cuts that the project around it shows."""
     labels, root = read_deeplabcut(path, root, problems), root or project_folder(path)
     return with_cuts(labels, project_videos(root), read_project_config(root, Problems()).crops)
+
+
+def _read_found(root: Path, test_files: Sequence[Path], read: Reader, problems: Problems, views: list[str]) -> Labels:
+    """Read the tables at a project's top, with what those in its folders of images add. Leave out what is held out."""
+    every, newer = _tables(root), partial(read_newer_copy, read)
+    below = [path for folder in visible(root, "labeled-data/*/") for path in _tables(folder)]
+    if not every and not below:
+        raise MissingFileError(
+            f"{root} has no {_PREFIX}*.csv or .h5, at its top or in labeled-data/<video>/. Name the file with "
+            "dataset.labels=FILE, or choose dataset=sleap, dataset=coco or dataset=yolo."
+        )
+    tested = {path.resolve().with_suffix("") for path in test_files}
+    held_out = [path for path in every if path.stem.endswith(_HELD_OUT) or path.resolve().with_suffix("") in tested]
+    at_top = [path for path in every if path not in held_out]
+    if not at_top:
+        labels = _read_together(below or held_out, newer, problems, views)
+        return without_frames_of(held_out, labels, read, labels.views) if below else labels
+    chosen = [path for path in at_top if path.stem == _PREFIX] or at_top
+    labels = _read_together(chosen, newer, problems, views, one_per_view=True)
+    others = [path for path in dict.fromkeys([*at_top, *visible(root, "*.csv")]) if path not in chosen + held_out]
+    source = max(chosen, key=lambda path: path.stat().st_mtime)
+    for table in below:
+        labels = with_further_labels(
+            labels, source, table, read, problems, held_out=[*held_out, *test_files], others=others
+        )
+    _warn_of_unused([path for path in at_top if path not in chosen], labels, read, problems)
+    return labels
+
+
+def _read_together(
+    tables: Sequence[Path], read: Reader, problems: Problems, views: list[str], *, one_per_view: bool = False
+) -> Labels:
+    parts: dict[Path, Labels] = {}
+    for path in tables:
+        with problems.caught():
+            parts[path] = read(path, problems)
+    if not parts:
+        problems.report_and_raise()
+    if len(parts) > 1 and len({path.parent for path in parts}) == 1:
+        parts = _as_views(parts, must=one_per_view)
+    compare_names({str(path): part.keypoint_names for path, part in parts.items()}, problems)
+    return _with_views(concatenate(list(parts.values())), views)
 
 
 def _with_views(labels: Labels, views: list[str]) -> Labels:
@@ -167,43 +186,14 @@ def _tables(folder: Path) -> list[Path]:
     return sorted(by_stem.values())
 
 
-def _read_newer_copy(path: Path, read: _Reader, problems: Problems) -> Labels:
-    """Read a table that DeepLabCut may keep twice. People correct the CSV, and some tools save only the H5."""
-    labels, h5 = read(path, problems), path.with_suffix(".h5")
-    if h5 == path or not h5.is_file():
-        return labels
-    try:
-        copy = read(h5, of_copy := Problems())
-    except InputError as error:
-        problems.warnings.append(f"{h5} is not compared with {path.name}, which is used: {error}")
-        return labels
-    rows = [(a, row) for a, b in ((labels, copy), (copy, labels)) for row in rows_not_in(a, b)]
-    if not rows:
-        return labels
-    is_newer = h5.stat().st_mtime > path.stat().st_mtime
-    problems.warnings.append(
-        f"{path} and {h5.name} differ in {some_of(sorted({a.instances[row].image.path.name for a, row in rows}))}. "
-        f"The {'newer H5' if is_newer else 'CSV'} is used. Delete the one that is out of date."
-    )
-    problems.errors += of_copy.errors if is_newer else []
-    return copy if is_newer else labels
-
-
-def _warn_of_unused(
-    unused: list[Path], labels: Labels, test_files: Sequence[Path], read: _Reader, problems: Problems
-) -> None:
-    """Warn of the `unused` files that hold labels which are neither among the `labels` nor held out."""
-    known = [labels]
-    for path in [*test_files, *(path for path in unused if path.stem.endswith(_HELD_OUT))]:
-        with suppress(PosefeedError):
-            known.append(read(path, Problems()))
-    everything = concatenate(known)
+def _warn_of_unused(unused: list[Path], labels: Labels, read: Reader, problems: Problems) -> None:
+    """Warn of those `unused` tables at a project's top that have further labels. They may be held out, or forgotten."""
     for path in unused:
         try:
-            if count := len(rows_not_in(_read_newer_copy(path, read, Problems()), everything)):
+            if count := len(rows_not_in(read_newer_copy(read, path, Problems()), labels)):
                 problems.warnings.append(
                     f"{path} is not used, but labels {count} instance(s) that are absent or differ in those used. "
-                    "Copy its rows into those, or list the files to use with 'dataset.labels=[FILE,FILE]'."
+                    "Name it in dataset.test_labels, or list the files to use with 'dataset.labels=[FILE,FILE]'."
                 )
         except InputError as error:
             problems.warnings.append(f"{path} is not used, and cannot be compared with the files that are: {error}")
@@ -219,9 +209,9 @@ def _as_views(parts: dict[Path, Labels], *, must: bool) -> dict[Path, Labels]:
         if view is not None:
             views[path] = replace(part, instances=[replace(instance, view=view) for instance in part.instances])
     others = [path for path in parts if path not in views]
-    if must and any(not path.stem.endswith(_HELD_OUT) for path in others):
+    if must and others:
         raise InputError(
             f"{others[0].parent} has several label files ({some_of(path.name for path in parts)}), and they are not "
             "one per view. Choose with dataset.labels=FILE."
         )
-    return views if views and (must or not others) else parts
+    return parts if others else views

@@ -50,6 +50,7 @@ class Instance:
         blank_means: What the tool that writes such files takes an empty label for.
         by_model: Whether a model placed its points, and no person has checked them.
         cut: The part of its video's frames that a model sees. An image file holds only this part.
+        unposed: For each other animal that is in the image but has no points, its box, or None if it has none.
     """
 
     image: ImageRef
@@ -64,6 +65,7 @@ class Instance:
     blank_means: Blank = "unknown"
     by_model: bool = False
     cut: Cut | None = None
+    unposed: tuple[tuple[float, ...] | None, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +125,11 @@ class Labels:
         return [instance.category for instance in self.instances]
 
     @property
+    def views(self) -> list[str]:
+        """The names of the cameras, each once. It is empty for a project with one view."""
+        return list(dict.fromkeys(instance.view for instance in self.instances if instance.view))
+
+    @property
     def boxes(self) -> np.ndarray:
         """(N, 4) boxes as x, y, h, w in source pixels; NaN where the file gives none."""
         return np.array([instance.box or [np.nan] * 4 for instance in self.instances], dtype=float).reshape(-1, 4)
@@ -132,6 +139,13 @@ class Labels:
         rows = list(rows)
         instances = [self.instances[row] for row in rows]
         return replace(self, instances=instances, keypoints=self.keypoints[rows], hidden=self.hidden[rows])
+
+    def noting_unposed(self, unposed: Iterable[Instance]) -> Self:
+        """Return the labels, with each instance knowing which of these animals without points share its image."""
+        boxes = defaultdict(list)
+        for each in unposed:
+            boxes[each.image].append(each.box)
+        return replace(self, instances=[replace(i, unposed=(*i.unposed, *boxes[i.image])) for i in self.instances])
 
     def noting_blanks(self, meaning: Blank, blank: np.ndarray | None = None) -> Self:
         """Return the labels with their empty points noted in the instances. A reader calls this.

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from posefeed.core.files import visible
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
@@ -20,7 +20,8 @@ _LEAST_CONFIDENCE = 0.5  # Ultralytics itself neither draws nor keeps a predicte
 
 class _Yaml(BaseModel):
     kpt_shape: tuple[int, int]
-    names: dict[int, str] | list[str] = [SOLE_CLASS]
+    nc: Annotated[int, Field(ge=1, le=100_000)] = 1
+    names: dict[int, str] | list[str] | None = None
     kpt_names: dict[str, list[str]] | list[str] | None = None
     flip_idx: list[int] = []
 
@@ -110,8 +111,11 @@ def _read_layout(path: Path) -> _Layout:
         raise InputError(f"{path}: kpt_names must give {count} different names, as kpt_shape has {count} keypoints.")
     if given.flip_idx and sorted(given.flip_idx) != list(range(count)):
         raise InputError(f"{path}: flip_idx must hold each number from 0 to {count - 1} once.")
-    classes = given.names if isinstance(given.names, dict) else dict(enumerate(given.names))
-    return _Layout(names, dimensions, classes, given.flip_idx)
+    # Without names, Ultralytics numbers the classes in this way.
+    classes = given.names or ([f"class_{number}" for number in range(given.nc)] if given.nc > 1 else [SOLE_CLASS])
+    return _Layout(
+        names, dimensions, classes if isinstance(classes, dict) else dict(enumerate(classes)), given.flip_idx
+    )
 
 
 def _files_by_name(
@@ -159,7 +163,7 @@ def _parse(text: str, layout: _Layout) -> _Line:
     if not expected <= len(numbers) <= expected + 2 * is_predicted:
         raise InputError(f"{len(numbers)} numbers, but the class, the box and kpt_shape make {expected}.")
     if numbers[0] not in layout.classes:
-        raise InputError(f"class {numbers[0]:g} is not among the dataset's `names`.")
+        raise InputError(f"class {numbers[0]:g} is not among the dataset's `names`, or below its `nc`.")
     points = numbers[5:expected].reshape(-1, layout.dimensions)[:, :2]
     is_placed = np.abs(points).max(axis=1) > 0
     if is_predicted:
