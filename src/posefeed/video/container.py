@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -12,11 +13,17 @@ from av.video.stream import VideoStream
 
 from posefeed.core.timing import timed
 from posefeed.errors import InputError
+from posefeed.video.fields import FieldCoding, FieldPair, FramePacket
 from posefeed.video.stacks import stack_type
 
 VIDEO_SUFFIXES = frozenset(
-    {".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mj2", ".mjpeg", ".mkv", ".mov", ".mp4"}
-    | {".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"}
+    {".3g2", ".3gp", ".asf", ".avi", ".divx", ".f4v", ".flv", ".ivf", ".m4v", ".mj2", ".mkv", ".mov", ".mp4", ".nut"}
+    | {".ogm", ".ogv", ".qt", ".rm", ".rmvb", ".webm", ".wmv", ".y4m"}
+    # Camcorders, discs, surveillance recorders and high-speed cameras.
+    | {".cine", ".dav", ".dif", ".dv", ".m2p", ".m2t", ".m2ts", ".mod", ".mpe", ".mpeg", ".mpg", ".mts", ".mxf"}
+    | {".tod", ".ts", ".vob", ".vro"}
+    # Streams without a container.
+    | {".264", ".265", ".avc", ".h263", ".h264", ".h265", ".hevc", ".m1v", ".m2v", ".mjpeg", ".mjpg", ".mpv", ".obu"}
 )
 # FFmpeg also "plays" text files, and playlists that name other files or servers.
 _NOT_VIDEO = frozenset({"tty", "bin", "xbin", "concat", "hls", "dash"})
@@ -34,7 +41,7 @@ _SALVAGE = "Copy it again, or keep what is there with `ffmpeg -i IN -c copy OUT`
 def is_video(path: Path) -> bool:
     """Return whether the file at `path` is meant as a video.
 
-    The suffix decides, except that a TIFF must have several pages and an HDF5 file must hold pictures.
+    The suffix decides, except that an image file must have several frames and an HDF5 file must hold pictures.
     """
     if stack := stack_type(path):
         return path.is_file() and stack.holds_video(path)
@@ -69,19 +76,26 @@ def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
     return container, streams[0]
 
 
-def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
-    """Yield the packets of `stream` from where `container` stands, without the empty ones for gaps and the end."""
-    return (packet for packet in timed("storage", container.demux(stream)) if packet.size)
+def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[FramePacket]:
+    """Yield the packets of `stream` from where `container` stands, as `whole_frames` gives them."""
+    return whole_frames(timed("storage", container.demux(stream)), FieldCoding.of(stream))
+
+
+def whole_frames(packets: Iterable[av.Packet], fields: FieldCoding | None) -> Iterator[FramePacket]:
+    """Yield the `packets` without the empty ones for gaps and the end, and with a frame's two `fields` as one."""
+    filled = filter(attrgetter("size"), packets)
+    return fields.joined(filled) if fields else filled
 
 
 def decode_packets(
-    stream: VideoStream, packets: Iterable[tuple[int, av.Packet]]
+    stream: VideoStream, packets: Iterable[tuple[int, FramePacket]]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yield the decoded frames in the order in which they are shown, each after the number of its packet.
 
     The numbered `packets` come in stored order, and their timestamps are overwritten.
     """
-    for number, packet in chain(packets, [(0, None)]):
+    parts = ((number, part) for number, each in packets for part in (each if isinstance(each, FieldPair) else [each]))
+    for number, packet in chain(parts, [(0, None)]):
         if packet is not None:
             packet.pts, packet.dts = number, None  # The decoder hands a packet's `pts` on to its frame.
         yield from ((cast(int, frame.pts), frame) for frame in stream.codec_context.decode(packet))

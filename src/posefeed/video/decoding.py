@@ -12,6 +12,7 @@ import numpy as np
 from posefeed.core.process import available_cpus
 from posefeed.errors import InputError
 from posefeed.video.container import decode_packets, open_video, packets_of
+from posefeed.video.fields import FramePacket
 from posefeed.video.packets import NO_TIME
 
 MAX_REORDER = 16  # No codec shows a frame further than this from where it is stored.
@@ -148,7 +149,7 @@ class Decoder:
         packets = self._packets_from(key)
         return decode_packets(self._stream, packets)
 
-    def _packets_from(self, key: int) -> Iterator[tuple[int, av.Packet]]:
+    def _packets_from(self, key: int) -> Iterator[tuple[int, FramePacket]]:
         """Numbered packets from a keyframe on. Seeks are inexact, so the keyframe is known by its place in the file."""
         untouched, self._untouched = self._untouched, False
         number = 0

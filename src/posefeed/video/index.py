@@ -19,12 +19,13 @@ from posefeed.errors import InputError, some_of
 from posefeed.video.bit_depth import find_bit_depth, frames_to_sample
 from posefeed.video.container import BrokenVideoError, decode_packets, open_video, packets_of
 from posefeed.video.decoding import MAX_REORDER, Decoder, VideoIndex
+from posefeed.video.fields import FieldCoding
 from posefeed.video.packets import KEYFRAME, NO_TIME, list_packets
 from posefeed.video.stacks import Stack, stack_type
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _USUAL_RATE = 30.0
 _NO_TIMES = cast(int, av.format.Flags.no_timestamps.value)  # FFmpeg makes up the times of such raw streams.
@@ -113,7 +114,7 @@ def _with_bit_depth(index: VideoIndex) -> VideoIndex:
 
 def _index_stack(path: Path, kind: type[Stack]) -> VideoIndex:
     with closing(kind(path)) as stack:
-        is_frame, interval, (transposed, flipped_x, flipped_y) = stack.contents()
+        is_frame, interval, (transposed, flipped_x, flipped_y), times = stack.contents()
         pages = np.flatnonzero(is_frame).tolist()
         if not pages:
             raise InputError(f"{path} holds no frame. Copy or record it again.")
@@ -135,7 +136,7 @@ def _index_stack(path: Path, kind: type[Stack]) -> VideoIndex:
         frame_of_packet=np.where(is_frame, np.cumsum(is_frame) - 1, -1).astype(np.int32),
         unshown_at_start=0,
         keyframes=np.empty(0, KEYFRAME),
-        times=interval * np.arange(len(pages)) if interval else None,
+        times=interval * np.arange(len(pages)) if interval and times is None else times,
         bit_depth=bit_depth,
     )
 
@@ -157,7 +158,8 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
             opening.append(packet)
             if timed and packet < opening[-2]:  # The decoder has reordered a frame just as the timestamps say.
                 break
-        codec, rate = stream.codec_context.codec.canonical_name, stream.average_rate or stream.guessed_rate
+        codec, may_have_fields = stream.codec_context.codec.canonical_name, FieldCoding.of(stream) is not None
+        rate = float(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
         kind, tick = container.format.name, 0.0 if container.format.flags & _NO_TIMES else float(stream.time_base or 0)
 
     frame_of_packet, unshown = _number_frames(times if timed else None, shown, opening, reordered=reordered)
@@ -167,6 +169,14 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
     else:
         frame_count = int(np.flatnonzero(shown)[-1]) + 1 - unshown
         keyframes["frame"] = keyframes["packet"] - unshown
+    seconds = _seconds((slots if kind == "avi" else times)[shown], frame_count, tick)
+    if (
+        may_have_fields
+        and seconds is not None
+        and seconds[-1]
+        and (counted := (frame_count - 1) / seconds[-1]) < 0.95 * rate
+    ):
+        rate = float(counted)  # The file has counted fields.
     transposed, flipped_x, flipped_y = _orientation(first)
     height, width = (first.width, first.height) if transposed else (first.height, first.width)
     return VideoIndex(
@@ -174,7 +184,7 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
         frame_count=frame_count,
         height=height,
         width=width,
-        frames_per_second=float(rate or _USUAL_RATE),
+        frames_per_second=rate,
         codec=codec,
         repeats_times=not np.diff(np.sort(times[shown & (times != NO_TIME)])).all(),
         transposed=transposed,
@@ -183,7 +193,7 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
         frame_of_packet=frame_of_packet,
         unshown_at_start=unshown,
         keyframes=keyframes[keyframes["frame"] > 0],
-        times=_seconds((slots if kind == "avi" else times)[shown], frame_count, tick),
+        times=seconds,
         container=kind,
         pixel_format=first.format.name,
         colour_matrix=int(first.colorspace),

@@ -12,7 +12,8 @@ import numpy as np
 from av.video.stream import VideoStream
 
 from posefeed.core.timing import spent_on
-from posefeed.video.container import check_structure, damaged, open_video, unfinished
+from posefeed.video.container import check_structure, damaged, open_video, unfinished, whole_frames
+from posefeed.video.fields import FieldCoding, FramePacket
 
 # Each field is named as on `av.Packet`.
 SAMPLE = np.dtype(
@@ -27,7 +28,7 @@ KEYFRAME = np.dtype([("packet", "i8"), ("frame", "i8"), ("position", "i8"), ("si
 _OPENING = 32  # A file's own table of its packets must agree with this many of them.
 
 
-def read_sample_table(path: Path, stream: VideoStream, opening: Sequence[av.Packet]) -> np.ndarray | None:
+def read_sample_table(path: Path, stream: VideoStream, opening: Sequence[FramePacket]) -> np.ndarray | None:
     """Return a `SAMPLE` record for each packet of a video, or None unless the file lists them all in a plain way.
 
     Args:
@@ -103,15 +104,16 @@ def list_packets(path: Path, intact_bytes: int | None = None) -> Packets:
     """
     container, stream = open_video(path)
     with container, spent_on("storage"):
-        packets: Iterator[av.Packet] = filter(attrgetter("size"), container.demux(stream))
+        fields = FieldCoding.of(stream)  # The file's own tables may then count fields, and not frames.
+        packets = whole_frames(container.demux(stream), fields)
         is_vp8 = stream.codec_context.name == "vp8"
         if intact_bytes is not None:
             packets = takewhile(lambda p: not p.is_corrupt and (p.pos or 0) + p.size <= intact_bytes, packets)
             return _read(path, packets, is_vp8=is_vp8)
         check_structure(path)
-        listed = len(stream.index_entries) if container.format.name == "avi" else 0
+        listed = len(stream.index_entries) if container.format.name == "avi" and not fields else 0
         opening = list(islice(packets, _OPENING))
-        if (table := read_sample_table(path, stream, opening)) is not None:
+        if not fields and (table := read_sample_table(path, stream, opening)) is not None:
             return _from_table(table)
         found = _read(path, chain(opening, packets), is_vp8=is_vp8)
     if len(found.times) < listed:
@@ -127,7 +129,7 @@ def _from_table(table: np.ndarray) -> Packets:
     return Packets(table["pts"], table["dts"], ~table["is_discard"], keyframes)
 
 
-def _read(path: Path, packets: Iterable[av.Packet], *, is_vp8: bool) -> Packets:
+def _read(path: Path, packets: Iterable[FramePacket], *, is_vp8: bool) -> Packets:
     times, slots, unshown, keyframes = array("q"), array("q"), array("q"), array("q")
     ends_early = False
     for number, packet in enumerate(packets):
@@ -137,7 +139,7 @@ def _read(path: Path, packets: Iterable[av.Packet], *, is_vp8: bool) -> Packets:
         times.append(NO_TIME if pts is None else pts)
         slots.append(NO_TIME if dts is None else dts)
         # VP8 stores reference frames that are never shown as packets of their own.
-        if packet.is_discard or (is_vp8 and not memoryview(packet)[0] & 0x10):
+        if packet.is_discard or (is_vp8 and isinstance(packet, av.Packet) and not memoryview(packet)[0] & 0x10):
             unshown.append(number)
         if packet.is_keyframe and packet.pos is not None:
             time = min((time for time in (dts, pts) if time is not None), default=NO_TIME)

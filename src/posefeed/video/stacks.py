@@ -1,4 +1,4 @@
-"""Stacks of frames, such as multi-page TIFFs and HDF5 datasets, which are read as videos but not by FFmpeg."""
+"""Stacks of frames, such as multi-page TIFFs, HDF5 datasets and GIFs, which are read as videos but not by FFmpeg."""
 
 from importlib import import_module
 from pathlib import Path
@@ -8,8 +8,13 @@ import numpy as np
 
 _TIFF = "posefeed.video.tiff_stack", "TiffStack"
 _HDF5 = "posefeed.video.hdf5_stack", "Hdf5Stack"
+_ANIMATION = "posefeed.video.animations", "Animation"
 # The module and class that read each suffix. They are imported on first use, because their libraries load slowly.
-_STACK_TYPES = {".tif": _TIFF, ".tiff": _TIFF, ".btf": _TIFF, ".h5": _HDF5, ".hdf5": _HDF5, ".hdf": _HDF5}
+_STACK_TYPES = {
+    **dict.fromkeys((".tif", ".tiff", ".btf"), _TIFF),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), _HDF5),
+    **dict.fromkeys((".png", ".apng", ".webp", ".gif", ".avif"), _ANIMATION),
+}
 
 
 class Contents(NamedTuple):
@@ -19,11 +24,13 @@ class Contents(NamedTuple):
         is_frame: (pages,) whether each stored picture is a frame. A thumbnail is not.
         interval: Seconds from one frame to the next, if the file says.
         orientation: Whether a viewer transposes each picture, and then flips it along x and along y.
+        times: (frames,) when each is shown, in seconds, if the file times each. `interval` is then their mean step.
     """
 
     is_frame: np.ndarray
     interval: float | None = None
     orientation: tuple[bool, bool, bool] = (False, False, False)
+    times: np.ndarray | None = None
 
 
 class Stack(Protocol):
@@ -43,7 +50,7 @@ class Stack(Protocol):
         """Return whether the file at `path` is meant as a video, and is not one image or a table."""
 
     def contents(self) -> Contents:
-        """Check the whole file without decoding it, and say what it holds."""
+        """Check the whole file, and say what it holds."""
 
     def read(self, page: int) -> np.ndarray:
         """Return the numbered `page` as (height, width, 1) grey or (height, width, 3) RGB, with all its bits."""
