@@ -14,6 +14,7 @@ from posefeed.labelling.deeplabcut import DeepLabCutProject
 from posefeed.labelling.protocols import Anatomy
 from tests import projects
 from tests.cli.commands import command
+from tests.cli.test_faults import files_limited_to
 from tests.cli.test_frames import KEYPOINTS, POINTS, film, frames, label, numbers
 
 
@@ -53,6 +54,20 @@ def test_an_interrupted_command_suggests_no_frame_twice_in_sleap():
     labels = sleap_io.load_slp("lab/labels.slp")
     assert len(labels.suggestions) == 4
     assert [track.name for track in labels.tracks] == ["m7", "m8"]
+
+
+def test_a_full_disk_leaves_a_sleap_project_as_it_was():
+    film("clip.mp4", POINTS)
+    frames("clip.mp4", KEYPOINTS, "count=2", "format=sleap")
+    before = Path("lab/labels.slp").read_bytes()
+    for project in ("lab", "new"):
+        with files_limited_to(len(before) // 2):
+            log = frames("clip.mp4", KEYPOINTS, "count=2", "format=sleap", f"project={project}", status=1)
+        assert log.count("cannot be written: File too large") == 1
+    assert Path("lab/labels.slp").read_bytes() == before
+    assert not Path("new/labels.slp").exists()
+    frames("clip.mp4", "count=2", "format=sleap")
+    assert len(sleap_io.load_slp("lab/labels.slp").suggestions) == 4
 
 
 @pytest.mark.parametrize("individuals", [[], ["a", "b"]])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from posefeed.video.reader import VideoReader
-from tests.marked_videos import decode_in_order, read_number, write_marked
+from tests.marked_videos import copy_packets, decode_in_order, read_number, write_marked
 
 WIDTH, HEIGHT, COUNT, GROUP = 32, 32, 12, 6
 
@@ -71,10 +71,16 @@ def test_two_fields_are_one_frame(tmp_path, name, is_reordered, whole):
     assert (np.diff([each.mean() for each in expected]) > 0).sum() == COUNT - 1
     with VideoReader(path) as video:
         assert len(video) == COUNT
-        assert video.index.frames_per_second == pytest.approx(25, rel=0.2)
+        assert video.index.frames_per_second == 25
         assert video.index.times is None or np.allclose(video.index.times, np.arange(COUNT) / 25)
         for frame in [*range(COUNT), 7, 2, 11, 6, 5, 0]:
             np.testing.assert_array_equal(video[frame], expected[frame])
+
+
+def test_a_recording_may_begin_and_end_between_two_fields(tmp_path):
+    whole = write_fields(tmp_path / "whole.mts", is_reordered=False)
+    with VideoReader(copy_packets(whole, tmp_path / "cut.mts", lambda packets: packets[3:-1])) as video:
+        np.testing.assert_array_equal([video[frame] for frame in range(len(video))], decode_in_order(whole)[2:-1])
 
 
 @pytest.mark.parametrize("name", ["a.mts", "a.mp4"])

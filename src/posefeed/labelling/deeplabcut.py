@@ -17,6 +17,7 @@ from pydantic import Field
 from posefeed.core.extras import import_extra
 from posefeed.core.files import atomic_path, remove_partials, visible
 from posefeed.errors import InputError, Problems
+from posefeed.formats.hdf5 import save_table
 from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, read_image
 from posefeed.formats.labels.folders import read_project_config, read_project_labels
 from posefeed.formats.labels.model import SOLE_INDIVIDUAL
@@ -137,8 +138,7 @@ class DeepLabCutProject:
             )
             names = (folder / f"machinelabels-iter{number}.h5" for number in count())
             table = next(name for name in names if name in outdated or not name.exists())
-            with atomic_path(table) as partial:
-                points.to_hdf(partial, key="df_with_missing")
+            save_table(points, table)
             outdated.discard(table)
         for table in outdated:
             table.unlink()

@@ -10,6 +10,7 @@ import numpy as np
 
 from posefeed.core.files import HIDDEN_FOLDER, atomic_path, visible
 from posefeed.errors import InputError, some_of
+from posefeed.formats.hdf5 import save_sleap
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.sleap import find_moved
 from posefeed.formats.sleap_tracks import import_sleap_io, predicted_instance, sleap_skeleton, sleap_video
@@ -79,8 +80,7 @@ class SleapProject:
         if self._path.exists():
             with atomic_path(self._path.parent / HIDDEN_FOLDER / f"{self._path.name}.before") as partial:
                 shutil.copyfile(self._path, partial)
-        with atomic_path(self._path) as partial:
-            sleap.save_slp(labels, str(partial), verbose=False, preserve_unknown=True)
+        save_sleap(labels, self._path)
         work = "Double-click each prediction and correct it" if poses else "Label each frame"
         train = shlex.join(["dataset=sleap", f"dataset.root={self._path}"])
         return (

@@ -68,12 +68,12 @@ class FieldCoding(NamedTuple):
 
     def joined(self, packets: Iterable[av.Packet]) -> Iterator[FramePacket]:
         """Yield the `packets`, with the two fields of each frame as one."""
-        held, partner = None, None
+        held, partner, is_split = None, None, False
         for packet in packets:
             field = self._field_in(packet)
             if held is not None and field == partner:
                 yield FieldPair(held, packet)
-                held = None
+                held, is_split = None, True
                 continue
             if held is not None:
                 yield held
@@ -82,7 +82,7 @@ class FieldCoding(NamedTuple):
                 yield packet
             else:
                 held, partner = packet, _Field(field.frame_number, field.is_reference, not field.is_bottom)
-        if held is not None:
+        if held is not None and (held.is_corrupt or not is_split):  # A last field without its partner is not shown.
             yield held
 
     def _field_in(self, packet: av.Packet) -> _Field | None:

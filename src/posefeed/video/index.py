@@ -176,7 +176,7 @@ def _build(path: Path, intact_bytes: int | None = None) -> VideoIndex:
         and seconds[-1]
         and (counted := (frame_count - 1) / seconds[-1]) < 0.95 * rate
     ):
-        rate = float(counted)  # The file has counted fields.
+        rate = round(float(counted), 6)  # The file has counted fields.
     transposed, flipped_x, flipped_y = _orientation(first)
     height, width = (first.width, first.height) if transposed else (first.height, first.width)
     return VideoIndex(
