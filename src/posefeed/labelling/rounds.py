@@ -221,7 +221,10 @@ def link_videos(videos: Sequence[Path], folder: Path) -> None:
         try:
             if link.is_symlink():
                 link.unlink()
-            link.symlink_to(video.resolve())
+            try:
+                link.symlink_to(video.resolve())
+            except OSError:  # Windows allows most users only hard links.
+                link.hardlink_to(video.resolve())
         except OSError as error:
             log.warning("%s cannot be linked (%s). To train on video, copy it to %s.", video, error.strerror, folder)
 
