@@ -32,7 +32,7 @@ def test_a_table_with_wrong_identities_becomes_deeplabcuts_table_with_the_right_
     assert table.columns.names == ["scorer", "individuals", "bodyparts", "coords"]
     assert table.index.tolist() == list(range(120))
     assert_same_tracks(posefeed.read_tracks("out/day.csv").keypoints, TRUTH)
-    assert list(pd.read_csv("out/diagnostics/day_swaps.csv")) == ["frame", "individual", "other", "risk", "cause"]
+    assert list(pd.read_table("out/diagnostics/day_swaps.tsv")) == ["frame", "individual", "other", "risk", "cause"]
 
 
 def test_one_animal_still_has_four_header_rows_and_can_be_smoothed():

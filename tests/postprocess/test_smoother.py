@@ -55,6 +55,13 @@ def test_a_confident_jump_is_removed(rows, distance):
     assert errors(smoothed(raw), truth)[95:110].max() < 3
 
 
+@pytest.mark.parametrize("distance", [5, 200])
+def test_a_jump_in_the_first_or_last_frame_leaves_no_frame_empty(distance):
+    raw = seen(truth := wandering(100), noise=0)
+    raw.keypoints[[0, -1], ..., 0] += distance
+    assert errors(smoothed(raw), truth).max() < 5.5
+
+
 def test_the_path_takes_the_second_peak_for_longer_than_a_gap_could_be_filled():
     found = smoothed(with_decoy(seen(truth := wandering()), slice(100, 125), 0, (90, 0)))
     assert errors(found, truth).max() < 4

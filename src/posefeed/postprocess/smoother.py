@@ -8,11 +8,12 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from scipy.ndimage import maximum_filter1d
 
 from posefeed.geometry.mirrors import mirrored_keypoints
 from posefeed.postprocess.kalman import fit_jitter, smooth_robustly
 from posefeed.postprocess.sightings import Sightings, best_paths, columns_of
-from posefeed.postprocess.unsure import Bodies, lasting
+from posefeed.postprocess.unsure import SURE, Bodies, lasting
 from posefeed.postprocess.view_pairs import ViewPair
 from posefeed.tracks import PoseTracks, evenly_sampled, in_step, joined
 
@@ -134,6 +135,9 @@ class Smoother:
             smoothed, variance = smooth_robustly(chosen, fit.jitter / weights + spread**2, fit.jitter, times)
 
         is_kept = _within_short_gaps(chosen, is_seen, times, self.max_gap, fit.reach)
+        # A sure point that has jumped at the end of a track lies in no gap, so the track is carried on to its frame.
+        is_beside = maximum_filter1d(is_seen, 2 * min(self.max_gap, int(_ALWAYS_FILLED)) + 1, axis=0)
+        is_kept |= is_beside & (sightings.confidence[..., 0] >= SURE)
         filled = _FILLED_CONFIDENCE * _interpolated(weights, is_seen, times)
         confidence = np.where(is_kept, np.where(is_seen, weights, filled), np.nan)
         places = np.where(is_kept, smoothed, complex(np.nan, np.nan))
