@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from itertools import product, zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
@@ -70,6 +71,7 @@ class PoseTracks:
         time: (T,) seconds from the video's first frame, or None where that is unknown.
         keypoint_names: The K names.
         individuals: The A names.
+        is_named: Whether their table names its animal even if there is only one.
         skeleton: Pairs of keypoint names that are joined by a line.
         video: The video's path, if it is known.
         std: (T, A, K, 2) standard deviations of x and y in pixels, if the tracks are smoothed.
@@ -87,6 +89,7 @@ class PoseTracks:
     time: np.ndarray | None = field(default_factory=lambda: None)  # A class attribute would hide a subclass's lazy one.
     keypoint_names: list[str]
     individuals: list[str] = field(default_factory=lambda: [ONLY_ANIMAL])
+    is_named: bool = False
     skeleton: list[tuple[str, str]] = field(default_factory=list)
     video: Path | None = None
     std: np.ndarray | None = field(default_factory=lambda: None)
@@ -114,6 +117,7 @@ class PoseTracks:
             frame_index=np.array(frames),
             keypoint_names=list(columns.keypoint_names),
             individuals=list(columns.individuals) or [ONLY_ANIMAL],
+            is_named=bool(columns.individuals),
             unique_parts=columns.unique_parts,
             unique_points=unique,
             **more,
@@ -154,7 +158,8 @@ class PoseTracks:
     @property
     def columns(self) -> Columns:
         """The layout of their table. A tracker's result names its animals even if it has only one."""
-        are_named = len(self.individuals) > 1 or self.unique_parts or self.individuals == animal_names(1)
+        are_several = len(self.individuals) > 1 or self.unique_parts
+        are_named = are_several or self.is_named or self.individuals == animal_names(1)
         return Columns(self.keypoint_names, self.individuals if are_named else (), self.unique_parts)
 
     def points(self) -> np.ndarray:
@@ -163,9 +168,39 @@ class PoseTracks:
         return own if self.unique_points is None else np.concatenate([own, self.unique_points], axis=1)
 
     def to_dataframe(self) -> pd.DataFrame:
-        """Return DeepLabCut's table, indexed by frame. Its columns have a level of individuals if there are several."""
+        """Return DeepLabCut's table, indexed by frame. Its columns have a level of individuals if those are named."""
         columns = pd.MultiIndex.from_tuples(self.columns.labels(), names=self.columns.levels)
         return pd.DataFrame(self.points().reshape(len(self), len(columns)), index=self.frame_index, columns=columns)
+
+
+class LazyTracks(PoseTracks):
+    """The arrays are loaded when one is first used, and `blocks` never loads them. A subclass gives `read_blocks`."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.read_blocks()))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in PER_FRAME:
+            raise AttributeError(name)
+        return getattr(self._loaded, name)
+
+    def blocks(self) -> Iterator[PoseTracks]:
+        """Yield the frames in order, a few thousand at a time."""
+        is_in_memory = vars(self).keys() & {"_loaded", *PER_FRAME}  # The caller may then have changed the arrays.
+        return super().blocks() if is_in_memory else self.read_blocks()
+
+    def read_blocks(self) -> Iterator[PoseTracks]:
+        """Yield the frames as the files have them."""
+        raise NotImplementedError
+
+    def with_values(self, values: np.ndarray, frames: np.ndarray) -> PoseTracks:
+        """Return a block with (T, A, K, 3) `values` in (T,) `frames`, and no other arrays."""
+        arrays = {"keypoints": values[..., :2], "confidence": values[..., 2], "frame_index": frames}
+        return self.replace(**dict.fromkeys(PER_FRAME) | arrays)
+
+    @cached_property
+    def _loaded(self) -> PoseTracks:
+        return joined(list(self.read_blocks()))
 
 
 def animal_names(count: int) -> list[str]:

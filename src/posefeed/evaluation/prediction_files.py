@@ -13,14 +13,16 @@ from posefeed.errors import InputError, Problems, some_of
 from posefeed.evaluation.comparison import Comparison
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels, read_labels
-from posefeed.formats.labels.sleap import read_sleap_predictions
-from posefeed.formats.pandas_h5 import H5_SUFFIXES
+from posefeed.formats.labels.model import concatenate
+from posefeed.formats.labels.sleap import UNTRACKED
+from posefeed.formats.listed_poses import ListedTracks
 from posefeed.formats.sessions import video_name
 from posefeed.formats.sheet import SheetFile
 from posefeed.formats.text import from_text_cell
+from posefeed.formats.track_kinds import Kind, has_placed_poses, kind_of
 from posefeed.formats.track_tables import points_of
-from posefeed.formats.tracks import read_tracks
-from posefeed.tracks import BLOCK_FRAMES
+from posefeed.formats.tracks import SUFFIXES, open_poses
+from posefeed.tracks import BLOCK_FRAMES, PoseTracks
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ class PredictedPoses:
         image: The labelled image.
         keypoint_names: The file's K keypoints.
         poses: (A, K, 3) x and y in source pixels, and confidence, for A animals. An absent point is NaN.
-        individuals: The name of each animal's track, or None where it has none.
+        individuals: The name of each animal's track, which is empty or None where it has none.
     """
 
     image: ImageRef
@@ -42,43 +44,50 @@ class PredictedPoses:
     individuals: Sequence[str | None]
 
 
-def predicted_poses(path: Path, images: Sequence[ImageRef], *, is_alone: bool) -> Iterator[PredictedPoses]:
-    """Yield what a file predicts for some images. A table may have any length.
+def predicted_poses(path: Path, labels: Labels, *, is_alone: bool) -> Iterator[PredictedPoses]:
+    """Yield what a file of any length predicts for the labelled images, even where it has found nothing.
 
     A row that names an image belongs to the labelled one with that name and folder name. A row with a frame number
-    belongs to the labelled image with that number, in the recording that the file is named after.
+    belongs to the labelled image with that number, in the recording that the file names or is named after.
 
     Args:
-        path: A SLEAP file, or a CSV or H5 in DeepLabCut's layout.
-        images: The labelled images.
+        path: A file in any format of tracks, or a table whose rows name images.
+        labels: The labelled frames.
         is_alone: Whether this is the only file. It may then have any name, if the labels are of one recording.
     """
-    finder = _ImageFinder(images)
-    only = finder.recordings[0] if is_alone and len(finder.recordings) == 1 else None
-    return _in_sleap_file(path, finder, only) if path.suffix.lower() == ".slp" else _in_table(path, finder, only)
+    finder = _ImageFinder([instance.image for instance in labels.instances])
+    if kind_of(path) in (Kind.IMAGE_POSES, Kind.LABELS) and path.suffix.lower() != ".slp":
+        yield from _in_table_of_images(path, finder)
+        return
+    videos = open_poses(path, "predictions")
+    # A video's tracks are in its frame's pixels, and a label may be in those of a part that was cut from the frame.
+    corners = {each.image: (*each.cut.region[:2], 0) for each in labels.instances if each.cut}
+    for video, tracks in videos.items():
+        stills = tracks.images if isinstance(tracks, ListedTracks) else ()
+        names = [video_name(video), *([tracks.video.stem] if tracks.video else [])]
+        if len(videos) == 1:
+            names += [video_name(path), *(finder.recordings if is_alone and len(finder.recordings) == 1 else [])]
+        recording = next((name for name in names if name in finder.recordings), names[0])
+        seen: set[int] = set()
+        for block in tracks.blocks():
+            for number, poses in zip(block.frame_index.tolist(), block.table(), strict=True):
+                if image := finder.named(stills[number]) if stills else finder.frame(recording, number):
+                    if number in seen:
+                        raise InputError(f"{path}: frame {number} is repeated. Keep one row for each frame.")
+                    seen.add(number)
+                    is_found, corner = np.isfinite(poses).any(axis=(1, 2)), 0 if stills else corners.get(image, 0)
+                    individuals = list(compress(tracks.columns.individuals or [""], is_found))
+                    yield PredictedPoses(image, tracks.keypoint_names, poses[is_found] - corner, individuals)
 
 
-def _in_sleap_file(path: Path, finder: "_ImageFinder", only: str | None) -> Iterator[PredictedPoses]:
-    instances = list(read_sleap_predictions(path))
-    has_one_video = len({shown.recording for shown, *_ in instances}) == 1
-    for shown, skeleton, pose, track, _ in instances:
-        recording = only if only and has_one_video else shown.recording
-        if image := finder.named(str(shown)) if shown.frame is None else finder.frame(recording, shown.frame):
-            yield PredictedPoses(image, skeleton.node_names, pose[None], [track])
-
-
-def _in_table(path: Path, finder: "_ImageFinder", only: str | None) -> Iterator[PredictedPoses]:
-    problems, recording = Problems(), only or video_name(path)
-    numbered: set[ImageRef] = set()
+def _in_table_of_images(path: Path, finder: "_ImageFinder") -> Iterator[PredictedPoses]:
+    problems = Problems()
     for sheet in SheetFile(path, "prediction file").blocks(problems, rows=BLOCK_FRAMES):
         problems.report_and_raise()
         problems.warnings.clear()
         sheet = sheet.animals_only()
         for key, poses in zip(sheet.keys, points_of(sheet, path), strict=True):
-            if image := finder.frame(recording, int(key)) if key.isdecimal() else finder.named(from_text_cell(key)):
-                if image in numbered:
-                    raise InputError(f"{path}: frame {key} is repeated. Keep one row for each frame.")
-                numbered |= {image} if key.isdecimal() else set()
+            if image := finder.named(from_text_cell(key)):
                 yield PredictedPoses(image, sheet.keypoint_names, poses, sheet.individuals)
     problems.report_and_raise()
 
@@ -141,7 +150,7 @@ def _read(files: Sequence[Path], labels: Labels) -> list[PredictedPoses]:
     images, found = [instance.image for instance in labels.instances], []
     sources: dict[ImageRef, Path] = {}
     for file in files:
-        for each in predicted_poses(file, images, is_alone=len(files) == 1):
+        for each in predicted_poses(file, labels, is_alone=len(files) == 1):
             if sources.setdefault(each.image, file) != file:
                 raise InputError(f"Both {sources[each.image]} and {file} predict {each.image}. Evaluate them apart.")
             found.append(each)
@@ -160,21 +169,24 @@ def _with_keypoints(predicted: PredictedPoses, names: list[str]) -> np.ndarray:
 
 
 def read_labels_or_tracks(path: Path) -> Labels:
-    """Read the label file at `path`, or the tracks in it. Those belong to the video that the file is named after."""
-    if not _has_frame_numbers(path):
+    """Read the label file at `path`, or the tracks in it. A SLEAP file is tracks if nobody has placed a pose in it."""
+    kind = kind_of(path) if path.is_file() and path.suffix.lower() in SUFFIXES else Kind.LABELS
+    if kind in (Kind.LABELS, Kind.IMAGE_POSES, Kind.DAMAGED) or (kind is Kind.SLEAP and has_placed_poses(path)):
         return read_labels(path)
-    tracks = read_tracks(path)
-    video, is_there = path.with_name(f"{video_name(path)}.mp4"), np.isfinite(tracks.keypoints).any(axis=(2, 3))
-    instances = [
-        Instance(ImageRef(video, frame), f"{path}, frame {frame}", tracks.individuals[animal])
-        for row, animal in np.argwhere(is_there)
-        for frame in [int(tracks.frame_index[row])]
-    ]
-    points = tracks.keypoints[is_there]
-    return Labels(tracks.keypoint_names, instances, points, np.zeros(points.shape[:2], bool)).noting_blanks("hidden")
+    videos = open_poses(path, "predictions")
+    return concatenate([_as_labels(tracks, video, path) for video, tracks in videos.items()])
 
 
-def _has_frame_numbers(path: Path) -> bool:
-    if not (path.is_file() and path.suffix.lower() in (".csv", *H5_SUFFIXES)):
-        return False
-    return any(key.isdecimal() for key in next(SheetFile(path, "label file").blocks(Problems(), rows=1)).keys)
+def _as_labels(tracks: PoseTracks, video: Path, path: Path) -> Labels:
+    """Tracks that name no `video` belong to the one that their file at `path` is named after."""
+    video, instances, points = path.with_name(f"{video_name(path)}.mp4") if video == path else video, [], []
+    names = [name or f"{UNTRACKED}{place}" for place, name in enumerate(tracks.individuals)]
+    for block in tracks.blocks():
+        is_there = np.isfinite(block.keypoints).any(axis=(2, 3))
+        for row, animal in np.argwhere(is_there):
+            frame = int(block.frame_index[row])
+            instances.append(Instance(ImageRef(video, frame), f"{path}, frame {frame}", names[animal]))
+        points.append(block.keypoints[is_there])
+    keypoints = np.concatenate(points)
+    labels = Labels(tracks.keypoint_names, instances, keypoints, np.zeros(keypoints.shape[:2], bool))
+    return labels.noting_blanks("hidden")

@@ -2,15 +2,15 @@
 
 import io
 import pickle
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from posefeed.errors import InputError
+from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.text import MAX_FILE_BYTES, file_with_content, file_within_limit
 
 Keys = list[tuple[str, ...]]
@@ -27,6 +27,43 @@ def is_pandas_h5(path: Path) -> bool:
     return False
 
 
+@contextmanager
+def opened_hdf5(path: Path, what: str) -> Iterator[h5py.File]:
+    """Open the file at `path`. If it is not as the block expects, the error says that it cannot be read as `what`."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except PosefeedError:
+        raise
+    except Exception as error:  # Whatever h5py, pickle and JSON make of a damaged file.
+        raise InputError(f"{path} cannot be read as {what}: {str(error) or 'it holds none'}.") from None
+
+
+def check_unpacked_size(parts: Iterable[Any], path: Path) -> None:
+    """Raise `ValueError` if one of the HDF5 `parts` claims more data than the file at `path` can hold."""
+    limit = max(MAX_FILE_BYTES, _MOST_COMPRESSION * path.stat().st_size)
+    if any(part.nbytes > limit for part in parts if isinstance(part, h5py.Dataset)):
+        raise ValueError(f"it unpacks to more than {limit:,} bytes")
+
+
+def texts_in(dataset: h5py.Dataset | None) -> list[str]:
+    """Return all the texts in a `dataset` of any shape, which may be absent."""
+    return [text for (text,) in _keys(np.ravel([] if dataset is None else dataset[()]))]
+
+
+def keypoint_tables(path: Path) -> list[str]:
+    """Return the names of the tables in the file at `path` whose columns have as many levels as DeepLabCut's."""
+
+    def levels(group: h5py.Group) -> int:
+        if "non_index_axes" in group.attrs:
+            return len(_keys(_plain_data(group.attrs["non_index_axes"])[0][1])[0])
+        return group.attrs.get("axis0_nlevels", 1)
+
+    with suppress(InputError), opened_hdf5(path, "a table") as file:  # Reading it will say what is wrong.
+        return [name for name, group in file.items() if "pandas_type" in group.attrs and levels(group) > 2]
+    return []
+
+
 def read_pandas_h5(path: Path) -> tuple[Keys, Keys, np.ndarray]:
     """Read the first table of the HDF5 file at `path`.
 
@@ -38,18 +75,20 @@ def read_pandas_h5(path: Path) -> tuple[Keys, Keys, np.ndarray]:
     return index, columns, values
 
 
-def pandas_h5_blocks(path: Path, what: str, rows: int | None = None) -> Iterator[tuple[Keys, Keys, np.ndarray, Keys]]:
-    """Yield the first table of an HDF5 file, so many `rows` at a time or whole. Even an empty one gives a block.
+def pandas_h5_blocks(
+    path: Path, what: str, rows: int | None = None, name: str = ""
+) -> Iterator[tuple[Keys, Keys, np.ndarray, Keys]]:
+    """Yield the table of this `name` in an HDF5 file, or else the first, so many `rows` at a time or whole.
 
-    A block is what `read_pandas_h5` returns, and the keys of the columns that were left out.
+    Even an empty one gives a block, which is what `read_pandas_h5` returns and the keys of the columns left out.
     """
     limit = max(MAX_FILE_BYTES, _MOST_COMPRESSION * file_with_content(path, what).stat().st_size if rows else 0)
     try:
         with h5py.File(path, "r", locking=False) as file:
-            group = next(group for group in file.values() if "pandas_type" in group.attrs)
+            group = file[name] if name else next(group for group in file.values() if "pandas_type" in group.attrs)
             if any(part.nbytes > limit for part in group.values() if isinstance(part, h5py.Dataset)):
                 raise ValueError(f"it unpacks to more than {limit:,} bytes")
-            count = max(1, len(next(group[name] for name in ("table", "axis1", "axis1_label0") if name in group)))
+            count = max(1, len(next(group[part] for part in ("table", "axis1", "axis1_label0") if part in group)))
             for start in range(0, count, rows or count):
                 read = _read_table if "table" in group else _read_fixed
                 index, columns, parts = read(group, slice(start, start + (rows or count)))

@@ -1,23 +1,28 @@
 """DeepLabCut's table of keypoints, as CSV or H5. Labels and predictions share it."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from posefeed.errors import InputError, Problems, some_of
-from posefeed.formats.pandas_h5 import H5_SUFFIXES, pandas_h5_blocks
+from posefeed.formats.pandas_h5 import H5_SUFFIXES, keypoint_tables, pandas_h5_blocks
 from posefeed.formats.text import MAX_POINTS_IN_ROW, Table, check_keypoint_count, from_text_cell
 from posefeed.tracks import UNIQUE
 
 Column = tuple[str | None, str, str]  # The individual, the keypoint and the coordinate.
 
 COORDS = ("x", "y", "z", "likelihood", "visible")  # A column z is known, so that a 3D file is refused.
+_PLANAR = ("x", "y", "likelihood", "visible")
+_SURE = 0.5  # From this confidence, a point in the very corner of the picture is really there.
+_ROUNDING = 0.01  # Pixels.
 _HEADER_ROWS = ("scorer", "individuals", "bodyparts", "coords")
 _EXPECTED = "expected rows that begin with scorer, bodyparts and coords"
 
@@ -31,6 +36,7 @@ class SheetHeader:
         key_positions: The cells that together make a row's image path or frame number.
         positions: The cells that hold coordinates.
         columns: What each of those cells holds.
+        scorers: Who or what filled each of them.
         titles: A name for every cell up to the last one with a heading, for errors.
         remarks: The headings of the columns that hold something else, in quotes.
     """
@@ -39,6 +45,7 @@ class SheetHeader:
     key_positions: list[int]
     positions: list[int]
     columns: list[Column]
+    scorers: list[str]
     titles: list[str]
     remarks: list[str]
 
@@ -69,6 +76,7 @@ def read_header(table: Table) -> SheetHeader:
         key_positions=[at for at in range(start, positions[0]) if at not in headings],
         positions=positions,
         columns=list(zip(animals, names, (coords[at].lower() for at in positions), strict=True)),
+        scorers=list(accumulate((_cell(header.get("scorer", []), at) for at in positions), lambda a, b: b or a)),
         titles=[f"{name_at.get(at)} {_cell(coords, at)}" for at in range(max([positions[-1], *headings]) + 1)],
         remarks=[repr(heading) for heading in headings.values()],
     )
@@ -162,6 +170,10 @@ class Sheet:
         """Return the table with only the columns of its `unique_parts`, of which there must be some."""
         return self._with_columns([at for at, (individual, _, _) in enumerate(self.columns) if individual == UNIQUE])
 
+    def rows(self, rows: slice) -> Self:
+        """Return the table with only these `rows`."""
+        return replace(self, keys=self.keys[rows], origins=self.origins[rows], values=self.values[rows])
+
     def _with_columns(self, kept: list[int]) -> Self:
         return replace(self, columns=[self.columns[at] for at in kept], values=self.values[:, kept])
 
@@ -183,12 +195,65 @@ class SheetFile:
             rows: The number of rows in a block. None reads the whole table as one.
         """
         if self._csv:
-            return _csv_blocks(*self._csv, problems, rows)
-        return _h5_blocks(self.path, self._what, problems, rows)
+            return (
+                _merged(sheet, self._csv[1].scorers, "scorers") for sheet in _csv_blocks(*self._csv, problems, rows)
+            )
+        if len(names := keypoint_tables(self.path)) < 2:
+            return _h5_blocks(self.path, self._what, problems, rows, *names)
+        whole = _as_one({name: next(_h5_blocks(self.path, self._what, problems, None, name)) for name in names})
+        count = max(len(whole.keys), 1)
+        return (whole.rows(slice(start, start + (rows or count))) for start in range(0, count, rows or count))
+
+
+def _as_one(tables: dict[str, Sheet]) -> Sheet:
+    """Return the rows of all the `tables` of one file, which was saved more than once under different names."""
+    parts = {}
+    for name, sheet in sorted(tables.items(), key=lambda item: -len(item[1].keys)):
+        keys = pd.Series(sheet.keys, dtype=str).str.replace("\\", "/")
+        index = pd.MultiIndex.from_arrays([keys, keys.groupby(keys).cumcount()])  # A repeated row stays repeated.
+        parts[name] = pd.DataFrame(sheet.values, index=index).assign(origin=sheet.origins)
+    table = pd.concat(parts, axis=1, sort=False)
+    if all(key.isdecimal() for key, _ in table.index):
+        table = table.sort_index(key=lambda level: level.map(int))
+    origins = table.xs("origin", axis=1, level=1).bfill(axis=1).iloc[:, 0].tolist()
+    values = table.drop(columns="origin", level=1)
+    columns = [tables[name].columns[at] for name, at in values.columns]
+    sheet = Sheet(columns, [key for key, _ in table.index], origins, values.to_numpy(float))
+    return _merged(sheet, [name for name, _ in values.columns], "tables")
+
+
+def _merged(sheet: Sheet, sources: list[str], kind: str) -> Sheet:
+    """Return a `sheet` with one column for each that several `sources` have, such as two people who shared the work.
+
+    `sources` has each column's, and `kind` says what they are, for the error if they disagree.
+    """
+    if len(set(sources)) == 1 or len(set(zip(sources, sheet.columns, strict=True))) < len(sheet.columns):
+        return sheet
+    groups = defaultdict(list)
+    for at, column in enumerate(sheet.columns):
+        groups[column].append(at)
+    merged = []
+    for (_, name, coord), own in groups.items():
+        values = sheet.values[:, own]
+        lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        for row in np.flatnonzero(highest - lowest > _ROUNDING)[: coord in ("x", "y")]:
+            both = " and ".join(repr(sources[at]) for at in own if not np.isnan(sheet.values[row, at]))
+            raise InputError(
+                f"{sheet.origins[row]}: the {kind} {both} put {name} of {sheet.keys[row]} in different places. Delete "
+                "the one that is wrong."
+            )
+        merged.append(highest)
+    return replace(sheet, columns=list(groups), values=np.stack(merged, axis=1))
 
 
 def arrange(
-    sheet: Sheet, individuals: list[str | None], names: list[str], coords: Sequence[str], path: Path
+    sheet: Sheet,
+    individuals: list[str | None],
+    names: list[str],
+    coords: Sequence[str],
+    path: Path,
+    *,
+    has_marks: bool = True,
 ) -> np.ndarray:
     """Return a sheet's values as (rows, individuals, keypoints, coords), with NaN where it has no such column.
 
@@ -198,27 +263,43 @@ def arrange(
         names: All of its keypoints, in the order wanted.
         coords: The coordinates wanted, such as x, y and likelihood.
         path: The sheet's file, for errors.
+        has_marks: Whether it may have another tool's marks for a missing point. Those become NaN.
     """
-    check_keypoint_count(len(names), path)
-    if len(individuals) * len(names) > max(MAX_POINTS_IN_ROW, len(sheet.columns)):
-        raise InputError(
-            f"{path} has {len(individuals):,} individuals and {len(names):,} keypoints; the limit is "
-            f"{MAX_POINTS_IN_ROW:,} points in a row."
-        )
-    values = np.full((len(sheet.keys), len(individuals), len(names), len(coords)), np.nan)
+    check_point_count(len(individuals), len(names), path, len(sheet.columns))
+    values = np.full((len(sheet.keys), len(individuals), len(names), len(_PLANAR)), np.nan)
     seen, place_of = set(), {individual: place for place, individual in enumerate(individuals)}
     for column, (individual, name, coord) in enumerate(sheet.columns):
         if (individual, name, coord) in seen:
             raise InputError(f"{path} has two {coord} columns for {name!r}. Give each keypoint a name of its own.")
         seen.add((individual, name, coord))
-        if coord in coords:
-            values[:, place_of[individual], names.index(name), coords.index(coord)] = sheet.values[:, column]
-        elif coord not in ("visible", "likelihood"):
+        if coord not in _PLANAR:
             raise InputError(f"{path} has a column {coord!r} for {name!r}; expected {', '.join(coords)}.")
+        values[:, place_of[individual], names.index(name), _PLANAR.index(coord)] = sheet.values[:, column]
     for individual, name, _ in sheet.columns:
         if not {(individual, name, "x"), (individual, name, "y")} <= seen:
             raise InputError(f"{path} needs both an x and a y column for {name!r}.")
-    return values
+    if has_marks:
+        values[is_marked_missing(values) & ~(values[..., 3] > 0), :3] = np.nan
+    return values[..., list(map(_PLANAR.index, coords))]
+
+
+def is_marked_missing(values: np.ndarray) -> np.ndarray:
+    """Return which (..., 3) `values` of x, y and confidence are a tool's mark for a point that it did not find.
+
+    DeepLabCut 3 writes -1 for all three. Others put the point at 0, 0 or at -1, -1, with little or no confidence.
+    """
+    x, y, confidence = values[..., 0], values[..., 1], values[..., 2]
+    return (confidence == -1) | ((x == y) & (x <= 0) & ~(confidence >= _SURE))
+
+
+def check_point_count(individuals: int, keypoints: int, path: Path, columns: int = 0) -> None:
+    """Raise `InputError` if a row of the file at `path` would be too wide, and wider than the `columns` that it has."""
+    check_keypoint_count(keypoints, path)
+    if individuals * keypoints > max(MAX_POINTS_IN_ROW, columns):
+        raise InputError(
+            f"{path} has {individuals:,} individuals and {keypoints:,} keypoints; the limit is "
+            f"{MAX_POINTS_IN_ROW:,} points in a row."
+        )
 
 
 def _csv_blocks(table: Table, header: SheetHeader, problems: Problems, size: int | None) -> Iterator[Sheet]:
@@ -265,9 +346,9 @@ def _collect(header: SheetHeader, rows: Iterator[tuple[str, str, list[float]]]) 
     return Sheet(header.columns, keys, origins, np.array(values).reshape(-1, len(header.columns)))
 
 
-def _h5_blocks(path: Path, what: str, problems: Problems, size: int | None) -> Iterator[Sheet]:
+def _h5_blocks(path: Path, what: str, problems: Problems, size: int | None, name: str = "") -> Iterator[Sheet]:
     first = 0
-    for index, keys, values, textual in pandas_h5_blocks(path, what, size):
+    for index, keys, values, textual in pandas_h5_blocks(path, what, size, name):
         if {len(levels) for levels in keys + textual} not in ({3}, {4}):
             raise InputError(f"The columns of {path} are not DeepLabCut's scorer, (individuals,) bodyparts and coords.")
         for levels in (levels for levels in textual if levels[-1].lower() in COORDS):
@@ -279,12 +360,13 @@ def _h5_blocks(path: Path, what: str, problems: Problems, size: int | None) -> I
         if first == 0:
             remarks = textual + [keys[at] for at in np.flatnonzero(~kept)]
             _warn_of_columns(path, [repr(" ".join(filter(None, levels))) for levels in remarks], problems)
-        yield Sheet(
+        sheet = Sheet(
             columns=[columns[at] for at in np.flatnonzero(kept)],
             keys=["/".join(parts) for parts in index],
             origins=[f"{path}, row {first + row}" for row in range(len(index))],
             values=np.where(np.isinf(values), np.nan, values)[:, kept],
         )
+        yield _merged(sheet, [keys[at][0] for at in np.flatnonzero(kept)], "scorers")
         first += len(index)
 
 

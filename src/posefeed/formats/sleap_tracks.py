@@ -1,23 +1,41 @@
 """Tracks in a SLEAP file, where they can be proofread."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from posefeed import __version__
 from posefeed.core.extras import import_extra
 from posefeed.errors import InputError
-from posefeed.formats.labels.sleap import SleapPose, find_moved, read_sleap_frames, read_sleap_header
-from posefeed.tracks import ONLY_ANIMAL, PoseTracks, animal_names
+from posefeed.formats.labels.sleap import _frames_in
+from posefeed.formats.listed_poses import (
+    MAX_FRAMES,
+    NO_TRACK,
+    Layout,
+    ListedPoses,
+    ListedTracks,
+    check_frame_number,
+    pose_table,
+    video_near,
+)
+from posefeed.tracks import PoseTracks
 from posefeed.video.index import index_video
 
-log = logging.getLogger(__name__)
+_Frame = tuple[dict[str, Any], int, list[Any]]  # The video, the frame's number, and sleap-io's instances.
 
-_Frames = dict[int, list[SleapPose]]  # By the frame's number.
+
+class _Header(NamedTuple):
+    skeletons: list[Any]
+    tracks: list[Any]
+    provenance: dict[str, Any]
+
+    @property
+    def is_ours(self) -> bool:
+        return "posefeed" in self.provenance
 
 
 def import_sleap_io() -> Any:
@@ -32,7 +50,7 @@ def sleap_skeleton(names: Sequence[str], edges: Sequence[tuple[str, str]]) -> An
 
 def sleap_video(path: Path) -> Any:
     """Return sleap-io's video for the file at `path`, which need not exist."""
-    facts: dict[str, Any] = {"type": "MediaVideo", "filename": str(path.absolute())}
+    facts: dict[str, Any] = {"type": "MediaVideo", "filename": str(path.absolute() if path.is_file() else path)}
     if path.is_file():
         video = index_video(path)
         facts |= {"shape": [video.frame_count, video.height, video.width, 3], "grayscale": False}
@@ -65,71 +83,81 @@ def write_sleap_tracks(tracks: PoseTracks, video: Path, path: Path) -> None:
     sleap.save_slp(labels, str(path), verbose=False)
 
 
-def read_sleap_tracks(path: Path, identities: bool) -> dict[Path, PoseTracks]:
-    """Read each video in the file at `path`. A person's instance replaces the prediction that it corrects.
-
-    With `identities`, each track has its own column. Without, a frame's poses are in any order, and there is a row for
-    every frame up to the last with a pose.
-    """
-    by_video: dict[Path, _Frames] = defaultdict(lambda: defaultdict(list))
-    for image, poses in read_sleap_frames(path, with_labels=True):
-        if image.frame is None:
-            raise InputError(f"{path} holds poses in still images, such as {image}, and not the tracks of a video.")
-        if poses or identities:
-            by_video[image.path][image.frame] += poses
-    if not any(any(frames.values()) for frames in by_video.values()):
+def read_sleap_tracks(path: Path, layout: Layout) -> dict[Path, PoseTracks]:
+    """Read each video that has frames in the file at `path`, with its poses in this `layout`."""
+    by_video: dict[Path, list[_Frame]] = defaultdict(list)
+    for frame in _frames_in(path, predicted=None):
+        check_frame_number(frame[1], path)
+        by_video[_video_path(frame[0], path)].append(frame)
+    if not by_video:
         raise InputError(f"{path} holds no instance.")
-    arrange = _by_track if identities else _by_place
-    return {video: arrange(frames, video, path) for video, frames in by_video.items() if any(frames.values())}
-
-
-def _by_place(frames: _Frames, _video: Path, path: Path) -> PoseTracks:
-    names = animal_names(max(map(len, frames.values())))
-    return _as_tracks([dict(enumerate(frames.get(number, []))) for number in range(max(frames) + 1)], names, path)
-
-
-def _by_track(frames: _Frames, video: Path, path: Path) -> PoseTracks:
-    (listed, provenance), used = read_sleap_header(path), {pose.track for own in frames.values() for pose in own}
-    names = [name for name in dict.fromkeys(listed) if name in used or "posefeed" in provenance] or [ONLY_ANIMAL]
-    rows, left_out = [], 0
-    for number, own in sorted(frames.items()):
-        if len(names) == 1:
-            own = [pose for pose in own if pose.is_placed] or own
-        tracks = [pose.track or (names[0] if len(names) == 1 else None) for pose in own]
-        if repeated := [name for name in tracks if name and tracks.count(name) > 1]:
-            raise InputError(
-                f"{path}: frame {number} has several instances that may be {repeated[0]}. Give each its own track "
-                "in SLEAP, or with `posefeed track`."
-            )
-        left_out += tracks.count(None)
-        rows.append({names.index(name): pose for pose, name in zip(own, tracks, strict=True) if name})
-    if left_out:
-        log.warning("%s: %d instances have no track, and are left out.", path, left_out)
-    return _as_tracks(rows, names, path).replace(
-        frame_index=np.array(sorted(frames)),
-        video=find_moved(str(video), [path.absolute().parent, path.absolute().parent.parent]),
-        model=provenance.get("model") if "posefeed" in provenance else None,
+    slp, name = import_module("sleap_io.io.slp"), str(path)
+    header = _Header(
+        slp.read_skeletons(name), slp.read_tracks(name), slp.read_provenance(name, slp.read_metadata(name))
     )
+    listed = {video: _listed(frames, video, header, path) for video, frames in by_video.items()}
+    if layout != "predictions":
+        for image in (each.images[0] for each in listed.values() if each.images):
+            raise InputError(f"{path} holds poses in still images, such as {image}, and not the tracks of a video.")
+        listed = {video: each for video, each in listed.items() if len(each.poses)} or listed
+    return {video: ListedTracks(each, layout) for video, each in listed.items()}
 
 
-def _as_tracks(rows: list[dict[int, SleapPose]], names: list[str], path: Path) -> PoseTracks:
-    """Each of the `rows` has its poses by the place of their animal among the `names`."""
-    skeletons = {id(pose.skeleton): pose.skeleton for row in rows for pose in row.values()}
+def _video_path(video: dict[str, Any], path: Path) -> Path:
+    """The videos that share a file, as those in a package do, get their dataset's name after a `#`."""
+    stored = video["filename"][0] if isinstance(video["filename"], list) else video["filename"]
+    file = path if stored == "." else video_near(path, stored) or path
+    is_packaged = file.suffix == ".slp" and video.get("dataset")
+    return Path(f"{file}#{video['dataset'].partition('/')[0]}") if is_packaged else file
+
+
+def _listed(frames: list[_Frame], video: Path, header: _Header, path: Path) -> ListedPoses:
+    animals, facts = [(number, animal) for _, number, own in frames for animal in own], frames[0][0]
+    skeletons = list({id(animal.skeleton): animal.skeleton for _, animal in animals}.values()) or header.skeletons[:1]
     if len(skeletons) != 1:
-        cause = (
-            "animals with different skeletons, which cannot share a table" if skeletons else "no instance in a track"
-        )
-        raise InputError(f"{path} has {cause}.")
-    (skeleton,) = skeletons.values()
-    values = np.full((len(rows), len(names), len(skeleton.node_names), 3), np.nan)
-    for number, row in enumerate(rows):
-        for place, pose in row.items():
-            values[number, place] = pose.values
-    return PoseTracks(
-        keypoints=values[..., :2],
-        confidence=values[..., 2],
-        frame_index=np.arange(len(rows)),
-        keypoint_names=skeleton.node_names,
-        individuals=names,
-        skeleton=[tuple(edge) for edge in skeleton.edge_names],
+        raise InputError(f"{path} has animals with different skeletons, which cannot share a table.")
+    tracks = [_track_of(animal) for _, animal in animals]
+    order = {track.name: place for place, track in enumerate(header.tracks)}
+    used = sorted({id(track): track for track in tracks if track}.values(), key=lambda track: order[track.name])
+    if header.is_ours:  # Even an animal that is never found has its columns.
+        unused = [track for track in header.tracks if track.name not in {each.name for each in used}]
+        used = sorted(used + unused, key=lambda track: order[track.name])
+    place_of = {id(track): place for place, track in enumerate(used)}
+    mended = {id(animal.from_predicted) for _, animal in animals if _is_placed(animal)}
+    rows = [
+        (number, place_of.get(id(track), NO_TRACK), _is_placed(animal), id(animal) in mended)
+        for (number, animal), track in zip(animals, tracks, strict=True)
+    ]
+    images = facts.get("filenames") or facts["filename"]
+    return ListedPoses(
+        path=path,
+        poses=pose_table(rows),
+        values=np.array([_values_of(animal) for _, animal in animals]).reshape(len(rows), len(skeletons[0]), 3),
+        keypoint_names=skeletons[0].node_names,
+        track_names=[track.name for track in used],
+        frames=_own_frames(frames, header) if header.is_ours else None,
+        frame_count=len(images) if isinstance(images, list) else (facts.get("shape") or [0])[0],
+        skeleton=[tuple(edge) for edge in skeletons[0].edge_names],
+        video=None if isinstance(images, list) or video.suffix.startswith(".slp") else video,
+        model=header.provenance.get("model") if header.is_ours else None,
+        images=images if isinstance(images, list) else (),
     )
+
+
+def _own_frames(frames: list[_Frame], header: _Header) -> list[int]:
+    """posefeed may have predicted only some frames. It lists the empty ones too, but SLEAP drops those as it saves."""
+    predicted = range(MAX_FRAMES)[slice(*header.provenance.get("frames", [0]))]
+    return sorted({*predicted, *(number for _, number, _ in frames)})
+
+
+def _is_placed(animal: Any) -> bool:
+    return not hasattr(animal, "score")
+
+
+def _track_of(animal: Any) -> Any:
+    """A correction that has no track of its own stays in that of the prediction that it was made from."""
+    return animal.track or (animal.from_predicted and animal.from_predicted.track)
+
+
+def _values_of(animal: Any) -> np.ndarray:
+    return np.insert(animal.numpy(), 2, 1, axis=1) if _is_placed(animal) else animal.numpy(scores=True)

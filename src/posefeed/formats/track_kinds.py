@@ -1,5 +1,6 @@
 """Telling by a glance what a file among tracks is. Tools share the suffixes `.csv` and `.h5`, so contents decide."""
 
+import re
 from contextlib import suppress
 from enum import Enum
 from itertools import islice
@@ -9,7 +10,8 @@ import h5py
 import numpy as np
 
 from posefeed.errors import InputError
-from posefeed.formats.pandas_h5 import H5_SUFFIXES, pandas_h5_blocks
+from posefeed.formats.nwb_tracks import parts_of_type
+from posefeed.formats.pandas_h5 import H5_SUFFIXES, keypoint_tables, opened_hdf5, pandas_h5_blocks
 from posefeed.formats.sheet import is_header, read_header
 from posefeed.formats.text import Table, encoding_of, read_lines
 
@@ -31,7 +33,7 @@ class Kind(Enum):
     NWB_WITHOUT_POSES = "an NWB file without poses"
     IDTRACKER = "idtracker.ai's table of each animal's centre"
     BOXES = "a table of boxes"
-    OTHER = "another kind of file"
+    OTHER = "some other table or data"
 
 
 def kind_of(path: Path) -> Kind:
@@ -43,11 +45,10 @@ def kind_of(path: Path) -> Kind:
         return Kind.DAMAGED
 
 
-def pose_series(file: h5py.File) -> list[h5py.Group]:
-    """Return every `PoseEstimationSeries` in an NWB `file`. Each is one keypoint of one animal."""
-    parts: list[h5py.HLObject] = []
-    file.visititems(lambda _, part: parts.append(part))
-    return [part for part in parts if part.attrs.get("neurodata_type") == "PoseEstimationSeries"]
+def has_placed_poses(path: Path) -> bool:
+    """Return whether a person has placed a pose in the SLEAP file at `path`."""
+    with opened_hdf5(path, Kind.SLEAP.value) as file:
+        return len(file["points"]) > 0
 
 
 def _kind_of_hdf5(path: Path) -> Kind:
@@ -59,11 +60,11 @@ def _kind_of_hdf5(path: Path) -> Kind:
         if "track_occupancy" in file:
             return Kind.SLEAP_ANALYSIS
         if "nwb_version" in file.attrs:
-            axes = {series["data"].shape[1] for series in pose_series(file)}
+            axes = {series["data"].shape[1] for series in parts_of_type(file, "PoseEstimationSeries")}
             return Kind.NWB if 2 in axes else Kind.NWB_3D if axes else Kind.NWB_WITHOUT_POSES
         if not any("pandas_type" in group.attrs for group in file.values() if group is not None):
             return Kind.OTHER
-    index, numeric, _, textual = next(pandas_h5_blocks(path, "prediction file", rows=1))
+    index, numeric, _, textual = next(pandas_h5_blocks(path, "prediction file", 1, *keypoint_tables(path)[:1]))
     coords = {levels[-1].lower() for levels in numeric + textual if len(levels) > 2}
     return _kind_of_table(coords, "/".join(index[0]) if index else "")
 
@@ -73,7 +74,7 @@ def _kind_of_text(path: Path) -> Kind:
         table = Table(path, "file", lambda cells: is_header(cells) or _kind_of_header(cells) is not None, "")
     except InputError:
         line = next(read_lines(path, encoding_of(path, "file")), "")
-        is_cut_short = not line.strip("\0") or "scorer,".startswith(line[:7])
+        is_cut_short = line.startswith("scorer") or not re.search(r"[,;\t|]", line)
         return Kind.DAMAGED if is_cut_short else Kind.OTHER
     if kind := _kind_of_header([cell.lower() for cell in next(table.rows())[1]]):
         return kind
@@ -88,7 +89,7 @@ def _kind_of_text(path: Path) -> Kind:
 def _kind_of_header(cells: list[str]) -> Kind | None:
     """Return the kind of table that has this one row of lower-case `cells` for a header."""
     names = {cell.lstrip("# ") for cell in cells}
-    if "frame_idx" in names and any(name.endswith(".x") for name in names):
+    if {"frame_idx", "track"} <= names and any(name.endswith(".x") for name in names):
         return Kind.SLEAP_CSV
     if any({f"{name[:-2]}_x", f"{name[:-2]}_y"} <= names for name in names if name.endswith("_z")):
         return Kind.ANIPOSE_3D
@@ -104,6 +105,6 @@ def _kind_of_table(coords: set[str], first_key: str) -> Kind:
         return Kind.OTHER
     if "z" in coords:
         return Kind.DEEPLABCUT_3D
-    if not Path(first_key).suffix[1:2].isalpha():
+    if not any(map(str.isalpha, first_key)):
         return Kind.TABLE
     return Kind.IMAGE_POSES if "likelihood" in coords else Kind.LABELS

@@ -78,15 +78,20 @@ def points_of(sheet: Sheet, path: Path, *, is_ours: bool = False) -> np.ndarray:
 
     If the file `is_ours`, it is known to be as posefeed wrote it, and its numbers are taken as they are.
     """
-    values = arrange(sheet, sheet.individuals, sheet.keypoint_names, PREDICTION_COORDS, path)
+    values = arrange(sheet, sheet.individuals, sheet.keypoint_names, PREDICTION_COORDS, path, has_marks=not is_ours)
     if is_ours:
         return values
-    for row in np.flatnonzero((np.abs(values) > _FARTHEST).any(axis=(1, 2, 3)))[:1]:
-        raise InputError(f"{sheet.origins[row]}: a number beyond {_FARTHEST:,} cannot be a place in a picture.")
+    check_places(values, sheet.origins.__getitem__)
     has_likelihoods = any(coord == "likelihood" for _, _, coord in sheet.columns)
     values[..., 2] = np.nan_to_num(values[..., 2], nan=0 if has_likelihoods else 1)
     values[np.isnan(values).any(axis=-1)] = np.nan
     return values
+
+
+def check_places(values: np.ndarray, origin_of: Callable[[int], str]) -> None:
+    """Raise `InputError`, which begins with the `origin_of` its row, if one of the (rows, ...) `values` is absurd."""
+    for row, *_ in np.argwhere(np.abs(values) > _FARTHEST)[:1]:
+        raise InputError(f"{origin_of(row)}: a number beyond {_FARTHEST:,} cannot be a place in a picture.")
 
 
 def tracks_of(sheet: Sheet, path: Path, *, is_ours: bool) -> PoseTracks:
@@ -104,6 +109,7 @@ def tracks_of(sheet: Sheet, path: Path, *, is_ours: bool) -> PoseTracks:
         frame_index=np.array([int(key) for key in sheet.keys], dtype=np.int64),
         keypoint_names=animals.keypoint_names,
         individuals=[name or ONLY_ANIMAL for name in animals.individuals],
+        is_named=any(animals.individuals),
         unique_parts=sheet.unique_parts,
         unique_points=points_of(sheet.unique_only(), path, is_ours=is_ours)[:, 0] if sheet.unique_parts else None,
     )

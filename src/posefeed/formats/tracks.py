@@ -5,56 +5,79 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from posefeed.core.files import StrPath, describe_file, existing_file, expand_home
 from posefeed.errors import InputError, PosefeedError, Problems, some_of
+from posefeed.formats.listed_poses import Layout
+from posefeed.formats.nwb_tracks import read_nwb
 from posefeed.formats.pandas_h5 import H5_SUFFIXES
 from posefeed.formats.records import Record
 from posefeed.formats.sheet import SheetFile
+from posefeed.formats.sleap_exports import read_sleap_analysis, read_sleap_csv
 from posefeed.formats.sleap_tracks import read_sleap_tracks
 from posefeed.formats.track_kinds import Kind, kind_of
 from posefeed.formats.track_tables import CandidatesFile, std_table, tracks_of
-from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PER_FRAME, PoseTracks, joined
+from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PER_FRAME, LazyTracks, PoseTracks
 from posefeed.video.index import frame_times, index_video
 
-# A reader takes a file, and whether it must keep the identities in it. It returns the tracks of each of its videos.
-Reader = Callable[[Path, bool], dict[Path, PoseTracks]]
+# A reader takes a file and the layout that is wanted, and returns the tracks of each of the file's videos.
+Reader = Callable[[Path, Layout], dict[Path, PoseTracks]]
+
+SUFFIXES = (".csv", *H5_SUFFIXES, ".slp", ".nwb")
 
 
-def _read_table(path: Path, _identities: bool) -> dict[Path, PoseTracks]:
+def _read_table(path: Path, _layout: Layout) -> dict[Path, PoseTracks]:
     return {path: TableTracks(path)}
 
 
-SUFFIXES = (".csv", *H5_SUFFIXES, ".slp", ".nwb")
-_TRACK_KINDS = (Kind.TABLE, Kind.SLEAP, Kind.SLEAP_ANALYSIS, Kind.SLEAP_CSV, Kind.NWB, Kind.DAMAGED)
-READERS: dict[str, Reader] = {".csv": _read_table, ".h5": _read_table, ".slp": read_sleap_tracks}
+def _read_by_suffix(path: Path, layout: Layout) -> dict[Path, PoseTracks]:
+    """Where a glance does not tell, the reader for the suffix finds tracks or says what is wrong."""
+    return {".slp": read_sleap_tracks, ".nwb": read_nwb}.get(path.suffix.lower(), _read_table)(path, layout)
+
+
+READERS: dict[Kind, Reader] = {
+    Kind.TABLE: _read_table,
+    Kind.SLEAP: read_sleap_tracks,
+    Kind.SLEAP_ANALYSIS: read_sleap_analysis,
+    Kind.SLEAP_CSV: read_sleap_csv,
+    Kind.NWB: read_nwb,
+    Kind.DAMAGED: _read_by_suffix,
+}
 
 
 def read_tracks(path: StrPath) -> PoseTracks:
     """Read a video's predictions into memory.
 
     Args:
-        path: A CSV or H5 file in DeepLabCut's layout, or a SLEAP file of one video. The `.json` that posefeed
-            writes beside its own CSV adds the video and the skeleton.
+        path: A CSV or H5 file in DeepLabCut's layout, a SLEAP file or its analysis H5 or CSV, or an NWB file. The
+            `.json` that posefeed writes beside its own CSV adds the video and the skeleton.
     """
     return open_tracks(path).replace()
 
 
 def open_tracks(path: StrPath) -> PoseTracks:
     """Like `read_tracks`, but leave the rows of a table at `path` in the file until they are used."""
-    videos = _read(path, identities=True)
+    videos = open_poses(path, "tracks")
     if len(videos) > 1:
         raise InputError(f"{path} must hold the tracks of one video, but has {some_of(sorted(videos), 3)}.")
     return videos.popitem()[1]
 
 
-def open_poses(path: StrPath) -> dict[Path, PoseTracks]:
-    """Return the poses of each video in the file at `path`, whose order within a frame may mean nothing."""
-    return _read(path, identities=False)
+def open_poses(path: StrPath, layout: Layout = "poses") -> dict[Path, PoseTracks]:
+    """Return the poses of each video in the file at `path`. By default, their order within a frame may mean nothing.
+
+    A file that lists its poses one by one gives them in this `layout`. A table keeps its own.
+    """
+    path = existing_file(expand_home(Path(path)), "prediction file")
+    if (kind := kind_of(path)) in (*READERS, Kind.LABELS, Kind.IMAGE_POSES):
+        return READERS.get(kind, _read_by_suffix)(path, layout)
+    raise InputError(
+        f"{path} is {kind.value}, and not the 2D tracks of keypoints. Those can be a CSV or H5 table with the rows "
+        "scorer, bodyparts and coords for a header, a SLEAP file or its analysis H5 or CSV, or an NWB file."
+    )
 
 
 def holds_tracks(path: Path, *, or_images: bool = False) -> bool:
@@ -65,42 +88,19 @@ def holds_tracks(path: Path, *, or_images: bool = False) -> bool:
     if not (path.suffix.lower() in SUFFIXES and path.is_file()):
         return False
     kind = kind_of(path)
-    return kind in _TRACK_KINDS or (or_images and kind is Kind.IMAGE_POSES)
+    return kind in READERS or (or_images and kind is Kind.IMAGE_POSES)
 
 
 def record_of(tracks: PoseTracks) -> Record:
-    """Return the record of the table that `tracks` are read from. It is empty unless that is posefeed's."""
-    return tracks.record if isinstance(tracks, TableTracks) else Record()
-
-
-def _read(path: StrPath, *, identities: bool) -> dict[Path, PoseTracks]:
-    path = existing_file(expand_home(Path(path)), "prediction file")
-    return READERS.get(path.suffix.lower(), _read_table)(path, identities)
-
-
-class LazyTracks(PoseTracks):
-    """The arrays are loaded when one is first used, and `blocks` never loads them. A subclass gives `read_blocks`."""
-
-    def __len__(self) -> int:
-        return sum(map(len, self.read_blocks()))
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in PER_FRAME:
-            raise AttributeError(name)
-        return getattr(self._loaded, name)
-
-    def blocks(self) -> Iterator[PoseTracks]:
-        """Yield the frames in order, a few thousand at a time."""
-        is_in_memory = vars(self).keys() & {"_loaded", *PER_FRAME}  # The caller may then have changed the arrays.
-        return super().blocks() if is_in_memory else self.read_blocks()
-
-    def read_blocks(self) -> Iterator[PoseTracks]:
-        """Yield the frames as the files have them."""
-        raise NotImplementedError
-
-    @cached_property
-    def _loaded(self) -> PoseTracks:
-        return joined(list(self.read_blocks()))
+    """Return the record of the table that `tracks` are read from, or one of what another format says of them."""
+    if isinstance(tracks, TableTracks):
+        return tracks.record
+    video = tracks.video and {
+        "path": str(tracks.video),
+        **(describe_file(tracks.video) if tracks.video.is_file() else {}),
+    }
+    entries = {"video": video, "skeleton": tracks.skeleton, "model": tracks.model}
+    return Record().updated(**{key: value for key, value in entries.items() if value})
 
 
 class TableTracks(LazyTracks):
@@ -118,7 +118,7 @@ class TableTracks(LazyTracks):
         self._is_as_written = record.describes(path)
         self._file, self._warned = SheetFile(self.path, "prediction file", strip=not is_ours), set[str]()
         first = next(self._table_blocks(1))
-        self.keypoint_names, self.unique_parts = first.keypoint_names, first.unique_parts
+        self.keypoint_names, self.unique_parts, self.is_named = first.keypoint_names, first.unique_parts, first.is_named
         is_unnamed = first.individuals == [ONLY_ANIMAL]
         self.individuals = [record.individual] if record.individual and is_unnamed else first.individuals
         self.skeleton, self.model, self.model_error = record.skeleton or [], record.model, record.model_error
