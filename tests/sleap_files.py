@@ -16,7 +16,7 @@ def sleap_labels(points, tracks=("black", "white"), video="day1.mp4", frame_coun
     """Return predictions of (frames, animals, 3, 2) `points`. As in SLEAP, an empty frame is not listed."""
     sleap = pytest.importorskip("sleap_io")
     facts = {"filename": video, "shape": [frame_count, 200, 200, 1]} if frame_count else {}
-    skeleton = sleap.Skeleton(list(NAMES), edges=[("nose", "neck")])
+    skeleton = sleap.Skeleton(list(NAMES), edges=[("nose", "neck")], name="mouse")
     source = sleap.Video(video, backend_metadata=facts, open_backend=False)
     identities, frames = [name and sleap.Track(name) for name in tracks], []
     for number, poses in enumerate(points):

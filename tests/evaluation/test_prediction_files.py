@@ -26,7 +26,7 @@ def table(points):
 
 def half_found():
     points = two_animals()
-    points[::2] = np.nan
+    points[:5] = points[10:15] = np.nan
     return points
 
 

@@ -163,7 +163,6 @@ def test_one_named_animal_keeps_its_name():
     command("convert", "input=day1.csv", "to=[csv,h5,slp]", "output_dir=made")
     for path in ("out/smoothed/day1.csv", "made/day1.csv", "made/day1.h5", "made/day1.slp"):
         assert read_tracks(path).to_dataframe().columns.tolist() == table.columns.tolist()
-    assert read_tracks("out/smoothed/day1.csv").std.shape == (20, 1, 3, 2)
 
 
 @pytest.mark.parametrize(

@@ -43,9 +43,9 @@ def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
     else:
         labels = {name: each.labels for name, each in sources.items()}
         labels |= {str(file): read_labels_or_tracks(file) for file in files}
-        measured = measure_files(prediction_files(config.predictions or []), labels, config.blank)
+        measured = measure_files(prediction_files(config.predictions or [], or_images=True), labels, config.blank)
     scorer = Scorer(**config.model_dump(include=set(Scorer.__dataclass_fields__)))
-    folder = OutputFolder(config.output_dir, config.overwrite) if config.output_dir else None
+    folder = OutputFolder(config.output_dir, config.overwrite).keeping_earlier() if config.output_dir else None
     return write_report(measured, names, scorer, folder, config.identities)
 
 

@@ -14,10 +14,10 @@ from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.formats.calibration import calibrations_in
 from posefeed.formats.labels import Labels, read_labels
 from posefeed.formats.labels.folders import read_project_labels
+from posefeed.formats.sessions import recordings_in
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
-from posefeed.video.container import videos_in
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def project_of(files: list[Path]) -> Project:
     root, problems = files[0].parent, Problems()
     labels = read_project_labels(root, problems, files) if len(files) > 1 else read_labels(files[0], problems=problems)
     problems.report_and_raise()
-    videos = videos_in(root / "videos") if (root / "videos").is_dir() else []
+    videos = recordings_in(root / "videos") if (root / "videos").is_dir() else []
     return Project(labels, videos=videos, calibrations=calibrations_in(root), root=root)
 
 

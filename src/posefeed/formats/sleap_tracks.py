@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posefeed import __version__
 from posefeed.core.extras import import_extra
 from posefeed.errors import InputError
 from posefeed.formats.labels.sleap import _frames_in
@@ -65,24 +64,6 @@ def predicted_instance(values: np.ndarray, skeleton: Any, track: Any = None) -> 
     )
 
 
-def write_sleap_tracks(tracks: PoseTracks, video: Path, path: Path) -> None:
-    """Write `tracks` to `path`, as predicted instances on the frames of `video`. An empty frame is listed too."""
-    sleap = import_sleap_io()
-    skeleton, source = sleap_skeleton(tracks.keypoint_names, tracks.skeleton), sleap_video(video)
-    identities, frames = [sleap.Track(name) for name in tracks.individuals], []
-    for block in tracks.blocks():
-        for number, poses in zip(block.frame_index.tolist(), block.table(), strict=True):
-            instances = [
-                predicted_instance(pose, skeleton, identity)
-                for pose, identity in zip(poses, identities, strict=True)
-                if np.isfinite(pose[:, 0]).any()
-            ]
-            frames.append(sleap.LabeledFrame(source, number, instances))
-    provenance = {"posefeed": __version__, "model": tracks.model}
-    labels = sleap.Labels(frames, [source], [skeleton], identities, provenance=provenance)
-    sleap.save_slp(labels, str(path), verbose=False)
-
-
 def read_sleap_tracks(path: Path, layout: Layout) -> dict[Path, PoseTracks]:
     """Read each video that has frames in the file at `path`, with its poses in this `layout`."""
     by_video: dict[Path, list[_Frame]] = defaultdict(list)
@@ -117,12 +98,7 @@ def _listed(frames: list[_Frame], video: Path, header: _Header, path: Path) -> L
     if len(skeletons) != 1:
         raise InputError(f"{path} has animals with different skeletons, which cannot share a table.")
     tracks = [_track_of(animal) for _, animal in animals]
-    order = {track.name: place for place, track in enumerate(header.tracks)}
-    used = sorted({id(track): track for track in tracks if track}.values(), key=lambda track: order[track.name])
-    if header.is_ours:  # Even an animal that is never found has its columns.
-        unused = [track for track in header.tracks if track.name not in {each.name for each in used}]
-        used = sorted(used + unused, key=lambda track: order[track.name])
-    place_of = {id(track): place for place, track in enumerate(used)}
+    names, place_of = _places(tracks, header)
     mended = {id(animal.from_predicted) for _, animal in animals if _is_placed(animal)}
     rows = [
         (number, place_of.get(id(track), NO_TRACK), _is_placed(animal), id(animal) in mended)
@@ -134,7 +110,7 @@ def _listed(frames: list[_Frame], video: Path, header: _Header, path: Path) -> L
         poses=pose_table(rows),
         values=np.array([_values_of(animal) for _, animal in animals]).reshape(len(rows), len(skeletons[0]), 3),
         keypoint_names=skeletons[0].node_names,
-        track_names=[track.name for track in used],
+        track_names=names,
         frames=_own_frames(frames, header) if header.is_ours else None,
         frame_count=len(images) if isinstance(images, list) else (facts.get("shape") or [0])[0],
         skeleton=[tuple(edge) for edge in skeletons[0].edge_names],
@@ -142,6 +118,17 @@ def _listed(frames: list[_Frame], video: Path, header: _Header, path: Path) -> L
         model=header.provenance.get("model") if header.is_ours else None,
         images=images if isinstance(images, list) else (),
     )
+
+
+def _places(tracks: list[Any], header: _Header) -> tuple[list[str], dict[int, int]]:
+    """Return the names of a video's `tracks` in the file's order, and each one's place by its `id`."""
+    free: dict[str, list[int]] = defaultdict(list)  # Several tracks may have one name.
+    for number, track in enumerate(header.tracks):
+        free[track.name].append(number)
+    numbers = {key: free[track.name].pop(0) for key, track in {id(each): each for each in tracks if each}.items()}
+    # In posefeed's own file, even an animal that is never found keeps its columns.
+    kept = list(range(len(header.tracks))) if header.is_ours else sorted(numbers.values())
+    return [header.tracks[number].name for number in kept], {key: kept.index(own) for key, own in numbers.items()}
 
 
 def _own_frames(frames: list[_Frame], header: _Header) -> list[int]:
