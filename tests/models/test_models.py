@@ -129,7 +129,7 @@ class TestModelFile:
     @pytest.mark.parametrize(
         ("version", "architecture", "message"),
         [
-            (2, TINY, "format version 2.*Upgrade"),
+            (3, TINY, "format version 3.*Upgrade"),
             ("", TINY, "not a posefeed model"),
             (1, {"_target_": "builtins.print"}, "not a torch.nn.Module"),
             (1, TINY | {"channels": {"_target_": "builtins.print"}}, "not a torch.nn.Module"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from posefeed.builders.schema import TrainConfig
-from posefeed.builders.train_components import TrainComponents
+from posefeed.builders.train_components import TrainComponents, stored_settings
 from posefeed.builders.training import Parts
 from posefeed.core.components import flattened
 from posefeed.core.timing import where_it_went
@@ -24,7 +24,6 @@ from posefeed.report.page import FILE_NAME, write_page
 from posefeed.report.runs import describe_run
 from posefeed.runs.folder import RunResult, checkpoint_to_resume, lock_run_folder
 from posefeed.training.callbacks import TIME_LIMIT
-from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.run import TrainingRun
 
 log = logging.getLogger(__name__)
@@ -64,7 +63,7 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
             started=make.started,
             calibrates=config.calibrate_confidence,
         )
-        if run.is_finished:
+        if was_finished := run.is_finished:
             log.info("%s had already finished.", run.dir)
         else:
             log_plan(run, parts.losses.values())
@@ -75,7 +74,7 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
         if config.precompile and make.device.type == "cpu":
             Predictor.load(run.dir, device=make.device, pipeline=parts.data.pipeline).prepare()
         log_result(run.result)
-        if config.report:
+        if config.report and not was_finished:
             _write_report(run.dir)
 
 
@@ -90,11 +89,10 @@ def _write_report(run_dir: Path) -> None:
 
 def as_begun(config: TrainConfig) -> TrainConfig:
     """Return `config`, with the split, the meaning of empty labels and the freezing of the run that it resumes."""
-    checkpoint = checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume)
-    history = checkpoint and SafeCheckpointIO().load_checkpoint(checkpoint).get("callbacks", {}).get("Recorder")
-    if not history:
+    stored, dataset = stored_settings(config), config.dataset
+    if not stored:
         return config
-    stored, dataset = history["recipe"], config.dataset
+    dataset = dataset.model_copy(update={"find_added_keypoints": stored["search for added keypoints"]})
     if stored["split method"] == "shuffle":
         dataset = dataset.model_copy(update={"split_method": "shuffle"})
     if stored["meaning of an empty label"] == "unknown" and dataset.blank == "auto":
@@ -107,8 +105,8 @@ def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
 
     The rest, such as the device and the number of steps, may change when a run is resumed.
     """
-    nodes = {"seed", "augment", "model", "losses", "optimizer", "scheduler", "boxes", "priors"}
-    values = config.model_dump(mode="json", include=nodes)
+    nodes = {"seed", "augment", "losses", "optimizer", "scheduler", "boxes", "priors"}
+    values = config.model_dump(mode="json", include=nodes) | {"model": card.architecture}
     values["unlabelled"] = {key: config.unlabelled.get(key) for key in ("frames", "augment")}
     values["loader"] = {key: config.loader.get(key) for key in ("batch_size", "shuffle", "drop_last")}
     values["dataset"] = config.dataset.model_dump(mode="json", include={"crop", "jitter", "context", "flip_pairs"})
@@ -119,7 +117,8 @@ def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
     lightning = config.trainer.get("lightning", {}) | config.trainer
     values["gradient clipping"] = [lightning.get(key) for key in ("gradient_clip_val", "gradient_clip_algorithm")]
     values["split method"], values["freezing after init_from"] = config.dataset.split_method, config.freeze_after_init
-    values["meaning of an empty label"] = config.dataset.blank
+    values["meaning of an empty label"] = str(config.dataset.blank)
+    values["search for added keypoints"] = config.dataset.find_added_keypoints
     values["use of init_from"] = config.init_from is not None
     values["cropping"] = card.box_rule is not None
     whole = {"image_size": list(card.image_size), "list of losses": list(config.losses), "own pipeline": card.pipeline}

@@ -33,6 +33,7 @@ from posefeed.runs.folder import checkpoint_to_resume
 from posefeed.runs.model_file import ModelFile
 from posefeed.runs.trust import TRUSTED_MODULES, trust
 from posefeed.runs.weights import copy_weights, follow_keypoint_names
+from posefeed.training.checkpoints import SafeCheckpointIO
 from posefeed.training.ranks import Ranks
 from posefeed.training.run import TrainingRun
 from posefeed.training.settings import TrainerSettings
@@ -49,6 +50,13 @@ def trainer_settings(node: dict[str, Any]) -> TrainerSettings:
     if passed_on := {key: node[key] for key in theirs & node.keys()}:
         node = {key: node[key] for key in node.keys() - theirs} | {"lightning": node.get("lightning", {}) | passed_on}
     return Component("trainer", node)()
+
+
+def stored_settings(config: TrainConfig) -> dict[str, Any]:
+    """Return the settings in the checkpoint that `config` resumes, by their dotted names. A new run has none."""
+    checkpoint = checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume)
+    history = checkpoint and SafeCheckpointIO().load_checkpoint(checkpoint).get("callbacks", {}).get("Recorder")
+    return history["recipe"] if history else {}
 
 
 class TrainComponents:

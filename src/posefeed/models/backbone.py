@@ -38,6 +38,7 @@ class Backbone(nn.Module):
             backward pass. Their batch statistics still adapt.
         blocks: Keep only the first so many blocks in each stage of a ResNet. None keeps them all.
         width: The share of the channels inside each of those blocks that is kept.
+        first_blocks: Keep only the network's very first stages, such as three blocks of a ViT.
 
     Attributes:
         channels: The number of channels in each map, finest first.
@@ -54,12 +55,19 @@ class Backbone(nn.Module):
         frozen_stride: int,
         blocks: int | None = None,
         width: float = 1,
+        first_blocks: bool = False,
     ) -> None:
         super().__init__()
         whole, trained_with = _untrained(name), timm.get_pretrained_cfg(name)
         all_strides = whole.feature_info.reduction()
-        stages = [i for i, stride in enumerate(all_strides) if _FINEST_STRIDE <= stride <= max_stride] or [0]
-        options: dict[str, Any] = {"out_indices": stages}
+        stages = [i for i, stride in enumerate(all_strides) if _FINEST_STRIDE <= stride <= max_stride]
+        if first_blocks:
+            indices = stages = stages or [0]
+        else:
+            stages = stages or [i for i, stride in enumerate(all_strides) if stride == all_strides[0]]
+            # timm offers only some of a network's stages, such as a ViT's last three blocks, but counts them all.
+            indices = [whole.feature_info.out_indices[stage] for stage in stages]
+        options: dict[str, Any] = {"out_indices": indices}
         if isinstance(whole, _CUT_ONLY_BY_GETTER):
             options["feature_cls"] = "getter"
         # Other networks, such as HRNet, run their coarse stages whatever is asked for.

@@ -1,12 +1,17 @@
 """The model card: everything besides the weights that predicting needs."""
 
 import logging
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any
 
 import xxhash
 
 from posefeed.formats.labels import Labels
+from posefeed.formats.labels.cuts import region_for
+from posefeed.formats.labels.model import Cut, Region
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.spaces import Size
 from posefeed.models.confidence import ConfidenceCurve
@@ -38,11 +43,14 @@ class ModelCard:
         priors: What the labels say of how the animal looks and moves.
         source_sizes: The commonest heights and widths of the labelled images.
         pipeline: The class and settings of the user's own pipeline, if it was trained through one.
-        boxes_from: Where its training boxes came from: `"keypoints"`, `"labels"`, or the path of a folder of box files.
+        boxes_from: Where its training boxes came from: `"keypoints"`, `"labels"`, or the name of a folder of box files.
         trained_on: A short hash of the name of each frame that it, or the model that it started from, learnt from.
         confidence: What calibrates its confidence, or None if that is used as the network gives it.
         detection: How it finds several animals in a frame, or None for a model of one animal.
         prefers_int8: Whether `runtime=auto` runs it in int8 on a CPU.
+        cuts: For a model of whole images that were cut from their videos, each video's region, by its name.
+        spans: For a model of one animal in whole images, (2, K, K) the least and the greatest distance in source pixels
+            between each two keypoints in the labels. By these, it notices a second animal.
     """
 
     architecture: dict[str, Any]
@@ -60,6 +68,27 @@ class ModelCard:
     confidence: ConfidenceCurve | None = None
     detection: Detection | None = None
     prefers_int8: bool = False
+    cuts: dict[str, Cut] = field(default_factory=dict)
+    spans: list[list[list[float]]] | None = None
+
+    def region_in(self, frame_size: Size, video: str = "") -> Region:
+        """Return the x, y, h, w that the model looks at in frames of this height and width.
+
+        `video` is the name of their video without its suffix, if they have one.
+        """
+        remedy = "Give its region with bbox=FILE." if video else "Cut it as the labelled images were."
+        region = region_for(self.cuts, video or "an image", frame_size, self.source_sizes, remedy=remedy)
+        return region or (0, 0, *frame_size)
+
+    def without_folders(self) -> "ModelCard":
+        """Return the card as its file holds it, with names in place of the paths that loading does not need."""
+        return replace(
+            self,
+            architecture=names_for_paths(self.architecture, only="pretrained"),
+            pipeline=names_for_paths(self.pipeline),
+            # With its slash, a folder called `labels` is still a folder.
+            boxes_from=self.boxes_from and re.sub(r".*[/\\](.+)", r"\1/", self.boxes_from),
+        )
 
     def count_trained_on(self, labels: Labels) -> int:
         """Return how many of the frames in `labels` have the name of one that the model learnt from."""
@@ -71,9 +100,29 @@ class ModelCard:
             log.warning("The model was trained on %d of the frames in %s, so their error is too low.", count, source)
 
 
-def warn_if_resized(video: VideoIndex, source_sizes: list[Size]) -> None:
-    """Warn if `video` has none of the `source_sizes` (height, width). Priors, view votes and boxes are in pixels."""
-    if source_sizes and (video.height, video.width) not in source_sizes:
+def names_for_paths(node: Any, only: str | None = None) -> Any:
+    """Return the JSON `node` with each absolute path cut to its name, or else each path of the key called `only`."""
+    if isinstance(node, list):
+        return [names_for_paths(item, only) for item in node]
+    if isinstance(node, dict):
+        return {
+            key: PurePath(value).name if key == only and isinstance(value, str) else names_for_paths(value, only)
+            for key, value in node.items()
+        }
+    return PurePath(node).name if not only and isinstance(node, str) and PurePath(node).is_absolute() else node
+
+
+def warn_if_resized(video: VideoIndex, source_sizes: list[Size], cuts: Mapping[str, Cut] | None = None) -> None:
+    """Warn if `video` has none of the `source_sizes` (height, width), and none of the `cuts` is of its frames.
+
+    Priors, view votes and boxes are in pixels.
+    """
+    size = video.height, video.width
+    if (
+        source_sizes
+        and size not in source_sizes
+        and all(cut.frame_size not in (size, None) for cut in (cuts or {}).values())
+    ):
         log.warning(
             "%s is %dx%d, as no labelled image was. What was fitted in pixels (diagnostics, losses on video, "
             "votes between views) may be wrong for it.",

@@ -40,6 +40,7 @@ class HeatmapModel(nn.Module):
         recurrent_channels: The width of a second head that sees two frames to each side. With 0 there is none.
         view_votes: The most that one view adds to a logit of another. With 0 the views are predicted apart.
         label_offset: Whether it also learns a shift that all the labels have against their images.
+        first_blocks: Keep only the backbone's very first stages, such as three blocks of a ViT.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class HeatmapModel(nn.Module):
         recurrent_channels: NonNegativeInt = 0,
         view_votes: NonNegativeFloat = 0,
         label_offset: bool = False,
+        first_blocks: bool = False,
     ) -> None:
         super().__init__()
         if view_votes and num_views < 2:
@@ -75,6 +77,7 @@ class HeatmapModel(nn.Module):
             frozen_stride=frozen_stride,
             blocks=blocks,
             width=width,
+            first_blocks=first_blocks,
         )
         *fine, coarsest = self.backbone.channels
         self.dilated = dilated_layers(coarsest, dilated_channels) if dilated_channels else nn.Identity()

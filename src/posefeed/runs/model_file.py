@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
 from posefeed import __version__
+from posefeed.core import migrations
 from posefeed.core.files import StrPath, atomic_path
 from posefeed.data.frames import LabelledFrames
 from posefeed.errors import InputError, MissingFileError, PosefeedError
@@ -26,10 +27,11 @@ from posefeed.runs.trust import check_trusted
 from posefeed.runs.weights import check_finite
 
 FILE_NAME = "model.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LONGEST_SIDE = 16384
 SAMPLES = "samples.safetensors"  # Training frames, on which compiled models are checked and int8 ones calibrated.
 _SAMPLE_COUNT = 48
+_SAMPLES_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +74,7 @@ class ModelFile:
             raise InputError(f"{path} is damaged: its card has no valid {error.errors()[0]['loc']}.") from None
         if not (card.keypoint_names and all(1 <= side <= _LONGEST_SIDE for side in card.image_size)):
             raise InputError(f"{path} is damaged: its card has no keypoints, or an impossible image size.")
+        card.architecture.update(migrations.model_arguments(card.architecture.get("_target_"), version))
         return cls(path, xxhash.xxh3_128_hexdigest(data), card, weights)
 
     @property
@@ -113,7 +116,8 @@ class ModelFile:
 def save_model(path: Path, model: nn.Module, card: ModelCard) -> None:
     """Write the weights of `model`, with its `card`, to `path`."""
     weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
-    metadata = {"format_version": str(FORMAT_VERSION), "posefeed": __version__, "card": json.dumps(asdict(card))}
+    facts = json.dumps(asdict(card.without_folders()))
+    metadata = {"format_version": str(FORMAT_VERSION), "posefeed": __version__, "card": facts}
     metadata["checksum"] = _checksum(metadata["card"], weights)
     with atomic_path(path) as partial:
         partial.write_bytes(_with_sorted_header(safetensors.torch.save(weights, metadata)))
@@ -168,7 +172,9 @@ def save_samples(run_dir: Path, frames: LabelledFrames) -> None:
     rows = np.random.default_rng(0).permutation(len(frames))[:_SAMPLE_COUNT].tolist()
     images = torch.stack([frames[row]["frame"].cpu() for row in rows])
     with atomic_path(run_dir / SAMPLES) as partial:
-        partial.write_bytes(safetensors.torch.save({"frames": images}, {"format_version": str(FORMAT_VERSION)}))
+        partial.write_bytes(
+            safetensors.torch.save({"frames": images}, {"format_version": str(_SAMPLES_FORMAT_VERSION)})
+        )
 
 
 def load_samples(model_file: Path, size: Size) -> Tensor | None:

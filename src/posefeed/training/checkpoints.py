@@ -13,12 +13,13 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from posefeed.core import migrations
-from posefeed.core.components import find_target
+from posefeed.core.components import find_target, flattened
 from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_KEY = "posefeed_format_version"
+DIGESTS_BY_NAME = "digest of each "  # Begins the key of a setting that has a hash for each file of one kind.
 
 _DAMAGE = (EOFError, KeyError, OSError, RuntimeError, ValueError, pickle.PickleError, zipfile.BadZipFile, zlib.error)
 _NOT_SET = "not set"
@@ -49,7 +50,8 @@ class SafeCheckpointIO(TorchCheckpointIO):
         if version > FORMAT_VERSION:
             raise InputError(f"{path} has format version {version}, from a later posefeed. Upgrade to resume it.")
         if history := checkpoint.get("callbacks", {}).get("Recorder"):
-            history["recipe"] = migrations.recipe(history["recipe"])
+            implied = migrations.model_arguments(history["recipe"].get("model._target_"), version)
+            history["recipe"] = flattened({"model": implied}) | migrations.recipe(history["recipe"])
         return checkpoint
 
 
@@ -64,14 +66,27 @@ def check_same_settings(stored: dict[str, Any], now: dict[str, Any], run_dir: Pa
         if key not in stored and "." not in key:
             continue
         before, after = (side[key] if key in side else _default_of(key, now) for side in (stored, now))
-        if before != after:
+        if key.startswith(DIGESTS_BY_NAME):
+            _check_same_files(key.removeprefix(DIGESTS_BY_NAME), before, after, run_dir)
+        elif before != after:
             is_digest = key.startswith("digest of ")
             change = "has changed" if is_digest else f"was {before}, and is now {after}"
             remedy = "Restore the files, or use" if is_digest else "Use the settings in its config.yaml, or"
             raise InputError(f"{run_dir} cannot be resumed: its {key} {change}. {remedy} another run_dir.")
 
 
+def _check_same_files(kind: str, before: dict[str, str], after: dict[str, str], run_dir: Path) -> None:
+    for name in {**before, **after}:
+        if before.get(name) != after.get(name):
+            change = "is new" if name not in before else "is gone" if name not in after else "has changed"
+            raise InputError(
+                f"{run_dir} cannot be resumed: the {kind} {name} {change}. Restore the files, or use another run_dir."
+            )
+
+
 def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
+    if videos := settings.get("unlabelled video"):  # Their folder changes when the project is moved.
+        settings = settings | {"unlabelled video": [Path(str(each)).name for each in videos]}
     return {key: value for key, value in settings.items() if not key.endswith(("._partial_", "._convert_"))}
 
 

@@ -15,6 +15,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from posefeed import __version__
+from posefeed.core import migrations
 from posefeed.core.files import read_record, write_json
 from posefeed.core.signals import DeferredSignals
 from posefeed.core.timing import Stopwatch, spent_on
@@ -29,10 +30,11 @@ from posefeed.pipelines.streams import off_the_default_stream
 from posefeed.runs.folder import METRICS, MODEL, RunResult, save_config
 from posefeed.runs.model_file import ModelFile, is_intact, save_model, save_samples
 from posefeed.training.callbacks import EARLY_STOPPING, Recorder
-from posefeed.training.checkpoints import SafeCheckpointIO
+from posefeed.training.checkpoints import DIGESTS_BY_NAME, SafeCheckpointIO
 from posefeed.training.data import PoseData
 from posefeed.training.ranks import Ranks
 from posefeed.training.settings import TrainerSettings
+from posefeed.training.sources import file_digests
 from posefeed.viz.plots import plot_learning_curve, plot_predictions, plot_reliability
 
 log = logging.getLogger(__name__)
@@ -93,9 +95,11 @@ class TrainingRun:
             "digest of the labels and split": data.splits.digest(),
             "unlabelled video": video and [*video.session_names, video.prepared.frame_count],
             **{f"digest of the {name}": digest for name, digest in digests.items()},
+            **{DIGESTS_BY_NAME + kind: files for kind, files in file_digests(data, rig).items()},
         }
         self.recorder = Recorder(run_dir, card, resume_settings | of_data, started=started, keep=settings.keep)
-        self._metrics = read_record(run_dir / METRICS)
+        self._metrics = migrations.metrics(read_record(run_dir / METRICS), self._test_digests)
+        self._measured_steps = self._metrics.get("steps") if checkpoint and is_intact(run_dir / MODEL) else None
         self.is_finished = checkpoint is not None and self._has_finished(checkpoint, callbacks)
 
     def __enter__(self) -> Self:
@@ -154,10 +158,8 @@ class TrainingRun:
         stops_early = any(isinstance(callback, EarlyStopping) for callback in callbacks)
         is_trained = taken == self.steps or (stops_early and metrics.get("stopped_by") == EARLY_STOPPING)
         has_test = "test" in self.data.loaders or metrics.get("test")
-        is_measured = metrics.get("steps") == taken and (
-            not has_test or metrics.get("test_digests") == self._test_digests
-        )
-        return is_trained and is_measured and is_intact(self.dir / MODEL)
+        is_measured = not has_test or metrics.get("test_digests") == self._test_digests
+        return is_trained and is_measured and self._measured_steps == taken
 
     def _describe(self, trainer: Trainer, seconds: dict[str, float]) -> dict[str, Any]:
         loader = self.data.loaders["train"]
@@ -182,7 +184,8 @@ class TrainingRun:
     def _measure_saved_model(self) -> dict[str, Any]:
         """Measuring the saved file, not the module, shows that the file is enough to predict with."""
         data, comparisons = self.data, {}
-        if self._calibrates and "val" in data.loaders:
+        # A model that is only measured on other test labels keeps its bytes, by which predictions know it.
+        if self._calibrates and "val" in data.loaders and self._metrics["steps"] != self._measured_steps:
             comparisons["Validation, uncalibrated"] = self._calibrate_confidence()
         predictor = self._predictor(ModelFile.open(self.dir))
         curve = predictor.card.confidence
