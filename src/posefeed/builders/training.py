@@ -4,12 +4,13 @@ import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from posefeed.builders.datasets import SplitDataset, check_and_split
-from posefeed.builders.train_components import TrainComponents
+from posefeed.builders.train_components import TrainComponents, stored_settings
 from posefeed.data.caches import Cache
 from posefeed.data.context import ContextFinder, ContextSource
 from posefeed.data.frames import LabelledFrames
@@ -19,6 +20,7 @@ from posefeed.data.splits import Splits
 from posefeed.data.unlabelled import UnlabelledVideo
 from posefeed.data.views import by_moment
 from posefeed.errors import InputError
+from posefeed.geometry.spans import spans_of
 from posefeed.losses.weighted import WeightedLoss, first_video_step, needs_views
 from posefeed.models.card import ModelCard, frame_hashes, warn_if_resized
 from posefeed.models.forward import staged
@@ -59,8 +61,9 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
     if earlier := make.initial_model:
         trained_on |= set(earlier.card.trained_on)
         warn_if_seen(earlier.card, earlier.path, dataset.splits)
+    priors, is_whole = Priors.fit(labels, views, make.priors), dataset.box_rule is None
     return ModelCard(
-        architecture=make.config.model,
+        architecture=_architecture(make),
         keypoint_names=labels.keypoint_names,
         image_size=dataset.image_size,
         skeleton=labels.skeleton,
@@ -68,13 +71,27 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
         individuals=list(dict.fromkeys(labels.individuals)),
         views=views,
         source_sizes=dataset.source_sizes,
-        priors=Priors.fit(labels, views, make.priors),
+        priors=priors,
         pipeline=describe_own_pipeline(pipeline),
         boxes_from=dataset.boxes_from,
         trained_on=sorted(trained_on),
         detection=dataset.animals.detection if dataset.animals else None,
         prefers_int8=make.config.prefer_int8,
+        cuts=dataset.project.crops if is_whole else {},
+        spans=spans_of(labels.keypoints) if is_whole and not priors.mirrored else None,  # A mirror shows it twice.
     )
+
+
+def _architecture(make: TrainComponents) -> dict[str, Any]:
+    """A run that takes over the weights of a backbone's first blocks has none for any other block."""
+    model, earlier = make.config.model, make.initial_model
+    if make.resumes:
+        is_shallow = stored_settings(make.config).get("model.first_blocks")
+    else:
+        theirs = earlier.card.architecture if earlier else {}
+        is_alike = all(theirs.get(key) == model.get(key) for key in ("_target_", "backbone"))
+        is_shallow = is_alike and theirs.get("first_blocks")
+    return {"first_blocks": True} | model if is_shallow else model
 
 
 def warn_if_seen(card: ModelCard, model: object, splits: Splits) -> None:
@@ -176,7 +193,7 @@ def unlabelled_video(
         pipeline=pipeline,
     )
     for path in chain(*video.prepared.filenames):
-        warn_if_resized(index_video(path), dataset.source_sizes)
+        warn_if_resized(index_video(path), dataset.source_sizes, dataset.project.crops)
     return video
 
 

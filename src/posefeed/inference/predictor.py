@@ -1,11 +1,14 @@
 """A trained model, ready to predict images, videos, labelled frames and live frames in source pixels."""
 
+import logging
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, overload
 
 import numpy as np
+import pandas as pd
 import torch
 
 from posefeed.core.components import settings_of
@@ -16,12 +19,14 @@ from posefeed.core.timing import timed
 from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledLoader, LoaderSettings
 from posefeed.errors import InputError
-from posefeed.formats.images import ImageRef, read_image
+from posefeed.formats.images import ImageRef, image_size, read_image
 from posefeed.formats.labels import Labels
+from posefeed.formats.labels.model import Region
 from posefeed.inference.animals import AnimalFinder, equally_wide
 from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.inference.runner import ModelRunner
+from posefeed.inference.second_animal import OneAnimal
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline, describe_own_pipeline
 from posefeed.pipelines.prepare import Boxes, ModelType, PrepareDALI, Video
@@ -30,7 +35,10 @@ from posefeed.runs.ensembles import Models, open_models
 from posefeed.runtimes.ensemble import in_passes
 from posefeed.runtimes.loading import AnyRuntime, Int8, load_model
 from posefeed.tracks import Columns, PoseTracks, joined
+from posefeed.video.index import VideoIndex, index_video
 from posefeed.video.plan import ALL
+
+log = logging.getLogger(__name__)
 
 Loader = LitDaliWrapper | FullFrames
 
@@ -161,12 +169,19 @@ class Predictor(ModelRunner):
             (D, K, 3) x, y and confidence, and the image of each pose. A model of one animal gives one pose for each
             instance, and None for the images.
         """
-        frames = frames or LabelledFrames(labels, self.card.image_size, crop=self.card.box_rule is not None)
+        if self.card.cuts and not frames:
+            labels = replace(
+                labels, instances=[replace(each, box=self._region_of(each.image)) for each in labels.instances]
+            )
+        frames = frames or LabelledFrames(labels, self.card.image_size, crop=bool(self.card.box_rule or self.card.cuts))
         in_order = LoaderSettings(batch_size=self.batch_size, shuffle=False)
         loader = LabelledLoader(
             frames, in_order, views=self.stages.num_views, device=self.device, pipeline=self.pipeline
         )
         return Poses.concatenate(map(self.predict_labelled, loader)).table(), None
+
+    def _region_of(self, image: ImageRef) -> Region:
+        return self.card.region_in(image_size(image), image.recording)
 
     def open_views(
         self,
@@ -197,6 +212,10 @@ class Predictor(ModelRunner):
             raise InputError(f"This model needs one video for each of {', '.join(self.card.views)}: use predict_views.")
         if self.card.box_rule and (bboxes is None or any(boxes is None for boxes in bboxes)):
             raise InputError("This model was trained on a crop around the animal, so it needs boxes. Give a bbox.")
+        if self.card.cuts:
+            videos = [video if isinstance(video, VideoIndex) else index_video(video) for video in videos]
+            given = zip(videos, bboxes or [None] * len(videos), strict=True)
+            bboxes = [self._cut_boxes(video) if boxes is None else boxes for video, boxes in given]
         kind: ModelType = "context" if self.stages.margin else "base"
         lengths = {kind: {"predict": {"sequence_length": self.window_length + 2 * self.stages.margin}}}
         return PrepareDALI(
@@ -213,6 +232,13 @@ class Predictor(ModelRunner):
             world_size=1,
             frames=frames,
         )()
+
+    def _cut_boxes(self, video: VideoIndex) -> pd.DataFrame | None:
+        region = self.card.region_in((video.height, video.width), video.path.stem)
+        if region[2:] == (video.height, video.width):
+            return None
+        log.info("%s: predicting x=%d, y=%d, h=%d, w=%d, as the labelled frames were cut.", video.path.name, *region)
+        return pd.DataFrame(np.tile(region, (video.frame_count, 1)), columns=list("xyhw"))
 
     @overload
     def stream(self, loader: Loader) -> Generator[tuple[list[int], Poses], None, None]: ...
@@ -241,13 +267,17 @@ class Predictor(ModelRunner):
         The decoders, the model and the caller each have a thread, so the three work at the same time.
         """
         windows, depth = timed("model", self._run(loader)), prefetch_depth(self.device)
+        source = " or ".join(path.name for path in loader.route.decoders)
+        menders: list[OneAnimal] = []
         with closing(prefetch(windows, depth, partial(select_device, self.device))) as results:
             for numbers, regions, fetch in results:
                 views = Poses.of_candidates(fetch(), regions, self.card.image_size).candidates
                 assert views is not None
+                menders = menders or [OneAnimal(self.card, source) for _ in range(views.shape[1])]
+                mended = (mend(views[:, view], regions[:, view].numpy()) for view, mend in enumerate(menders))
                 yield [
                     PoseTracks.of_points(each[..., 0, :3], self.columns, numbers, candidates=each[:, None])
-                    for each in views.swapaxes(0, 1)
+                    for each in mended
                 ]
 
 

@@ -17,7 +17,8 @@ from posefeed.core.timing import spent_on, timed
 from posefeed.data.loader import LabelledBatch
 from posefeed.geometry.spaces import region_affines
 from posefeed.inference.poses import Poses, as_rgb_images
-from posefeed.models.card import ModelCard
+from posefeed.inference.second_animal import OneAnimal, on_one_animal
+from posefeed.models.card import ModelCard, names_for_paths
 from posefeed.models.confidence import calibrated
 from posefeed.models.forward import by_view, candidates_of, encode_window, predict_labelled
 from posefeed.models.protocols import Prediction, StagedModel
@@ -55,8 +56,10 @@ class ModelRunner:
         self.runtime, self.batch_size = Choice(loaded.runtime.name, loaded.reason), batch_size or loaded.batch_size
         self.window_length = max(self.batch_size, _SHORTEST_WINDOW)  # In predicted frames.
         self.pipeline, self._array_pipeline = pipeline or AutoPipeline(), pipeline or PortablePipeline()
-        if (own := describe_own_pipeline(self.pipeline)) != card.pipeline:
-            trained, given = (each or "a built-in pipeline" for each in (card.pipeline, own))
+        self._one_animal = OneAnimal(card, "An image", in_order=False)
+        pipelines = card.pipeline, describe_own_pipeline(self.pipeline)
+        trained, given = (names_for_paths(each) or "a built-in pipeline" for each in pipelines)
+        if trained != given:
             log.warning("The model was trained through %s, and predicts through %s.", trained, given)
 
     def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
@@ -69,7 +72,11 @@ class ModelRunner:
             Keypoints (N, K, 2) in each image's own pixels, and confidence (N, K).
         """
         images = as_rgb_images(images)
-        return self.predict_regions(images, np.array([[0, 0, *image.shape[:2]] for image in images]))
+        return self.predict_regions(images, self.regions_in(images))
+
+    def regions_in(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the (N, 4) x, y, h and w that are predicted in N `images`: all of each, unless the labels were cut."""
+        return np.array([self.card.region_in((image.shape[0], image.shape[1])) for image in images])
 
     def predict_regions(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Poses:
         """Return the (N, K, 2) poses within (N, 4) `regions` of N RGB `images`: x, y, h and w in whole pixels."""
@@ -77,7 +84,8 @@ class ModelRunner:
         for start in range(0, len(images), self.batch_size):
             rows = slice(start, start + self.batch_size)
             features = self.encode(images[rows], regions[rows])
-            parts.append(self.decode(features.expand(2 * self.stages.margin + 1, *features.shape), regions[rows]))
+            poses = self.decode(features.expand(2 * self.stages.margin + 1, *features.shape), regions[rows])
+            parts.append(on_one_animal(poses, regions[rows], self._one_animal))
         return Poses.concatenate(parts)
 
     def encode(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Tensor:
@@ -88,7 +96,7 @@ class ModelRunner:
             return self.stages.encode(self._normalise(resized, {}))
 
     def decode(self, features: Tensor, regions: np.ndarray, *, are_views: bool = False) -> Poses:
-        """Return N poses in source pixels.
+        """Return N poses in source pixels, with their candidates if the model can notice a second animal.
 
         Args:
             features: (2 * margin + 1, N, ...) from `encode`: the frames, with those before and after them.
@@ -98,7 +106,10 @@ class ModelRunner:
         shown = torch.tensor(regions, dtype=torch.float32)
         affines = self._affines(shown) if are_views or self.stages.num_views == 1 else None
         with self._computing():
-            return Poses.of(self.stages.decode(features, affines), shown, self.card.image_size)
+            found = self.stages.decode(features, affines)
+            if self.card.spans:
+                return Poses.of_candidates(candidates_of(found), shown, self.card.image_size)
+            return Poses.of(found, shown, self.card.image_size)
 
     @cached_property
     def _normalise(self) -> Any:
@@ -163,6 +174,8 @@ class ModelRunner:
 
     def _affines(self, regions: Tensor) -> Tensor:
         """Return (..., 2, 3) affines on the device, for (..., 4) `regions` on the host."""
+        if self.card.cuts:  # The views' votes were learnt in the pixels of the labelled images.
+            regions = regions * torch.tensor([0, 0, 1, 1])
         return upload(torch.from_numpy(region_affines(regions.numpy(), self.card.image_size)), self.device)
 
     @contextmanager

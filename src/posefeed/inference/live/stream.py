@@ -20,6 +20,7 @@ from posefeed.inference.live.following import Follower
 from posefeed.inference.live.headcount import Headcount
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.inference.runner import ModelRunner
+from posefeed.inference.second_animal import OneAnimal, on_one_animal
 from posefeed.models.card import ModelCard
 from posefeed.tracking.tracker import Identify, LiveTracker, Tracker
 
@@ -154,12 +155,14 @@ def _of_one_animal(
     followers = (
         [Follower(rule, in_regions, detector.predict if detector else None, bbox) for _ in range(views)] if rule else []
     )
+    menders = [OneAnimal(predictor.card, "The camera") for _ in range(views)]
     window: deque[Tensor] = deque(maxlen=2 * margin + 1)
     waiting: deque[tuple[int, Any, np.ndarray]] = deque()
 
     def answer() -> LivePose:
         number, frame, regions = waiting.popleft()
         poses = predictor.decode(torch.stack(list(window)) if margin else window[0][None], regions, are_views=True)
+        poses = Poses.concatenate(on_one_animal(poses[[n]], regions[[n]], mend) for n, mend in enumerate(menders))
         for view, follower in enumerate(followers):
             follower.update(poses[view])
         own = poses if views > 1 else poses[0]
@@ -170,7 +173,7 @@ def _of_one_animal(
         if len(images) != views:
             raise InputError(f"This model needs a list with an image for each of {', '.join(predictor.card.views)}.")
         followed = [follower.region(image) for follower, image in zip(followers, images, strict=False)]
-        regions = np.array(followed) if followed else np.array([[0, 0, *image.shape[:2]] for image in images])
+        regions = np.array(followed) if followed else predictor.regions_in(images)
         window.extend([predictor.encode(images, regions)] * (1 if window else margin + 1))
         waiting.append((number, frame, regions))
         if len(window) == window.maxlen:
