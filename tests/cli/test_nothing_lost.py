@@ -184,8 +184,7 @@ def test_a_track_of_unknown_origin_and_a_longer_table_of_images_are_kept(trained
     first, *_ = projects.write_images(Path("day"))
     predict(trained, "[a.mp4,day]")
     assert "also has rows for img001.png" in predict(trained, first, status=1)
-    with Path("a.mp4").open("ab") as file:
-        file.write(b"\0\0\0\x08free")
+    os.utime("a.mp4", (0, 0))
     assert "a.csv holds 9 frames" in predict(trained, "a.mp4", "stop=5", status=1)
     Path("out/a.json").write_text('{"mine": 1}')
     assert "is not posefeed's" in predict(trained, "a.mp4", status=1)

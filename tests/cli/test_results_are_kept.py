@@ -34,7 +34,7 @@ def first_x(path):
 
 
 def record_over(video):
-    write_frames(video, [marked_frame(50 + number) for number in range(40)], codec="mpeg4", options={})
+    write_frames(video, [marked_frame(50 + number) for number in range(30)], codec="mpeg4", options={})
 
 
 def earlier(folder="out"):

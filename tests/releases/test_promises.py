@@ -165,7 +165,7 @@ def test_its_report_is_known_for_posefeeds(release):
     assert f'content="posefeed {__version__}' in Path("report.html").read_text()
 
 
-def test_its_predictions_are_replaced_by_another_models_unless_they_were_edited(release):
+def test_its_predictions_make_way_for_another_models_unless_they_were_edited(release):
     train(write_dataset(Path("data")), "new")
     shutil.copytree("finished", "edited")
     with Path("edited/clip.csv").open("a") as table:
@@ -173,4 +173,6 @@ def test_its_predictions_are_replaced_by_another_models_unless_they_were_edited(
     assert "is not posefeed's" in predict("new", "clip.mp4", "output_dir=edited", status=1)
     before = contents("finished")
     predict("new", "clip.mp4", "output_dir=finished", "overlay=true")
-    assert all(path.read_bytes() != old for path, old in before.items())
+    (earlier,) = Path("finished/earlier").iterdir()
+    assert all((earlier / path.relative_to("finished")).read_bytes() == old for path, old in before.items())
+    assert all(path.read_bytes() != old for path, old in before.items() if path.exists())

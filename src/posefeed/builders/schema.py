@@ -360,7 +360,7 @@ class CalibrateConfig(Schema):
     overwrite: bool
     draw: UserPath | None
     frames: Annotated[int, Field(ge=3, le=2000)]
-    distortions: Literal[0, 1, 2, 4, 5]
+    distortions: Literal[0, 1, 2, 4, 5] | None
     max_error: PositiveFloat
 
 

@@ -2,7 +2,6 @@
 
 import glob
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -11,8 +10,9 @@ from pathlib import Path
 from posefeed.core.files import expand_home
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, Problems, some_of
+from posefeed.formats.anipose import camera_pattern
 from posefeed.formats.records import Record
-from posefeed.formats.text import Table, read_text
+from posefeed.formats.text import Table
 from posefeed.video.container import videos_in
 
 Sessions = dict[str, list[Path]]  # Each session's files, in the order of the views.
@@ -23,9 +23,6 @@ _DEEPLABCUTS_WORDS = re.compile(r"(DLC|DeepCut)_.+shuffle.*|_superanimal_.+")  #
 _SLEAPS_WORDS = re.compile(r"^.+\.\d{3}_(?=.+\.analysis$)|(\.(mp4|avi|mov|mkv|h5))?(\.predictions|\.analysis)+$", re.I)
 _DRAWING = re.compile(r"(.+)_(overlay|3d|labeled|full|labeled_(?:before|after)_adapt)")
 _SEPARATORS = "_-. "
-ANIPOSE_POSES = "pose-2d"
-ANIPOSE_CALIBRATION = "calibration/calibration.toml"
-_MOST_NESTING = 5
 
 
 def video_name(path: Path) -> str:
@@ -159,21 +156,3 @@ def _complete(found: _Files, views: Sequence[str], problems: Problems) -> Sessio
 
 def _ends_in(name: str, view: str) -> bool:
     return name.endswith(tuple(separator + view for separator in _SEPARATORS))
-
-
-def camera_pattern(folder: Path) -> re.Pattern[str] | None:
-    """Return the `cam_regex` of the Anipose project that `folder` lies in, or None. Its first group is the camera."""
-    places = [folder.absolute(), *folder.absolute().parents[:_MOST_NESTING]]
-    for path in (place / "config.toml" for place in places):
-        if path.is_file() and b"cam_regex" in path.read_bytes().replace(b"\0", b""):  # Other programs use the name too.
-            try:
-                text = tomllib.loads(read_text(path, "Anipose configuration"))["triangulation"]["cam_regex"]
-                pattern = re.compile(text)
-            except KeyError:
-                continue
-            except (tomllib.TOMLDecodeError, re.error, TypeError) as error:
-                raise InputError(f"The cam_regex in {path} cannot be used: {error}.") from None
-            if not pattern.groups:
-                raise InputError(f"The cam_regex in {path} needs brackets around the camera's name: '-cam([A-Z])'.")
-            return pattern
-    return None

@@ -141,7 +141,7 @@ def _fill(tables: list[GrowingTable], views: Sequence[PoseTracks], postprocess: 
 
 @dataclass(frozen=True)
 class Tracking:
-    """How poses become tracks. If `animals` is None, tracks begin and end as animals come and go."""
+    """How poses become tracks. If `animals` is None, there are as many as are ever in sight together."""
 
     tracker: Identifies
     animals: int | None

@@ -15,10 +15,11 @@ from typing import Literal, Self
 from posefeed.core.files import visible
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
+from posefeed.formats.anipose import pose_folders
 from posefeed.formats.images import IMAGE_SUFFIXES
 from posefeed.formats.labels import READERS as LABEL_READERS
 from posefeed.formats.records import Record
-from posefeed.formats.sessions import ANIPOSE_POSES, is_drawing
+from posefeed.formats.sessions import is_drawing
 from posefeed.formats.tracks import SUFFIXES, holds_tracks
 from posefeed.jobs.tables import PARTIAL_TABLE
 from posefeed.video.container import is_video
@@ -144,7 +145,7 @@ def prediction_files(
     Args:
         inputs: The files and folders.
         problems: Gets an error for an input that gives no file. Without it, that raises.
-        keep: Which to take where a folder has both a file and DeepLabCut's `_filtered` copy of it.
+        keep: Which to take where a folder has both a file and DeepLabCut's or Anipose's filtered copy of it.
         or_images: Whether to take the predictions of still images too.
     """
     found = []
@@ -155,7 +156,9 @@ def prediction_files(
             if not path.is_dir():
                 found.append(path)
                 continue
-            tracks = _tracks_in(path / ANIPOSE_POSES, or_images) or _tracks_in(path, or_images)
+            folders = pose_folders(path)[-1:] if keep == "raw" else reversed(pose_folders(path))
+            tracks = {name: twins for each in folders for name, twins in _tracks_in(each, or_images).items()}
+            tracks = tracks or _tracks_in(path, or_images)
             if not tracks:
                 raise MissingFileError(f"input {path} holds no CSV or H5 file of predictions, nor a SLEAP or NWB one.")
             for name, twins in tracks.items():

@@ -95,7 +95,7 @@ class GrowingTable:
         self._rows = {}
         if not self.is_finished:
             if not self._has_same_rows(note):
-                if self._is_of_another_recording(note) and not self.folder.overwrite:
+                if self.partial.is_file() and self._is_of_another_recording(note) and not self.folder.overwrite:
                     self.folder.set_aside(_with_its_own_files(self.partial))
                 for path in csvs:
                     path.unlink(missing_ok=True)
@@ -133,6 +133,8 @@ class GrowingTable:
         if std_table(self.partial) in self._rows:
             self.folder.check_free([name := std_table(Path(self.path.name))])
             self.folder.publish(std_table(self.partial), name)
+        elif Record.of(self.path).has_std:
+            self.folder.set_aside([std_table(self.path)])
         facts |= {"table_bytes": self.partial.stat().st_size, "table_digest": digest_of(self.partial)}
         facts["companions"] = dict.fromkeys(Record.of(self.path).companions)  # Each is now out of date.
         self.note(status="complete", posefeed=__version__, **facts)
@@ -169,9 +171,9 @@ class GrowingTable:
     def _has_same_rows(self, other: Record) -> bool:
         return (other.identity, other.made_from) == (self._record.identity, self._record.made_from)
 
-    def _is_of_another_recording(self, note: Record) -> bool:
-        old, new = note.video, self._record.video
-        return bool(old and new and old.sampled_xxh3 != new.sampled_xxh3 and self.partial.is_file())
+    def _is_of_another_recording(self, other: Record) -> bool:
+        old, new = other.video, self._record.video
+        return bool(old and new and old.sampled_xxh3 != new.sampled_xxh3)
 
     def _make_room(self) -> None:
         """Set aside the table that is about to be replaced, if it is of other inputs, and all that was made from it."""
@@ -182,14 +184,13 @@ class GrowingTable:
         files = [file for file in files if not (folder.overwrite and file in folder.planned)]
         if folder.must_keep(self.path.name):
             files.append(self.path)
-        elif std_table(self.partial) not in self._rows:
-            files.append(std_table(self.path))
         folder.set_aside(each for file in files for each in _with_its_own_files(file))
 
     def _check_frames_are_kept(self, stored: Record, note: Record) -> None:
-        for table, earlier in ((self.path, _frames_of(stored)), (self.partial, _frames_of(note))):
-            if not table.is_file():
+        for table, record in ((self.path, stored), (self.partial, note)):
+            if not table.is_file() or self._is_of_another_recording(record):  # That is set aside, and not lost.
                 continue
+            earlier = _frames_of(record)
             if table == self.partial:
                 earlier = earlier[: sum(1 for _ in _row_ends(table, earlier))]
             if not all(frame in self._frames for frame in (*earlier[:2], *earlier[-1:])):

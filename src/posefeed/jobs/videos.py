@@ -31,7 +31,7 @@ from posefeed.models.card import warn_if_resized
 from posefeed.postprocess.protocols import Postprocess
 from posefeed.tracks import PoseTracks
 from posefeed.writers.protocols import Session, SessionWriter, Writer
-from posefeed.writers.three_d import warn_of_earlier_animals
+from posefeed.writers.three_d import earlier_animals
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class VideoTask:
                 yield
             finally:
                 del self._prediction  # A plan may hold thousands of tasks, and each index has its video's length.
-            warn_of_earlier_animals(folder.path / recording.name)
+            folder.set_aside(earlier_animals(folder.path / recording.name))
 
     def predict(self) -> list[PoseTracks]:
         """Write, continue or skip each camera's CSV, and return the tracks in them."""
@@ -162,10 +162,8 @@ class VideoTask:
             warn_if_resized(video, predictor.card.source_sizes)
             if boxes and table.path.resolve() == boxes.resolve():
                 raise InputError(f"The predictions would replace the box file {boxes}. Choose another output_dir.")
-        cameras = cameras_for(recording.calibration, self._session.cameras) if recording.calibration else []
-        for camera, video in zip(cameras, videos, strict=False):
-            if camera.size != (size := (video.width, video.height)):
-                log.warning("%s is %dx%d, but its camera was calibrated at %dx%d.", video.path, *size, *camera.size)
+        if recording.calibration:
+            cameras_for(recording.calibration, self._session.cameras)  # It raises if a camera is not in the file.
 
     def _detect(self, detector: Predictor) -> list[Path | None]:
         """Write each video's box file. Frames that are not predicted get boxes between those of their neighbours."""

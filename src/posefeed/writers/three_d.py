@@ -192,9 +192,3 @@ def earlier_animals(output: Path) -> list[Path]:
     current = {f"{output.name}_{name}_3d" for name in pd.read_csv(matches)["individual"]}
     files = output.parent.glob(f"{glob.escape(output.name)}_{ONLY_ANIMAL}[0-9]*_3d.*")
     return sorted(path for path in files if path.stem not in current)
-
-
-def warn_of_earlier_animals(output: Path) -> None:
-    """Warn of the `earlier_animals` of `output`."""
-    for path in earlier_animals(output):
-        log.warning("%s is left from earlier tracks.", path)
