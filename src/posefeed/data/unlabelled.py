@@ -15,13 +15,12 @@ from posefeed.data.project import Project
 from posefeed.data.splits import HeldOut
 from posefeed.errors import InputError, Problems, some_of
 from posefeed.formats.boxes import BOX_SUFFIX, COLUMNS
-from posefeed.formats.sessions import Sessions, group_by_name, read_sessions
+from posefeed.formats.sessions import Sessions, group_by_name, read_sessions, recordings_in
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import Pipeline, PipelineName
 from posefeed.pipelines.prepare import ModelType, PrepareDALI
 from posefeed.pipelines.wrapper import VideoBatch
-from posefeed.video.container import videos_in
 from posefeed.video.index import index_video
 
 
@@ -56,7 +55,7 @@ class UnlabelledSettings:
             ]
         else:
             given = self.input if isinstance(self.input, list) else [self.input]
-            videos = [video for path in given for video in (videos_in(path) if path.is_dir() else [path])]
+            videos = [video for path in given for video in (recordings_in(path) if path.is_dir() else [path])]
         if self.sessions and len(project.views) < 2:
             raise InputError("unlabelled.sessions is for a project with several views. Use unlabelled.input.")
         if self.sessions:

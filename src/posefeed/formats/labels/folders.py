@@ -13,9 +13,8 @@ from posefeed.formats.labels.cuts import with_cuts
 from posefeed.formats.labels.deeplabcut import project_folder, read_deeplabcut
 from posefeed.formats.labels.merging import Reader, read_newer_copy, with_further_labels, without_frames_of
 from posefeed.formats.labels.model import Labels, Pairs, Region, compare_names, concatenate, rows_not_in
-from posefeed.formats.sessions import session_of, view_of
+from posefeed.formats.sessions import recordings_in, session_of, view_of
 from posefeed.formats.text import read_yaml
-from posefeed.video.container import videos_in
 
 _PREFIX = "CollectedData"
 _HELD_OUT = "_new"  # Lightning Pose's files of held-out labels end so.
@@ -74,7 +73,7 @@ def read_project_config(root: Path, problems: Problems) -> ProjectConfig:
 
 def project_videos(root: Path) -> list[Path]:
     """Return the videos of the project in the folder `root`."""
-    return videos_in(root / "videos") if (root / "videos").is_dir() else []
+    return recordings_in(root / "videos") if (root / "videos").is_dir() else []
 
 
 def _of_type(value: object, kind: type) -> Any:
