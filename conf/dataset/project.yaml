@@ -1,4 +1,4 @@
-# A DeepLabCut or Lightning Pose folder.
+# A DeepLabCut or Lightning Pose folder, or its config.yaml.
 _target_: posefeed.data.project.project
 root: ???
 labels: null # a file or a list of files below root; null finds CollectedData*

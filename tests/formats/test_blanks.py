@@ -47,6 +47,11 @@ def test_a_keypoint_is_unknown_in_the_rows_and_sessions_that_predate_it(rows):
     assert hidden_and_errors(labelled_in(rows, sessions=12)) == ([0], "")
 
 
+def test_a_keypoint_before_the_last_needs_a_fuller_stretch():
+    assert hidden_and_errors(labelled_in(np.r_[:20], np.r_[:120])) == ([0, 0], "")
+    assert hidden_and_errors(labelled_in(np.r_[30:60, 80:120], np.r_[:120])) == ([50, 0], "")
+
+
 def test_it_is_hidden_where_it_is_skipped_after_that():
     assert hidden_and_errors(labelled_in(np.r_[90:100, 103:120])) == ([3], "")
 

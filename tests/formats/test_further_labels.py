@@ -87,3 +87,12 @@ def test_a_label_file_of_any_format_may_be_the_root(tmp_path, kind):
     path = projects.FORMATS[kind][0](tmp_path)
     labels = datasets.project(path / "data.yaml" if path.is_dir() else path).labels
     np.testing.assert_allclose(labels.keypoints, POINTS, atol=1e-6)
+
+
+def test_a_further_frame_whose_image_was_deleted_is_left_out(tmp_path):
+    projects.write_csv(tmp_path)
+    label_folder(tmp_path, "day2")
+    (tmp_path / "labeled-data/day2/img003.png").unlink()
+    project = datasets.project(tmp_path)
+    assert len(project.labels) == 2 * COUNT - 1
+    assert "the image is gone" in project.problems.warnings[0]

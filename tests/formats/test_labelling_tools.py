@@ -1,4 +1,4 @@
-"""What CVAT, Label Studio, Roboflow and Ultralytics export."""
+"""What CVAT, Label Studio, Roboflow, SLEAP and Ultralytics export."""
 
 import json
 from dataclasses import replace
@@ -93,3 +93,12 @@ def test_roboflows_copies_of_a_frame_fall_on_one_side(method, fold):
     assert not frames_of(splits.train) & (frames_of(splits.val) | frames_of(splits.test))
     half = replace(splitter, fraction=0.5)(labels).train
     assert len(half) == 3 * len(frames_of(half))
+
+
+def test_a_test_frame_in_another_sleap_package_is_not_trained_on(tmp_path):
+    labels, packaged = (read_labels(projects.write_sleap(tmp_path / name, embed=True)) for name in "ab")
+    test = packaged.take([2, 3])
+    test.keypoints[0, 0] += 3
+    test.keypoints[1] += 3  # Another video's frame of the same number.
+    train = Splitter(val_fraction=0)(labels, test).train
+    assert [each.image.frame for each in train.instances] == [0, 1, 3, 4, 5, 6, 7]

@@ -19,6 +19,8 @@ Meaning = Blank | Literal["auto"] | Mapping[str, Blank]
 
 _CHANCE = 0.005  # How seldom a keypoint that is hidden at random would have its labels as close together.
 _LEAST_SESSION = 5  # In fewer images, a keypoint may well be hidden throughout.
+_FILLED, _FILLED_IF_LAST = 0.9, 0.5  # A new keypoint is usually added at the end, so the last ones need less evidence.
+_REPLACED = 0.35  # A keypoint whose share of the images is this much higher without another takes that one's place.
 _FEWEST = 10  # Fewer empty labels are not worth a question.
 _RARE, _USUAL = 1 / 3, 0.8  # Shares of the images in which a keypoint is labelled.
 
@@ -102,22 +104,25 @@ def _predating(labels: Labels) -> np.ndarray:
         images = _rows_by_image(labels, (row for row, each in enumerate(labels.instances) if each.view == view))
         is_labelled = _in_any(np.isfinite(labels.keypoints[..., 0]), list(images.values()))
         sessions = np.unique([image.session for image in images], return_inverse=True)[1]
-        for k in np.flatnonzero(is_labelled.any(axis=0)):
-            is_older[list(chain(*compress(images.values(), _outside_stretch(is_labelled, k, sessions)))), k] = True
+        is_last = True
+        for k in np.flatnonzero(is_labelled.any(axis=0))[::-1]:
+            outside = _outside_stretch(is_labelled, k, sessions, _FILLED_IF_LAST if is_last else _FILLED)
+            is_older[list(chain(*compress(images.values(), outside))), k] = True
+            is_last &= bool(outside.any())
     return is_older
 
 
-def _outside_stretch(is_labelled: np.ndarray, k: int, sessions: np.ndarray) -> np.ndarray:
+def _outside_stretch(is_labelled: np.ndarray, k: int, sessions: np.ndarray, least: float) -> np.ndarray:
     """Return which of N images lie outside the stretch of work in which keypoint `k` was labelled, if there is one.
 
     `is_labelled` is (N, K), and `sessions` numbers each image's session. The stretch runs from the keypoint's first
-    label to its last, less the sessions that have none.
+    label to its last, less the sessions that have none. The keypoint must be in this `least` share of it.
     """
     (filled,) = np.nonzero(is_labelled[:, k])
     is_inside = np.isin(sessions, sessions[filled]) | (np.bincount(sessions) < _LEAST_SESSION)[sessions]
     is_inside[: filled[0]] = is_inside[filled[-1] + 1 :] = False
-    if is_inside.mean() ** len(filled) > _CHANCE or 2 * len(filled) < is_inside.sum():
+    if is_inside.mean() ** len(filled) > _CHANCE or len(filled) < least * is_inside.sum():
         return np.zeros_like(is_inside)
     # If the other images have a keypoint in its place, as when an animal shows its other side, it was out of sight.
     gains = is_labelled[~is_inside].mean(axis=0) - is_labelled[is_inside].mean(axis=0)
-    return ~is_inside & (gains.max() < 0.5)
+    return ~is_inside & (gains.max() < _REPLACED)

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from posefeed.data.project import Project
-from posefeed.data.views import bad_camera_message, moment_of
+from posefeed.data.views import moment_of
 from posefeed.errors import MissingFileError, PosefeedError, Problems, some_of
-from posefeed.formats.calibration import cameras_for, read_calibration
+from posefeed.formats.calibration import cameras_for
 from posefeed.formats.images import ImageRef, image_size, is_turned, read_image
 from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.cuts import is_whole_frame
@@ -23,7 +23,6 @@ from posefeed.geometry.spaces import Size, inside
 from posefeed.video.index import describe_gaps, frame_times, index_video
 
 _DECODE_ALL_UP_TO = 2000
-_POOR_AGREEMENT = 0.01  # A reprojection error, as a share of the images' longer side.
 
 
 def check_project(project: Project, *, thorough: bool = False) -> tuple[Project, dict[ImageRef, Size]]:
@@ -47,7 +46,7 @@ def check_project(project: Project, *, thorough: bool = False) -> tuple[Project,
         compare_names({"the training labels": labels.keypoint_names, "the test labels": test.keypoint_names}, problems)
         test = _check_rows(test, sizes, problems).with_keypoints(labels.keypoint_names)
     _check_views(project, problems)
-    _check_calibrations(project, sizes, problems)
+    _check_calibrations(project, problems)
     if thorough:
         _check_videos(project, problems)
     return replace(project, labels=labels, test_labels=test), sizes
@@ -153,29 +152,14 @@ def _check_views(project: Project, problems: Problems) -> None:
             )
 
 
-def _check_calibrations(project: Project, sizes: dict[ImageRef, Size], problems: Problems) -> None:
-    instances = project.labels.instances
-    shapes = {
-        (each.view, size) for each in instances for size in (sizes.get(each.image), each.cut and each.cut.frame_size)
-    }
+def _check_calibrations(project: Project, problems: Problems) -> None:
     readable = []
     for path in project.calibrations:
         with problems.caught():
-            for camera in read_calibration(path).values():
-                if camera.name in project.views and (camera.name, camera.size[::-1]) not in shapes:
-                    width, height = camera.size
-                    problems.warnings.append(
-                        f"{path}: camera {camera.name!r} is {width}x{height}, as none of its images is."
-                    )
             cameras_for(path, project.views)
             readable.append(path)
-    agreement = replace(project, calibrations=readable).rig.agreement(project.labels, project.labels.keypoints)
-    problems.warnings += [bad_camera_message(path, camera) for path, camera in agreement.culprits.items()]
-    if not agreement.culprits and (agreement.median or 0) > _POOR_AGREEMENT * max(map(max, sizes.values()), default=0):
-        problems.warnings.append(
-            f"{some_of(readable)}: the labels do not fit the calibration; their median reprojection error is "
-            f"{agreement.median:.1f} px."
-        )
+    rig = replace(project, calibrations=readable).rig
+    problems.warnings += rig.agreement(project.labels, project.labels.keypoints).faults
 
 
 def _check_videos(project: Project, problems: Problems) -> None:

@@ -69,7 +69,7 @@ class Project:
     @property
     def rig(self) -> Rig:
         """The views together with their calibrations."""
-        return Rig(self.views, self.calibrations)
+        return Rig(self.views, self.calibrations, self.videos)
 
 
 def as_project(returned: object) -> Project:

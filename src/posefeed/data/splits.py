@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -265,10 +265,26 @@ def _without_test_images(labels: Labels, test: Labels) -> Labels:
 
     held_out = set(map(place_of, test.instances))
     moments = {moment_of(instance) for instance in labels.instances if place_of(instance) in held_out}
+    moments |= set(map(moment_of, _packaged_twice(labels, test)))
     rest = [row for row, instance in enumerate(labels.instances) if moment_of(instance) not in moments]
     if len(rest) < len(labels):
         log.info("%d labelled instances show test frames, and are left out of training.", len(labels) - len(rest))
     return labels.take(rest)
+
+
+def _packaged_twice(labels: Labels, test: Labels) -> Iterator[Instance]:
+    """Yield the instances whose frame is among the `test` labels in another file, of which one is a SLEAP package.
+
+    A package holds copies of frames, so they are known by their number, and by a point in the very same place.
+    """
+    rows, points = defaultdict(list), test.with_keypoints(labels.keypoint_names).keypoints
+    for row, each in enumerate(test.instances):
+        if each.image.frame is not None:
+            rows[each.image.frame].append(row)
+    for each, pose in zip(labels.instances, labels.keypoints, strict=True):
+        same = [row for row in rows[each.image.frame] if each.image.dataset or test.instances[row].image.dataset]
+        if (points[same] == pose).all(axis=-1).any():
+            yield each
 
 
 def digest_of_labels(labels: Labels) -> str:

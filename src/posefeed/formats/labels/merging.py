@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,7 @@ def with_further_labels(
     """
     of_table = Problems()
     try:
-        found = _news(read_newer_copy(read, table, of_table), labels)
+        found = _news(read_newer_copy(read, table, of_table), labels, problems)
     except InputError as error:
         is_known = any(each.image.recording == table.parent.name for each in labels.instances)
         (problems.warnings if is_known else problems.errors).append(f"{error} It is not compared with {source.name}.")
@@ -110,16 +111,19 @@ def with_further_labels(
     return concatenate([kept, added])
 
 
-def _news(found: Labels, labels: Labels) -> Labels:
+def _news(found: Labels, labels: Labels, problems: Problems) -> Labels:
     """Return what is `found` of each image that has a point which the `labels` lack, in the views that they have."""
     images = {found.instances[row].image for row in rows_not_in(found, labels)}
     if views := labels.views:
         listed = {_name(each.image) for each in labels.instances}
         found = replace(found, instances=[replace(i, view=view_of(i.image.recording, views)) for i in found.instances])
         images |= {each.image for each in found.instances if _name(each.image) not in listed}  # Empty in this view.
-        images -= {each.image for each in found.instances if not each.view}
-    images = {image for image in images if image.path.is_file()}  # A frame is rejected by deleting its image.
-    return found.take(row for row, each in enumerate(found.instances) if each.image in images)
+    found = found.take(row for row, each in enumerate(found.instances) if each.image in images)
+    is_usable = np.array([each.image.path.is_file() and bool(each.view or not views) for each in found.instances], bool)
+    if lost := [each.origin for each in compress(found.instances, ~is_usable)]:
+        cause = f"is gone, or is of none of the views {some_of(views)}" if views else "is gone"
+        problems.warnings.append(f"{some_of(lost, 2)}: left out, because the image {cause}.")
+    return found.take(np.flatnonzero(is_usable))
 
 
 def _changed(table: Path) -> float:
