@@ -2,7 +2,7 @@ defaults:
   - quiet_hydra
   - _self_
 
-input: null # <session>_<view>.csv or .h5 files, or folders of them
+input: null # <session>_<view> files of tracks, or folders of them
 sessions: null # or a table of each session's files
 calibration: ??? # a file, or a folder of <session>.toml
 output_dir: outputs/predictions
@@ -11,7 +11,7 @@ views: null # the cameras to use; null is all of the calibration's
 
 triangulation:
   min_confidence: 0.1 # of the 2D points that are used
-  max_error: 15 # pixels from its reprojection, beyond which a view is dropped if two others remain
+  max_error: 15 # pixels from its reprojection, beyond which a view is dropped, or a point of two views left blank
 
 draw: false # also write <session>_3d.mp4
 frames_per_second: 30 # of that video

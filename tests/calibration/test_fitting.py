@@ -1,4 +1,4 @@
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +16,33 @@ def corners_of(board=CHARUCO, count=24, noise=0.2):
     return seen_corners(board, board_poses(board, count), noise=noise)
 
 
+def fitted(corners, board=CHARUCO, every=1, sizes=SIZES, **options):
+    """Calibrate from the (T, V, C, 2) corners of whole videos."""
+    padded = np.concatenate([corners, np.nan * corners[:1]])
+
+    def search(frames):
+        return padded[np.where((frames >= 0) & (frames < len(corners)), frames, -1), np.arange(len(sizes))]
+
+    return fit_cameras(search, range(0, len(corners), every), sizes, board, **options)
+
+
+def waved(delays, board=CHARUCO, readout=0):
+    """Film a board that keeps moving. Each camera is so many frames late, and takes `readout` frames for its rows."""
+
+    def seen(camera, times):
+        phases = times[:, None] / np.array([9, 11, 14, 8, 10, 13]) + np.arange(6)
+        turns, shifts = Rotation.from_rotvec(0.4 * np.sin(phases[:, :3])), 35 * np.sin(phases[:, 3:])
+        poses = zip(turns, shifts - turns.apply(board.corners.mean(axis=0)), strict=True)
+        return seen_corners(board, poses, [camera])
+
+    views = []
+    for camera, delay in zip(CAMERAS, delays, strict=True):
+        top, bottom = (seen(camera, np.arange(150) - delay + half) for half in (-readout / 2, readout / 2))
+        views.append(top + (bottom - top) * top[..., 1:] / SIZE[1])
+    corners = np.hstack(views)
+    return corners + np.random.default_rng(0).normal(0, 0.2, corners.shape)
+
+
 def assert_recovered(found, tolerance=0.01):
     np.testing.assert_allclose(baselines(found.cameras), baselines(CAMERAS), rtol=tolerance)
     for ours, truth in zip(found.cameras, CAMERAS, strict=True):
@@ -24,7 +51,7 @@ def assert_recovered(found, tolerance=0.01):
 
 
 def test_without_noise_the_cameras_are_recovered():
-    found = fit_cameras(corners_of(noise=0), SIZES, CHARUCO)
+    found = fitted(corners_of(noise=0))
     assert_recovered(found, 0.003)
     assert np.median(found.errors) < 0.01
 
@@ -32,7 +59,7 @@ def test_without_noise_the_cameras_are_recovered():
 def test_cameras_are_recovered_within_their_noise_despite_wild_corners():
     corners = corners_of()
     corners[np.random.default_rng(0).random(corners.shape[:3]) < 0.02] += 12
-    found = fit_cameras(corners, SIZES, CHARUCO)
+    found = fitted(corners)
     assert_recovered(found)
     assert np.median(found.errors) == pytest.approx(0.2 * np.sqrt(2 * np.log(2)), rel=0.1)
 
@@ -40,7 +67,7 @@ def test_cameras_are_recovered_within_their_noise_despite_wild_corners():
 def test_cameras_need_only_be_connected_through_another():
     corners = corners_of(count=40)
     corners[:20, 0] = corners[20:, 1] = np.nan
-    assert_recovered(fit_cameras(corners, SIZES, CHARUCO))
+    assert_recovered(fitted(corners))
 
 
 @pytest.mark.parametrize("board", [CHESS, Board(board_x=7, board_y=7, square_length=20)])
@@ -48,46 +75,77 @@ def test_each_camera_may_number_a_chessboard_from_any_end(board):
     corners, random = corners_of(board), np.random.default_rng(0)
     for at in np.ndindex(corners.shape[:2]):
         corners[at] = corners[at][random.choice(board.turns)]
-    assert_recovered(fit_cameras(corners, SIZES, board))
+    assert_recovered(fitted(corners, board))
 
 
 def test_cameras_that_never_saw_the_board_together_are_named():
     corners = corners_of()
     corners[:12, :2] = corners[12:, 2] = np.nan
     with pytest.raises(InputError, match="same moment by top and by left or right"):
-        fit_cameras(corners, SIZES, CHARUCO)
+        fitted(corners)
 
 
 def test_a_camera_that_saw_the_board_only_at_rest_is_named():
     corners = corners_of()
     corners[:10], corners[10:, 1] = corners[0], np.nan
     with pytest.raises(InputError, match="but right saw it in 1\\."):
-        fit_cameras(corners, SIZES, CHARUCO)
+        fitted(corners)
 
 
-@pytest.mark.parametrize("view", range(3))
-def test_a_video_that_is_one_frame_late_is_named(view):
-    keys, steps = board_poses(CHARUCO, 12), np.linspace(0, 1, 12, endpoint=False)
-    poses = [(a * (a.inv() * b) ** step, s + step * (t - s)) for (a, s), (b, t) in pairwise(keys) for step in steps]
-    corners = seen_corners(CHARUCO, poses, noise=0.2)
-    corners[:, view] = np.roll(corners[:, view], 1, axis=0)
-    with pytest.raises(InputError, match=f"The video of {CAMERAS[view].name} is out of step"):
-        fit_cameras(corners[5::6], SIZES, CHARUCO)
+@pytest.mark.parametrize(("delays", "named"), [([1, 0, 0], "left"), ([0, -4, 0], "right"), ([0, 0, 31], "top")])
+def test_a_video_that_is_out_of_step_is_named_and_shifted(delays, named, caplog):
+    assert_recovered(fitted(waved(delays), every=10))
+    assert caplog.text.count("out of step") == 1
+    assert f"{named} is out of step: it shows each moment {max(map(abs, delays))}.0 frames" in caplog.text
+
+
+@pytest.mark.parametrize("board", [CHARUCO, CHESS])
+def test_webcams_that_are_a_part_of_a_frame_late_are_calibrated(board, caplog):
+    corners, random = waved([0, 0.6, -0.1], board, readout=0.7), np.random.default_rng(0)
+    for at in np.ndindex(corners.shape[:2]):
+        corners[at] = corners[at][random.choice(board.turns)]
+    found = fitted(corners, board, every=10)
+    assert_recovered(found)
+    np.testing.assert_allclose(found.delays, [0, 0.6, -0.1], atol=0.05)
+    assert "out of step" not in caplog.text
+
+
+def test_a_camera_that_is_merely_less_sharp_is_accepted(caplog):
+    corners = waved([0, 0, 0])
+    corners[:, 1] += np.random.default_rng(1).normal(0, 1.4, corners[:, 1].shape)
+    assert_recovered(fitted(corners, every=10), 0.03)
+    assert not caplog.text
 
 
 def test_the_first_camera_is_named_when_it_shows_other_moments_and_a_late_slip_is_warned_of(caplog):
     corners = corners_of(count=16)
     corners[-3:, 1] = corners[:3, 1]
-    assert_recovered(fit_cameras(corners, SIZES, CHARUCO), 0.02)
+    assert_recovered(fitted(corners), 0.02)
     assert "right disagrees with the rest in 3 poses" in caplog.text
     corners = corners_of(count=10)
-    corners[:, 0] = np.roll(corners[:, 0], 1, axis=0)
-    with pytest.raises(InputError, match="The video of left is out of step"):
-        fit_cameras(corners, SIZES, CHARUCO)
+    corners[:, 0] = corners[::-1, 0]
+    with pytest.raises(InputError, match=r"^left does not fit the board together with the rest"):
+        fitted(corners, distortions=2)
+
+
+@pytest.mark.parametrize("width", [0.75, 2])
+def test_pixels_need_not_be_square(width):
+    cameras = [camera.resized((int(SIZE[0] * width), SIZE[1])) for camera in CAMERAS[:2]]
+    corners = seen_corners(CHARUCO, board_poses(CHARUCO, 16), cameras, noise=0.1)
+    found = fitted(corners, sizes={camera.name: camera.size for camera in cameras})
+    for ours, truth in zip(found.cameras, cameras, strict=True):
+        np.testing.assert_allclose(ours.matrix.diagonal(), truth.matrix.diagonal(), rtol=0.02)
+
+
+def test_a_lens_gets_five_terms_if_two_do_not_fit():
+    camera = replace(CAMERAS[0], distortions=np.array([-0.3, 0.1, 0.03, -0.03, 0]), translation=np.array([0, 0, 170.0]))
+    corners = seen_corners(CHARUCO, board_poses(CHARUCO, 16), [camera], noise=0.05)
+    (found,) = fitted(corners, sizes={"left": SIZE}, max_error=0.2).cameras
+    np.testing.assert_allclose(found.distortions[2:4], camera.distortions[2:4], atol=0.002)
 
 
 def test_a_board_that_only_slid_over_the_floor_is_refused():
     random = np.random.default_rng(0)
     poses = [(Rotation.from_rotvec([0, 0, random.normal()]), [*random.uniform(-60, 0, 2), 0]) for _ in range(10)]
     with pytest.raises(InputError, match="tilted by only"):
-        fit_cameras(seen_corners(CHARUCO, poses, noise=0.2), SIZES, CHARUCO)
+        fitted(seen_corners(CHARUCO, poses, noise=0.2))

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from posefeed.calibration.board import Board
-from posefeed.calibration.detection import CornerFinder, find_corners
+from posefeed.calibration.detection import BoardSearch, CornerFinder
 from posefeed.calibration.fitting import fit_cameras
 from posefeed.formats.calibration import read_calibration
 from posefeed.geometry.triangulation import overall_error, triangulate
@@ -50,6 +50,21 @@ def test_videos_become_a_calibration_that_is_not_replaced(videos):
     assert "top: median reprojection error 0." in log
     assert Image.open("calibration_coverage.png").width > 800
     assert "calibration.toml exists" in calibrate(videos, CHARUCO, status=1)
+
+
+def test_a_picture_that_is_somebody_elses_or_cannot_be_written_leaves_no_calibration(videos):
+    Path("calibration_coverage.png").write_text("mine")
+    assert "calibration_coverage.png is not posefeed's" in calibrate(videos, CHARUCO, status=1)
+    Path("calibration_coverage.png").unlink()
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, usual[1]))
+    try:
+        log = calibrate(videos, CHARUCO, "frames=5", status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert "calibration_coverage.png cannot be written" in log
+    assert not list(Path().glob("calibration*"))
 
 
 @pytest.mark.parametrize(
@@ -113,8 +128,9 @@ np.save("theirs.npy", CameraGroup.load("calibration.toml").project(np.array([[10
 def test_a_real_rig_is_accurate_on_frames_that_were_not_fitted(real_data):
     root = real_data / "calibration-mouse-rig"
     board, videos = Board.read(root / "board.toml"), list(map(index_video, sorted(root.glob("videos/*"))))
-    corners, sizes = find_corners(videos, range(21), board), {each.path.stem: (1280, 1024) for each in videos}
-    cameras = fit_cameras(corners[[0, *range(8, 21, 2)]], sizes, board).cameras
+    search, sizes = BoardSearch(videos, board), {each.path.stem: (1280, 1024) for each in videos}
+    corners = search(np.transpose([range(21)] * len(videos)))
+    cameras = fit_cameras(search, [0, *range(8, 21, 2)], sizes, board).cameras
     assert overall_error(cameras, corners[9::2]) <= 0.25
     world = triangulate(cameras, corners[9::2]).world.reshape(-1, *board.grid, 3)
     assert np.nanmedian(np.linalg.norm(np.diff(world, axis=1), axis=-1)) == pytest.approx(24, rel=0.01)

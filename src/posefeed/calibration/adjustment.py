@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,19 +17,17 @@ from posefeed.geometry.cameras import Camera
 from posefeed.geometry.variety import most_varied
 
 _MOST_VIEWS = 25  # OpenCV's time grows with their cube, and bundle adjustment then uses them all.
-_ONE_LENS_TERM = (
-    cv2.CALIB_FIX_ASPECT_RATIO
-    | cv2.CALIB_FIX_PRINCIPAL_POINT
-    | cv2.CALIB_ZERO_TANGENT_DIST
-    | cv2.CALIB_FIX_K2
-    | cv2.CALIB_FIX_K3
-)
-_PER_CAMERA = 15  # Rotation, translation, fx, fy, cx, cy, and the five distortions, in the order of OpenCV's Jacobian.
+_ONE_LENS_TERM = cv2.CALIB_FIX_PRINCIPAL_POINT | cv2.CALIB_ZERO_TANGENT_DIST | cv2.CALIB_FIX_K2 | cv2.CALIB_FIX_K3
+_NOT_SQUARE = 0.8  # Pixels count as oblong if that leaves less than this share of the error.
+# A camera's values: rotation, translation, fx, fy, cx, cy and five distortions, in the order of OpenCV's Jacobian.
+# Then its delay in frames, and by how much that changes from the top row to the bottom, as with a rolling shutter.
+_PER_CAMERA, _LENS, _DISTORTIONS, _TIMING = 17, slice(6, 15), slice(10, 15), slice(15, 17)
 _OUTLIER = 1.0  # Pixels. Cauchy's loss gives a corner that is this far off half its weight.
 _MOST_STEPS, _ENOUGH_GAIN = 100, 1e-6
 # Where the board says little, these standard deviations keep a lens near its first guess. They are shares of the focal
 # length for fx, fy, cx and cy, and count as much as an error of one pixel in one corner.
 _LENS_PRIOR = np.array([0.2, 0.2, 0.1, 0.1, 1, 1, 0.02, 0.02, 1])
+_TIMING_PRIOR = np.array([10.0, 1])  # Frames.
 
 
 def fit_alone(name: str, size: tuple[int, int], corners: np.ndarray, board: Board) -> tuple[Camera, np.ndarray]:
@@ -48,14 +47,12 @@ def fit_alone(name: str, size: tuple[int, int], corners: np.ndarray, board: Boar
     on_board = [board.corners[seen].astype(np.float32) for seen in is_seen[frames]]
     in_image = [corners[frame, is_seen[frame]].astype(np.float32) for frame in frames]
     views = most_varied(np.array([[*each.mean(axis=0), *3 * each.std(axis=0)] for each in in_image]), _MOST_VIEWS)
-    _, matrix, distortions, _, _ = cv2.calibrateCamera(
-        [on_board[view] for view in views],
-        [in_image[view] for view in views],
-        size,
-        np.eye(3),
-        None,
-        flags=_ONE_LENS_TERM,
+    seen = [on_board[view] for view in views], [in_image[view] for view in views]
+    square, oblong = (
+        cv2.calibrateCamera(*seen, size, np.eye(3), None, flags=_ONE_LENS_TERM | flag)
+        for flag in (cv2.CALIB_FIX_ASPECT_RATIO, 0)
     )
+    _, matrix, distortions, _, _ = oblong if oblong[0] < _NOT_SQUARE * square[0] else square
     poses = np.full((len(corners), 4, 4), np.nan)
     for frame, points, pixels in zip(frames, on_board, in_image, strict=True):
         _, rotation, translation = cv2.solvePnP(points, pixels, matrix, distortions)
@@ -71,7 +68,7 @@ def place_cameras(
     Args:
         cameras: The V cameras, each at the origin.
         poses: (F, V, 4, 4), the board before each of them. Some camera saw it in every frame.
-        corners: (F, V, C, 2) pixels, NaN if not seen.
+        corners: (F, V, C, ...) whatever is known of each corner.
         board: What they saw.
 
     Returns:
@@ -126,9 +123,27 @@ def _most_agreed(options: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return options[best], likeness[best].argmax(axis=1)
 
 
+class Adjusted(NamedTuple):
+    """The result of a bundle adjustment.
+
+    Attributes:
+        cameras: The V cameras.
+        poses: (F, 4, 4), the board's poses in the world.
+        corners: (F, V, C, 2) pixels, moved to where they were at the first camera's moments.
+        errors: (F, V, C) distances in pixels from each corner to where the cameras put it.
+        delays: (V,) in frames. A camera with the delay D shows in frame N + D what the first shows in frame N.
+    """
+
+    cameras: list[Camera]
+    poses: np.ndarray
+    corners: np.ndarray
+    errors: np.ndarray
+    delays: np.ndarray
+
+
 def adjust(
-    cameras: Sequence[Camera], poses: np.ndarray, corners: np.ndarray, on_board: np.ndarray, distortions: int
-) -> tuple[list[Camera], np.ndarray, np.ndarray]:
+    cameras: Sequence[Camera], poses: np.ndarray, moving: np.ndarray, on_board: np.ndarray, distortions: int
+) -> Adjusted:
     """Refine a calibration by the method of Levenberg and Marquardt, with a robust loss. The first camera stays put.
 
     SciPy's `least_squares` has no sparse exact solver, and its iterative one needs many times as long here.
@@ -136,24 +151,26 @@ def adjust(
     Args:
         cameras: A first guess at the V cameras.
         poses: (F, 4, 4), a first guess at the board's poses in the world.
-        corners: (F, V, C, 2) pixels, NaN if not seen.
+        moving: (F, V, C, 4), the corners' pixels, NaN if not seen, and their velocities in pixels a frame. With
+            velocities of 0, all cameras are taken to show the same moments.
         on_board: (C, 3), the corners' places on the board.
         distortions: How many of k1, k2, p1, p2 and k3 are fitted.
-
-    Returns:
-        The cameras, the poses, and the (F, V, C) distances in pixels from each corner to where they put it.
     """
     of_cameras = np.array([_values_of(camera) for camera in cameras])
     values = start = np.append(of_cameras, [as_vector(pose) for pose in poses])
     is_free, precision = np.ones(len(values), bool), np.zeros(len(values))
-    is_free[:6] = False
+    is_free[:6] = is_free[_TIMING.start] = False
     for view, own in enumerate(of_cameras):
-        lens = slice(view * _PER_CAMERA + 6, (view + 1) * _PER_CAMERA)
-        precision[lens] = (_LENS_PRIOR * np.append([own[6]] * 4, [1] * 5)) ** -2
-        is_free[lens][4 + distortions :] = False
+        places = slice(view * _PER_CAMERA, (view + 1) * _PER_CAMERA)
+        precision[places][_LENS] = (_LENS_PRIOR * np.append([own[6]] * 4, [1] * 5)) ** -2
+        precision[places][_TIMING] = _TIMING_PRIOR**-2
+        is_free[places][_DISTORTIONS][distortions:] = False
+    corners, velocities = np.split(moving, 2, axis=-1)
+    rows = corners[..., 1:] / np.array([camera.size[1] for camera in cameras])[:, None, None] - 0.5
+    by_timing = np.stack([velocities, velocities * rows], axis=-1)
 
     def linearised(values: np.ndarray) -> tuple[float, np.ndarray, sparse.csr_array]:
-        misses, jacobian = _misses(values, corners, on_board)
+        misses, jacobian = _misses(values, corners, by_timing, on_board)
         loss = _OUTLIER**2 * np.log1p((misses**2).sum(axis=1) / _OUTLIER**2).sum()
         return loss + precision @ (values - start) ** 2, misses, jacobian
 
@@ -176,10 +193,14 @@ def adjust(
     errors[np.isfinite(corners[..., 0])] = np.linalg.norm(misses, axis=1)
     fitted = values[: of_cameras.size].reshape(of_cameras.shape)
     poses = np.array([as_matrix(each) for each in values[of_cameras.size :].reshape(-1, 6)])
-    return [_with_values(camera, own) for camera, own in zip(cameras, fitted, strict=True)], poses, errors
+    cameras = [_with_values(camera, own) for camera, own in zip(cameras, fitted, strict=True)]
+    corners = corners + np.einsum("fvcxt,vt->fvcx", by_timing, fitted[:, _TIMING])
+    return Adjusted(cameras, poses, corners, errors, fitted[:, _TIMING.start])
 
 
-def _misses(values: np.ndarray, corners: np.ndarray, on_board: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
+def _misses(
+    values: np.ndarray, corners: np.ndarray, by_timing: np.ndarray, on_board: np.ndarray
+) -> tuple[np.ndarray, sparse.csr_array]:
     """Return the (N, 2) pixels from each corner that was seen to its projection, and their derivatives by `values`."""
     misses, blocks, columns = [], [], []
     is_seen = np.isfinite(corners[..., 0])
@@ -188,12 +209,11 @@ def _misses(values: np.ndarray, corners: np.ndarray, on_board: np.ndarray) -> tu
         of_board = corners.shape[1] * _PER_CAMERA + frame * 6 + np.arange(6)
         camera, board, seen = values[of_camera], values[of_board], is_seen[frame, view]
         rotation, translation, *parts = cv2.composeRT(board[:3], board[3:], camera[:3], camera[3:6])
-        pixels, by = cv2.projectPoints(on_board[seen], rotation, translation, _matrix(camera), camera[10:])
-        by_poses = by[:, :3] @ np.hstack(parts[:4]) + by[:, 3:6] @ np.hstack(
-            parts[4:]
-        )  # The board's, then the camera's.
-        misses.append(pixels.reshape(-1, 2) - corners[frame, view, seen])
-        blocks.append(np.hstack([by_poses[:, 6:], by[:, 6:], by_poses[:, :6]]))
+        pixels, by = cv2.projectPoints(on_board[seen], rotation, translation, _matrix(camera), camera[_DISTORTIONS])
+        by_poses = by[:, :3] @ np.hstack(parts[:4]) + by[:, 3:6] @ np.hstack(parts[4:])
+        by_board, by_camera, by_time = by_poses[:, :6], by_poses[:, 6:], by_timing[frame, view, seen]
+        misses.append(pixels.reshape(-1, 2) - corners[frame, view, seen] - by_time @ camera[_TIMING])
+        blocks.append(np.hstack([by_camera, by[:, 6:], -by_time.reshape(-1, 2), by_board]))
         columns.append(np.tile(np.append(of_camera, of_board), len(by)))
     entries = np.concatenate(blocks)
     rows = np.arange(0, entries.size + 1, entries.shape[1])
@@ -204,7 +224,7 @@ def _misses(values: np.ndarray, corners: np.ndarray, on_board: np.ndarray) -> tu
 
 def _values_of(camera: Camera) -> np.ndarray:
     return np.concatenate(
-        [camera.rotation, camera.translation, camera.matrix[[0, 1, 0, 1], [0, 1, 2, 2]], camera.distortions]
+        [camera.rotation, camera.translation, camera.matrix[[0, 1, 0, 1], [0, 1, 2, 2]], camera.distortions, [0, 0]]
     )
 
 
@@ -215,5 +235,5 @@ def _matrix(values: np.ndarray) -> np.ndarray:
 
 def _with_values(camera: Camera, values: np.ndarray) -> Camera:
     return replace(
-        camera, rotation=values[:3], translation=values[3:6], matrix=_matrix(values), distortions=values[10:]
+        camera, rotation=values[:3], translation=values[3:6], matrix=_matrix(values), distortions=values[_DISTORTIONS]
     )

@@ -49,17 +49,31 @@ class CornerFinder:
         return 255 - image if self._board.inverted else image
 
 
-def find_corners(videos: Sequence[VideoIndex], frames: Sequence[int], board: Board) -> np.ndarray:
-    """Return (F, V, C, 2) pixels of the `board`'s corners in these F `frames` of the V `videos`, NaN if not seen."""
+class BoardSearch:
+    """A `Search` for the `board` in V `videos`. No frame is searched twice, and one past the end shows nothing."""
 
-    def in_video(video: VideoIndex) -> list[np.ndarray]:
-        return list(map(CornerFinder(board), _grey_frames(video, frames, progress.advance)))
+    def __init__(self, videos: Sequence[VideoIndex], board: Board) -> None:
+        self._videos, self._board = videos, board
+        self._found: list[dict[int, np.ndarray]] = [{} for _ in videos]
 
-    with (
-        ProgressBar("Finding the board", len(videos) * len(frames), "frames") as progress,
-        ThreadPoolExecutor(available_cpus()) as pool,
-    ):
-        return np.array(list(pool.map(in_video, videos))).swapaxes(0, 1)
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        """Return (F, V, C, 2) pixels of the corners in these (F, V) `frames`, NaN if not seen."""
+        new = [
+            sorted({number for number in own if 0 <= number < video.frame_count} - found.keys())
+            for own, video, found in zip(frames.T.tolist(), self._videos, self._found, strict=True)
+        ]
+
+        def search(video: VideoIndex, numbers: list[int], found: dict[int, np.ndarray]) -> None:
+            images = _grey_frames(video, numbers, progress.advance)
+            found.update(zip(numbers, map(CornerFinder(self._board), images), strict=True))
+
+        with (
+            ProgressBar("Finding the board", sum(map(len, new)), "frames") as progress,
+            ThreadPoolExecutor(available_cpus()) as pool,
+        ):
+            list(pool.map(search, self._videos, new, self._found))
+        unseen = np.full((len(self._board.corners), 2), np.nan)
+        return np.array([[found.get(n, unseen) for n, found in zip(row, self._found, strict=True)] for row in frames])
 
 
 def better_description(videos: Sequence[VideoIndex], frames: Sequence[int], board: Board) -> Board | None:

@@ -1,8 +1,10 @@
 """From a board's corners in several cameras to their calibration, with the checks that say whether to trust it."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +12,22 @@ from matplotlib.figure import Figure
 
 from posefeed.calibration.adjustment import adjust, fit_alone, place_cameras
 from posefeed.calibration.board import Board
+from posefeed.calibration.timing import Search, moving_corners, rough_lags
 from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
 from posefeed.geometry.cameras import Camera
-from posefeed.geometry.triangulation import median_error, triangulate
+from posefeed.geometry.triangulation import good_error, median_error, triangulate
 
 log = logging.getLogger(__name__)
 
 _FEWEST_POSES, _ENOUGH_POSES = 3, 8
 _STILL = 2  # Pixels. A board that has moved less since the last pose says nothing new.
-_TIMES_WORSE, _FAR_OFF = 3, 5
+_FAR_OFF = 5  # Times max_error.
+_WORTHWHILE = 0.8  # Delays and further terms of a lens are kept if they leave less than this share of the error.
+_WHOLE_FRAME, _MOST_SHIFTS = 0.8, 6
 _LEAST_TILT = 4  # Degrees.
 _COLUMNS = 3
+_MORE_POSES = "Show each camera the board in twenty places or more, at several tilts, and out to the picture's edges."
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Calibration:
         errors: (F, V, C) distances in pixels from each corner to where the cameras put it.
         square_length: The median distance between neighbouring corners after triangulating, or None with one camera.
         tilt: The degrees by which the board's most tilted poses differ from its usual one.
+        delays: (V,) by how many frames later each camera shows a moment than the first, or 0 if that was not fitted.
     """
 
     cameras: list[Camera]
@@ -41,6 +48,7 @@ class Calibration:
     errors: np.ndarray
     square_length: float | None
     tilt: float
+    delays: np.ndarray
 
     @property
     def frame_errors(self) -> np.ndarray:
@@ -52,95 +60,145 @@ class Calibration:
         """Each camera's (V,) error in a poor pose. Even videos that are out of step agree while the board is slow."""
         return np.nanpercentile(self.frame_errors, 75, axis=0)
 
+    @property
+    def error(self) -> float:
+        """The highest of the `poor_errors`."""
+        return float(self.poor_errors.max())
+
+    def is_within(self, limit: float) -> bool:
+        """Return whether every camera's error is under `limit` pixels in a usual pose, and twice that in a poor one."""
+        return bool(np.nanmedian(self.frame_errors, axis=0).max() <= limit and self.error <= 2 * limit)
+
 
 def fit_cameras(
-    corners: np.ndarray,
+    search: Search,
+    frames: Sequence[int],
     sizes: Mapping[str, tuple[int, int]],
     board: Board,
     *,
-    distortions: int = 2,
+    distortions: int | None = None,
     max_error: float = 1,
 ) -> Calibration:
     """Calibrate cameras, or raise an `InputError` that names the one at fault.
 
     Args:
-        corners: (F, V, C, 2) pixels of the board's corners at F moments, NaN if not seen.
+        search: Finds the board's corners in the cameras' videos.
+        frames: The evenly spaced frames that are used.
         sizes: The width and height of each camera's images, by its name.
         board: What they saw.
-        distortions: How many of k1, k2, p1, p2 and k3 are fitted.
-        max_error: A camera is out of step if its error in pixels is above this, and far above what it has by itself.
+        distortions: How many of k1, k2, p1, p2 and k3 are fitted. None is two, or five if that fits far better.
+        max_error: Above this error in pixels, the cameras' delays are fitted too. A fit is refused if its error is
+            above both this and a good rig's.
     """
-    corners = _where_it_moved(corners)
-    _check_enough({name: len(_where_it_moved(corners[:, [view]])) for view, name in enumerate(sizes)})
-    alone = [fit_alone(*camera, corners[:, view], board) for view, camera in enumerate(sizes.items())]
+    numbers = np.tile(np.array(frames)[:, None], len(sizes))
+    corners = search(numbers)
+    fit = partial(_fit, sizes=sizes, board=board, distortions=2 if distortions is None else distortions)
+    found = fit(_at_rest(corners))
+    if len(sizes) > 1 and found.error > max_error:
+        poses = np.stack([fit_alone(*own, corners[:, view], board)[1] for view, own in enumerate(sizes.items())], 1)
+        lags = rough_lags(poses) * (frames[-1] - frames[0]) / (len(frames) - 1)
+        for guess in [lags, 0 * lags] if lags.any() else [lags]:
+            if found.error > max_error:
+                found = _better(found, _with_delays(fit, search, numbers, guess, board))
+    if distortions is None and found.error > max_error / 2:
+        wide = fit(_at_rest(found.corners), distortions=5)
+        found = _better(found, replace(wide, delays=found.delays))
+    _check_usable(found, board, max(max_error, good_error(found.cameras)))
+    _log_doubts(found, max_error)
+    return found
+
+
+def _fit(moving: np.ndarray, sizes: Mapping[str, tuple[int, int]], board: Board, distortions: int) -> Calibration:
+    """Fit each camera alone, place them, and refine them together. `moving` is as `moving_corners` returns it."""
+    moving = moving[_where_it_moved(moving[..., :2])]
+    counts = _pose_counts(moving[..., :2])
+    if too_few := [f"{name} saw it in {n}" for name, n in zip(sizes, counts, strict=True) if n < _FEWEST_POSES]:
+        raise InputError(
+            f"A camera must see the board in {_FEWEST_POSES} poses, but {', and '.join(too_few)}. {_MORE_POSES}"
+        )
+    alone = [fit_alone(*camera, moving[:, view, :, :2], board) for view, camera in enumerate(sizes.items())]
     cameras, poses = [camera for camera, _ in alone], np.stack([own for _, own in alone], axis=1)
-    together = _fit_together(cameras, poses, corners, board, distortions)
-    if late := _out_of_step(together, cameras, poses, corners, board, distortions, max_error):
-        raise InputError(
-            f"The video of {' or '.join(late)} is out of step with the rest: by itself it fits the board, but with "
-            f"them it is {together.poor_errors.max():.1f} px off. Frame N must show the same moment in every video, "
-            "and no camera may move. Trim the videos, or raise max_error to accept this."
-        )
-    if together.tilt < _LEAST_TILT:
-        raise InputError(
-            f"The board was tilted by only {together.tilt:.0f} degrees, which leaves the lenses and all depths "
-            "unknown. Film it at tilts of 20 degrees or more."
-        )
-    for camera, errors in zip(cameras, together.frame_errors.T, strict=True):
-        if (count := (errors > _FAR_OFF * max_error).sum()) > 1:
-            log.warning("%s disagrees with the rest in %d poses. Has its video dropped a frame?", camera.name, count)
-    return together
-
-
-def _fit_together(
-    cameras: list[Camera], poses: np.ndarray, corners: np.ndarray, board: Board, distortions: int
-) -> Calibration:
-    """Place and refine `cameras` that were fitted alone, and saw the board at these (F, V, 4, 4) `poses`."""
-    is_seen = np.isfinite(poses[..., 0, 0]).any(axis=1)
-    cameras, in_world, corners = place_cameras(cameras, poses[is_seen], corners[is_seen], board)
-    cameras, in_world, errors = adjust(cameras, in_world, corners, board.corners, distortions)
+    cameras, in_world, moving = place_cameras(cameras, poses, moving, board)
+    cameras, in_world, corners, errors, delays = adjust(cameras, in_world, moving, board.corners, distortions)
     normals = in_world[:, :3, 2]
     usual = np.linalg.svd(normals)[2][0]
     tilt = float(np.degrees(np.arccos(np.percentile(np.abs(normals @ usual), 10).clip(0, 1))))
-    return Calibration(cameras, corners, errors, _square_length(cameras, corners, board), tilt)
+    return Calibration(cameras, corners, errors, _square_length(cameras, corners, board), tilt, delays)
 
 
-def _out_of_step(
-    together: Calibration,
-    cameras: list[Camera],
-    poses: np.ndarray,
-    corners: np.ndarray,
-    board: Board,
-    distortions: int,
-    max_error: float,
-) -> list[str]:
-    """Return the cameras that may be why some fit the board far worse `together` than alone, if any do."""
+def _with_delays(
+    fit: Callable[[np.ndarray], Calibration], search: Search, frames: np.ndarray, guess: np.ndarray, board: Board
+) -> Calibration | None:
+    """Fit the cameras' delays from a (V,) `guess`, and search the frames that those point to, while that helps."""
+    best = None
+    with suppress(InputError):  # The shifted videos may show the board too seldom.
+        for _ in range(_MOST_SHIFTS):
+            shifts = guess.round().astype(int)
+            found = fit(moving_corners(search, frames + shifts, board))
+            if best and found.error >= best.error:
+                break
+            best = replace(found, delays=(guess := shifts + found.delays))
+            if np.abs(found.delays).max() < _WHOLE_FRAME:
+                break
+    return best
 
-    def error_of(views: list[int]) -> float:
-        try:
-            chosen = [cameras[view] for view in views]
-            return _fit_together(chosen, poses[:, views], corners[:, views], board, distortions).poor_errors.max()
-        except InputError:  # They are connected only through a camera that is left out.
-            return np.inf
 
-    suspects = []
-    for view in np.flatnonzero(together.poor_errors > max_error).tolist():
-        if together.poor_errors[view] > _TIMES_WORSE * error_of([view]):
-            suspects.append(cameras[view].name)
-        else:
+def _better(simple: Calibration, other: Calibration | None) -> Calibration:
+    return other if other and other.error < _WORTHWHILE * simple.error else simple
+
+
+def _check_usable(found: Calibration, board: Board, limit: float) -> None:
+    if not found.is_within(limit):
+        raise InputError(
+            f"{' or '.join(_misfits(found, board, limit))} does not fit the board together with the rest: the error is "
+            f"{found.error:.1f} px, and shifting a video does not mend that. No camera may move or drop frames, all "
+            "must film the same moments, and the board must be flat and sharp. A higher max_error accepts this fit."
+        )
+    if found.tilt < _LEAST_TILT:
+        raise InputError(
+            f"The board was tilted by only {found.tilt:.0f} degrees, which leaves the lenses and all depths "
+            "unknown. Film it at tilts of 20 degrees or more."
+        )
+
+
+def _misfits(found: Calibration, board: Board, limit: float) -> list[str]:
+    """Return the cameras without which the rest fit, or else the one with the highest error."""
+    names = []
+    for view, camera in enumerate(found.cameras if len(found.cameras) > 1 else []):
+        rest = {other.name: other.size for other in found.cameras if other is not camera}
+        with suppress(InputError):  # The rest may be connected only through this camera.
+            if _fit(_at_rest(np.delete(found.corners, view, axis=1)), rest, board, 2).is_within(limit):
+                names.append(camera.name)
+    return names or [found.cameras[int(found.poor_errors.argmax())].name]
+
+
+def _log_doubts(found: Calibration, max_error: float) -> None:
+    usual = found.delays[np.abs(found.delays - found.delays[:, None]).sum(axis=1).argmin()]
+    facts = found.delays - usual, _pose_counts(found.corners), (found.frame_errors > _FAR_OFF * max_error).sum(axis=0)
+    for camera, delay, poses, wrong in zip(found.cameras, *facts, strict=True):
+        lag = f"{abs(delay):.1f} frames {'later' if delay > 0 else 'earlier'}"
+        if abs(delay) >= _WHOLE_FRAME:
             log.warning(
-                "Even by itself, %s fits the board poorly. Is the board flat and sharp in its video? A wide lens may "
-                "need distortions=5.",
-                cameras[view].name,
+                "The video of %s is out of step: it shows each moment %s than the rest. The calibration allows for "
+                "that, but in recordings of animals, frame N must show the same moment in every video.",
+                *(camera.name, lag),
             )
-    if not suspects:
-        return []
-    views = range(len(cameras))
-    agree_without = [view for view in views if error_of([other for other in views if other != view]) <= max_error]
-    return [cameras[view].name for view in agree_without] or suspects
+        elif abs(delay) >= 0.1:
+            log.info("%s shows each moment %s than the rest, which the calibration allows for.", camera.name, lag)
+        if poses < _ENOUGH_POSES:
+            log.warning(
+                "%s saw the board in only %d poses, so its lens is uncertain. %s", camera.name, poses, _MORE_POSES
+            )
+        if wrong > 1:
+            log.warning("%s disagrees with the rest in %d poses. Has its video dropped a frame?", camera.name, wrong)
 
 
-def _where_it_moved(corners: np.ndarray) -> np.ndarray:
+def _at_rest(corners: np.ndarray) -> np.ndarray:
+    """Return the `corners` with velocities of 0, with which no delay is fitted."""
+    return np.concatenate([corners, np.zeros_like(corners)], axis=-1)
+
+
+def _where_it_moved(corners: np.ndarray) -> list[int]:
     """Return the frames of the (F, V, C, 2) `corners` in which the board is seen, and is not where it was last."""
     kept: list[int] = []
     for frame in np.flatnonzero(np.isfinite(corners).any(axis=(1, 2, 3))).tolist():
@@ -148,18 +206,11 @@ def _where_it_moved(corners: np.ndarray) -> np.ndarray:
         is_seen = np.isfinite(corners[frame, ..., 0]).any(axis=1)
         if steps is None or (np.ma.filled(np.ma.median(steps, axis=1), np.inf)[is_seen] > _STILL).any():
             kept.append(frame)
-    return corners[kept]
+    return kept
 
 
-def _check_enough(poses: Mapping[str, int]) -> None:
-    advice = "Show each camera the board in twenty places or more, at several tilts, and out to the picture's edges."
-    if too_few := [f"{name} saw it in {count}" for name, count in poses.items() if count < _FEWEST_POSES]:
-        raise InputError(
-            f"A camera must see the board in {_FEWEST_POSES} poses, but {', and '.join(too_few)}. {advice}"
-        )
-    for name, count in poses.items():
-        if count < _ENOUGH_POSES:
-            log.warning("%s saw the board in only %d poses, so its lens is uncertain. %s", name, count, advice)
+def _pose_counts(corners: np.ndarray) -> list[int]:
+    return [len(_where_it_moved(corners[:, [view]])) for view in range(corners.shape[1])]
 
 
 def _square_length(cameras: list[Camera], corners: np.ndarray, board: Board) -> float | None:
@@ -182,5 +233,5 @@ def plot_coverage(path: Path, calibration: Calibration) -> None:
         axes.set(xlim=(0, camera.size[0]), ylim=(camera.size[1], 0), aspect="equal", xticks=[], yticks=[])
         axes.set_title(f"{camera.name}: {np.nanmedian(errors):.2f} px", parse_math=False)
     figure.colorbar(dots, ax=figure.axes, label="reprojection error in pixels", shrink=0.6, extend="max")
-    with atomic_path(path) as partial:
-        figure.savefig(partial, format="png", dpi=90)
+    with atomic_path(path) as unfinished:
+        figure.savefig(unfinished, format="png", dpi=90)

@@ -8,7 +8,7 @@ import numpy as np
 
 from posefeed.builders.schema import CalibrateConfig
 from posefeed.calibration.board import Board
-from posefeed.calibration.detection import better_description, find_corners
+from posefeed.calibration.detection import BoardSearch, better_description
 from posefeed.calibration.fitting import Calibration, fit_cameras, plot_coverage
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
@@ -35,15 +35,18 @@ def calibrate(config: CalibrateConfig) -> None:
         return
     picture = config.output.with_name(f"{config.output.stem}_coverage.png")
     _check_output(config.output, (".toml",), config.overwrite)
+    folder = OutputFolder(config.output.parent, config.overwrite)
+    folder.check_free([picture.name])
     videos = list(map(index_video, find_videos(config.input)))
     sizes = {name: (video.width, video.height) for name, video in zip(_camera_names(videos), videos, strict=True)}
-    frames = _frames_to_search(videos, config.frames)
-    corners = find_corners(videos, frames, board)
+    frames, search = _frames_to_search(videos, config.frames), BoardSearch(videos, board)
+    corners = search(np.transpose([frames] * len(videos)))
     if np.isfinite(corners[..., 0]).mean(axis=2).max() < _WELL_SEEN:
         _check_description(config.board, board, better_description(videos, frames, board), corners)
-    found = fit_cameras(corners, sizes, board, distortions=config.distortions, max_error=config.max_error)
-    write_calibration(config.output, found.cameras)
-    plot_coverage(picture, found)
+    found = fit_cameras(search, frames, sizes, board, distortions=config.distortions, max_error=config.max_error)
+    with folder.lock(config.output.name), folder.staged(config.output.name) as staging:
+        plot_coverage(staging / picture.name, found)
+        write_calibration(staging / config.output.name, found.cameras)
     _log_result(found, board)
     log.info("Wrote %s. %s shows where each camera saw the board.", config.output, picture)
 
@@ -69,11 +72,8 @@ def _camera_names(videos: Sequence[VideoIndex]) -> list[str]:
 
 
 def _frames_to_search(videos: Sequence[VideoIndex], most: int) -> list[int]:
-    counts = [video.frame_count for video in videos]
-    if len(set(counts)) > 1:
-        lengths = ", ".join(f"{video.path.name} has {video.frame_count}" for video in videos)
-        log.warning("The videos may be out of step, since their numbers of frames differ: %s.", lengths)
-    return np.linspace(0, min(counts) - 1, min(most, *counts)).round().astype(int).tolist()
+    count = min(video.frame_count for video in videos)
+    return np.linspace(0, count - 1, min(most, count)).round().astype(int).tolist()
 
 
 def _check_description(path: Path, board: Board, better: Board | None, corners: np.ndarray) -> None:
