@@ -94,7 +94,7 @@ def test_a_camera_that_saw_the_board_only_at_rest_is_named():
 
 @pytest.mark.parametrize(("delays", "named"), [([1, 0, 0], "left"), ([0, -4, 0], "right"), ([0, 0, 31], "top")])
 def test_a_video_that_is_out_of_step_is_named_and_shifted(delays, named, caplog):
-    assert_recovered(fitted(waved(delays), every=10))
+    assert_recovered(fitted(waved(delays), every=12), 0.02)
     assert caplog.text.count("out of step") == 1
     assert f"{named} is out of step: it shows each moment {max(map(abs, delays))}.0 frames" in caplog.text
 

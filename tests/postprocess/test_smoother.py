@@ -181,11 +181,12 @@ def test_the_sample_is_bounded_and_spread_over_the_track():
     assert starts[-1] > 90_000
 
 
-def test_frames_must_be_in_order_and_alike_in_all_views():
+def test_frames_must_be_in_order_but_a_view_may_end_early():
     with pytest.raises(InputError, match="frame 1 is repeated or out of order"):
         smoothed(seen(wandering(3), frame_index=np.array([0, 1, 1])))
-    with pytest.raises(InputError, match="do not have the same frames"):
-        smoothed_views([seen(wandering(5)), seen(wandering(6))])
+    shorter, longer = smoothed_views([seen(wandering(5)), seen(wandering(6))])
+    assert np.isnan(shorter.keypoints[5]).all()
+    assert np.isfinite([shorter.keypoints[:5], longer.keypoints[1:]]).all()
 
 
 def test_members_that_agree_outvote_a_more_confident_one():

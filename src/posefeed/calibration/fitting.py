@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from posefeed.calibration.adjustment import adjust, fit_alone, place_cameras
 from posefeed.calibration.board import Board
-from posefeed.calibration.timing import Search, moving_corners, rough_lags
+from posefeed.calibration.timing import Search, likely_delays, moving_corners
 from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
 from posefeed.geometry.cameras import Camera
@@ -95,11 +95,10 @@ def fit_cameras(
     fit = partial(_fit, sizes=sizes, board=board, distortions=2 if distortions is None else distortions)
     found = fit(_at_rest(corners))
     if len(sizes) > 1 and found.error > max_error:
-        poses = np.stack([fit_alone(*own, corners[:, view], board)[1] for view, own in enumerate(sizes.items())], 1)
-        lags = rough_lags(poses) * (frames[-1] - frames[0]) / (len(frames) - 1)
-        for guess in [lags, 0 * lags] if lags.any() else [lags]:
-            if found.error > max_error:
-                found = _better(found, _with_delays(fit, search, numbers, guess, board))
+        for guess in likely_delays(search, frames, sizes, board):
+            found = _better(found, _with_delays(fit, search, numbers, guess, board))
+            if found.error <= max_error:
+                break
     if distortions is None and found.error > max_error / 2:
         wide = fit(_at_rest(found.corners), distortions=5)
         found = _better(found, replace(wide, delays=found.delays))
@@ -151,8 +150,8 @@ def _check_usable(found: Calibration, board: Board, limit: float) -> None:
     if not found.is_within(limit):
         raise InputError(
             f"{' or '.join(_misfits(found, board, limit))} does not fit the board together with the rest: the error is "
-            f"{found.error:.1f} px, and shifting a video does not mend that. No camera may move or drop frames, all "
-            "must film the same moments, and the board must be flat and sharp. A higher max_error accepts this fit."
+            f"{found.error:.1f} px, and no shift of a video was found to mend it. No camera may move or drop frames, "
+            "all must film the same moments, and the board must be flat and sharp. A higher max_error accepts this fit."
         )
     if found.tilt < _LEAST_TILT:
         raise InputError(

@@ -1,15 +1,18 @@
 """What tells how late a camera is: how fast the board's corners move, and when the board turns."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from posefeed.calibration.adjustment import fit_alone
 from posefeed.calibration.board import Board
 
 # It takes (F, V) frame numbers, and returns the (F, V, C, 2) corners in those frames of V videos, NaN if not seen.
 Search = Callable[[np.ndarray], np.ndarray]
 
 _FEWEST_TURNS = 5
+_STRETCH, _CLOSER = 120, 8  # So many frames, which are so many times closer than the rest.
 
 
 def moving_corners(search: Search, frames: np.ndarray, board: Board) -> np.ndarray:
@@ -29,7 +32,23 @@ def _steps(corners: np.ndarray, adjacent: np.ndarray, board: Board) -> np.ndarra
     return np.take_along_axis(steps, shortest, axis=0)[0]
 
 
-def rough_lags(poses: np.ndarray) -> np.ndarray:
+def likely_delays(
+    search: Search, frames: Sequence[int], sizes: Mapping[str, tuple[int, int]], board: Board
+) -> list[np.ndarray]:
+    """Return a few guesses at the (V,) delays in frames of cameras with these `sizes`, the last of which is none.
+
+    The evenly spaced `frames` show a long delay, and a stretch of closer ones in the middle shows a short one.
+    """
+    spacing = (frames[-1] - frames[0]) / (len(frames) - 1)
+    step = math.ceil(spacing / _CLOSER)
+    stretch = frames[len(frames) // 2] + step * (np.arange(_STRETCH) - _STRETCH // 2)
+    corners = search(np.transpose([[*frames, *stretch]] * len(sizes)))
+    poses = np.stack([fit_alone(*own, corners[:, view], board)[1] for view, own in enumerate(sizes.items())], axis=1)
+    guesses = step * _lags(poses[len(frames) :]), spacing * _lags(poses[: len(frames)])
+    return [*filter(np.any, guesses), np.zeros(len(sizes))]
+
+
+def _lags(poses: np.ndarray) -> np.ndarray:
     """Return by how many of the (F, V, 4, 4) `poses` each of the (V,) cameras seems to lag behind the first.
 
     The angle by which the board tilts from one pose to the next is the same from wherever it is seen.

@@ -10,12 +10,13 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from scipy.ndimage import maximum_filter1d
 
+from posefeed.formats.in_step import in_step
 from posefeed.geometry.mirrors import mirrored_keypoints
 from posefeed.postprocess.kalman import fit_jitter, smooth_robustly
 from posefeed.postprocess.sightings import Sightings, best_paths, columns_of
 from posefeed.postprocess.unsure import SURE, Bodies, lasting
 from posefeed.postprocess.view_pairs import ViewPair
-from posefeed.tracks import PoseTracks, evenly_sampled, in_step, joined
+from posefeed.tracks import PoseTracks, evenly_sampled, joined
 
 log = logging.getLogger(__name__)
 

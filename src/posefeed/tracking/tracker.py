@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
 
+from posefeed.formats.in_step import in_step
 from posefeed.tracking.arranging import ArrangedTracks, Spool
 from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, possible_links, shared_tracks
 from posefeed.tracking.linking import Doubts, Linker, Tracklet
 from posefeed.tracking.live import LiveIdentities
 from posefeed.tracking.motion import Motion, pose_distance
-from posefeed.tracks import PoseTracks, animal_names, in_step
+from posefeed.tracks import PoseTracks, animal_names
 
 log = logging.getLogger(__name__)
 
