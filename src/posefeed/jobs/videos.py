@@ -159,7 +159,7 @@ class VideoTask:
     def _check_videos(self, predictor: Predictor) -> None:
         recording, videos = self._recording, self._prediction.videos
         for boxes, video, table in zip(recording.boxes, videos, self._prediction.tables, strict=True):
-            warn_if_resized(video, predictor.card.source_sizes)
+            warn_if_resized(video, predictor.card.source_sizes, predictor.card.cuts)
             if boxes and table.path.resolve() == boxes.resolve():
                 raise InputError(f"The predictions would replace the box file {boxes}. Choose another output_dir.")
         if recording.calibration:
