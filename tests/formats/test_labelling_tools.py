@@ -65,7 +65,9 @@ def test_an_animal_without_points_is_not_learnt_as_background(tmp_path, other):
         tiles_of(labels.take(range(3)), WIDTH)
 
 
-@pytest.mark.parametrize(("classes", "name"), [("nc: 2", "class_1"), ("names: [0, 1]", "1")])
+@pytest.mark.parametrize(
+    ("classes", "name"), [("nc: 2", "class_1"), ("nc: 2\nnames:", "class_1"), ("nc:\nnames: [0, 1]", "1")]
+)
 def test_yolo_classes_without_names(tmp_path, classes, name):
     (projects.write_yolo(tmp_path) / "data.yaml").write_text(f"kpt_shape: [3, 3]\n{classes}\n")
     table = tmp_path / "labels/train/img007.txt"

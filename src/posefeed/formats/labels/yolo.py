@@ -95,7 +95,8 @@ def read_yolo(path: Path, problems: Problems) -> Labels:
 
 def _read_layout(path: Path) -> _Layout:
     try:
-        given = _Yaml.model_validate(read_yaml(path, "dataset description"))
+        settings = read_yaml(path, "dataset description")
+        given = _Yaml.model_validate({key: value for key, value in settings.items() if value != ""})
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{path} does not describe a YOLO pose dataset: {first['loc'][0]}: {first['msg']}.") from None
