@@ -114,7 +114,8 @@ def test_an_ensemble_of_files_outvotes_a_member_that_is_lost_for_long():
     smooth("members", "ensemble=true")
     assert errors(posefeed.read_tracks("out/smoothed/day.csv"), truth).max() < 2
     saved(seen(wandering(299)), "members/day.rng=3.csv")
-    assert "do not have the same frames" in smooth("members", "ensemble=true", status=1)
+    smooth("members", "ensemble=true")
+    assert errors(posefeed.read_tracks("out/smoothed/day.csv"), truth).max() < 2
     assert "two files or more" in smooth("members/day.rng=3.csv", "ensemble=true", status=1)
 
 
@@ -159,10 +160,12 @@ def test_a_sweeps_folder_is_an_ensemble_that_decodes_each_frame_once(project, tr
 
 
 def test_other_recordings_are_neither_replaced_nor_averaged():
-    for day in ("day1", "day2"):
+    for seed, day in enumerate(["day1", "day2"]):
         Path(day).mkdir()
-        saved(seen(wandering()), f"{day}/cam.csv")
+        saved(seen(wandering(), seed=seed), f"{day}/cam.csv")
         saved(seen(wandering()), f"{day}DLC_resnet50_taskshuffle1_100.csv")
     smooth("day1/cam.csv")
-    assert "was made from" in smooth("day2/cam.csv", status=1)
+    first = Path("out/smoothed/cam.csv").read_bytes()
+    smooth("day2/cam.csv")
+    assert Path("out/smoothed/cam.csv").read_bytes() == first != Path("out/smoothed/day2_cam.csv").read_bytes()
     assert "these files are of day1, day2" in smooth(".", "ensemble=true", status=1)

@@ -126,7 +126,8 @@ def test_another_camera_settles_what_time_cannot():
 
 def test_a_mirror_is_found_by_name_and_narrows_a_gap_along_x():
     names = [f"{part}_{mirror}" for mirror in ("top", "bot") for part in "abc"]
-    points = (truth := np.hstack(two_views())).copy()
+    top, bottom = two_views()
+    points = (truth := np.hstack([top, bottom + np.array([0, 1000])])).copy()
     points[100:160, 0] = np.nan
     raw = seen(points, names=names, model_error=0)
     alone, helped = (smoothed(raw, use_views=use, max_gap=60) for use in (False, True))
@@ -136,6 +137,11 @@ def test_a_mirror_is_found_by_name_and_narrows_a_gap_along_x():
         < abs(alone.keypoints[130, 0, 0, 0] - truth[130, 0, 0])
     )
     assert helped.std[130, 0, 0, 0] < 0.5 * helped.std[130, 0, 0, 1]
+
+
+def test_the_top_and_the_bottom_of_a_pupil_are_not_taken_for_mirrors():
+    pupil = seen(wandering(300, 1) + np.array([[0, -8], [0, 8]]), names=["pupil_top", "pupil_bottom"])
+    np.testing.assert_array_equal(smoothed(pupil).keypoints, smoothed(pupil, use_views=False).keypoints)
 
 
 def test_views_without_a_relation_are_left_alone():
@@ -181,12 +187,16 @@ def test_the_sample_is_bounded_and_spread_over_the_track():
     assert starts[-1] > 90_000
 
 
-def test_frames_must_be_in_order_but_a_view_may_end_early():
+def test_frames_must_be_in_order():
     with pytest.raises(InputError, match="frame 1 is repeated or out of order"):
         smoothed(seen(wandering(3), frame_index=np.array([0, 1, 1])))
-    shorter, longer = smoothed_views([seen(wandering(5)), seen(wandering(6))])
-    assert np.isnan(shorter.keypoints[5]).all()
-    assert np.isfinite([shorter.keypoints[:5], longer.keypoints[1:]]).all()
+
+
+def test_views_are_matched_by_the_numbers_of_their_frames():
+    truth = wandering(60)
+    early, late = smoothed_views([seen(truth[:50], noise=0), seen(truth[7:], noise=0, frame_index=np.arange(7, 60))])
+    for found, rows in ((early, range(50)), (late, range(7, 60))):
+        assert np.flatnonzero(errors(found, truth).max(axis=1) < 0.5).tolist() == list(rows)
 
 
 def test_members_that_agree_outvote_a_more_confident_one():
@@ -219,5 +229,5 @@ def test_no_movement_is_invented_towards_a_lone_point_far_away():
 
 def test_front_and_back_legs_are_not_taken_for_mirrors():
     names = ["left_front", "left_back", "right_front", "right_back"]
-    assert mirrored_keypoints(names, None, "key") == []
-    assert mirrored_keypoints(names, ["front", "back"], "key") == [[0, 1], [2, 3]]
+    assert mirrored_keypoints(names, None, "key", poses := wandering(50, 4)) == []
+    assert mirrored_keypoints(names, ["front", "back"], "key", poses) == [[0, 1], [2, 3]]

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from posefeed.errors import InputError, some_of
+from posefeed.formats.in_step import in_step
 from posefeed.formats.tracks import LazyTracks
 from posefeed.geometry.consensus import SameAnimals, agreeing_radius, merge_candidates
-from posefeed.tracks import CANDIDATES, PoseTracks, in_step
+from posefeed.tracks import CANDIDATES, PoseTracks
 
 
 class EnsembleTracks(LazyTracks):
@@ -29,7 +30,7 @@ class EnsembleTracks(LazyTracks):
         self._members = sorted(members.values(), key=lambda member: -len(member.individuals))
         self.keypoint_names, self.individuals = first.keypoint_names, self._members[0].individuals
         self.path, self.skeleton, self.video = path, first.skeleton, first.video
-        self.unique_parts = self._members[0].unique_parts
+        self.unique_parts, self.is_named = self._members[0].unique_parts, self._members[0].is_named
         errors = [member.model_error for member in self._members if member.model_error is not None]
         self.model_error = float(np.mean(errors)) if len(errors) == len(members) else None
 

@@ -56,7 +56,8 @@ class SameAnimals:
 
     def __init__(self, orders: np.ndarray) -> None:
         self._orders = orders.copy()
-        self._before = self._expected = np.full((orders.shape[1], 1, 2), np.nan)
+        self._before: np.ndarray = np.full((orders.shape[1], 1, 2), np.nan)
+        self._expected = self._before
 
     def __call__(self, members: np.ndarray, radius: float) -> np.ndarray:
         """Return the (M, A) orders for a frame's (M, A, K, 2) poses, which agree if within `radius` pixels."""

@@ -18,7 +18,7 @@ _RELATED = 0.9  # The correlation above which two coordinates are taken for the 
 
 
 def mirrored_keypoints(
-    names: Sequence[str], mirrors: Sequence[str] | None, key: str, points: np.ndarray | None = None
+    names: Sequence[str], mirrors: Sequence[str] | None, key: str, points: np.ndarray
 ) -> list[list[int]]:
     """Return, for each body part, the number of its keypoint in each mirror.
 
@@ -52,7 +52,7 @@ def mirrored_keypoints(
         )
     if not groups or (not mirrors and 2 * len(groups) * len(endings) < len(names)):
         return []
-    if not mirrors and points is not None:
+    if not mirrors:
         pairs = combinations(range(len(endings)), 2)
         confirmed = {each for pair in pairs if _are_views(points[:, np.array(groups)[:, pair]]) for each in pair}
         if len(confirmed) < len(endings):

@@ -28,6 +28,7 @@ _LEAST_AMONG_CANDIDATES, _LEAST_ALONE = 0.02, 0.1
 _LEAST_FOR_LONG = 0.2  # A model whose best guess stays below it has lost the point.
 _STRETCH, _MOST_STRETCHES = 256, 32
 _OVERLAP = 256
+_NOWHERE = complex(np.nan, np.nan)
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,9 @@ class Smoother:
             log.info("The model's error is unknown, so no standard deviations are given. See postprocess.model_error.")
         if not (confidence >= (needed := self.min_confidence or _LEAST_FOR_LONG)).any():
             log.warning("No point has a confidence of %g (postprocess.min_confidence), so the result is empty.", needed)
-        places[confidence < least] = complex(np.nan, np.nan)
-        pairs = [ViewPair.fit(columns, places, confidence) for columns in self._paired_columns(views)]
+        places[confidence < least] = _NOWHERE
+        paired = self._paired_columns(views, np.where(confidence >= SURE, places, _NOWHERE))
+        pairs = [ViewPair.fit(columns, places, confidence) for columns in paired]
         if None in pairs:
             log.info("%d of %d pairs of views show no relation, and are not used.", pairs.count(None), len(pairs))
         jitter = fit_jitter(places, np.maximum(confidence, least))
@@ -108,13 +110,15 @@ class Smoother:
         bodies = Bodies.fit([animal for view in columns_of(views) for animal in view], places, confidence)
         return _Fit(frame_time, reach, jitter, [pair for pair in pairs if pair], bodies, least)
 
-    def _paired_columns(self, views: Sequence[PoseTracks]) -> list[np.ndarray]:
-        """Return (2, P) tracks of the same points, for each two mirrors or cameras."""
+    def _paired_columns(self, views: Sequence[PoseTracks], sure: np.ndarray) -> list[np.ndarray]:
+        """Return (2, P) tracks of the same points, for each two cameras, or mirrors that (T, N) `sure` places show."""
         columns = columns_of(views)
         if not self.use_views:
             return []
         if len(views) == 1:
-            groups = mirrored_keypoints(views[0].keypoint_names, self.mirrored_views, "postprocess.mirrored_views")
+            names = views[0].keypoint_names
+            poses = np.stack([sure.real, sure.imag], axis=-1).reshape(-1, len(names), 2)
+            groups = mirrored_keypoints(names, self.mirrored_views, "postprocess.mirrored_views", poses)
             by_mirror = [columns[0][:, mirror].ravel() for mirror in np.transpose(groups)]
             return [np.array(pair) for pair in combinations(by_mirror, 2)]
         if any(len(view.individuals) > 1 for view in views):  # Nothing says that the views name the animals alike.
@@ -141,7 +145,7 @@ class Smoother:
         is_kept |= is_beside & (sightings.confidence[..., 0] >= SURE)
         filled = _FILLED_CONFIDENCE * _interpolated(weights, is_seen, times)
         confidence = np.where(is_kept, np.where(is_seen, weights, filled), np.nan)
-        places = np.where(is_kept, smoothed, complex(np.nan, np.nan))
+        places = np.where(is_kept, smoothed, _NOWHERE)
 
         # A model is wrong in the same way from one frame to the next, so these parts do not average out.
         errors, columns = self._model_errors(window), columns_of(window)

@@ -7,6 +7,7 @@ from weakref import finalize
 
 import numpy as np
 
+from posefeed.formats.in_step import in_step
 from posefeed.formats.tracks import LazyTracks
 from posefeed.tracking.motion import pose_distance
 from posefeed.tracks import PoseTracks
@@ -45,7 +46,7 @@ class ArrangedTracks(LazyTracks):
 
     Args:
         poses: The poses, in any order within each frame.
-        tracklets: For each of their blocks, the (T, D) numbers of their tracklets, with -1 where there is no pose.
+        tracklets: For each block of `in_step`, the (T, D) numbers of their tracklets, or -1 where there is no pose.
         track_of: The place of each tracklet's track, or -1 if it has none. A last -1 stands for no pose.
         names: The tracks' names.
         leap: A pose without a track fills a track's gap if it is within this many pixels of the pose before or after.
@@ -61,7 +62,7 @@ class ArrangedTracks(LazyTracks):
     def read_blocks(self) -> Iterator[PoseTracks]:
         """Yield the frames in order. Blocks are shorter where there are many tracks."""
         length = max(1, _POINTS_IN_A_BLOCK // (len(self.individuals) * len(self.keypoint_names)))
-        for block, numbers in zip(self._poses.blocks(), self._tracklets, strict=True):
+        for (block,), numbers in zip(in_step([self._poses]), self._tracklets, strict=True):
             places = self._places(block.keypoints, numbers)
             for start in range(0, len(block), length):
                 part, own = block.rows(slice(start, start + length)), places[start : start + length]
