@@ -8,9 +8,8 @@ from scipy.optimize import linear_sum_assignment
 
 from posefeed.errors import InputError, some_of
 from posefeed.formats.in_step import in_step
-from posefeed.formats.tracks import LazyTracks
 from posefeed.geometry.consensus import SameAnimals, agreeing_radius, merge_candidates
-from posefeed.tracks import CANDIDATES, PoseTracks
+from posefeed.tracks import CANDIDATES, LazyTracks, PoseTracks
 
 
 class EnsembleTracks(LazyTracks):

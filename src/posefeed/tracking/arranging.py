@@ -8,9 +8,8 @@ from weakref import finalize
 import numpy as np
 
 from posefeed.formats.in_step import in_step
-from posefeed.formats.tracks import LazyTracks
 from posefeed.tracking.motion import pose_distance
-from posefeed.tracks import PoseTracks
+from posefeed.tracks import LazyTracks, PoseTracks
 
 _POINTS_IN_A_BLOCK = 500_000
 
