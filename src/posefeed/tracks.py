@@ -68,6 +68,7 @@ class PoseTracks:
         keypoints: (T, A, K, 2) x and y in the video's own pixels, NaN where absent.
         confidence: (T, A, K), from 0 to 1, NaN where absent.
         frame_index: (T,) each frame's number in the video, counted from 0.
+        omits_empty_frames: Whether a frame without a row is one in which nothing was found, and not one left out.
         time: (T,) seconds from the video's first frame, or None where that is unknown.
         keypoint_names: The K names.
         individuals: The A names.
@@ -86,6 +87,7 @@ class PoseTracks:
     keypoints: np.ndarray
     confidence: np.ndarray
     frame_index: np.ndarray
+    omits_empty_frames: bool = False
     time: np.ndarray | None = field(default_factory=lambda: None)  # A class attribute would hide a subclass's lazy one.
     keypoint_names: list[str]
     individuals: list[str] = field(default_factory=lambda: [ONLY_ANIMAL])

@@ -26,7 +26,7 @@ def table(points):
 
 def half_found():
     points = two_animals()
-    points[:5] = points[10:15] = np.nan
+    points[:3] = points[8:11] = points[16:] = np.nan
     return points
 
 
@@ -39,6 +39,21 @@ def test_a_frame_in_which_sleap_found_nothing_is_missed(name):
     table(two_animals()).to_csv("truth.csv")
     metrics = evaluate(export(sleap_labels(half_found()), Path(name)), "truth.csv")
     assert (metrics["pck"], metrics["missing"], metrics["identity_switches"]) == (0.5, 60, 0)
+
+
+def test_a_frame_without_a_row_is_missed_only_if_its_tool_leaves_out_the_empty_ones():
+    table(two_animals()).to_csv("truth.csv")
+    for name, pck in (("day1DLC_Resnet50_arenashuffle1_200_el.csv", 0.5), ("excerpt.csv", 1)):
+        table(two_animals())[5:15].to_csv(name)
+        assert evaluate(name, "truth.csv")["pck"] == pck
+
+
+def test_sleaps_predictions_of_still_images_find_their_labels_by_name():
+    images = [f"day1/img{number}.png" for number in range(20)]
+    table(two_animals()).set_axis(images).to_csv("truth.csv")
+    labels = sleap_labels(half_found()[::-1], video=images[::-1])
+    metrics = evaluate(export(labels, Path("stills.slp")), "truth.csv")
+    assert (metrics["pck"], metrics["missing"]) == (0.5, 60)
 
 
 def test_a_converted_file_gets_its_tables_figures():

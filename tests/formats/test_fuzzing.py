@@ -1,8 +1,10 @@
-"""Whatever a label table, a YOLO file or a box file holds, reading it soon gives a sound result or a clear error."""
+"""Whatever a file of labels, boxes or tracks holds, reading it soon gives a sound result or a clear error."""
 
 import time
 from contextlib import contextmanager
+from itertools import islice
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,7 +13,9 @@ from hypothesis import strategies as st
 from posefeed import read_labels
 from posefeed.errors import PosefeedError, Problems
 from posefeed.formats.boxes import read_boxes
+from posefeed.formats.tracks import holds_tracks, open_poses
 from tests import projects
+from tests.sleap_files import export, sleap_labels, two_animals
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 FUZZ = settings(max_examples=300, derandomize=True, database=None, deadline=None)
@@ -21,6 +25,11 @@ TABLES = [
     "scorer,s,s,s,s\nbodyparts,a,a,b,b\ncoords,x,y,x,y\nd/1.png,1.5,2,,\nd/2.png,5,6,7,8\n",
     "scorer,,,s,s,s,s\nindividuals,,,m,m,single,single\nbodyparts,,,a,a,b,b\ncoords,,,x,y,x,y\nl,d,1.png,1,2,3,4\n",
     "scorer,s,s,s,notes\nbodyparts,a,a,a,\ncoords,x,y,visible,\n/d/1.png,1,2,2,dim\n",
+]
+TRACKS = [
+    "scorer,s,s,s\nbodyparts,a,a,a\ncoords,x,y,likelihood\n0,1.5,2,0.9\n1,,,\n2,-1,-1,-1\n",
+    "scorer,s,s,t,t\nindividuals,m,m,single,single\nbodyparts,a,a,b,b\ncoords,x,y,x,y\n0,1,2,3,4\n1,0,0,5,6\n",
+    "track,frame_idx,instance.score,a.x,a.y,a.score,b.x,b.y\nm,0,1,1.5,2,0.9,3,4\nf,0,,5,6,,,\n,3,1,7,8,1,9,9\n",
 ]
 BOXES = [",x,y,h,w\n0,1,2,3,4\n1,,,,\n2,5.5,6,7,8\n", "x,y,width,height\n1,2,3,4\n,,,\n"]
 YOLO_LINES = ["0 .5 .5 .2 .2 .1 .1 2 0 0 0 .3 .3 1\n0 .5 .5 .2 .2 .1 .1 .9 0 0 .1 .3 .3 .8 .9 4\n"]
@@ -152,3 +161,44 @@ def test_yolo_lines(yolo, content):
 def test_yolo_descriptions(yolo, content):
     with replaced(yolo / "data.yaml", content) as path, unless_refused(path):
         assert_sound(read_labels(path, problems=Problems()))
+
+
+def assert_sound_tracks(path):
+    """Read the file at `path` in every layout. A glance at it must never raise."""
+    holds_tracks(path)
+    for layout in ("tracks", "poses", "predictions"):
+        with unless_refused(path):
+            for tracks in open_poses(path, layout).values():
+                for block in islice(tracks.blocks(), 2):
+                    assert block.table().shape[1:] == (len(tracks.individuals), len(set(tracks.keypoint_names)), 3)
+                    assert (np.isnan(block.table()).all(axis=-1) | np.isfinite(block.table()).all(axis=-1)).all()
+                    assert (block.frame_index >= 0).all()
+
+
+@settings(FUZZ, max_examples=150)
+@given(content=damaged(TRACKS, ","))
+def test_track_tables(folder, content):
+    (path := folder / "tracks.csv").write_bytes(content)
+    assert_sound_tracks(path)
+
+
+@pytest.fixture(scope="module", params=["day1.slp", "day1.h5", "day1.nwb"])
+def hdf5_tracks(request, folder):
+    return export(sleap_labels(two_animals(4)), folder / request.param)
+
+
+@settings(FUZZ, max_examples=30)
+@given(data=st.data())
+def test_tracks_in_hdf5(hdf5_tracks, data):
+    """One dataset is lost, cut, given another shape, or filled with something else."""
+    with replaced(hdf5_tracks, hdf5_tracks.read_bytes()) as path:
+        with h5py.File(path, "r+") as file:
+            names = []
+            (group := file.get("processing", file)).visit(names.append)
+            name = data.draw(st.sampled_from([name for name in names if isinstance(group[name], h5py.Dataset)]))
+            old, attributes = np.atleast_1d(group[name][()]), dict(group[name].attrs)
+            del group[name]
+            others = [np.full(old.shape, each) for each in (np.nan, np.inf, -1, 2**40, b"\xff/")]
+            if (new := data.draw(st.sampled_from([None, old[:0], old[1:], old[::-1], old[None], *others]))) is not None:
+                group.create_dataset(name, data=new).attrs.update(attributes)
+        assert_sound_tracks(path)

@@ -1,5 +1,6 @@
 """Other tools' tracks read as the same points, in the same frames and of the same animals."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 
 import h5py
@@ -10,7 +11,7 @@ import pytest
 from posefeed import PoseTracks, read_labels, read_tracks
 from posefeed.errors import InputError
 from posefeed.formats.tracks import holds_tracks, open_poses
-from posefeed.writers.nwb import NwbWriter
+from posefeed.writers.nwb import NwbWriter, import_nwb
 from tests.cli.commands import command
 from tests.marked_videos import write_marked
 from tests.sleap_files import NAMES, export, sleap_labels, two_animals
@@ -122,6 +123,28 @@ def test_a_correction_without_a_track_stays_in_its_predictions():
     np.testing.assert_array_equal(read_tracks(export(labels, Path("day1.slp"))).keypoints, points)
 
 
+def test_a_pose_that_a_person_adds_is_of_the_animal_that_its_frame_lacks():
+    labels = sleap_labels(two_animals())
+    for frame, animal in ((5, 0), (6, 1)):
+        labels[frame].instances[animal] = sleap_io.Instance.from_numpy(two_animals()[frame, animal], labels.skeleton)
+    np.testing.assert_array_equal(read_tracks(export(labels, Path("day1.slp"))).keypoints, two_animals())
+
+
+def test_another_tools_nwb_has_a_row_for_each_frame_whenever_its_clock_began():
+    pynwb, ndx = import_nwb()
+    file = pynwb.NWBFile(identifier="a", session_description="b", session_start_time=datetime.now(UTC))
+    points, facts = two_animals()[:, 0], {"reference_frame": "corner", "starting_time": 12.5, "rate": 30.0}
+    points[3, 1] = 0
+    series = [ndx.PoseEstimationSeries(name=name, data=points[:, k], **facts) for k, name in enumerate(NAMES)]
+    file.create_processing_module(name="poses", description="c").add(ndx.PoseEstimation(pose_estimation_series=series))
+    with pynwb.NWBHDF5IO("day1.nwb", "w") as io:
+        io.write(file)
+    tracks, points[3, 1] = read_tracks("day1.nwb"), np.nan
+    np.testing.assert_array_equal(tracks.table(NAMES)[:, 0, :, :2], points)
+    np.testing.assert_allclose(tracks.time * 30, tracks.frame_index, atol=1e-6)
+    assert (tracks.frame_index.tolist(), np.nanmin(tracks.confidence)) == (list(range(20)), 1)
+
+
 def test_a_stray_instance_does_not_displace_the_only_track():
     path = export(sleap_labels(two_animals(), ["black", None]), Path("day1.slp"))
     np.testing.assert_array_equal(read_tracks(path).keypoints, two_animals()[:, :1])
@@ -148,7 +171,7 @@ def test_a_frame_number_that_no_video_has_is_refused(name):
 def test_our_own_nwb_reads_back():
     corner = np.broadcast_to([5.0, 6, 0.5], (20, 1, 3))
     more = {"keypoint_names": ["nose", "neck", "tail/tip"], "skeleton": [("neck", "tail/tip")]}
-    frames = {"frame_index": np.arange(4, 24), "time": np.arange(4, 24) / 30}
+    frames = {"frame_index": np.arange(4, 44, 2), "time": np.arange(4, 44, 2) / 30}
     tracks = as_tracks(with_gaps(), ["m2", "m10"], unique_parts=["corner"], unique_points=corner, **more, **frames)
     NwbWriter().write(tracks, Path("day1.nwb"))
     back = read_tracks("day1.nwb")
@@ -160,8 +183,8 @@ def test_our_own_nwb_reads_back():
 def test_one_named_animal_keeps_its_name():
     table = as_tracks(two_animals()).to_dataframe().drop(columns="white", level="individuals")
     command("smooth", f"input={save(table, 'day1.csv')}", "output_dir=out")
-    command("convert", "input=day1.csv", "to=[csv,h5,slp]", "output_dir=made")
-    for path in ("out/smoothed/day1.csv", "made/day1.csv", "made/day1.h5", "made/day1.slp"):
+    command("convert", "input=day1.csv", "to=[csv,h5,slp,nwb]", "frames_per_second=30", "output_dir=made")
+    for path in ("out/smoothed/day1.csv", "made/day1.csv", "made/day1.h5", "made/day1.slp", "made/day1.nwb"):
         assert read_tracks(path).to_dataframe().columns.tolist() == table.columns.tolist()
 
 

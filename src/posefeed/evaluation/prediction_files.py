@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path, PurePosixPath
@@ -63,21 +63,31 @@ def predicted_poses(path: Path, labels: Labels, *, is_alone: bool) -> Iterator[P
     # A video's tracks are in its frame's pixels, and a label may be in those of a part that was cut from the frame.
     corners = {each.image: (*each.cut.region[:2], 0) for each in labels.instances if each.cut}
     for video, tracks in videos.items():
-        stills = tracks.images if isinstance(tracks, ListedTracks) else ()
         names = [video_name(video), *([tracks.video.stem] if tracks.video else [])]
         if len(videos) == 1:
             names += [video_name(path), *(finder.recordings if is_alone and len(finder.recordings) == 1 else [])]
         recording = next((name for name in names if name in finder.recordings), names[0])
-        seen: set[int] = set()
-        for block in tracks.blocks():
-            for number, poses in zip(block.frame_index.tolist(), block.table(), strict=True):
-                if image := finder.named(stills[number]) if stills else finder.frame(recording, number):
-                    if number in seen:
-                        raise InputError(f"{path}: frame {number} is repeated. Keep one row for each frame.")
-                    seen.add(number)
-                    is_found, corner = np.isfinite(poses).any(axis=(1, 2)), 0 if stills else corners.get(image, 0)
-                    individuals = list(compress(tracks.columns.individuals or [""], is_found))
-                    yield PredictedPoses(image, tracks.keypoint_names, poses[is_found] - corner, individuals)
+        stills = tracks.images if isinstance(tracks, ListedTracks) else ()
+        images = dict(enumerate(map(finder.named, stills))) or finder.frames(recording)
+        for image, poses in _poses_in(tracks, images, path):
+            is_found, corner = np.isfinite(poses).any(axis=(1, 2)), 0 if stills else corners.get(image, 0)
+            individuals = list(compress(tracks.columns.individuals or [""], is_found))
+            yield PredictedPoses(image, tracks.keypoint_names, poses[is_found] - corner, individuals)
+
+
+def _poses_in(
+    tracks: PoseTracks, images: Mapping[int, ImageRef | None], path: Path
+) -> Iterator[tuple[ImageRef, np.ndarray]]:
+    """Yield those `images`, given by frame number, that the `tracks` at `path` cover, and their (A, K, 3) poses."""
+    unseen = {number: image for number, image in images.items() if image}
+    for block in tracks.blocks():
+        for number, poses in zip(block.frame_index.tolist(), block.table(), strict=True):
+            if images.get(number):
+                if number not in unseen:
+                    raise InputError(f"{path}: frame {number} is repeated. Keep one row for each frame.")
+                yield unseen.pop(number), poses
+    if tracks.omits_empty_frames:
+        yield from ((image, np.empty((0, len(tracks.keypoint_names), 3))) for image in unseen.values())
 
 
 def _in_table_of_images(path: Path, finder: "_ImageFinder") -> Iterator[PredictedPoses]:
@@ -105,8 +115,12 @@ class _ImageFinder:
     def named(self, text: str) -> ImageRef | None:
         return _only(self._by_name.get(_tail(text), []), text)
 
-    def frame(self, recording: str, number: int) -> ImageRef | None:
-        return _only(self._by_number.get((recording, number), []), f"Frame {number} of {recording}")
+    def frames(self, recording: str) -> dict[int, ImageRef | None]:
+        return {
+            number: _only(images, f"Frame {number} of {recording}")
+            for (name, number), images in self._by_number.items()
+            if name == recording and number is not None
+        }
 
 
 def _tail(text: str) -> tuple[str, ...]:

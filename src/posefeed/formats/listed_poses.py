@@ -108,6 +108,7 @@ class ListedTracks(LazyTracks):
         poses, self.individuals = _ARRANGERS[layout](poses, _distinct(listed.track_names), self.path)
         check_point_count(len(self.individuals), len(self.keypoint_names), self.path)
         self.is_named = is_given_name(self.individuals[0])
+        self.omits_empty_frames = listed.frames is None
         self._poses = poses.sort_values("frame")
         self._frames = listed.frames or range(max(_length(listed), listed.poses.frame.to_numpy().max(initial=0) + 1))
 
@@ -160,13 +161,20 @@ def _by_track_or_place(poses: pd.DataFrame, names: list[str], path: Path) -> tup
 
 
 def _by_track(poses: pd.DataFrame, names: list[str], path: Path) -> tuple[pd.DataFrame, list[str]]:
-    kept, advice = poses[poses.track != NO_TRACK], "Give each its own track in SLEAP."
+    is_tracked, advice = poses.track != NO_TRACK, "Give each its own track in SLEAP."
     if len(names) <= 1:  # The only animal needs no track. A person's pose comes first, and then a tracked one.
-        rank = 2 * poses.is_placed + (poses.track != NO_TRACK)
+        rank = 2 * poses.is_placed + is_tracked
         kept = poses[rank == rank.groupby(poses.frame).transform("max")].assign(track=0)
+    else:  # A pose that a person has added is of the one animal that its frame lacks.
+        in_frame = poses.assign(track=poses.track * is_tracked, tracked=is_tracked).groupby("frame")
+        lacking = sum(range(len(names))) - in_frame.track.transform("sum")
+        is_one_short = (in_frame.tracked.transform("sum") == len(names) - 1) & lacking.between(0, len(names) - 1)
+        is_added = ~is_tracked & poses.is_placed & is_one_short
+        is_added &= is_added.groupby(poses.frame).transform("sum") == 1
+        kept = poses.assign(track=poses.track.mask(is_added, lacking))[is_tracked | is_added]
     if not names:
         names, advice = [ONLY_ANIMAL], "The file has no tracks. `posefeed track` makes them."
-    if left_out := len(poses) - len(kept) if len(names) > 1 else 0:
+    elif left_out := int((~is_tracked).drop(kept.index).sum()):
         log.warning("%s: %d instances have no track, and are left out.", path, left_out)
     for pose in kept[kept.duplicated(["frame", "track"])].head(1).itertuples():
         raise InputError(f"{path}: frame {pose.frame} has several instances that may be {names[pose.track]}. {advice}")

@@ -83,6 +83,7 @@ def _tracks(animals: list[h5py.Group], path: Path) -> PoseTracks:
     tracks = tracks_of(sheet, path, is_ours=False)
     return tracks.replace(
         time=None if has_gaps else times - times[0] * (software != "posefeed"),
+        omits_empty_frames=has_gaps,
         is_named=is_given_name(tracks.individuals[0]),
         skeleton=[edge for edge in _edges_of(first) if set(edge) <= set(tracks.keypoint_names)],
         video=video,

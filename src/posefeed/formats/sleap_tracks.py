@@ -21,6 +21,7 @@ from posefeed.formats.listed_poses import (
     pose_table,
     video_near,
 )
+from posefeed.formats.pandas_h5 import opened_hdf5
 from posefeed.tracks import PoseTracks
 from posefeed.video.index import index_video
 
@@ -72,11 +73,12 @@ def read_sleap_tracks(path: Path, layout: Layout) -> dict[Path, PoseTracks]:
         by_video[_video_path(frame[0], path)].append(frame)
     if not by_video:
         raise InputError(f"{path} holds no instance.")
-    slp, name = import_module("sleap_io.io.slp"), str(path)
-    header = _Header(
-        slp.read_skeletons(name), slp.read_tracks(name), slp.read_provenance(name, slp.read_metadata(name))
-    )
-    listed = {video: _listed(frames, video, header, path) for video, frames in by_video.items()}
+    with opened_hdf5(path, "a SLEAP file"):
+        slp, name = import_module("sleap_io.io.slp"), str(path)
+        header = _Header(
+            slp.read_skeletons(name), slp.read_tracks(name), slp.read_provenance(name, slp.read_metadata(name))
+        )
+        listed = {video: _listed(frames, video, header, path) for video, frames in by_video.items()}
     if layout != "predictions":
         for image in (each.images[0] for each in listed.values() if each.images):
             raise InputError(f"{path} holds poses in still images, such as {image}, and not the tracks of a video.")

@@ -1,5 +1,6 @@
 """Reading a video's predictions, posefeed's or another tool's, as `PoseTracks` that can have any length."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -26,6 +27,7 @@ from posefeed.video.index import frame_times, index_video
 # A reader takes a file and the layout that is wanted, and returns the tracks of each of the file's videos.
 Reader = Callable[[Path, Layout], dict[Path, PoseTracks]]
 
+_STITCHED = re.compile(r"DLC_.+_(el|bx|sk)(_filtered)?$")  # These tracks begin and end with the animals' tracklets.
 SUFFIXES = (".csv", *H5_SUFFIXES, ".slp", ".nwb")
 
 
@@ -122,6 +124,7 @@ class TableTracks(LazyTracks):
         is_unnamed = first.individuals == [ONLY_ANIMAL]
         self.individuals = [record.individual] if record.individual and is_unnamed else first.individuals
         self.skeleton, self.model, self.model_error = record.skeleton or [], record.model, record.model_error
+        self.omits_empty_frames = bool(_STITCHED.search(path.stem)) and not is_ours
         self.video = Path(record.video.path) if record.video else None
 
     def __len__(self) -> int:
