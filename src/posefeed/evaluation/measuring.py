@@ -12,6 +12,7 @@ import numpy as np
 from posefeed import __version__
 from posefeed.core.files import write_json
 from posefeed.core.ownership import OutputFolder
+from posefeed.data.blanks import Meaning, with_blanks
 from posefeed.data.project import Project
 from posefeed.errors import InputError, PosefeedError, some_of
 from posefeed.evaluation.comparison import Comparison
@@ -19,7 +20,7 @@ from posefeed.evaluation.identities import are_true_tracks, identity_scores, vid
 from posefeed.evaluation.model_labels import labels_for
 from posefeed.evaluation.prediction_files import compare_files
 from posefeed.evaluation.scores import Scorer, reliability_curve
-from posefeed.formats.labels.model import Blank, Labels, concatenate
+from posefeed.formats.labels.model import Labels, concatenate
 from posefeed.formats.records import Record
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard
@@ -80,7 +81,7 @@ def write_report(
 
 
 def measure_model(
-    predictor: Predictor, sources: Mapping[str, Project], blank: Blank | Literal["auto"], box_dir: Path | None
+    predictor: Predictor, sources: Mapping[str, Project], blank: Meaning, box_dir: Path | None
 ) -> Measured:
     """Run a model on the labelled frames of some named `sources`. For a multiview model, each has all the views.
 
@@ -92,7 +93,7 @@ def measure_model(
     return Measured(comparison, predictor.card, {"model": predictor.model_file.record})
 
 
-def measure_files(predictions: list[Path], sources: Mapping[str, Labels], blank: Blank | Literal["auto"]) -> Measured:
+def measure_files(predictions: list[Path], sources: Mapping[str, Labels], blank: Meaning) -> Measured:
     """Compare prediction files with the labels of some named `sources`. `blank` is what an empty label means."""
     labels = _together(sources, blank)
     if not len(labels):
@@ -103,11 +104,11 @@ def measure_files(predictions: list[Path], sources: Mapping[str, Labels], blank:
     return Measured(comparison, card, {"predictions": [str(path.absolute()) for path in predictions]})
 
 
-def _together(parts: Mapping[str, Labels], blank: Blank | Literal["auto"]) -> Labels:
+def _together(parts: Mapping[str, Labels], blank: Meaning) -> Labels:
     counts = Counter(image for part in parts.values() for image in {instance.image for instance in part.instances})
     if repeated := sorted(str(image) for image, count in counts.items() if count > 1):
         raise InputError(f"{some_of(repeated, 2)} would count twice, being in more than one of {some_of(parts)}.")
-    return concatenate(list(parts.values())).with_blanks_as(blank)
+    return with_blanks(concatenate(list(parts.values())), blank)
 
 
 def _card_behind(table: Path) -> ModelCard | None:

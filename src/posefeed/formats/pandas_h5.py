@@ -20,19 +20,18 @@ H5_SUFFIXES = (".h5", ".hdf5")
 _MOST_COMPRESSION = 2000  # Twice what deflate can reach. A file that claims more rows than that does not hold them.
 
 
-def is_pandas_h5(path: Path) -> bool:
-    """Return whether the file at `path` holds a table of pandas, and not other HDF5 data such as a video."""
-    with suppress(OSError, KeyError), h5py.File(path, "r", locking=False) as file:
-        return any("pandas_type" in group.attrs for group in file.values() if group is not None)
-    return False
+@contextmanager
+def opened_hdf5(path: Path, what: str) -> Iterator[h5py.File]:
+    """Open the file at `path` as HDF5. A failure in the block becomes the error of `reading_as`, with this `what`."""
+    with reading_as(path, what), h5py.File(path, "r", locking=False) as file:
+        yield file
 
 
 @contextmanager
-def opened_hdf5(path: Path, what: str) -> Iterator[h5py.File]:
-    """Open the file at `path`. If it is not as the block expects, the error says that it cannot be read as `what`."""
+def reading_as(path: Path, what: str) -> Iterator[None]:
+    """If the file at `path` is not as the block expects, raise an error that says that it cannot be read as `what`."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
+        yield
     except PosefeedError:
         raise
     except Exception as error:  # Whatever h5py, pickle and JSON make of a damaged file.

@@ -10,7 +10,7 @@ import numpy as np
 
 from posefeed.core.extras import import_extra
 from posefeed.errors import InputError
-from posefeed.formats.labels.sleap import _frames_in
+from posefeed.formats.labels.sleap import SleapFrame, is_placed, sleap_frames
 from posefeed.formats.listed_poses import (
     MAX_FRAMES,
     NO_TRACK,
@@ -21,11 +21,9 @@ from posefeed.formats.listed_poses import (
     pose_table,
     video_near,
 )
-from posefeed.formats.pandas_h5 import opened_hdf5
+from posefeed.formats.pandas_h5 import reading_as
 from posefeed.tracks import PoseTracks
 from posefeed.video.index import index_video
-
-_Frame = tuple[dict[str, Any], int, list[Any]]  # The video, the frame's number, and sleap-io's instances.
 
 
 class _Header(NamedTuple):
@@ -67,13 +65,13 @@ def predicted_instance(values: np.ndarray, skeleton: Any, track: Any = None) -> 
 
 def read_sleap_tracks(path: Path, layout: Layout) -> dict[Path, PoseTracks]:
     """Read each video that has frames in the file at `path`, with its poses in this `layout`."""
-    by_video: dict[Path, list[_Frame]] = defaultdict(list)
-    for frame in _frames_in(path, predicted=None):
+    by_video: dict[Path, list[SleapFrame]] = defaultdict(list)
+    for frame in sleap_frames(path):
         check_frame_number(frame[1], path)
         by_video[_video_path(frame[0], path)].append(frame)
     if not by_video:
         raise InputError(f"{path} holds no instance.")
-    with opened_hdf5(path, "a SLEAP file"):
+    with reading_as(path, "a SLEAP file"):
         slp, name = import_module("sleap_io.io.slp"), str(path)
         header = _Header(
             slp.read_skeletons(name), slp.read_tracks(name), slp.read_provenance(name, slp.read_metadata(name))
@@ -94,16 +92,16 @@ def _video_path(video: dict[str, Any], path: Path) -> Path:
     return Path(f"{file}#{video['dataset'].partition('/')[0]}") if is_packaged else file
 
 
-def _listed(frames: list[_Frame], video: Path, header: _Header, path: Path) -> ListedPoses:
+def _listed(frames: list[SleapFrame], video: Path, header: _Header, path: Path) -> ListedPoses:
     animals, facts = [(number, animal) for _, number, own in frames for animal in own], frames[0][0]
     skeletons = list({id(animal.skeleton): animal.skeleton for _, animal in animals}.values()) or header.skeletons[:1]
     if len(skeletons) != 1:
         raise InputError(f"{path} has animals with different skeletons, which cannot share a table.")
     tracks = [_track_of(animal) for _, animal in animals]
     names, place_of = _places(tracks, header)
-    mended = {id(animal.from_predicted) for _, animal in animals if _is_placed(animal)}
+    mended = {id(animal.from_predicted) for _, animal in animals if is_placed(animal)}
     rows = [
-        (number, place_of.get(id(track), NO_TRACK), _is_placed(animal), id(animal) in mended)
+        (number, place_of.get(id(track), NO_TRACK), is_placed(animal), id(animal) in mended)
         for (number, animal), track in zip(animals, tracks, strict=True)
     ]
     images = facts.get("filenames") or facts["filename"]
@@ -133,14 +131,10 @@ def _places(tracks: list[Any], header: _Header) -> tuple[list[str], dict[int, in
     return [header.tracks[number].name for number in kept], {key: kept.index(own) for key, own in numbers.items()}
 
 
-def _own_frames(frames: list[_Frame], header: _Header) -> list[int]:
+def _own_frames(frames: list[SleapFrame], header: _Header) -> list[int]:
     """posefeed may have predicted only some frames. It lists the empty ones too, but SLEAP drops those as it saves."""
     predicted = range(MAX_FRAMES)[slice(*header.provenance.get("frames", [0]))]
     return sorted({*predicted, *(number for _, number, _ in frames)})
-
-
-def _is_placed(animal: Any) -> bool:
-    return not hasattr(animal, "score")
 
 
 def _track_of(animal: Any) -> Any:
@@ -149,4 +143,4 @@ def _track_of(animal: Any) -> Any:
 
 
 def _values_of(animal: Any) -> np.ndarray:
-    return np.insert(animal.numpy(), 2, 1, axis=1) if _is_placed(animal) else animal.numpy(scores=True)
+    return np.insert(animal.numpy(), 2, 1, axis=1) if is_placed(animal) else animal.numpy(scores=True)

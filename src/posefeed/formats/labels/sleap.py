@@ -2,39 +2,24 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
-import numpy as np
 
 from posefeed.core.extras import import_extra
 from posefeed.core.files import existing_file
 from posefeed.errors import InputError, Problems
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels.model import Instance, Labels, concatenate, visible_only
+from posefeed.formats.pandas_h5 import reading_as
 from posefeed.formats.text import check_keypoint_count
 
 UNTRACKED = "individual_"  # An instance without a track is called this, with its place in the frame.
 _THIS_FILE = "."
-_Frame = tuple[dict[str, Any], int, list[Any]]  # The video, the frame's number, and its instances.
-
-
-class SleapPose(NamedTuple):
-    """One instance: its `image`, sleap-io's `skeleton`, (K, 3) `values` of x, y and confidence, and its `track`.
-
-    It `is_placed` if a person placed it.
-    """
-
-    image: ImageRef
-    skeleton: Any
-    values: np.ndarray
-    track: str | None
-    is_placed: bool = False
+SleapFrame = tuple[dict[str, Any], int, list[Any]]  # The video, the frame's number, and sleap-io's instances.
 
 
 def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
@@ -43,7 +28,7 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
     Videos that have moved are looked for in `root`, and then in the folders around the file.
     """
     path = existing_file(path, "SLEAP file").absolute()
-    frames = _frames_in(path, predicted=False)
+    frames = sleap_frames(path)
     bases = [*([root.absolute()] if root else []), path.parent, path.parent.parent]
     find = cache(lambda stored: path if stored == _THIS_FILE else find_moved(stored, bases))
 
@@ -54,7 +39,7 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
         is_still = isinstance(names, list)
         image = ImageRef(find(names[number])) if is_still else _frame_of(video, find(names), number)
         stored_as[image.path].add(names[number] if is_still else names)
-        for place, animal in enumerate(animals):
+        for place, animal in enumerate(filter(is_placed, animals)):
             individual = animal.track.name if animal.track else f"{UNTRACKED}{place}"
             instance = Instance(image, f"{path}, frame {number} of {image.path.name}", individual)
             by_skeleton[id(animal.skeleton)].append((instance, animal))
@@ -71,59 +56,20 @@ def read_sleap(path: Path, root: Path | None, problems: Problems) -> Labels:
     return concatenate([_labels(found, path) for found in by_skeleton.values()])
 
 
-def read_sleap_predictions(path: Path, *, with_labels: bool = False) -> Iterator[SleapPose]:
-    """Yield each predicted instance in the file at `path`. `with_labels` adds people's, in place of those they mend."""
-    return (pose for _, poses in read_sleap_frames(path, with_labels=with_labels) for pose in poses)
-
-
-def read_sleap_frames(path: Path, *, with_labels: bool) -> Iterator[tuple[ImageRef, list[SleapPose]]]:
-    """Yield each frame in the file at `path`, even an empty one, with the instances of `read_sleap_predictions`."""
-    for video, number, animals in _frames_in(
-        existing_file(path, "SLEAP file"), predicted=None if with_labels else True
-    ):
-        names = video.get("filenames") or video["filename"]
-        stored = names[number] if isinstance(names, list) else names
-        file = path if stored == _THIS_FILE else Path(stored.replace("\\", "/"))
-        image, placed = ImageRef(file, None if isinstance(names, list) else number), list(filter(_is_placed, animals))
-        poses = []
-        for animal in animals:
-            if _is_placed(animal):
-                pose = np.insert(animal.numpy(), 2, 1, axis=1)
-            elif any(each.from_predicted is animal or (each.track and each.track is animal.track) for each in placed):
-                continue
-            else:
-                pose = animal.numpy(scores=True)
-            pose[np.isnan(pose[:, 0])] = np.nan
-            poses.append(
-                SleapPose(image, animal.skeleton, pose, animal.track and animal.track.name, _is_placed(animal))
-            )
-        yield image, poses
-
-
-def read_sleap_header(path: Path) -> tuple[list[str], dict[str, Any]]:
-    """Return the names of the tracks in the file at `path`, which is known to be readable, and its provenance."""
-    slp, name = import_module("sleap_io.io.slp"), str(path)
-    return [track.name for track in slp.read_tracks(name)], slp.read_provenance(name, slp.read_metadata(name))
-
-
-def _is_placed(animal: Any) -> bool:
+def is_placed(animal: Any) -> bool:
+    """Return whether a person placed sleap-io's instance of an `animal`, and no model predicted it."""
     return not hasattr(animal, "score")
 
 
-def _frames_in(path: Path, *, predicted: bool | None) -> list[_Frame]:
+def sleap_frames(path: Path) -> list[SleapFrame]:
+    """Return the frames of the SLEAP file at `path`."""
     slp = import_extra("sleap_io.io.slp", "sleap", str(path))
-    try:
-        return _read_frames(slp, path, predicted)
-    except Exception as error:  # Whatever h5py, JSON or sleap-io make of a file that is not theirs.
-        raise InputError(f"{path} cannot be read as a SLEAP file: {error}") from None
+    with reading_as(path, "a SLEAP file"):
+        return _read_frames(slp, path)
 
 
-def _read_frames(slp: Any, path: Path, predicted: bool | None) -> list[_Frame]:
-    """Return the frames with their `predicted` instances, or with those that people placed. None is both.
-
-    This goes part by part because `load_slp` also builds the videos that a package was made from, and fails on those
-    that were lists of images.
-    """
+def _read_frames(slp: Any, path: Path) -> list[SleapFrame]:
+    """`load_slp` also builds the videos that a package was made from, and fails on those that were lists of images."""
     name = str(path)
     with h5py.File(path, "r", locking=False) as file:
         if "video_crops" in file:
@@ -138,10 +84,7 @@ def _read_frames(slp: Any, path: Path, predicted: bool | None) -> list[_Frame]:
         }
     parts = slp.read_skeletons(name), slp.read_tracks(name), slp.read_points(name), slp.read_pred_points(name)
     animals = slp.read_instances(name, *parts, version)
-    return [
-        (videos[video], number, [a for a in animals[first:last] if _is_placed(a) != predicted])
-        for _, video, number, first, last in rows
-    ]
+    return [(videos[video], number, animals[first:last]) for _, video, number, first, last in rows]
 
 
 def _frame_of(video: dict[str, Any], path: Path, number: int) -> ImageRef:
