@@ -1,5 +1,6 @@
 """The same poses get the same figures in every format, as predictions and as labels."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -90,3 +91,17 @@ def test_a_model_gets_no_credit_for_the_labels_in_its_sleap_file():
         frame.instances += [sleap.Instance.from_numpy(pose, labels.skeleton, from_predicted=old) for pose, old in pairs]
     path = export(labels, Path("project.slp"))
     assert evaluate(path, path)["pixel_error_mean"] == 5
+
+
+def test_a_pose_on_an_animal_that_has_only_a_box_is_not_false():
+    table(two_animals(1)).set_axis(["img0.png"]).to_csv("found.csv")
+    posed = {"keypoints": np.insert(two_animals()[0, 0], 2, 2, axis=1).ravel().tolist(), "bbox": [5, 5, 45, 15]}
+    for box, false in (([105, 105, 45, 15], 0), ([5, 105, 45, 15], 1)):
+        animals = [{"image_id": 1, "category_id": 1} | each for each in (posed, {"keypoints": [], "bbox": box})]
+        coco = {
+            "images": [{"id": 1, "file_name": "img0.png", "width": 200, "height": 200}],
+            "categories": [{"id": 1, "name": "mouse", "keypoints": NAMES}],
+            "annotations": [each | {"id": number} for number, each in enumerate(animals)],
+        }
+        Path("truth.json").write_text(json.dumps(coco))
+        assert evaluate("found.csv", "truth.json")["false_animals"] == false

@@ -61,9 +61,10 @@ class Comparison:
     def nearest_first(cls, labels: Labels, poses: np.ndarray, images: Sequence[ImageRef]) -> Self:
         """Pair the `labels` with the (D, K, 3) `poses` in their `images`, beginning with the closest pair of each.
 
-        Where an image has several labels or poses, a pose that is far from a label is not its partner.
+        Where an image has several labels or poses, a pose that is far from a label is not its partner. A pose
+        without a partner is blanked if it is in the box of an animal that nobody has labelled, since it may be right.
         """
-        paired = cls(labels, poses, images, np.full(len(labels), -1))
+        paired = cls(labels, poses.copy(), images, np.full(len(labels), -1))
         for rows, found in paired.by_image():
             distances = np.linalg.norm(labels.keypoints[rows, None] - poses[found, :, :2], axis=-1)
             # A point that a pose lacks counts as far off, or else a fragment could beat a whole pose.
@@ -77,6 +78,9 @@ class Comparison:
                 row, column = np.unravel_index(means.argmin(), means.shape)
                 paired.partners[rows[row]] = found[column]
                 means[row], means[:, column] = np.inf, np.inf
+            for box in filter(None, labels.instances[rows[0]].unposed if rows else ()):
+                spare = set(found) - set(paired.partners[rows])
+                paired.poses[[pose for pose in spare if _is_mostly_in(poses[pose, :, :2], box)]] = np.nan
         return paired
 
     @cached_property
@@ -128,3 +132,9 @@ class Comparison:
         for row, image in enumerate(self.images):
             rows[image][1].append(row)
         yield from rows.values()
+
+
+def _is_mostly_in(points: np.ndarray, box: Sequence[float]) -> bool:
+    x, y, height, width = box
+    is_inside = ((points >= (x, y)) & (points <= (x + width, y + height))).all(axis=1)
+    return bool(is_inside.sum() > np.isfinite(points[:, 0]).sum() / 2)
