@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 from posefeed import Predictor, read_tracks
-from posefeed.formats.track_tables import header_text, rows_text
-from posefeed.jobs.widening import fitted_to
+from posefeed.formats.records import Record
+from tests.cli.commands import predict
 from tests.darts import SIZE, dart, render
 from tests.marked_videos import write_frames
 
@@ -50,16 +52,27 @@ def test_every_animal_of_a_video_is_posed(predictor, video):
     assert counted(predictor.predict_video(video).keypoints) == COUNTS
 
 
-def test_a_table_that_has_begun_is_widened_and_keeps_its_rows(predictor, tmp_path):
-    table, blocks = tmp_path / "poses.csv", [predictor.predict_tracks([arenas(count)]) for count in (2, 18, 2)]
-    table.write_text(header_text(blocks[0].columns))
-    for frame, block in enumerate(blocks):
-        row = rows_text([frame], fitted_to(table, block).points())
-        table.write_text(table.read_text() + row)
-    tracks = read_tracks(table)
-    assert counted(tracks.keypoints) == [2, 18, 2]
-    np.testing.assert_allclose(tracks.table()[0, :8], blocks[0].table()[0], atol=1e-3)
-    np.testing.assert_allclose(tracks.unique_points[0], blocks[0].unique_points[0], atol=1e-3)
+def test_a_table_that_has_begun_is_widened_and_a_continued_one_is_the_same(video, tmp_path):
+    predict(MODEL, video, f"output_dir={tmp_path}")
+    table = tmp_path / "detections/crowd.csv"
+    poses, whole = read_tracks(table), table.read_text()
+    assert counted(poses.keypoints) == counted(read_tracks(tmp_path / "crowd.csv").keypoints) == COUNTS
+    assert np.isfinite(poses.unique_points).all()
+
+    (partial := tmp_path / "again/detections/crowd.partial.csv").parent.mkdir(parents=True)
+    partial.write_text("".join(whole.splitlines(keepends=True)[:-1]))
+    Record.of(table).updated(status="partial").save(partial)
+    assert "continuing after 49" in predict(MODEL, video, f"output_dir={tmp_path / 'again'}")
+    assert partial.with_name("crowd.csv").read_text() == whole
+
+
+def test_a_folder_of_images_keeps_every_animal(tmp_path):
+    (tmp_path / "day").mkdir()
+    for name, count in (("a", 2), ("b", 18)):
+        Image.fromarray(arenas(count)).save(tmp_path / f"day/{name}.png")
+    predict(MODEL, tmp_path / "day", f"output_dir={tmp_path / 'out'}", "batch_size=1")
+    table = pd.read_csv(tmp_path / "out/day_images.csv", header=[0, 1, 2, 3], index_col=0)
+    assert table.xs(("head", "x"), axis=1, level=(2, 3)).count(axis=1).tolist() == [2, 18]
 
 
 def test_live_frames_get_rows_for_animals_that_stay_and_the_first_ones_keep_theirs(predictor):

@@ -58,5 +58,6 @@ def test_where_videos_were_cut_differently_each_gets_its_own_region_and_a_new_on
     predictor = Predictor(Dots(), card, device="cpu")
     write_frames(tmp_path / "007.mp4", FRAMES, **H264)
     np.testing.assert_allclose(predictor.predict_video(tmp_path / "007.mp4").keypoints, POINTS + CORNER, atol=1.5)
+    np.testing.assert_allclose(predictor.predict(FRAMES, video="007").keypoints, POINTS + CORNER, atol=1.5)
     with pytest.raises(ValueError, match="which region of new"):
         predictor.predict_video((tmp_path / "007.mp4").rename(tmp_path / "new.mp4"))

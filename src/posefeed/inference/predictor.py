@@ -303,7 +303,7 @@ class AnimalPredictor(Predictor):
     def prepare(self) -> None:
         self._finder.detector(self, self.card.source_sizes[0])
 
-    def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
+    def predict(self, images: np.ndarray | Sequence[np.ndarray], *, video: str = "") -> Poses:
         return self._poses_of(self.predict_tracks(images))
 
     def predict_tracks(self, images: np.ndarray | Sequence[np.ndarray]) -> PoseTracks:

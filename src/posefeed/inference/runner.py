@@ -62,21 +62,23 @@ class ModelRunner:
         if trained != given:
             log.warning("The model was trained through %s, and predicts through %s.", trained, given)
 
-    def predict(self, images: np.ndarray | Sequence[np.ndarray]) -> Poses:
+    def predict(self, images: np.ndarray | Sequence[np.ndarray], *, video: str = "") -> Poses:
         """Predict each image by itself, without context or other views.
 
         Args:
             images: N uint8 images, RGB (height, width, 3) or grey (height, width). Their sizes may differ.
+            video: The name of the video that they are frames of, without its suffix. It matters only if the labelled
+                images were cut from each video in another place.
 
         Returns:
             Keypoints (N, K, 2) in each image's own pixels, and confidence (N, K).
         """
         images = as_rgb_images(images)
-        return self.predict_regions(images, self.regions_in(images))
+        return self.predict_regions(images, self.regions_in(images, video))
 
-    def regions_in(self, images: Sequence[np.ndarray]) -> np.ndarray:
+    def regions_in(self, images: Sequence[np.ndarray], video: str = "") -> np.ndarray:
         """Return the (N, 4) x, y, h and w that are predicted in N `images`: all of each, unless the labels were cut."""
-        return np.array([self.card.region_in((image.shape[0], image.shape[1])) for image in images])
+        return np.array([self.card.region_in((image.shape[0], image.shape[1]), video) for image in images])
 
     def predict_regions(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Poses:
         """Return the (N, K, 2) poses within (N, 4) `regions` of N RGB `images`: x, y, h and w in whole pixels."""

@@ -17,7 +17,7 @@ from posefeed.models.card import ModelCard
 log = logging.getLogger(__name__)
 
 # Lengths are shares of a body's length.
-_SLACK = 0.06  # Two points may be this much nearer or further apart than in the labels.
+_SLACK, _LEAST_SLACK = 0.06, 2  # Two points may be this much, or 2 pixels, nearer or further apart than in the labels.
 _APART = 0.15  # Half of a second body's points are this far from all of the first's.
 _NEAR, _FAVOUR = 0.1, 30  # A peak this near to its point in the frame before counts as so many times surer.
 _FAINT = 0.002  # A peak with less confidence is noise.
@@ -83,7 +83,8 @@ class _Bodies:
 
     def __init__(self, peaks: np.ndarray, spans: np.ndarray) -> None:
         self._peaks, self._length = peaks, spans.max()
-        self._least, self._most = spans[0] - _SLACK * self._length, spans[1] + _SLACK * self._length
+        slack = max(_SLACK * self._length, _LEAST_SLACK)
+        self._least, self._most = spans[0] - slack, spans[1] + slack
         self._confidence = np.where(peaks[..., 2] >= _FAINT, peaks[..., 2], 0)
 
     def is_stretched(self) -> bool:
@@ -124,9 +125,11 @@ class _Bodies:
         return fits & ~np.eye(len(fits), dtype=bool)[:, None, :, None]
 
     def _two_best(self, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        first, left = _best_body(confidence, self._fits), self._confidence.copy()
-        left[_members(first)] = 0
-        return first, _best_body(left, self._fits)
+        first = _best_body(confidence, self._fits)
+        places = self._peaks[..., :2]
+        taken = np.where(first[:, None] >= 0, places[range(len(first)), first], np.nan)
+        is_taken = np.linalg.norm(places - taken[:, None], axis=-1) < _LEAST_SLACK  # A flat peak is found twice.
+        return first, _best_body(np.where(is_taken, 0, self._confidence), self._fits)
 
 
 def _members(body: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

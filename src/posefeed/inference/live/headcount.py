@@ -8,7 +8,7 @@ import numpy as np
 from posefeed.tracking.tracker import Identify
 
 _LASTING = 5  # Frames. A pose that is gone sooner is taken for a false one, ...
-_AS_SURE = 0.5  # ... and so is one with under this share of the best pose's confidence.
+_AS_SURE = 0.25  # ... and so is one with under this share of the best pose's confidence.
 
 
 class Headcount:
