@@ -116,7 +116,7 @@ class TestModelFile:
         save_model(tmp_path / "a", model, card)
         file = ModelFile.open(tmp_path / "a")
         loaded, loaded_card = file.network(), file.card
-        assert loaded_card == card
+        assert loaded_card == card.without_folders()
         assert torch.equal(loaded(frames).heatmaps, model(frames).heatmaps)
 
     def test_the_same_model_always_gives_the_same_bytes(self, tmp_path):
