@@ -1,6 +1,7 @@
 """What `posefeed frames` does with a project that was interrupted, saved empty, or has awkward names."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,18 @@ import sleap_io
 import yaml
 
 from posefeed.formats.images import ImageRef
+from posefeed.formats.labels.model import Cut
+from posefeed.inference.predictor import Predictor
 from posefeed.labelling.deeplabcut import DeepLabCutProject
 from posefeed.labelling.protocols import Anatomy
+from posefeed.labelling.rounds import Prefiller, choose_moments
 from tests import projects
 from tests.cli.commands import command
 from tests.cli.test_faults import files_limited_to
 from tests.cli.test_frames import KEYPOINTS, POINTS, film, frames, label, numbers
+from tests.inference import test_cut_videos as cut
+from tests.inference.dots import Dots
+from tests.marked_videos import H264, write_frames
 
 
 def two_cameras():
@@ -115,3 +122,11 @@ def test_the_printed_command_works_whatever_the_video_is_called():
     overrides = shlex.split(frames(f"{name}.mp4", "count=3").splitlines()[-1])[2:]
     label(numbers(name), name)
     assert f"{projects.COUNT + 3} instances" in command("check", *overrides)
+
+
+def test_a_model_fills_in_the_region_that_each_video_was_cut_to():
+    card = replace(cut.CARD, cuts={"other": Cut((0, 0, projects.HEIGHT, projects.WIDTH), cut.FRAME)} | cut.CARD.cuts)
+    model = Prefiller(Predictor(Dots(), card, device="cpu"), Anatomy(projects.NAMES), 0)
+    video = write_frames(Path("007.mp4"), cut.FRAMES, **H264)
+    ((_, frame),) = choose_moments([[video]], [], 1, 4, model)
+    np.testing.assert_allclose(model(ImageRef(video, frame))[0, :, :2], cut.POINTS[frame] + cut.CORNER, atol=1.5)

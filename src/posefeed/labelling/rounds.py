@@ -95,17 +95,17 @@ class Prefiller:
     anatomy: Anatomy
     min_confidence: float
 
-    def predict(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        """Return (N, A, K, 3) x, y and confidence in N RGB `images`, for the project's animals and keypoints."""
+    def predict(self, image: np.ndarray, video: str) -> np.ndarray:
+        """Return the project's (A, K, 3) x, y and confidence in an RGB `image` from the `video` of this name."""
         names, animals = self.predictor.keypoint_names, max(1, len(self.anatomy.individuals))
-        found = self.predictor.predict(images).table().reshape(len(images), -1, len(names), 3)
+        found = self.predictor.predict([image], video=video).table().reshape(-1, len(names), 3)
         # The padding stands for animals that were not found, and as column -1 for keypoints that the model lacks.
-        padded = np.pad(found, [(0, 0), (0, animals), (0, 1), (0, 0)], constant_values=np.nan)
-        return padded[:, :animals, [names.index(name) if name in names else -1 for name in self.anatomy.keypoint_names]]
+        padded = np.pad(found, [(0, animals), (0, 1), (0, 0)], constant_values=np.nan)
+        return padded[:animals, [names.index(name) if name in names else -1 for name in self.anatomy.keypoint_names]]
 
     def __call__(self, image: ImageRef) -> np.ndarray:
         """Return the (A, K, 3) points to fill in for an `image`."""
-        (poses,) = self.predict([read_image(image)])
+        poses = self.predict(read_image(image), image.recording)
         return np.where(poses[..., 2:] >= self.min_confidence, poses, np.nan)
 
 
@@ -122,9 +122,12 @@ def choose_moments(
         model: If there is one, the moments that it is least sure of are chosen. Otherwise each session gets its share.
     """
 
-    def moment(images: Sequence[np.ndarray]) -> Moment:
+    def moment(images: Sequence[np.ndarray], videos: Sequence[str]) -> Moment:
         progress.advance()
-        return Moment(look_of(images), model.predict(images) if model else None)
+        return Moment(look_of(images), np.array(list(map(model.predict, images, videos))) if model else None)
+
+    def moments_in(videos: Session, frames: Sequence[int]) -> list[Moment]:
+        return [moment(images, [video.stem for video in videos]) for images in read_moments(videos, frames)]
 
     taken = [sorted({number for video in videos for number in images_of(present, video)}) for videos in sessions]
     each = -(-max(candidates, 2 * count) // len(sessions))
@@ -135,9 +138,9 @@ def choose_moments(
     stills = list(present) if model and len(sessions[0]) == 1 else []
     before = [[] if stills else _within(videos, own) for videos, own in zip(sessions, taken, strict=True)]
     with ProgressBar("Looking at frames", len(stills) + sum(map(len, sampled + before)), "frames") as progress:
-        moments = [list(map(moment, read_moments(*pair))) for pair in zip(sessions, sampled, strict=True)]
-        known = [list(map(moment, read_moments(*pair))) for pair in zip(sessions, before, strict=True)]
-        known[0] += [moment([read_image(image)]) for image in stills if image.path.is_file()]
+        moments = list(map(moments_in, sessions, sampled))
+        known = list(map(moments_in, sessions, before))
+        known[0] += [moment([read_image(image)], [image.recording]) for image in stills if image.path.is_file()]
 
     if model:
         places = [Pick(session, frame) for session, frames in enumerate(sampled) for frame in frames]
