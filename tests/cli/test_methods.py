@@ -212,6 +212,7 @@ def test_diagnostics_single_out_the_frame_that_is_wrong(multiview):
         with keypoint_csv(Path(f"{view}.csv"), projects.NAMES) as write:
             write(range(FRAMES), np.dstack([points, np.ones((FRAMES, 3))]))
     session = Session(name="day", stems=[*CAMERAS], cameras=[*CAMERAS], priors=ModelFile.open(multiview).card.priors)
+    Path("diagnostics").mkdir()
     DiagnosticsWriter(3).write_session([read_tracks(f"{view}.csv") for view in CAMERAS], session, Path())
     errors = diagnostics("diagnostics/side_errors.tsv")
     assert errors["pose_pca"].idxmax() == errors["multiview_pca"].idxmax() == 16

@@ -186,6 +186,15 @@ def test_views_of_different_lengths(count, longer):
     assert np.isnan(found[count]).all()
 
 
+def test_the_filtered_tracks_of_an_anipose_project_are_used():
+    write_session("day/pose-2d-filtered/trial_{}.csv", calibration="day/calibration/calibration.toml")
+    for camera in CAMERAS:
+        write_table(f"day/pose-2d/trial_{camera.name}.csv", camera.project(world_of(20) + 5))
+    Path("config.toml").write_text("[filter]\nenabled = true\n")
+    triangulate(source="day", calibration="day")
+    assert_world("out/trial_3d.csv")
+
+
 @pytest.mark.parametrize("suffix", ["csv", "h5"])
 @pytest.mark.parametrize("name", ["trial1_{}", "trial1-cam{}", "trial1-cam{}DLC_resnet50_reachJan1shuffle1_1000"])
 @pytest.mark.parametrize(("source", "calibration"), [("day1/pose-2d", "day1/calibration"), ("day1", "day1")])

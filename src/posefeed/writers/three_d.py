@@ -178,8 +178,8 @@ class ThreeDWriter:
         tables = self.triangulator(views, session, folder, playback_times(views[0]) if self.draw else None)
         if self.further and tables:
             animals = {name: read_tracks_3d(table) for name, table in tables.items()}
-            parts = [blocks[0].time for blocks in in_step(views)]
-            times = None if parts[0] is None else np.concatenate(parts)
+            parts = [first.time for first, *_ in in_step(views) if first.time is not None]
+            times = np.concatenate(parts) if parts else None
             for writer in self.further:
                 writer.write_3d(animals, times, views, folder / f"{session.name}_3d{writer.suffix}")
 
