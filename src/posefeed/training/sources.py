@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from posefeed.core.files import describe_file, digest_of
 from posefeed.data.views import Rig, session_name
@@ -20,7 +21,8 @@ def file_digests(data: PoseData, rig: Rig) -> dict[str, dict[str, str]]:
     if unlabelled := data.unlabelled:
         sessions += unlabelled.session_names
         videos = list(map(Path, chain(*unlabelled.prepared.filenames)))
-        boxes = [each for each in chain(*unlabelled.prepared.bbox_df or []) if isinstance(each, Path)]
+        by_view: Any = unlabelled.prepared.bbox_df or []
+        boxes = [each for each in chain(*by_view) if isinstance(each, Path)]
     calibrations = sorted(filter(None, {calibration_of(session, rig.calibrations) for session in set(sessions)}))
     return {
         "calibration": _by_name((path, digest_of(path)) for path in calibrations),
