@@ -111,7 +111,7 @@ def test_a_calibration_gives_each_animal_a_3d_file(darts, run):
     write_calibration(
         Path("rig.toml"),
         [
-            replace(camera_for("top"), name=name, translation=camera_for("top").translation + shift)
+            replace(camera_for("top"), name=name, size=(112, 80), translation=camera_for("top").translation + shift)
             for name, shift in (("a", 0), ("b", np.array([1, 0, 0])))
         ],
     )
