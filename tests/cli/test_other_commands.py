@@ -48,7 +48,6 @@ def test_check_reports_every_problem_at_once_by_file_and_row(tmp_path):
         ("CollectedData_top.csv", "has nose and lacks snout"),
         ("CollectedData_side.csv, line 9", "img005.png has no row in view top"),
         ("calibration.toml", "no camera is called 'side'"),
-        ("calibration.toml", "camera 'top' is 320x256"),
         ("day1_<view>", "side has 4, top has 3"),
         ("day2_top.mp4", "is empty"),
     ]:

@@ -9,6 +9,7 @@ from itertools import chain
 import xxhash
 
 from posefeed.builders.datasets import SplitDataset
+from posefeed.builders.runs import as_begun
 from posefeed.builders.schema import TrainConfig
 from posefeed.builders.train_components import TrainComponents, trainer_settings
 from posefeed.builders.training import Parts, warn_if_seen
@@ -50,7 +51,7 @@ def train_own_teacher(
     for video in chain(*make.unlabelled.find_sessions(dataset.project).values()):
         index_video(video)
     log.info("No teacher is given, so one is trained first.")
-    own = _teachers_config(config, dataset, make.settings.steps_for(len(dataset.splits.train)))
+    own = as_begun(_teachers_config(config, dataset, make.settings.steps_for(len(dataset.splits.train))))
     result = train(own, TrainComponents(own, make.device, make.ranks))
     make.started = time.perf_counter()
     return result if result.metrics["stopped_by"] == TIME_LIMIT else None
