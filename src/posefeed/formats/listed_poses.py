@@ -82,6 +82,8 @@ def video_near(path: Path, stored: str) -> Path | None:
 
 def check_frame_number(number: float, where: object) -> None:
     """Raise `InputError`, which begins with `where`, unless a video could have a frame of this `number`."""
+    if np.isnan(number):
+        raise InputError(f"{where}: the row has no frame number. Delete it.")
     if not 0 <= number < MAX_FRAMES or number % 1:
         raise InputError(
             f"{where}: a frame has the number {number:,.12g}, but frames are counted from 0 to {MAX_FRAMES:,}. "
@@ -104,7 +106,7 @@ class ListedTracks(LazyTracks):
         check_places(listed.values, lambda row: f"{self.path}, frame {listed.poses.frame[row]}")
         is_absent = is_marked_missing(listed.values) | np.isnan(listed.values[..., :2]).any(axis=-1)
         self._values = np.where(is_absent[..., None], np.nan, np.nan_to_num(listed.values, nan=1))
-        poses = _chosen(listed.poses[np.isfinite(self._values).any(axis=(1, 2))], layout)
+        poses = _chosen(listed.poses.iloc[np.flatnonzero(~is_absent.all(axis=1))], layout)
         poses, self.individuals = _ARRANGERS[layout](poses, _distinct(listed.track_names), self.path)
         check_point_count(len(self.individuals), len(self.keypoint_names), self.path)
         self.is_named = is_given_name(self.individuals[0])
@@ -176,8 +178,8 @@ def _by_track(poses: pd.DataFrame, names: list[str], path: Path) -> tuple[pd.Dat
         names, advice = [ONLY_ANIMAL], "The file has no tracks. `posefeed track` makes them."
     elif left_out := int((~is_tracked).drop(kept.index).sum()):
         log.warning("%s: %d instances have no track, and are left out.", path, left_out)
-    for pose in kept[kept.duplicated(["frame", "track"])].head(1).itertuples():
-        raise InputError(f"{path}: frame {pose.frame} has several instances that may be {names[pose.track]}. {advice}")
+    for frame, track in kept.loc[kept.duplicated(["frame", "track"]), ["frame", "track"]].to_numpy()[:1]:
+        raise InputError(f"{path}: frame {frame} has several instances that may be {names[track]}. {advice}")
     return kept, names
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from posefeed.errors import PosefeedError
 from posefeed.formats.listed_poses import Layout, check_frame_number, is_given_name, video_near
 from posefeed.formats.pandas_h5 import check_unpacked_size, opened_hdf5, texts_in
-from posefeed.formats.sheet import Column, Sheet, is_marked_missing
+from posefeed.formats.sheet import Sheet, is_marked_missing
+from posefeed.formats.sheet_header import Column
 from posefeed.formats.track_tables import tracks_of
 from posefeed.tracks import ONLY_ANIMAL, PREDICTION_COORDS, PoseTracks
 from posefeed.video.index import frame_times, index_video

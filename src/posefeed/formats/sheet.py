@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Self
 
@@ -14,117 +14,13 @@ import pandas as pd
 
 from posefeed.errors import InputError, Problems, some_of
 from posefeed.formats.pandas_h5 import H5_SUFFIXES, keypoint_tables, pandas_h5_blocks
-from posefeed.formats.text import MAX_POINTS_IN_ROW, Table, check_keypoint_count, from_text_cell
+from posefeed.formats.sheet_header import COORDS, EXPECTED, Column, SheetHeader, is_header, read_header
+from posefeed.formats.text import MAX_POINTS_IN_ROW, Table, check_keypoint_count
 from posefeed.tracks import UNIQUE
 
-Column = tuple[str | None, str, str]  # The individual, the keypoint and the coordinate.
-
-COORDS = ("x", "y", "z", "likelihood", "visible")  # A column z is known, so that a 3D file is refused.
 _PLANAR = ("x", "y", "likelihood", "visible")
 _SURE = 0.5  # From this confidence, a point in the very corner of the picture is really there.
 _ROUNDING = 0.01  # Pixels.
-_HEADER_ROWS = ("scorer", "individuals", "bodyparts", "coords")
-_EXPECTED = "expected rows that begin with scorer, bodyparts and coords"
-
-
-@dataclass(frozen=True)
-class SheetHeader:
-    """What the header says of the rows below it. Positions count a row's cells from 0.
-
-    Attributes:
-        last_line: The line on which the header ends, counted from 1.
-        key_positions: The cells that together make a row's image path or frame number.
-        positions: The cells that hold coordinates.
-        columns: What each of those cells holds.
-        scorers: Who or what filled each of them.
-        titles: A name for every cell up to the last one with a heading, for errors.
-        remarks: The headings of the columns that hold something else, in quotes.
-    """
-
-    last_line: int
-    key_positions: list[int]
-    positions: list[int]
-    columns: list[Column]
-    scorers: list[str]
-    titles: list[str]
-    remarks: list[str]
-
-
-def read_header(table: Table) -> SheetHeader:
-    """Return the header of a `table`."""
-    path, header, line = table.path, dict[str, list[str]](), 0
-    for row in table.rows(width=1):
-        line, cells = row
-        header[word := _first_word(cells).lower()] = cells
-        if word == "coords" or word not in _HEADER_ROWS:
-            break
-    if not {"bodyparts", "coords"} <= header.keys():
-        raise InputError(f"The header of {path} is incomplete: {_EXPECTED}, and found {some_of(map(repr, header))}.")
-
-    coords = header["coords"]
-    start, *named = (at for at, cell in enumerate(coords) if cell)
-    positions = [at for at in named if coords[at].lower() in COORDS]
-    if not positions:
-        raise InputError(f"{path} has no keypoint columns: its coords row names no x or y.")
-    names = _spread(header["bodyparts"], positions, path)
-    animals = _spread(header["individuals"], positions, path) if "individuals" in header else [None] * len(positions)
-    check_keypoint_count(len(set(names)), path)
-    name_at = dict(zip(positions, names, strict=True))
-    headings = _other_headings(header, start, positions)
-    return SheetHeader(
-        last_line=line,
-        key_positions=[at for at in range(start, positions[0]) if at not in headings],
-        positions=positions,
-        columns=list(zip(animals, names, (coords[at].lower() for at in positions), strict=True)),
-        scorers=list(accumulate((_cell(header.get("scorer", []), at) for at in positions), lambda a, b: b or a)),
-        titles=[f"{name_at.get(at)} {_cell(coords, at)}" for at in range(max([positions[-1], *headings]) + 1)],
-        remarks=[repr(heading) for heading in headings.values()],
-    )
-
-
-def is_header(cells: list[str]) -> bool:
-    """Return whether a row of lower-case `cells` belongs to the header."""
-    return len(cells) > 2 and _first_word(cells) in _HEADER_ROWS
-
-
-def has_words(cell: str) -> bool:
-    """Return whether a `cell` holds text that is not a number."""
-    with suppress(ValueError):
-        float(cell.replace(",", "."))
-        return False
-    return bool(cell)
-
-
-def _other_headings(header: dict[str, list[str]], start: int, positions: list[int]) -> dict[int, str]:
-    """Return the headings of the columns that hold neither a row's key nor coordinates, by position."""
-    # Over the parts of an image's path, programs repeat a neighbouring cell, and pandas writes "Unnamed: 1".
-    fillers = {_cell(cells, at) for cells in header.values() for at in (start, positions[0])}
-    headings = {}
-    for at in sorted(set(range(start + 1, max(map(len, header.values())))) - set(positions)):
-        words = [word for cells in header.values() if (word := _cell(cells, at))]
-        if at < positions[0]:
-            words = [word for word in words if word not in fillers and not word.startswith("Unnamed")]
-        if words:
-            headings[at] = " ".join(dict.fromkeys(words))
-    return headings
-
-
-def _cell(cells: list[str], at: int) -> str:
-    return cells[at] if at < len(cells) else ""
-
-
-def _first_word(cells: list[str]) -> str:
-    return next(filter(None, cells), "")
-
-
-def _spread(cells: list[str], positions: Sequence[int], path: Path) -> list[str]:
-    """Return a header row's name for each position. An empty cell repeats the name before it, as merged cells do."""
-    if len(cells) <= positions[-1] or not cells[positions[0]]:
-        raise InputError(f"The {_first_word(cells)} row of {path} does not name every column of the coords row.")
-    names: list[str] = []
-    for at in positions:
-        names.append(from_text_cell(cells[at]) or names[-1])
-    return names
 
 
 @dataclass(frozen=True)
@@ -183,7 +79,7 @@ class SheetFile:
 
     def __init__(self, path: Path, what: str, *, strip: bool = True) -> None:
         self.path, self._what = path, what
-        table = None if path.suffix.lower() in H5_SUFFIXES else Table(path, what, is_header, _EXPECTED, strip=strip)
+        table = None if path.suffix.lower() in H5_SUFFIXES else Table(path, what, is_header, EXPECTED, strip=strip)
         self._csv = (table, read_header(table)) if table else None
 
     def blocks(self, problems: Problems, rows: int | None) -> Iterator[Sheet]:
@@ -201,25 +97,32 @@ class SheetFile:
         if len(names := keypoint_tables(self.path)) < 2:
             return _h5_blocks(self.path, self._what, problems, rows, *names)
         whole = _as_one({name: next(_h5_blocks(self.path, self._what, problems, None, name)) for name in names})
-        count = max(len(whole.keys), 1)
-        return (whole.rows(slice(start, start + (rows or count))) for start in range(0, count, rows or count))
+        length = max(len(whole.keys), 1)
+        return (whole.rows(slice(start, start + (rows or length))) for start in range(0, length, rows or length))
 
 
 def _as_one(tables: dict[str, Sheet]) -> Sheet:
     """Return the rows of all the `tables` of one file, which was saved more than once under different names."""
-    parts = {}
-    for name, sheet in sorted(tables.items(), key=lambda item: -len(item[1].keys)):
-        keys = pd.Series(sheet.keys, dtype=str).str.replace("\\", "/")
-        index = pd.MultiIndex.from_arrays([keys, keys.groupby(keys).cumcount()])  # A repeated row stays repeated.
-        parts[name] = pd.DataFrame(sheet.values, index=index).assign(origin=sheet.origins)
-    table = pd.concat(parts, axis=1, sort=False)
-    if all(key.isdecimal() for key, _ in table.index):
-        table = table.sort_index(key=lambda level: level.map(int))
-    origins = table.xs("origin", axis=1, level=1).bfill(axis=1).iloc[:, 0].tolist()
-    values = table.drop(columns="origin", level=1)
-    columns = [tables[name].columns[at] for name, at in values.columns]
-    sheet = Sheet(columns, [key for key, _ in table.index], origins, values.to_numpy(float))
-    return _merged(sheet, [name for name, _ in values.columns], "tables")
+    sheets = dict(sorted(tables.items(), key=lambda item: -len(item[1].keys)))
+    origins: dict[tuple[str, int], str] = {}
+    for sheet in sheets.values():
+        origins |= {
+            row: origin for row, origin in zip(_rows_of(sheet), sheet.origins, strict=True) if row not in origins
+        }
+    rows = list(origins)
+    if all(key.isdecimal() for key, _ in rows):
+        rows.sort(key=lambda row: int(row[0]))
+    parts = [pd.DataFrame(sheet.values, pd.Index(_rows_of(sheet), tupleize_cols=False)) for sheet in sheets.values()]
+    values = np.hstack([part.reindex(pd.Index(rows, tupleize_cols=False)) for part in parts])
+    columns = [column for sheet in sheets.values() for column in sheet.columns]
+    whole = Sheet(columns, [key for key, _ in rows], [origins[row] for row in rows], values)
+    return _merged(whole, [name for name, sheet in sheets.items() for _ in sheet.columns], "tables")
+
+
+def _rows_of(sheet: Sheet) -> list[tuple[str, int]]:
+    """Return each row's key, and how often that has come before, so that a repeated row stays repeated."""
+    counts: dict[str, Iterator[int]] = defaultdict(count)
+    return [(key, next(counts[key])) for key in (key.replace("\\", "/") for key in sheet.keys)]
 
 
 def _merged(sheet: Sheet, sources: list[str], kind: str) -> Sheet:
@@ -335,6 +238,14 @@ def _csv_rows(
             problems.errors.append(f"{origin}: {error}")
         else:
             yield "/".join(cells[at] for at in header.key_positions if at < len(cells) and cells[at]), origin, numbers
+
+
+def has_words(cell: str) -> bool:
+    """Return whether a `cell` holds text that is not a number."""
+    with suppress(ValueError):
+        float(cell.replace(",", "."))
+        return False
+    return bool(cell)
 
 
 def _collect(header: SheetHeader, rows: Iterator[tuple[str, str, list[float]]]) -> Sheet:

@@ -12,7 +12,7 @@ import numpy as np
 from posefeed.errors import InputError
 from posefeed.formats.nwb_tracks import parts_of_type
 from posefeed.formats.pandas_h5 import H5_SUFFIXES, keypoint_tables, opened_hdf5, pandas_h5_blocks
-from posefeed.formats.sheet import is_header, read_header
+from posefeed.formats.sheet_header import is_header, read_header
 from posefeed.formats.text import Table, encoding_of, read_lines
 
 
@@ -74,8 +74,8 @@ def _kind_of_text(path: Path) -> Kind:
         table = Table(path, "file", lambda cells: is_header(cells) or _kind_of_header(cells) is not None, "")
     except InputError:
         line = next(read_lines(path, encoding_of(path, "file")), "")
-        is_cut_short = line.startswith("scorer") or not re.search(r"[,;\t|]", line)
-        return Kind.DAMAGED if is_cut_short else Kind.OTHER
+        is_damaged = re.search(r"\b(scorer|instance\.score)\b", line) or not re.search(r"[,;\t|]", line)
+        return Kind.DAMAGED if is_damaged else Kind.OTHER
     if kind := _kind_of_header([cell.lower() for cell in next(table.rows())[1]]):
         return kind
     if not {"x", "y"} <= {cell.lower() for _, cells in islice(table.rows(), 4) for cell in cells}:
