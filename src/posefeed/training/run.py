@@ -207,7 +207,9 @@ class TrainingRun:
         """Store a new confidence curve in the model file, and return the validation frames as they were without one."""
         file = ModelFile.open(self.dir)
         card = replace(file.card, confidence=None)
-        before = self._compare(self._predictor(replace(file, card=card)), "val")
+        # A multi-animal model is given the labelled crops, so that its detector's misses do not bend the curve.
+        plain = Predictor(file.network(), card, device=self.data.device, pipeline=self.data.pipeline)
+        before = self._compare(plain, "val")
         areas = torch.cat([batch["bbox"][:, 2:].prod(dim=1) for batch in self.data.loaders["val"]]).numpy(force=True)
         least = _LEAST_TOLERANCE * math.sqrt(np.median(areas) / math.prod(card.image_size))
         if curve := ConfidenceCurve.fit(before.predicted[..., 2], before.errors, before.labels.hidden, least):
