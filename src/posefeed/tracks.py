@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from itertools import product, zip_longest
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from posefeed.errors import InputError, some_of
+from posefeed.errors import InputError
 
 Item = TypeVar("Item")
 
@@ -216,36 +216,6 @@ def joined(blocks: Sequence[PoseTracks]) -> PoseTracks:
     return blocks[0].replace(**{name: np.concatenate([getattr(each, name) for each in blocks]) for name in names})
 
 
-def side_by_side(views: Sequence[PoseTracks]) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """Yield (T,) frame numbers and each view's (T, A, K, 3) values, with the keypoints in the first's order."""
-    names = views[0].keypoint_names
-    for view in views:
-        if different := set(view.keypoint_names) ^ set(names):
-            files = f"{_file_of(view)} and {_file_of(views[0])}"
-            raise InputError(f"{files} differ in their keypoints: {some_of(sorted(different))}.")
-    for blocks in in_step(views):
-        yield blocks[0].frame_index, [block.table(names) for block in blocks]
-
-
-def in_step(views: Sequence[PoseTracks]) -> Iterator[list[PoseTracks]]:
-    """Yield the same block of each of the `views`. Raise `InputError` unless their frames are the same, and rise."""
-    last = -1
-    for blocks in zip_longest(*(view.blocks() for view in views)):
-        frames, *others = (np.empty(0) if block is None else block.frame_index for block in blocks)
-        for view, own in zip(views[1:], others, strict=True):
-            if not np.array_equal(own, frames):
-                differing = next(pair for pair in zip_longest(own, frames) if pair[0] != pair[1])
-                ours, theirs = ("has ended" if number is None else f"has frame {number}" for number in differing)
-                raise InputError(
-                    f"{_file_of(view)} and {_file_of(views[0])} do not hold the same frames: the first {ours} where "
-                    f"the second {theirs}. Tracks that do not have the same frames cannot be combined."
-                )
-        if len(misplaced := frames[np.diff(frames, prepend=last) <= 0]):
-            raise InputError(f"{_file_of(views[0])}: frame {misplaced[0]} is repeated or out of order. Sort the rows.")
-        last = frames[-1]
-        yield list(blocks)
-
-
 def evenly_sampled(items: Iterable[Item], most: int) -> list[Item]:
     """Return every first, second, fourth or further of the `items`: as many as possible, but no more than `most`."""
     kept, every = [], 1
@@ -255,7 +225,3 @@ def evenly_sampled(items: Iterable[Item], most: int) -> list[Item]:
         if len(kept) > most:
             kept, every = kept[::2], 2 * every
     return kept
-
-
-def _file_of(tracks: PoseTracks) -> object:
-    return getattr(tracks, "path", tracks)

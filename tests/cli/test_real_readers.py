@@ -48,7 +48,7 @@ def crowd(frames, animals, keypoints):
     )
 
 
-@pytest.mark.parametrize("shape", [(BLOCK_FRAMES + 5, 2, 3), (BLOCK_FRAMES + 5, 50, 24), (5, 10, 100)])
+@pytest.mark.parametrize("shape", [(BLOCK_FRAMES + 5, 2, 3), (BLOCK_FRAMES + 5, 25, 20), (5, 50, 24), (5, 10, 100)])
 def test_a_table_of_any_width_becomes_h5(shape):
     H5Writer().write(tracks := crowd(*shape), Path("day.h5"))
     assert pd.read_hdf("day.h5").equals(tracks.to_dataframe())
@@ -83,11 +83,11 @@ def test_deeplabcut_reads_the_config_of_a_new_project(options):
     for view in ("top", "side"):
         pictures = list(map(projects.render, projects.make_points(8)))
         write_frames(Path(f"raw/day_{view}.mp4"), pictures, codec="libx264", options={})
-    command("frames", "input=raw", "project=lab", "keypoints=[nose,tail]", "count=4", *options)
+    command("frames", "input=raw", "project=lab", "keypoints=[nose,1.10,1e3,08]", "count=4", *options)
     run(f"""{WITHOUT_INIT.format("deeplabcut")}
 from deeplabcut.core.config.utils import read_config
 config = read_config("lab/config.yaml")
-assert config["multianimalbodyparts" if config["multianimalproject"] else "bodyparts"] == ["nose", "tail"]
+assert config["multianimalbodyparts" if config["multianimalproject"] else "bodyparts"] == ["nose", "1.10", "1e3", "08"]
 assert len(config["video_sets"]) == 2
 """)
 

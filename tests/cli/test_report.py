@@ -11,11 +11,10 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from posefeed.formats.calibration import write_calibration
-from posefeed.formats.tracks import LazyTracks
 from posefeed.report.page import write_page
 from posefeed.report.predictions import PredictionsReport
 from posefeed.report.quality import Poses, Quality
-from posefeed.tracks import Columns, PoseTracks, animal_names
+from posefeed.tracks import Columns, LazyTracks, PoseTracks, animal_names
 from tests.boards import CAMERAS
 from tests.cli.commands import command, predict, read
 from tests.generated_tracks import seen, wandering

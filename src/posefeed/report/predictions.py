@@ -1,6 +1,5 @@
 """What the report on predictions says of each video."""
 
-import glob
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,11 +12,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from posefeed.core import migrations
 from posefeed.core.console import ProgressBar
 from posefeed.core.sharing import message_without_folders
 from posefeed.errors import InputError, PosefeedError, Problems
-from posefeed.formats.calibration import cameras_for, read_calibration
+from posefeed.formats.calibration import read_calibration
+from posefeed.formats.in_step import in_step, side_by_side
 from posefeed.formats.records import Record
+from posefeed.formats.rigs import rig_of
 from posefeed.formats.sessions import session_of, video_name, view_of
 from posefeed.formats.tracks import open_tracks
 from posefeed.geometry.boxes import boxes_around
@@ -27,7 +29,7 @@ from posefeed.pipelines.resample import resample
 from posefeed.report.page import Chart, embedded, line_chart
 from posefeed.report.quality import Poses, Quality
 from posefeed.tracking.views import MatchedViews
-from posefeed.tracks import PoseTracks, in_step
+from posefeed.tracks import PoseTracks
 from posefeed.video.reader import VideoReader
 from posefeed.viz.draw import draw_pose, keypoint_colours
 
@@ -65,10 +67,14 @@ class PredictionsReport:
             problems.report_and_raise()
         Problems(warnings=problems.errors).report_and_raise()
         videos.sort(key=lambda video: -video["trouble"])
-        calibrations = (self.calibration or Record.of(table).calibration for table in tables)
-        files = [*tables, *map(Path, filter(None, calibrations))]
+        files = [file for table in tables for file in self._files_of(table)]
         errors = [message_without_folders(error, files) for error in problems.errors]
         return {"videos": videos, "problems": errors, "min_confidence": self.min_confidence}
+
+    def _files_of(self, table: Path) -> list[Path]:
+        record = Record.of(table)
+        named = [table, self.calibration, record.calibration, record.video and record.video.path]
+        return [Path(file) for file in named if file]
 
     def _describe(self, table: Path, picture_bytes: int, problems: Problems) -> dict[str, Any]:
         tracks = open_tracks(table)
@@ -169,8 +175,9 @@ def _swaps(table: Path) -> list[dict[Any, Any]]:
     """Return the rows of the tracker's list of likely swaps, if there is one."""
     with suppress(OSError, ValueError):
         columns = ["frame", "individual", "other", "risk", "cause"]
-        path = max(table.parent.glob(f"diagnostics/{glob.escape(table.stem)}_swaps.?sv"))
-        return pd.read_csv(path, sep=None, engine="python", usecols=columns, dtype=str, nrows=10).to_dict("records")
+        path = migrations.stored_as(table.parent / "diagnostics" / f"{table.stem}_swaps.tsv")
+        rows = pd.read_csv(path, sep=None, engine="python", usecols=columns, dtype=str, keep_default_na=False)
+        return rows.to_dict("records")
     return []
 
 
@@ -192,7 +199,8 @@ def camera_errors(
     for (path, _), views in sessions.items():
         with problems.caught():
             if len(views) > 1:
-                errors = _errors(list(map(open_tracks, views.values())), cameras_for(path, list(views)), min_confidence)
+                tracks = list(map(open_tracks, views.values()))
+                errors = _errors(tracks, rig_of(tracks, path, list(views), min_confidence).cameras, min_confidence)
                 found |= {table: dict(zip(views, errors, strict=True)) for table in views.values()}
     return found
 
@@ -203,11 +211,8 @@ def _errors(views: list[PoseTracks], cameras: list[Camera], min_confidence: floa
         matched = MatchedViews(next(in_step(views)), cameras, 3 * good_error(cameras), min_confidence)
         parts = [values for animal in range(matched.count) for _, values in matched.blocks_of(animal)]
     else:
-        names = [name for name in views[0].keypoint_names if all(name in view.keypoint_names for view in views)]
-        parts = [
-            np.hstack([each.table(names)[:: _EVERY if number else 1] for each in blocks])
-            for number, blocks in enumerate(in_step(views))
-        ]
+        blocks = enumerate(side_by_side(views))
+        parts = [np.hstack(tables)[:: _EVERY if number else 1] for number, (_, tables) in blocks]
     if not sum(part.size for part in parts):
         return [None] * len(views)
     values = np.concatenate(parts)

@@ -105,7 +105,7 @@ def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frame
         yield (
             f"The median error is {median:.1f} pixels, and the teacher's is {teachers_median:.1f}. If that matters "
             "more than speed, predict with the teacher, or train a student with a larger image_side.",
-            f"python predict.py checkpoint=RUN/{OWN_TEACHER} input=VIDEOS",
+            f"posefeed predict checkpoint=RUN/{OWN_TEACHER} input=VIDEOS",
         )
     by_name = {name: each["pixel_error_mean"] or 0 for name, each in errors["keypoints"].items()}
     if poor := [name for name, error in by_name.items() if median and error > _POOR_KEYPOINT * median]:
@@ -122,7 +122,7 @@ def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frame
         )
     yield (
         "When the errors are small enough for your question, predict your videos and check them.",
-        "python predict.py checkpoint=RUN input=VIDEOS output_dir=predictions postprocess=smooth\n"
+        "posefeed predict checkpoint=RUN input=VIDEOS output_dir=predictions postprocess=smooth\n"
         "posefeed report input=predictions",
     )
 

@@ -83,6 +83,7 @@ def export_onnx(file: Path, output: Path) -> float:
     facts = {name: getattr(card, name) for name in ("keypoint_names", "image_size", "views", "skeleton")}
     facts |= {"format_version": FORMAT_VERSION, "posefeed": __version__, "margin": stages.margin}
     facts["needs_crops"] = card.box_rule is not None
+    facts["regions"] = {video: cut.region for video, cut in card.cuts.items()}
     program.model.metadata_props.update({name: json.dumps(value) for name, value in facts.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Torch notes each node's Python stack, which names the user's folders.

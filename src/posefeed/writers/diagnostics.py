@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from posefeed.formats.in_step import side_by_side
 from posefeed.formats.track_tables import header_text, rows_text
 from posefeed.geometry.variety import worst_apart
 from posefeed.models.priors import Priors
 from posefeed.models.protocols import Track
-from posefeed.tracks import PoseTracks, side_by_side
+from posefeed.tracks import PoseTracks
 from posefeed.writers.protocols import Session
 
 QUANTITIES = ("temporal", "pose_pca", "multiview_pca")

@@ -195,9 +195,15 @@ class NwbWriter:
             )
         module.add(ndx.Skeletons(skeletons=skeletons))
         if frames is not None:
-            meaning = "Each pose's frame in the video, counted from 0."
-            numbers = pynwb.H5DataIO(frames, compression="gzip")
-            module.add(pynwb.TimeSeries("frame_index", numbers, "frames", description=meaning, **_timing(times)))
+            module.add(
+                pynwb.TimeSeries(
+                    name="frame_index",
+                    description="Each pose's frame in the video, counted from 0.",
+                    data=pynwb.H5DataIO(frames, compression="gzip"),
+                    unit="frames",
+                    **_timing(times),
+                )
+            )
         with (
             guarded_file(path) as output,
             h5py.File(output, "w") as opened,

@@ -83,11 +83,6 @@ def _pixel_aspect(video: VideoIndex) -> Fraction | None:
     return 1 / aspect if aspect and video.transposed else aspect
 
 
-def playback_rate(tracks: PoseTracks) -> float:
-    """Return the frames per second at which a drawing of `tracks` takes as long as their video."""
-    return max(1, index_video(_video_of(tracks)).frames_per_second / tracks.stride)
-
-
 def _video_of(tracks: PoseTracks) -> Path:
     if tracks.video is None:
         raise InputError("These tracks cannot be drawn, because their video is unknown. Set their `video`.")

@@ -28,9 +28,11 @@ class SlpWriter:
         """Write `tracks` to `path`, pointing at their video."""
         if tracks.unique_parts:
             log.warning("SLEAP has no unique body parts, so %s lacks %s.", path.name, some_of(tracks.unique_parts))
-        if not tracks.video:
-            log.warning("The video of %s is unknown, so SLEAP will ask for it. video=FILE names it.", path.name)
-        save_sleap(_labels(tracks, tracks.video or Path(path.with_suffix(".mp4").name)), path)
+        video = tracks.video or path.with_suffix(".mp4")
+        if not (tracks.video and video.is_file()):
+            log.warning("The video of %s was not found, so SLEAP will ask for it. video=FILE names it.", path.name)
+            video = Path(without_folders(video))
+        save_sleap(_labels(tracks, video), path)
 
 
 def _labels(tracks: PoseTracks, video: Path) -> Any:
