@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -41,3 +43,27 @@ def test_tracking_ends_with_one_message_and_can_be_repeated(room, capfd):
     check_one_message(log, capfd)
     command("track", "input=day.csv", "output_dir=out")
     assert len(Path("out/day.csv").read_text().splitlines()) == 604
+
+
+@pytest.mark.slow
+def test_the_process_does_not_crash_as_it_exits():
+    """HDF5 closes what was left open only then. The errors are kept, as a command keeps its own."""
+    seen(wandering(5000)).to_dataframe().to_csv("day.csv")
+    program = """
+import resource
+from pathlib import Path
+from posefeed import read_tracks
+from posefeed.writers import h5, nwb, slp
+tracks, errors = read_tracks("day.csv"), []
+tracks.time = tracks.frame_index / 30
+for writer in (h5.H5Writer(), nwb.NwbWriter(), slp.SlpWriter()):
+    for room in (4000, 150_000, 250_000):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+        try:
+            writer.write(tracks, Path("full"))
+        except OSError as error:
+            errors.append(error)
+assert [error.strerror for error in errors] == ["File too large"] * 9
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -33,10 +33,6 @@ class GuardedFile(io.FileIO):
         if self._error:
             raise self._error
 
-    def __fspath__(self) -> str:
-        """For a library that first removes the file at its path, as sleap-io does, name one that does not exist."""
-        return f"{self.name}.absent"
-
     @contextmanager
     def _hiding_errors(self) -> Iterator[None]:
         try:

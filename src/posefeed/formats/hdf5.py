@@ -1,15 +1,19 @@
 """Saving SLEAP's files and pandas' tables, which are both HDF5. A full disk raises `OSError`, and leaves no file."""
 
 import pickle
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
 import pandas as pd
 
 from posefeed.core.extras import import_extra
+from posefeed.core.files import atomic_path
 from posefeed.core.guarded_file import guarded_file
 
 _KEY = "df_with_missing"  # As DeepLabCut calls its table.
@@ -17,10 +21,24 @@ _PANDAS_VERSION = "0.15.2"  # The version of the layout. pandas 3.1 leaves it ou
 _MOST_ATTRIBUTE_BYTES = 60_000  # HDF5 allows 64 KiB.
 
 
+class _MemoryFile(BytesIO):
+    def __fspath__(self) -> str:
+        """Name a file that does not exist, because sleap-io begins by removing what is at its path."""
+        return uuid.uuid4().hex
+
+
+@contextmanager
+def built_in_memory(path: Path) -> Iterator[BytesIO]:
+    """Yield a file in memory for h5py, which crashes on a full disk. It is saved to `path` if the block succeeds."""
+    yield (file := _MemoryFile())
+    with atomic_path(path) as partial:
+        partial.write_bytes(file.getbuffer())
+
+
 def save_sleap(labels: Any, path: Path) -> None:
     """Write sleap-io's `labels` to `path`. What their own file held that sleap-io does not know is kept."""
-    with guarded_file(path) as file:
-        sleap = import_extra("sleap_io", "sleap", "Writing a SLEAP file")
+    sleap = import_extra("sleap_io", "sleap", "Writing a SLEAP file")
+    with built_in_memory(path) as file:
         sleap.save_slp(labels, file, verbose=False, preserve_unknown=True)
 
 
@@ -30,14 +48,15 @@ def save_table(table: pd.DataFrame, path: Path, further_rows: Iterable[pd.DataFr
     `further_rows` are blocks with the same columns and an index of integers, which are never held all at once.
     """
     with guarded_file(path) as file:
-        file.write(_in_memory(table))
+        file.write(_first_rows(table))
+        file.check()  # If h5py fails to open a file object, the process crashes as it exits.
         with h5py.File(file, "r+") as opened:
             for block in further_rows:
                 _append(opened[_KEY], block)
                 file.check()
 
 
-def _in_memory(table: pd.DataFrame) -> bytes:
+def _first_rows(table: pd.DataFrame) -> bytes:
     """Return the file for `table`, in a layout that can grow.
 
     DeepLabCut's tracks have the layout "table". That keeps the columns' names in one attribute, so wide tables have
@@ -45,12 +64,12 @@ def _in_memory(table: pd.DataFrame) -> bytes:
     """
     import_extra("tables", "h5", "Writing H5")
     is_narrow = len(pickle.dumps(list(table.columns), protocol=0)) < _MOST_ATTRIBUTE_BYTES
-    with pd.HDFStore(f"memory{id(table)}", "w", driver="H5FD_CORE", driver_core_backing_store=0) as store:
+    with pd.HDFStore(uuid.uuid4().hex, "w", driver="H5FD_CORE", driver_core_backing_store=0) as store:
         if is_narrow and table.index.nlevels == 1:
             store.append(_KEY, table, index=False)
         else:
             store.put(_KEY, table, format="fixed", track_times=False)
-        group: Any = store.get_node(_KEY)
+        group = cast(Any, store).get_node(_KEY)
         group._v_attrs.pandas_version = _PANDAS_VERSION
         for name in ("axis1", "block0_values") if "axis1" in group else ():
             growing = group._v_file.create_earray(group, "growing", obj=group[name].read())

@@ -16,9 +16,9 @@ from pydantic import ConfigDict
 
 from posefeed import __version__
 from posefeed.core.extras import import_extra
-from posefeed.core.guarded_file import guarded_file
 from posefeed.core.sharing import without_folders
 from posefeed.errors import InputError, some_of
+from posefeed.formats.hdf5 import built_in_memory
 from posefeed.formats.tracks_3d import Tracks3D
 from posefeed.tracks import UNIQUE, PoseTracks
 
@@ -205,7 +205,7 @@ class NwbWriter:
                 )
             )
         with (
-            guarded_file(path) as output,
+            built_in_memory(path) as output,
             h5py.File(output, "w") as opened,
             pynwb.NWBHDF5IO(file=opened, mode="w") as io,
         ):
