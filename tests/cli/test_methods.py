@@ -190,8 +190,10 @@ def test_the_methods_combine(rig, options):
     if "semi_supervised" in options:
         assert (logged[["train/pose_pca", "train/multiview_pca"]].iloc[-1] > 0).all()
     boxes = [f"bbox={rig / 'bboxes'}"] if "dataset.crop" in options or "bbox" in options else []
-    predict("run", f"input={rig / 'videos'}", f"calibration={rig}", "triangulation.min_confidence=0", *boxes)
-    assert np.isfinite(world_in("out/day_3d.csv")).all(axis=(1, 2)).sum() == FRAMES
+    lenient = "triangulation.min_confidence=0", "triangulation.max_error=1000"  # The model has hardly been trained.
+    predict("run", f"input={rig / 'videos'}", f"calibration={rig}", *lenient, *boxes)
+    is_solved = np.isfinite(world_in("out/day_3d.csv")).all(axis=(1, 2))  # Points behind a camera are blank.
+    assert len(is_solved) == FRAMES < 2 * is_solved.sum()
 
 
 @pytest.mark.cpu_only

@@ -277,7 +277,7 @@ def _packaged_twice(labels: Labels, test: Labels) -> Iterator[Instance]:
 
     A package holds copies of frames, so they are known by their number, and by a point in the very same place.
     """
-    rows, points = defaultdict(list), test.with_keypoints(labels.keypoint_names).keypoints
+    rows, points = defaultdict[int | None, list[int]](list), test.with_keypoints(labels.keypoint_names).keypoints
     for row, each in enumerate(test.instances):
         if each.image.frame is not None:
             rows[each.image.frame].append(row)

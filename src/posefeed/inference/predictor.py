@@ -274,7 +274,7 @@ class Predictor(ModelRunner):
                 views = Poses.of_candidates(fetch(), regions, self.card.image_size).candidates
                 assert views is not None
                 menders = menders or [OneAnimal(self.card, source) for _ in range(views.shape[1])]
-                mended = (mend(views[:, view], regions[:, view].numpy()) for view, mend in enumerate(menders))
+                mended = (mend.in_window(views[:, v], regions[:, v].numpy()) for v, mend in enumerate(menders))
                 yield [
                     PoseTracks.of_points(each[..., 0, :3], self.columns, numbers, candidates=each[:, None])
                     for each in mended

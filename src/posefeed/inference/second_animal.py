@@ -2,7 +2,7 @@
 
 Each keypoint's heatmap then has a peak on either animal, and the highest peaks may lie on different ones. A second
 animal is *sighted* where no body could have that pose, and the peaks make up two whole bodies in different places.
-Nothing else is changed, apart from the frames that follow such sightings.
+Nothing else is changed, apart from the frames around such sightings.
 """
 
 import logging
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _SLACK, _LEAST_SLACK = 0.06, 2  # Two points may be this much, or 2 pixels, nearer or further apart than in the labels.
 _APART = 0.15  # Half of a second body's points are this far from all of the first's.
 _NEAR, _FAVOUR = 0.1, 30  # A peak this near to its point in the frame before counts as so many times surer.
+_TOO_ROUGH = 0.5  # A model that is often this far off cannot tell one body from two.
 _FAINT = 0.002  # A peak with less confidence is noise.
 _PLAIN, _WHOLE = 0.02, 0.7  # A sighted body has this median confidence, and this share of the keypoints.
 _SIGHTINGS, _MEMORY = 2, 100  # With so many sightings in so many frames, the second animal is taken to be there still.
@@ -38,27 +39,36 @@ class OneAnimal:
         self._spans, self._sizes, self._source = np.array(card.spans or []), card.source_sizes, source
         self._sightings: deque[bool] = deque(maxlen=_MEMORY if in_order else 0)
         self._last_pose: np.ndarray | None = None
-        self._has_warned = False
+        self._error, self._has_warned = card.confidence.tolerance if card.confidence else 0, False
 
     def __call__(self, candidates: np.ndarray, regions: np.ndarray) -> np.ndarray:
         """Return the (N, K, C, 4) `candidates` in source pixels, with the first ones of each frame on one animal.
 
         The frames show these (N, 4) `regions`, as x, y, h, w.
         """
-        if not self._spans.size:
+        if not self._spans.size or self._error > _TOO_ROUGH * self._spans.max():
             return candidates
         candidates = candidates.copy()
-        for peaks, (height, width) in zip(candidates, regions[:, 2:].tolist(), strict=True):
-            scale = 1 if (height, width) in self._sizes else np.sqrt(height * width / np.prod(self._sizes[0]))
-            bodies = _Bodies(peaks, scale * self._spans)
-            is_sighted = bodies.is_stretched() and bodies.are_two()
-            self._sightings.append(is_sighted)
+        frames = [self._bodies(peaks, *size) for peaks, size in zip(candidates, regions[:, 2:].tolist(), strict=True)]
+        sightings = [bodies.is_stretched() and bodies.are_two() for bodies in frames]
+        self._sightings.extend(sightings)
+        for peaks, bodies, is_sighted in zip(candidates, frames, sightings, strict=True):
             if is_sighted or self._sightings.count(True) >= _SIGHTINGS:
                 self._warn()
                 bodies.keep_one(self._last_pose)
             if self._sightings.maxlen:
                 self._last_pose = np.where(peaks[:, 0, 2:3] > 0, peaks[:, 0, :2], np.nan)
         return candidates
+
+    def in_window(self, candidates: np.ndarray, regions: np.ndarray) -> np.ndarray:
+        """Do the same, but forget all earlier frames, so that a prediction that is continued gives the same rows."""
+        self._sightings.clear()
+        self._last_pose = None
+        return self(candidates, regions)
+
+    def _bodies(self, peaks: np.ndarray, height: int, width: int) -> "_Bodies":
+        scale = 1 if (height, width) in self._sizes else np.sqrt(height * width / np.prod(self._sizes[0]))
+        return _Bodies(peaks, scale * self._spans)
 
     def _warn(self) -> None:
         if not self._has_warned:
