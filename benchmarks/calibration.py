@@ -19,7 +19,7 @@ import numpy as np
 from machine import describe
 
 from posefeed.calibration.board import Board
-from posefeed.calibration.detection import find_corners
+from posefeed.calibration.detection import BoardSearch
 from posefeed.formats.calibration import cameras_for
 from posefeed.geometry.triangulation import median_error, triangulate
 from posefeed.video.index import index_video
@@ -69,7 +69,7 @@ if __name__ == "__main__":
         "aniposelib": [str(Path(sys.argv[1]).absolute()), "-c", PEER.format(**board.model_dump())],
     }
     print(describe())
-    corners = find_corners(list(map(index_video, videos.values())), SCORED, board)
+    corners = BoardSearch(list(map(index_video, videos.values())), board)(np.transpose([SCORED] * len(videos)))
     with tempfile.TemporaryDirectory() as scratch:
         for view, path in videos.items():
             copy_fitted_frames(path, Path(scratch, f"{view}.mkv"))

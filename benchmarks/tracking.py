@@ -12,13 +12,12 @@ import json
 import os
 import subprocess
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from posefeed.evaluation.identities import identity_scores
-from posefeed.formats.labels.sleap import read_sleap_predictions
+from posefeed.formats.tracks import read_tracks
 from posefeed.tracking.tracker import Tracker
 from posefeed.tracks import PoseTracks, animal_names
 
@@ -27,13 +26,9 @@ DATA = Path(os.environ["POSEFEED_DATA"])
 
 def proofread(path: Path, kept: list[str] | None = None) -> np.ndarray:
     """Return the (frames, animals, keypoints, 2) tracks in a SLEAP file."""
-    tracks: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
-    for pose in read_sleap_predictions(path, with_labels=True):
-        if pose.track and (kept is None or pose.track in kept):
-            tracks[pose.track][pose.image.frame] = pose.values[:, :2]
-    frames = 1 + max(max(track) for track in tracks.values())
-    absent = np.full_like(pose.values[:, :2], np.nan)
-    return np.array([[track.get(frame, absent) for track in tracks.values()] for frame in range(frames)])
+    tracks = read_tracks(path)
+    is_kept = [kept is None or name in kept for name in tracks.individuals]
+    return tracks.keypoints[:, np.isfinite(tracks.keypoints).any(axis=(0, 2, 3)) & is_kept]
 
 
 def spoilt(truth: np.ndarray, seed: int, *, hard: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ from posefeed.formats.sessions import group_by_name, read_sessions, video_name, 
 from posefeed.formats.track_kinds import Kind, kind_of
 from posefeed.geometry.boxes import BoxRule
 from posefeed.jobs.boxes import BoxMaker, points_of_every_frame
-from posefeed.jobs.converting import Converter, recordings_in
+from posefeed.jobs.converting import Converter, recording_names
 from posefeed.jobs.derived import SessionFiles, ensemble_name, process_files
 from posefeed.jobs.inputs import distinct_names, prediction_files
 from posefeed.writers.nwb import check_one_recording
@@ -108,7 +108,7 @@ def convert(config: ConvertConfig) -> None:
     files = [file for path in config.input for file in _files(path, problems)]
     if config.video and config.video.is_file() and len(files) > 1:
         raise InputError(f"video names one file, but input has {len(files)}. Give the folder of their videos.")
-    check_one_recording(writers, recordings_in(files))
+    check_one_recording(writers, recording_names(files))
     for file, name in zip(files, distinct_names(files), strict=True):
         is_3d_in_folder = file not in config.input and kind_of(file) is Kind.ANIPOSE_3D
         with problems.caught():

@@ -86,7 +86,7 @@ class Converter:
         return None if times is None else times[frames]
 
 
-def recordings_in(files: Iterable[Path]) -> list[str]:
+def recording_names(files: Iterable[Path]) -> list[str]:
     """Return a name for each recording whose tracks the `files` hold. A session's views and 3D points are one."""
     sessions = dict.fromkeys((file.parent.resolve(), _session_in(file)) for file in files)
     return [name for _, name in sessions]

@@ -1,14 +1,13 @@
 """Animated PNG, WebP, GIF and AVIF files, whose frames may each be drawn over the one before."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageSequence
 
 from posefeed.errors import InputError
-from posefeed.video.stacks import Contents
+from posefeed.video.stacks import Contents, reading
 
 _FORMATS = ("PNG", "WEBP", "GIF", "AVIF", "JPEG")  # A still image may have the wrong suffix.
 
@@ -30,7 +29,7 @@ class Animation:
 
     def contents(self) -> Contents:
         """Decode the whole file, since Pillow finds each frame's duration only in that way."""
-        with self._reading(), self._open() as file:
+        with reading(self._path, "an animation"), self._open() as file:
             has_cover, durations = bool(file.info.get("default_image")), []  # A PNG's cover is not a part of the film.
             for frame in ImageSequence.Iterator(file):
                 frame.load()
@@ -45,7 +44,7 @@ class Animation:
         if page < self._file.tell():  # A frame is built up from the start of the file.
             self._file.close()
             self._file = self._open()
-        with self._reading():
+        with reading(self._path, "an animation"):
             self._file.seek(page)
             if self._file.mode.startswith("I"):
                 return np.array(self._file, np.uint16)[..., None]
@@ -57,14 +56,5 @@ class Animation:
 
     def _open(self) -> Image.Image:
         Image.init()
-        with self._reading():
+        with reading(self._path, "an animation"):
             return Image.open(self._path, formats=[name for name in _FORMATS if name in Image.OPEN])
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:  # For a damaged file, Pillow lets through whatever its parsing raises.
-            raise InputError(f"{self._path} is damaged, or is not an animation ({error}). Copy it again.") from error

@@ -1,10 +1,14 @@
 """Stacks of frames, such as multi-page TIFFs, HDF5 datasets and GIFs, which are read as videos but not by FFmpeg."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
+
+from posefeed.errors import InputError
 
 _TIFF = "posefeed.video.tiff_stack", "TiffStack"
 _HDF5 = "posefeed.video.hdf5_stack", "Hdf5Stack"
@@ -65,3 +69,14 @@ def stack_type(path: Path) -> type[Stack] | None:
         return None
     module, name = _STACK_TYPES[path.suffix.lower()]
     return getattr(import_module(module), name)
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn any failure in the block into an error that says that `path` is damaged, or is not of this `kind`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # For a damaged file, tifffile and Pillow let through whatever their parsing raises.
+        raise InputError(f"{path} is damaged, or is not {kind} ({error}). Copy it again.") from error

@@ -1,7 +1,7 @@
 """Multi-page TIFF files, as cameras, ImageJ and Micro-Manager write them."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from PIL import Image
 from tifffile import PHOTOMETRIC
 
 from posefeed.errors import InputError
-from posefeed.video.stacks import Contents
+from posefeed.video.stacks import Contents, reading
 
 # For each value of the Orientation tag: whether a viewer transposes the page, and then flips it along x and along y.
 _ORIENTATIONS = {
@@ -35,7 +35,7 @@ class TiffStack:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with self._reading():
+        with reading(self._path, "a TIFF file"):
             # Without OME metadata, tifffile cannot be led to open the other files that it names.
             self._file: Any = tifffile.TiffFile(path, is_ome=False, is_mmstack=False)
         self._pillow: Image.Image | None = None
@@ -57,7 +57,7 @@ class TiffStack:
 
     def contents(self) -> Contents:
         """Check that every page is whole and that the pages form one series, and say which are frames."""
-        with self._reading():
+        with reading(self._path, "a TIFF file"):
             first = self._file.pages.first
             if self._unpaged_count:
                 self._check_reaches(first.dataoffsets[0] + self._unpaged_count * first.nbytes)
@@ -74,7 +74,7 @@ class TiffStack:
 
     def read(self, page: int) -> np.ndarray:
         """Return the numbered `page` as (height, width, 1) grey or (height, width, 3) RGB, with all its bits."""
-        with self._reading():
+        with reading(self._path, "a TIFF file"):
             stored = self._file.pages[0 if self._unpaged_count else page]
             if stored.compression not in tifffile.TIFF.DECOMPRESSORS:
                 return self._read_with_pillow(page, stored)
@@ -159,12 +159,3 @@ class TiffStack:
         transposed, along_x, along_y = _ORIENTATIONS.get(stored.tags.valueof("Orientation"), (False, False, False))
         pixels = pixels[:: -1 if along_y else 1, :: -1 if along_x else 1]
         return pixels.transpose(1, 0, 2) if transposed else pixels
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:  # For a damaged file, tifffile lets through whatever its parsing raises.
-            raise InputError(f"{self._path} is damaged, or is not a TIFF file ({error}). Copy it again.") from error
