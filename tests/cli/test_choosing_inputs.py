@@ -1,6 +1,7 @@
 """Which of a folder's files a command takes, among all that other tools and people leave there."""
 
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -124,3 +125,24 @@ def test_an_ensembles_views_may_be_set_off_by_dots_or_spaces(separator):
 )
 def test_a_file_of_tracks_is_named_after_its_video(name):
     assert video_name(Path(name)) == "day1"
+
+
+def test_corrections_are_found_in_a_copy_of_the_files():
+    save_tracks("poses/rec.csv")
+    command("convert", "input=poses/rec.csv", "to=slp", "output_dir=poses")
+    proofread("poses/rec.slp", 5)
+    shutil.copytree("poses", "copy", ignore=shutil.ignore_patterns(".*"), copy_function=shutil.copy)
+    assert prediction_files([Path("copy")]) == [Path("copy/rec.slp")]
+
+
+def test_a_column_of_timestamps_is_no_track():
+    save_tracks("poses/rec.csv")
+    Path("poses/rec_times.csv").write_text("time\n0.0\n0.1\n")
+    assert prediction_files([Path("poses")]) == [Path("poses/rec.csv")]
+
+
+def test_an_animated_preview_does_not_hide_a_folders_images(tmp_path):
+    first, second = (Image.new("L", (8, 8), level) for level in (0, 255))
+    first.save(tmp_path / "frame1.png")
+    first.save(tmp_path / "preview.gif", save_all=True, append_images=[second])
+    assert Inputs.find([tmp_path]).images == [tmp_path / "frame1.png"]

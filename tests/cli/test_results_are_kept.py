@@ -159,3 +159,19 @@ def test_predicting_and_smoothing_do_not_write_one_table_at_once(trained):
         assert "Another process is writing" in predict(trained, "rec.mp4", "postprocess=smooth", status=1)
         assert "Another process is writing" in command("smooth", "input=out/rec.csv", "output_dir=out", status=1)
     assert not Path("out/smoothed/rec.csv").exists()
+
+
+def test_two_recordings_do_not_share_a_name_in_two_formats():
+    for day, shift, suffix in (("mon", 0, "h5"), ("tue", 50, "slp")):
+        save_tracks(f"{day}/cam.csv", shift)
+        command("convert", f"input={day}/cam.csv", f"to={suffix}", "output_dir=out")
+    assert [first_x(f"out/{name}") for name in ("cam.h5", "tue_cam.slp")] == [120, 170]
+
+
+def test_settings_that_two_results_share_do_not_make_their_sources_one():
+    for day in ("mon", "tue"):
+        save_tracks(f"{day}/cam.csv", len(results()))
+        folder = OutputFolder(Path("out")).keeping_earlier([Path(day, "cam.csv")], calibration="the same")
+        with folder.writing(folder.name_for("day1", ["_3d.csv"]) + "_3d.csv") as path:
+            path.write_text(day)
+    assert results() == {("day1_3d.csv",): b"mon", ("tue_day1_3d.csv",): b"tue"}

@@ -20,6 +20,7 @@ from posefeed.errors import InputError, Problems, check_choice, some_of
 from posefeed.formats.boxes import BOX_SUFFIX, write_box_blocks
 from posefeed.formats.sessions import group_by_name, read_sessions, video_name, view_of
 from posefeed.formats.track_kinds import Kind, kind_of
+from posefeed.formats.tracks import SUFFIXES
 from posefeed.geometry.boxes import BoxRule
 from posefeed.jobs.boxes import BoxMaker, points_of_every_frame
 from posefeed.jobs.converting import Converter, recording_names
@@ -114,7 +115,7 @@ def convert(config: ConvertConfig) -> None:
         with problems.caught():
             folder = _folder(config).keeping_earlier([file])
             save = Converter(folder, config.video, config.frames_per_second)
-            stem = folder.name_for(name, [writer.suffix for writer in writers])
+            stem = folder.name_for(name, [*SUFFIXES, *(writer.suffix for writer in writers)])
             for writer in writers:
                 with problems.caught():
                     if is_3d_in_folder and not isinstance(writer, Writer3D):

@@ -69,6 +69,11 @@ def _filled_in(usual: dict[str, str], overrides: list[str], bare: list[str]) -> 
     given = {override.partition("=")[0] for override in overrides}
     lacking = {key: value for key, value in usual.items() if key not in given}
     places = [key for key, value in lacking.items() if value.isupper()]
+    if bare and not places and (at := [each.startswith("input=") for each in overrides]).count(True) == 1:
+        inputs = [overrides[at.index(True)].removeprefix("input="), *bare]  # As a shell makes of `input=*.csv`.
+        overrides = [
+            f"input={list_of(inputs)}" if is_input else each for each, is_input in zip(overrides, at, strict=True)
+        ]
     if 0 < len(places) < len(bare):
         last = len(places) - 1
         bare = [*bare[:last], list_of(bare[last:])]

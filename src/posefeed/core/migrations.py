@@ -70,10 +70,11 @@ def unnoted_files(table: Path, stored: dict[str, Any]) -> list[Path]:
 def files_made_from(table: Path, stored: dict[str, Any]) -> list[Path]:
     """Return the files that were made from a `table`, by its record `stored`. Neither release noted their sources."""
     smoothed = table.parent / "smoothed" / table.name
+    files = [*_companions(table, stored), table.parent / "diagnostics" / f"{table.stem}_swaps.csv"]
     theirs = record(read_record(smoothed.with_suffix(".json")))
     if not stored.get("video") or theirs.get("video") != stored["video"]:
-        return _companions(table, stored)
-    return [*_companions(table, stored), *_companions(smoothed, theirs), smoothed]
+        return files
+    return [*files, *_companions(smoothed, theirs), smoothed]
 
 
 def noted_digest(path: Path, note: dict[str, Any]) -> str:

@@ -1,9 +1,11 @@
 """Knowing which files in a folder of results posefeed wrote, and from what, so that no work is lost."""
 
+import glob
 import json
 import logging
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -31,13 +33,15 @@ class OutputFolder:
     Attributes:
         path: The folder.
         overwrite: Whether any file is replaced, even one that somebody else wrote or has changed.
-        sources: The hash of each thing that new results are made from, as `keeping_earlier` sets it.
+        sources: The hash of each file that new results are made from, as `keeping_earlier` sets it.
+        settings: A hash of whatever else they are made from that cannot be had again, such as a model.
         planned: The files that the command is about to write, if it has said so.
     """
 
     path: Path
     overwrite: bool = False
-    sources: Mapping[str, str] | None = None
+    sources: Mapping[Path, str] | None = None
+    settings: str | None = None
     planned: Collection[Path] = ()
 
     def within(self, subfolder: str | Path) -> Self:
@@ -50,9 +54,9 @@ class OutputFolder:
         A result of other sources may be the only one left of them, so it is moved to `earlier/` and not replaced.
         If no source is given, that holds for every result that differs from the new one.
         """
-        sources = {str(file.resolve()): digest_of(file) for file in files if file.is_file()}
-        texts = {key: json.dumps(value, sort_keys=True).encode() for key, value in settings.items()}
-        return replace(self, sources=sources | {key: xxhash.xxh3_128_hexdigest(text) for key, text in texts.items()})
+        sources = {file.resolve(): digest_of(file) for file in files if file.is_file()}
+        digest = xxhash.xxh3_128_hexdigest(json.dumps(settings, sort_keys=True).encode()) if settings else None
+        return replace(self, sources=sources, settings=digest)
 
     def name_for(self, stem: str, suffixes: Sequence[str]) -> str:
         """Return `stem`, or `tue_<stem>` for a source in `tue/` if the results of another file have that name.
@@ -60,16 +64,17 @@ class OutputFolder:
         A source that has been moved, changed in place, or saved in another format is still the same file.
         """
         own = self.sources or {}
-        places = {Path(path).with_suffix("") for path in own}
+        places = {path.with_suffix("") for path in own}
 
-        def is_taken(name: str) -> bool:
-            noted = self._note(name).get("sources", {}) if (self.path / name).exists() else {}
-            return bool(noted) and not any(
-                Path(path).with_suffix("") in places or digest in own.values() for path, digest in noted.items()
-            )
+        def is_taken(name: str, suffix: str) -> bool:
+            noted = self._sources_of(name + suffix) if (self.path / (name + suffix)).exists() else {}
+            theirs, here = {path.with_suffix("") for path in noted}, (self.path / name).resolve()
+            is_converted_here = here in places | theirs
+            is_of_another = theirs and theirs.isdisjoint(places) and set(noted.values()).isdisjoint(own.values())
+            return bool(is_of_another) and not is_converted_here
 
-        for prefix in prefixes_for(Path(next(iter(own), stem))):
-            if not any(is_taken(prefix + stem + suffix) for suffix in suffixes):
+        for prefix in prefixes_for(next(iter(own), Path(stem))):
+            if not any(is_taken(prefix + stem, suffix) for suffix in suffixes):
                 return prefix + stem
         raise InputError(f"{self.path} already holds other results called {stem}. Choose another output_dir.")
 
@@ -102,8 +107,8 @@ class OutputFolder:
                 continue
             cause = "exists" if keep_own else f"is not {what}, or has been changed"
             raise InputError(
-                f"{path} {cause}. If {path.name} has been changed by hand or is still wanted, move it or choose "
-                "another output_dir. overwrite=true replaces it."
+                f"{path} {cause}. If {path.name} has been changed by hand or is still wanted, move it or send the "
+                "results elsewhere. overwrite=true replaces it."
             )
 
     def check_spares(self, inputs: Iterable[Path], names: Iterable[str | Path]) -> None:
@@ -117,7 +122,7 @@ class OutputFolder:
         for path in filter(Path.is_file, paths):
             name = path.relative_to(self.path)
             if not (self.is_ours(name) if despite_notes else self._note(name)):
-                self._save_note(name, [path], {})
+                OutputFolder(self.path)._save_note(name, [path])
 
     @contextmanager
     def writing(self, name: str, *, what: str = "posefeed's") -> Iterator[Path]:
@@ -141,8 +146,12 @@ class OutputFolder:
             names = [file.relative_to(staging) for file in sorted(staging.rglob("*")) if file.is_file()]
             changed = [each for each in names if not has_same_bytes(staging / each, self.path / each)]
             self.check_free(changed)
-            if any((self.path / each).exists() and self.must_keep(each) for each in changed):
-                self.set_aside([self.path / each for each in names])
+            replaced = [each for each in changed if self.sources is not None and (self.path / each).exists()]
+            for each in replaced:
+                self.check_no_edit_depends_on(each)
+            outdated = [file for each in replaced for file in self.outdated_by(each)]
+            is_kept_whole = any(self.path / each in outdated for each in replaced)
+            self.set_aside(outdated + [self.path / each for each in names if is_kept_whole])
             for each in names:
                 self.publish(staging / each, each)
         except OSError as error:
@@ -161,36 +170,47 @@ class OutputFolder:
         target = self.path / name
         target.parent.mkdir(parents=True, exist_ok=True)
         either = [file, target] if self.is_ours(name) else [file]  # After a kill here, either may be there.
-        self._save_note(name, either, self.sources or {})
+        self._save_note(name, either)
         file.replace(target)
 
-    def must_keep(self, name: str | Path) -> bool:
-        """Return whether the result `name` may be of other sources than the new results are."""
-        if self.overwrite or self.sources is None:
-            return False
-        noted = self._note(name).get("sources")
-        return not noted or sorted(noted.values()) != sorted(self.sources.values())
+    def check_no_edit_depends_on(self, name: str | Path) -> None:
+        """Raise `InputError` if somebody has corrected a file that was made from the result `name`."""
+        for folder, each in [] if self.overwrite else self._made_from(name):
+            if folder.was_changed(each):
+                raise InputError(
+                    f"{folder.path / each} has been changed by hand, and was made from {self.path / name}, which would "
+                    "be replaced. Choose another output_dir, or give overwrite=true to move it to earlier/."
+                )
 
-    def made_from(self, source: Path) -> list[Path]:
-        """Return the results, here and one folder down, that were made from the file `source`, directly or not."""
-        notes = [
-            (path.parents[2], read_record(path))
-            for pattern in (f"{HIDDEN_FOLDER}/written/*", f"*/{HIDDEN_FOLDER}/written/*")
-            for path in self.path.glob(pattern)
-        ]
-        found = [source]
-        for file in filter(Path.is_file, found):  # The list grows meanwhile.
-            place, digest = str(file.resolve()), digest_of(file)
-            for folder, note in notes:
-                for path, noted in note.get("sources", {}).items():
-                    is_it = path == place or (noted == digest and Path(path).name == file.name)  # It may have moved.
-                    if is_it and folder / note["name"] not in found:
-                        found.append(folder / note["name"])
-        return found[1:]
+    def outdated_by(self, name: str | Path, unnoted: Iterable[Path] = ()) -> list[Path]:
+        """Return the files to set aside before the result `name` is replaced by one that differs.
+
+        Those are the files that were made from it, by the notes or as `unnoted` says. If it may be of other sources
+        than the new result is, so is the result itself, which comes last, and so are its other formats.
+        """
+        if self.sources is None:
+            return []
+        files = [*(folder.path / each for folder, each in self._made_from(name)), *unnoted]
+        path, noted = self.path / name, self._sources_of(name)
+        origin = sorted(noted.values()), self._note(name).get("settings")
+        if not (self.overwrite or (any(origin) and origin == (sorted(self.sources.values()), self.settings))):
+            formats = path.parent.glob(f"{glob.escape(path.stem)}.*") if noted else []
+            twins = [each for each in formats if each.stem == path.stem and each != path]
+            names = (each.relative_to(self.path) for each in twins)
+            files += [
+                *(self.path / each for each in names if self.is_ours(each) and self._sources_of(each) == noted),
+                path,
+            ]
+        spared = {*self.sources, *(each.resolve() for each in self.planned if self.overwrite)}
+        return [file for file in files if file.resolve() not in spared]
 
     def set_aside(self, paths: Iterable[Path]) -> None:
-        """Move the files at these `paths` to a folder in `earlier/`, which is named after the time of the last one."""
-        names = [path.relative_to(self.path) for path in dict.fromkeys(paths) if path.is_file()]
+        """Move the files at these `paths` to a folder in `earlier/`, which is named after the time of the last one.
+
+        A table takes its record and its standard deviations along.
+        """
+        files = dict.fromkeys(file for path in paths for file in _with_its_own_files(path))
+        names = [file.relative_to(self.path) for file in files if file.is_file()]
         if not names:
             return
         time = datetime.fromtimestamp((self.path / names[-1]).stat().st_mtime).astimezone().strftime("%Y-%m-%d_%H%M%S")
@@ -199,17 +219,57 @@ class OutputFolder:
         for name in names:
             (place / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).rename(place / name)
-        log.info("Moved to %s, being of earlier inputs: %s.", place, some_of(reversed(names)))
+        log.info("Moved %s to %s, to make way for the new results.", some_of(reversed(names)), place)
 
     def _note(self, name: str | Path) -> dict[str, Any]:
         return read_record(self._hidden("written", name))
 
-    def _save_note(self, name: str | Path, files: list[Path], sources: Mapping[str, str]) -> None:
-        note = {"name": Path(name).as_posix(), "contents": list(map(digest_of, files)), "sources": sources}
-        write_json(self._hidden("written", name), {"format_version": FORMAT_VERSION, **note}, durable=False)
+    def _save_note(self, name: str | Path, files: list[Path]) -> None:
+        note = {
+            "format_version": FORMAT_VERSION,
+            "name": Path(name).as_posix(),
+            "contents": list(map(digest_of, files)),
+            "folder": str(self.path.resolve()),
+            "sources": {str(path): digest for path, digest in (self.sources or {}).items()},
+            "settings": self.settings,
+        }
+        write_json(self._hidden("written", name), note, durable=False)
+
+    def _sources_of(self, name: str | Path) -> dict[Path, str]:
+        """If the folder has moved since, so have the sources that lay in it or beside it."""
+        note, now = self._note(name), self.path.resolve()
+        then = Path(note.get("folder", now))
+
+        def moved(path: Path) -> Path:
+            places = ((then, now), (then.parent, now.parent))
+            return next((new / path.relative_to(old) for old, new in places if path.is_relative_to(old)), path)
+
+        return {moved(Path(path)): digest for path, digest in note.get("sources", {}).items()}
+
+    def _made_from(self, name: str | Path) -> list[tuple[Self, str]]:
+        """Return the results, here and one folder down, that were made from the result `name`, directly or not."""
+        users = defaultdict(list)
+        for pattern in (f"{HIDDEN_FOLDER}/written/*", f"*/{HIDDEN_FOLDER}/written/*"):
+            for path in self.path.glob(pattern):
+                folder, each = replace(self, path=path.parents[2]), read_record(path).get("name", "")
+                for source in folder._sources_of(each):
+                    users[source].append((folder, each))
+        found, waiting = [], [(self.path / name).resolve()]
+        seen = {*waiting, *(self.sources or ())}
+        while waiting:
+            for folder, each in users[waiting.pop()]:
+                if (path := (folder.path / each).resolve()) not in seen:
+                    seen.add(path)
+                    waiting.append(path)
+                    found.append((folder, each))
+        return found
 
     def _hidden(self, kind: str, name: str | Path) -> Path:
         return self.path / HIDDEN_FOLDER / kind / xxhash.xxh3_64_hexdigest(os.fsencode(Path(name).as_posix()))
+
+
+def _with_its_own_files(file: Path) -> list[Path]:
+    return [file.parent / "std" / file.name, file, file.with_suffix(".json")] if file.suffix == ".csv" else [file]
 
 
 def has_same_bytes(file: Path, other: Path) -> bool:

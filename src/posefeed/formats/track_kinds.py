@@ -74,7 +74,7 @@ def _kind_of_text(path: Path) -> Kind:
         table = Table(path, "file", lambda cells: is_header(cells) or _kind_of_header(cells) is not None, "")
     except InputError:
         line = next(read_lines(path, encoding_of(path, "file")), "")
-        is_damaged = re.search(r"\b(scorer|instance\.score)\b", line) or not re.search(r"[,;\t|]", line)
+        is_damaged = re.search(r"\b(scorer|instance\.score)\b", line) or not re.search(r"[,;\t|\n]", line)
         return Kind.DAMAGED if is_damaged else Kind.OTHER
     if kind := _kind_of_header([cell.lower() for cell in next(table.rows())[1]]):
         return kind

@@ -21,13 +21,14 @@ from posefeed.formats.sleap_exports import read_sleap_analysis, read_sleap_csv
 from posefeed.formats.sleap_tracks import read_sleap_tracks
 from posefeed.formats.track_kinds import Kind, kind_of
 from posefeed.formats.track_tables import CandidatesFile, std_table, tracks_of
-from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PER_FRAME, LazyTracks, PoseTracks
+from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PER_FRAME, SCORER, LazyTracks, PoseTracks
 from posefeed.video.index import frame_times, index_video
 
 # A reader takes a file and the layout that is wanted, and returns the tracks of each of the file's videos.
 Reader = Callable[[Path, Layout], dict[Path, PoseTracks]]
 
 _STITCHED = re.compile(r"DLC_.+_(el|bx|sk)(_filtered)?$")  # These tracks begin and end with the animals' tracklets.
+_OF_THE_RECORDING = "video", "view", "individual", "skeleton", "frame_rate", "model", "model_error"
 SUFFIXES = (".csv", *H5_SUFFIXES, ".slp", ".nwb")
 
 
@@ -74,12 +75,15 @@ def open_poses(path: StrPath, layout: Layout = "poses") -> dict[Path, PoseTracks
     A file that lists its poses one by one gives them in this `layout`. A table keeps its own.
     """
     path = existing_file(expand_home(Path(path)), "prediction file")
-    if (kind := kind_of(path)) in (*READERS, Kind.LABELS, Kind.IMAGE_POSES):
-        return READERS.get(kind, _read_by_suffix)(path, layout)
-    raise InputError(
-        f"{path} is {kind.value}, and not the 2D tracks of keypoints. Those can be a CSV or H5 table with the rows "
-        "scorer, bodyparts and coords for a header, a SLEAP file or its analysis H5 or CSV, or an NWB file."
-    )
+    if (kind := kind_of(path)) not in (*READERS, Kind.LABELS, Kind.IMAGE_POSES):
+        raise InputError(
+            f"{path} is {kind.value}, and not the 2D tracks of keypoints. Those can be a CSV or H5 table with the rows "
+            "scorer, bodyparts and coords for a header, a SLEAP file or its analysis H5 or CSV, or an NWB file."
+        )
+    videos = READERS.get(kind, _read_by_suffix)(path, layout)
+    if kind is Kind.SLEAP and len(videos) == 1:
+        return {video: _with_what_sleap_lacks(own, path.with_suffix(".csv")) for video, own in videos.items()}
+    return videos
 
 
 def holds_tracks(path: Path, *, or_images: bool = False) -> bool:
@@ -105,6 +109,25 @@ def record_of(tracks: PoseTracks) -> Record:
     return Record().updated(**{key: value for key, value in entries.items() if value})
 
 
+def _what_still_holds(record: Record, table: Path) -> Record:
+    """A person who corrects posefeed's CSV changes its rows, but not its video, its model or its scorer."""
+    with table.open("rb") as file:
+        is_corrected = table.suffix == ".csv" and SCORER.encode() in file.readline(2**12)
+    return Record().updated(**record.entries(*_OF_THE_RECORDING)) if is_corrected else Record()
+
+
+def _with_what_sleap_lacks(tracks: PoseTracks, table: Path) -> PoseTracks:
+    """Add the model's error and the unique body parts, if posefeed made the SLEAP file from the `table` beside it."""
+    model = Record.of(table).model
+    if not (model and tracks.model and model.get("xxh3") == tracks.model.get("xxh3") and table.is_file()):
+        return tracks
+    own = TableTracks(table)
+    tracks.model_error = own.model_error
+    if own.unique_parts and np.array_equal(own.frame_index, tracks.frame_index):
+        return tracks.replace(unique_parts=own.unique_parts, unique_points=own.unique_points)
+    return tracks
+
+
 class TableTracks(LazyTracks):
     """The tracks in any tool's CSV or H5 file at `path`. Reading raises `InputError` at a block that has a bad row.
 
@@ -116,7 +139,7 @@ class TableTracks(LazyTracks):
     def __init__(self, path: Path) -> None:
         self.path, self._contents, record = path.absolute(), describe_file(path), Record.of(path)
         is_ours = path.suffix == ".csv" and record.table_bytes == self._contents["bytes"]
-        self.record = record = record if is_ours else Record()
+        self.record = record = record if is_ours else _what_still_holds(record, path)
         self._is_as_written = record.describes(path)
         self._file, self._warned = SheetFile(self.path, "prediction file", strip=not is_ours), set[str]()
         first = next(self._table_blocks(1))

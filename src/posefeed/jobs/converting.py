@@ -96,7 +96,7 @@ def _session_in(file: Path) -> str:
     if kind_of(file) is Kind.ANIPOSE_3D:
         return file.stem.removesuffix(Path(SUFFIX).stem)
     view = Record.of(file).view
-    return (view and session_of(file.stem, view)) or file.stem
+    return (view and session_of(file.stem, view)) or video_name(file)
 
 
 def _check_length(frames: np.ndarray, video: VideoIndex, file: Path) -> None:

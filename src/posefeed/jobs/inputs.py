@@ -20,6 +20,7 @@ from posefeed.formats.images import IMAGE_SUFFIXES
 from posefeed.formats.labels import READERS as LABEL_READERS
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import is_drawing
+from posefeed.formats.track_kinds import has_placed_poses
 from posefeed.formats.tracks import SUFFIXES, holds_tracks
 from posefeed.jobs.tables import PARTIAL_TABLE
 from posefeed.video.container import is_video
@@ -96,9 +97,11 @@ def _footage(paths: list[Path]) -> list[Path]:
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES and file not in videos]
     images.sort(key=lambda image: re.sub(r"\d+", lambda number: number[0].zfill(20), str(image)))
     videos = [video for video in videos if video not in drawings]
-    if videos and images:
+    if all(video.suffix.lower() in (".gif", ".png", ".webp") for video in videos):  # An animation is often a preview.
+        return videos + images
+    if images:
         log.warning("Passed over, because there are videos beside them: %s.", some_of(image.name for image in images))
-    return videos or images
+    return videos
 
 
 def _matches(pattern: Path) -> list[Path]:
@@ -195,6 +198,8 @@ def _most_corrected(twins: list[Path]) -> Path:
     originals = changed or [path for path in twins if not folder.is_ours(path.name)] or twins[:1]
     newest = max(originals, key=lambda path: path.stat().st_mtime)
     chosen = newest if newest.stat().st_mtime > originals[0].stat().st_mtime + _SAVED_TOGETHER else originals[0]
+    if not changed:  # A copy of a folder has neither the notes nor the times.
+        chosen = next((path for path in originals if path.suffix == ".slp" and has_placed_poses(path)), chosen)
     if chosen != twins[0]:
         log.info("Using %s, which may have corrections that %s lacks.", chosen, twins[0].name)
     return chosen

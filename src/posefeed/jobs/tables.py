@@ -20,6 +20,7 @@ from posefeed.formats.track_tables import CandidatesFile, header_text, rows_text
 from posefeed.tracks import STD_COORDS, Columns, PoseTracks
 
 PARTIAL_TABLE = ".partial.csv"
+_OTHER_FORMATS = ".h5", ".slp", ".nwb"
 _SECONDS_BETWEEN_SYNCS = 30
 _REMEDY = "Choose another output_dir, or give overwrite=true."
 
@@ -83,6 +84,8 @@ class GrowingTable:
         folder.check_free([self.path.name], keep_own=bool(self._record.identity) and not (is_recorded or stored.status))
         if not folder.overwrite:
             self._check_frames_are_kept(stored, note)
+        if stored.status and not self.is_finished:
+            folder.check_no_edit_depends_on(self.path.name)
 
     def open(self, most: int = sys.maxsize) -> int:
         """Begin the table, and return how many good rows of an earlier command it keeps, up to `most`."""
@@ -95,8 +98,8 @@ class GrowingTable:
         self._rows = {}
         if not self.is_finished:
             if not self._has_same_rows(note):
-                if self.partial.is_file() and self._is_of_another_recording(note) and not self.folder.overwrite:
-                    self.folder.set_aside(_with_its_own_files(self.partial))
+                if self.partial.is_file() and _are_two_recordings(note, self._record) and not self.folder.overwrite:
+                    self.folder.set_aside([self.partial])
                 for path in csvs:
                     path.unlink(missing_ok=True)
                 (note := self._record.updated(status="partial")).save(self.partial)
@@ -129,7 +132,7 @@ class GrowingTable:
         """Give the CSV its final name, and a record with these further `facts`, unless it was finished already."""
         if self.partial not in self._rows:
             return
-        self._make_room()
+        self._make_room(self._record.updated(**facts))
         if std_table(self.partial) in self._rows:
             self.folder.check_free([name := std_table(Path(self.path.name))])
             self.folder.publish(std_table(self.partial), name)
@@ -171,24 +174,19 @@ class GrowingTable:
     def _has_same_rows(self, other: Record) -> bool:
         return (other.identity, other.made_from) == (self._record.identity, self._record.made_from)
 
-    def _is_of_another_recording(self, other: Record) -> bool:
-        old, new = other.video, self._record.video
-        return bool(old and new and old.sampled_xxh3 != new.sampled_xxh3)
-
-    def _make_room(self) -> None:
+    def _make_room(self, new: Record) -> None:
         """Set aside the table that is about to be replaced, if it is of other inputs, and all that was made from it."""
         folder, stored = self.folder, Record.of(self.path)
         if not (stored.status or self.path.exists()) or has_same_bytes(self.partial, self.path):
             return
-        files = [*folder.made_from(self.path), *migrations.files_made_from(self.path, stored.entries())]
-        files = [file for file in files if not (folder.overwrite and file in folder.planned)]
-        if folder.must_keep(self.path.name):
-            files.append(self.path)
-        folder.set_aside(each for file in files for each in _with_its_own_files(file))
+        twins = (self.path.with_suffix(suffix) for suffix in _OTHER_FORMATS)
+        unnoted = [twin for twin in twins if _are_two_recordings(stored, new) or folder.is_ours(twin.name)]
+        unnoted += migrations.files_made_from(self.path, stored.entries())
+        folder.set_aside(folder.outdated_by(self.path.name, unnoted))
 
     def _check_frames_are_kept(self, stored: Record, note: Record) -> None:
         for table, record in ((self.path, stored), (self.partial, note)):
-            if not table.is_file() or self._is_of_another_recording(record):  # That is set aside, and not lost.
+            if not table.is_file() or _are_two_recordings(record, self._record):  # That is set aside, and not lost.
                 continue
             earlier = _frames_of(record)
             if table == self.partial:
@@ -200,8 +198,9 @@ class GrowingTable:
                 )
 
 
-def _with_its_own_files(file: Path) -> list[Path]:
-    return [std_table(file), file, file.with_suffix(".json")] if file.suffix == ".csv" else [file]
+def _are_two_recordings(one: Record, other: Record) -> bool:
+    digests = {record.video and record.video.sampled_xxh3 for record in (one, other)}
+    return len(digests - {None}) == 2
 
 
 def _frames_of(record: Record) -> range:

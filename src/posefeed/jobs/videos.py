@@ -142,7 +142,11 @@ class VideoTask:
             folder = self._folder.within(postprocess.folder).keeping_earlier(raw.values())
             sources = {stem: Record.of(table) for stem, table in raw.items()}
             tables = [folder.path / f"{stem}.csv" for stem in sources]
-            if write_processed(views, postprocess, sources, [each.version for each in sources.values()], folder):
+            used = (Path(file).name for table in tables for file in Record.of(table).inputs)
+            has_corrections = any(map(self._folder.was_changed, used)) and not folder.overwrite
+            if not has_corrections and write_processed(
+                views, postprocess, sources, [each.version for each in sources.values()], folder
+            ):
                 self.summary = ", ".join(filter(None, [self.summary, *map(str, tables)]))
             return [open_tracks(table) for table in tables]
 
@@ -207,7 +211,8 @@ def write_outputs(views: Sequence[PoseTracks], session: Session, writers: Writer
         is_current = all(record.companions.get(name) == output.settings for record in records)
         if is_current and all(migrations.stored_as(folder.path / path).exists() for path in output.paths):
             continue
-        with folder.keeping_earlier(tables).staged(session.stems[0]) as staging:
+        own = folder.keeping_earlier(tables, calibration=output.settings.get("calibration"))
+        with own.staged(session.stems[0]) as staging:
             output.write(deepcopy(views), staging)  # What a writer loads or changes ends with its own copy.
         for table, record in zip(tables, records, strict=True):
             record.updated(companions=record.companions | {name: output.settings}).save(table)

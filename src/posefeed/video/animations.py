@@ -23,7 +23,7 @@ class Animation:
     @staticmethod
     def holds_video(path: Path) -> bool:
         """Return whether the file at `path` has several frames."""
-        with suppress(InputError), closing(Animation(path)) as stack, stack._reading():
+        with suppress(InputError), closing(Animation(path)) as stack, reading(path, "an animation"):
             return stack.codec != "mpo" and getattr(stack._file, "is_animated", False)  # An MPO is a photograph.
         return False
 

@@ -49,7 +49,7 @@ class TiffStack:
             return False
         with closing(stack):
             try:
-                with stack._reading():
+                with reading(path, "a TIFF file"):
                     pages = (page for page in stack._pages() if not page.is_reduced)
                     return stack._unpaged_count > 1 or all(next(pages, None) is not None for _ in range(2))
             except InputError:
