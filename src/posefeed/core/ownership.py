@@ -1,11 +1,10 @@
-"""Knowing which files in a folder of results posefeed wrote, and from what, so that no work is lost."""
+"""Deciding which files in a folder of results may be replaced, and which must be kept, so that no work is lost."""
 
 import glob
 import json
 import logging
 import os
 import shutil
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -16,19 +15,18 @@ from typing import Any, Self
 
 import xxhash
 
-from posefeed.core import migrations
-from posefeed.core.files import HIDDEN_FOLDER, digest_of, file_lock, prefixes_for, read_record, write_json
+from posefeed.core.files import digest_of, file_lock, prefixes_for
+from posefeed.core.notes import Note, hidden_path
 from posefeed.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
 EARLIER = "earlier"
 
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """A folder of results. A hidden folder in it notes the hash and the sources of each file that was published there.
+    """A folder of results, which keeps a `Note` on each file that is published there.
 
     Attributes:
         path: The folder.
@@ -67,7 +65,7 @@ class OutputFolder:
         places = {path.with_suffix("") for path in own}
 
         def is_taken(name: str, suffix: str) -> bool:
-            noted = self._sources_of(name + suffix) if (self.path / (name + suffix)).exists() else {}
+            noted = self._note(name + suffix).sources() if (self.path / (name + suffix)).exists() else {}
             theirs, here = {path.with_suffix("") for path in noted}, (self.path / name).resolve()
             is_converted_here = here in places | theirs
             is_of_another = theirs and theirs.isdisjoint(places) and set(noted.values()).isdisjoint(own.values())
@@ -80,18 +78,15 @@ class OutputFolder:
 
     def lock(self, name: str) -> AbstractContextManager[None]:
         """Return a context that keeps other processes from writing the results called `name`."""
-        return file_lock(self._hidden("locks", name), self.path / name)
+        return file_lock(hidden_path(self.path, "locks", name), self.path / name)
 
     def is_ours(self, name: str | Path) -> bool:
         """Return whether the file `name` is as posefeed wrote it."""
-        path, note = self.path / name, self._note(name)
-        if not (path.is_file() and note):
-            return path.is_file() and migrations.is_unnoted_output(path)
-        return migrations.noted_digest(path, note) in note.get("contents", [])
+        return self._note(name).is_true()
 
     def was_changed(self, name: str | Path) -> bool:
         """Return whether posefeed wrote the file `name`, and somebody has changed it since."""
-        return bool(self._note(name)) and (self.path / name).is_file() and not self.is_ours(name)
+        return self._note(name).shows_an_edit()
 
     def check_free(self, names: Iterable[str | Path], *, what: str = "posefeed's", keep_own: bool = False) -> None:
         """Raise `InputError` if a file may not be replaced.
@@ -121,8 +116,8 @@ class OutputFolder:
         """Take the files at these `paths` for posefeed's. Unless `despite_notes`, a note on one has the last word."""
         for path in filter(Path.is_file, paths):
             name = path.relative_to(self.path)
-            if not (self.is_ours(name) if despite_notes else self._note(name)):
-                OutputFolder(self.path)._save_note(name, [path])
+            if not (self.is_ours(name) if despite_notes else self._note(name).entries()):
+                self._note(name).save([path], {}, None)
 
     @contextmanager
     def writing(self, name: str, *, what: str = "posefeed's") -> Iterator[Path]:
@@ -138,7 +133,7 @@ class OutputFolder:
         Args:
             name: The name of the results, whose lock the caller holds.
         """
-        staging = self._hidden("staged", name)
+        staging = hidden_path(self.path, "staged", name)
         shutil.rmtree(staging, ignore_errors=True)  # A killed process may have left it.
         staging.mkdir(parents=True)
         try:
@@ -170,15 +165,15 @@ class OutputFolder:
         target = self.path / name
         target.parent.mkdir(parents=True, exist_ok=True)
         either = [file, target] if self.is_ours(name) else [file]  # After a kill here, either may be there.
-        self._save_note(name, either)
+        self._note(name).save(either, self.sources or {}, self.settings)
         file.replace(target)
 
     def check_no_edit_depends_on(self, name: str | Path) -> None:
         """Raise `InputError` if somebody has corrected a file that was made from the result `name`."""
-        for folder, each in [] if self.overwrite else self._made_from(name):
-            if folder.was_changed(each):
+        for note in [] if self.overwrite else self._made_from(name):
+            if note.shows_an_edit():
                 raise InputError(
-                    f"{folder.path / each} has been changed by hand, and was made from {self.path / name}, which would "
+                    f"{note.result} has been changed by hand, and was made from {self.path / name}, which would "
                     "be replaced. Choose another output_dir, or give overwrite=true to move it to earlier/."
                 )
 
@@ -190,17 +185,11 @@ class OutputFolder:
         """
         if self.sources is None:
             return []
-        files = [*(folder.path / each for folder, each in self._made_from(name)), *unnoted]
-        path, noted = self.path / name, self._sources_of(name)
-        origin = sorted(noted.values()), self._note(name).get("settings")
-        if not (self.overwrite or (any(origin) and origin == (sorted(self.sources.values()), self.settings))):
-            formats = path.parent.glob(f"{glob.escape(path.stem)}.*") if noted else []
-            twins = [each for each in formats if each.stem == path.stem and each != path]
-            names = (each.relative_to(self.path) for each in twins)
-            files += [
-                *(self.path / each for each in names if self.is_ours(each) and self._sources_of(each) == noted),
-                path,
-            ]
+        note, files = self._note(name), [*(each.result for each in self._made_from(name)), *unnoted]
+        origin = sorted(note.sources().values()), note.entries().get("settings")
+        is_same = any(origin) and origin == (sorted(self.sources.values()), self.settings)
+        if not (is_same or self.overwrite):
+            files += [*self._other_formats(note), note.result]
         spared = {*self.sources, *(each.resolve() for each in self.planned if self.overwrite)}
         return [file for file in files if file.resolve() not in spared]
 
@@ -221,51 +210,19 @@ class OutputFolder:
             (self.path / name).rename(place / name)
         log.info("Moved %s to %s, to make way for the new results.", some_of(reversed(names)), place)
 
-    def _note(self, name: str | Path) -> dict[str, Any]:
-        return read_record(self._hidden("written", name))
+    def _note(self, name: str | Path) -> Note:
+        return Note(self.path, name)
 
-    def _save_note(self, name: str | Path, files: list[Path]) -> None:
-        note = {
-            "format_version": FORMAT_VERSION,
-            "name": Path(name).as_posix(),
-            "contents": list(map(digest_of, files)),
-            "folder": str(self.path.resolve()),
-            "sources": {str(path): digest for path, digest in (self.sources or {}).items()},
-            "settings": self.settings,
-        }
-        write_json(self._hidden("written", name), note, durable=False)
+    def _other_formats(self, note: Note) -> Iterator[Path]:
+        if sources := note.sources():
+            for path in note.result.parent.glob(f"{glob.escape(note.result.stem)}.*"):
+                twin = self._note(path.relative_to(self.path))
+                if path != note.result and twin.sources() == sources and twin.is_true():
+                    yield path
 
-    def _sources_of(self, name: str | Path) -> dict[Path, str]:
-        """If the folder has moved since, so have the sources that lay in it or beside it."""
-        note, now = self._note(name), self.path.resolve()
-        then = Path(note.get("folder", now))
-
-        def moved(path: Path) -> Path:
-            places = ((then, now), (then.parent, now.parent))
-            return next((new / path.relative_to(old) for old, new in places if path.is_relative_to(old)), path)
-
-        return {moved(Path(path)): digest for path, digest in note.get("sources", {}).items()}
-
-    def _made_from(self, name: str | Path) -> list[tuple[Self, str]]:
-        """Return the results, here and one folder down, that were made from the result `name`, directly or not."""
-        users = defaultdict(list)
-        for pattern in (f"{HIDDEN_FOLDER}/written/*", f"*/{HIDDEN_FOLDER}/written/*"):
-            for path in self.path.glob(pattern):
-                folder, each = replace(self, path=path.parents[2]), read_record(path).get("name", "")
-                for source in folder._sources_of(each):
-                    users[source].append((folder, each))
-        found, waiting = [], [(self.path / name).resolve()]
-        seen = {*waiting, *(self.sources or ())}
-        while waiting:
-            for folder, each in users[waiting.pop()]:
-                if (path := (folder.path / each).resolve()) not in seen:
-                    seen.add(path)
-                    waiting.append(path)
-                    found.append((folder, each))
-        return found
-
-    def _hidden(self, kind: str, name: str | Path) -> Path:
-        return self.path / HIDDEN_FOLDER / kind / xxhash.xxh3_64_hexdigest(os.fsencode(Path(name).as_posix()))
+    def _made_from(self, name: str | Path) -> list[Note]:
+        """A result may be made from a file that was made from it, as a table is from its proofread SLEAP file."""
+        return [note for note in self._note(name).made_from_it() if note.result.resolve() not in (self.sources or ())]
 
 
 def _with_its_own_files(file: Path) -> list[Path]:
