@@ -115,6 +115,26 @@ def test_a_camera_that_is_merely_less_sharp_is_accepted(caplog):
     corners[:, 1] += np.random.default_rng(1).normal(0, 1.4, corners[:, 1].shape)
     assert_recovered(fitted(corners, every=10), 0.03)
     assert not caplog.text
+    with pytest.raises(InputError, match=r"^right does not fit"):
+        fitted(corners, every=10, max_error=0.3)
+
+
+@pytest.mark.parametrize(("view", "moment", "pixels"), [(2, 90, 3), (0, 60, 2)])
+def test_a_camera_that_was_knocked_is_named(view, moment, pixels):
+    corners = waved([0, 0, 0])
+    corners[moment:, view] += pixels
+    with pytest.raises(InputError, match=f"^{CAMERAS[view].name} moved or dropped a frame"):
+        fitted(corners, every=12)
+
+
+def test_a_video_that_dropped_a_frame_midway_is_named():
+    with pytest.raises(InputError, match=r"^right moved or dropped a frame"):
+        fitted(np.concatenate([waved([0, 0, 0])[:75], waved([0, -1, 0])[75:]]), every=12)
+
+
+def test_a_webcam_whose_timing_merely_wavers_is_accepted():
+    wavering = np.random.default_rng(0).normal(0.4, 0.25, 150)
+    assert_recovered(fitted(waved([0, wavering, 0]), every=12), 0.05)
 
 
 def test_the_first_camera_is_named_when_it_shows_other_moments_and_a_late_slip_is_warned_of(caplog):

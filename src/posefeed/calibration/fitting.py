@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +17,18 @@ from posefeed.calibration.timing import Search, likely_delays, moving_corners
 from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
 from posefeed.geometry.cameras import Camera
-from posefeed.geometry.triangulation import good_error, median_error, triangulate
+from posefeed.geometry.triangulation import median_error, triangulate
 
 log = logging.getLogger(__name__)
 
 _FEWEST_POSES, _ENOUGH_POSES = 3, 8
 _STILL = 2  # Pixels. A board that has moved less since the last pose says nothing new.
-_FAR_OFF = 5  # Times max_error.
+_UNUSABLE, _FAR_OFF = 3, 5  # Times max_error, for a camera's usual pose and for a single one.
+_FAR_BETTER = 0.5  # A camera has changed if two in its place leave less than this share of the error.
+_STRETCHES, _POSES_TO_SPLIT = 6, 40
 _WORTHWHILE = 0.8  # Delays and further terms of a lens are kept if they leave less than this share of the error.
 _WHOLE_FRAME, _MOST_SHIFTS = 0.8, 6
+_POOR = 75  # The percentile of the errors at which a pose is poor.
 _LEAST_TILT = 4  # Degrees.
 _COLUMNS = 3
 _MORE_POSES = "Show each camera the board in twenty places or more, at several tilts, and out to the picture's edges."
@@ -58,7 +62,7 @@ class Calibration:
     @property
     def poor_errors(self) -> np.ndarray:
         """Each camera's (V,) error in a poor pose. Even videos that are out of step agree while the board is slow."""
-        return np.nanpercentile(self.frame_errors, 75, axis=0)
+        return np.nanpercentile(self.frame_errors, _POOR, axis=0)
 
     @property
     def error(self) -> float:
@@ -87,8 +91,8 @@ def fit_cameras(
         sizes: The width and height of each camera's images, by its name.
         board: What they saw.
         distortions: How many of k1, k2, p1, p2 and k3 are fitted. None is two, or five if that fits far better.
-        max_error: Above this error in pixels, the cameras' delays are fitted too. A fit is refused if its error is
-            above both this and a good rig's.
+        max_error: Above this error in pixels, the cameras' delays are fitted too. A fit is refused above three
+            times this, and above half of it if a camera moved or dropped a frame.
     """
     numbers = np.tile(np.array(frames)[:, None], len(sizes))
     corners = search(numbers)
@@ -102,7 +106,10 @@ def fit_cameras(
     if distortions is None and found.error > max_error / 2:
         wide = fit(_at_rest(found.corners), distortions=5)
         found = _better(found, replace(wide, delays=found.delays))
-    _check_usable(found, board, max(max_error, good_error(found.cameras)))
+    if (suspects := _better_alone(found, board, max_error / 2)).any():
+        moving = moving_corners(search, numbers + found.delays.round().astype(int), board)
+        _check_steady(moving, sizes, board, suspects, _UNUSABLE * max_error)
+    _check_usable(found, board, _UNUSABLE * max_error)
     _log_doubts(found, max_error)
     return found
 
@@ -171,9 +178,50 @@ def _misfits(found: Calibration, board: Board, limit: float) -> list[str]:
     return names or [found.cameras[int(found.poor_errors.argmax())].name]
 
 
+def _better_alone(found: Calibration, board: Board, limit: float) -> np.ndarray:
+    """Return for each of the (V,) cameras whether its error is above `limit` pixels, and far lower without the rest."""
+    alone = found.poor_errors
+    for view in np.flatnonzero(alone > limit):
+        camera = found.cameras[view]
+        alone[view] = _fit(_at_rest(found.corners[:, [view]]), {camera.name: camera.size}, board, 2).error
+    return alone < _FAR_BETTER * found.poor_errors
+
+
+def _check_steady(
+    moving: np.ndarray, sizes: Mapping[str, tuple[int, int]], board: Board, suspects: np.ndarray, limit: float
+) -> None:
+    """Refuse one of the (V,) `suspects` if it fits far better when a second camera takes its place from some moment on.
+
+    The error alone does not tell, because wrong lenses and distances can hide most of a knock. A fit that stays
+    above `limit` pixels explains nothing.
+    """
+    poses = _where_it_moved(moving[..., :2])
+    moving, names = moving[poses[:: max(1, len(poses) // _POSES_TO_SPLIT)]], list(sizes)
+    errors, views = [], []
+    for view, stretch in product(np.flatnonzero(suspects), range(1, _STRETCHES)):
+        seen = np.flatnonzero(np.isfinite(moving[:, view]).all(axis=2).any(axis=1))
+        split = np.concatenate([moving, moving[:, [view]]], axis=1)
+        before, after = np.split(seen, [len(seen) * stretch // _STRETCHES])
+        split[after, view] = split[before, -1] = np.nan
+        with suppress(InputError):  # Either of the two may have seen too little.
+            own = _fit(split, {**sizes, "": sizes[names[view]]}, board, 2).frame_errors
+            own[:, view] = np.fmin(own[:, view], own[:, -1])
+            errors.append(np.nanpercentile(own[:, :-1], _POOR, axis=0))
+            views.append(view)
+    if not errors or errors[best := int(np.sum(errors, axis=1).argmin())].max() > limit:
+        return
+    if (errors[best] < _FAR_BETTER * _fit(moving, sizes, board, 2).poor_errors)[suspects].any():
+        raise InputError(
+            f"{names[views[best]] if len(names) > 2 else ' or '.join(names)} moved or dropped a frame while the board "
+            "was filmed: it fits far better as one camera before that moment and another after it. Film the board "
+            "again, or cut all videos to the part after the change. A higher max_error accepts this fit."
+        )
+
+
 def _log_doubts(found: Calibration, max_error: float) -> None:
     usual = found.delays[np.abs(found.delays - found.delays[:, None]).sum(axis=1).argmin()]
-    facts = found.delays - usual, _pose_counts(found.corners), (found.frame_errors > _FAR_OFF * max_error).sum(axis=0)
+    is_far_off = found.frame_errors > _FAR_OFF * np.maximum(max_error, np.nanmedian(found.frame_errors, axis=0))
+    facts = found.delays - usual, _pose_counts(found.corners), is_far_off.sum(axis=0)
     for camera, delay, poses, wrong in zip(found.cameras, *facts, strict=True):
         lag = f"{abs(delay):.1f} frames {'later' if delay > 0 else 'earlier'}"
         if abs(delay) >= _WHOLE_FRAME:
