@@ -10,7 +10,7 @@ import pytest
 import sleap_io
 import yaml
 
-from posefeed.formats.images import ImageRef
+from posefeed.formats.images import ImageRef, read_image
 from posefeed.formats.labels.model import Cut
 from posefeed.inference.predictor import Predictor
 from posefeed.labelling.deeplabcut import DeepLabCutProject
@@ -130,3 +130,18 @@ def test_a_model_fills_in_the_region_that_each_video_was_cut_to():
     video = write_frames(Path("007.mp4"), cut.FRAMES, **H264)
     ((_, frame),) = choose_moments([[video]], [], 1, 4, model)
     np.testing.assert_allclose(model(ImageRef(video, frame))[0, :, :2], cut.POINTS[frame] + cut.CORNER, atol=1.5)
+
+
+@pytest.mark.parametrize(("name", "file"), [("007", "img009.png"), ("new", "img09.png")])
+def test_new_frames_are_cut_and_numbered_as_the_projects_are(name, file):
+    cut.write_project(Path("lab"))
+    with Path("lab/config.yaml").open("a") as config:
+        config.write(f"bodyparts: {projects.NAMES}")
+    frame = ImageRef(write_frames(Path(f"{name}.mp4").absolute(), cut.FRAMES[:1] * 12, **H264), 9)
+    pose = np.c_[cut.POINTS[0] + cut.CORNER, [1, 1, 1]][None]
+    pose[0, 2, :2] = 5  # Outside the region.
+    DeepLabCutProject(Path("lab")).add(Anatomy(projects.NAMES), [frame], {frame: pose})
+    folder = Path("lab/labeled-data", name)
+    np.testing.assert_allclose(projects.find_points(read_image(ImageRef(folder / file))), cut.POINTS[0], atol=1)
+    filled = pd.read_hdf(folder / "machinelabels-iter0.h5").to_numpy().reshape(3, 3)[:, :2]
+    np.testing.assert_allclose(filled, [*cut.POINTS[0, :2], [np.nan] * 2], atol=1e-4)

@@ -100,3 +100,10 @@ def test_a_videos_boxes_are_moved_onto_the_cut_images(tmp_path):
     labels = write_project(tmp_path).labels
     write_boxes(tmp_path / "007_bbox.csv", np.array([[50, 30, 20, 20]] * len(labels)))
     assert Cropper("boxes", box_dir=tmp_path)(labels).boxes[0].tolist() == [10, 6, 20, 20]
+
+
+def test_a_video_outside_the_project_shows_that_frames_were_cut_at_its_corner(tmp_path):
+    write_project(tmp_path / "lab", WHOLE, points=POINTS)
+    video = (tmp_path / "lab/videos/007.mp4").rename(tmp_path / "007.mp4")
+    (tmp_path / "lab/config.yaml").write_text(f"video_sets:\n  {video}:\n    crop: {WHOLE}\n")
+    assert datasets.project(tmp_path / "lab").crops == {"007": Cut((0, 0, HEIGHT, WIDTH), FRAME)}

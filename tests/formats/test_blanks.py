@@ -69,3 +69,28 @@ def test_a_last_keypoint_that_is_labelled_here_and_there_is_asked_about():
         assert hidden_and_errors(labels, meaning) == ([count], "")
     with pytest.raises(ValueError, match=r"A keypoint in dataset\.blank is 'e'"):
         with_blanks(labels, {"e": "hidden"})
+
+
+def test_a_bout_is_not_taken_for_the_work_on_a_new_keypoint():
+    for sessions in (1, 12):
+        assert hidden_and_errors(labelled_in(np.r_[50:56], np.r_[:120], sessions=sessions)) == ([114, 0], "")
+    assert hidden_and_errors(labelled_in(np.r_[50:70], np.r_[:120])) == ([100, 0], "")
+    assert hidden_and_errors(labelled_in(np.r_[:112])) == ([8], "")
+    assert "c is labelled in 6 images" in hidden_and_errors(labelled_in(np.r_[50:56]))[1]
+
+
+def test_the_last_keypoint_is_that_of_the_file_and_one_that_is_not_used_is_not_asked_about():
+    problems, rare = Problems(), np.r_[:120:6]
+    ask_about_rare(with_blanks(labelled_in(rare, np.r_[:120]), "auto"), "auto", problems, ["a", "c"])
+    ask_about_rare(with_blanks(labelled_in(rare), "auto"), "auto", problems, ["a", "b"])
+    assert not problems.errors
+
+
+def test_a_keypoint_that_is_hidden_in_most_images_is_named(caplog):
+    with caplog.at_level("INFO", "posefeed"):
+        assert hidden_and_errors(labelled_in(np.r_[:120:3])) == ([80], "")
+    assert "c is labelled in 40 images" in caplog.text
+
+
+def test_the_search_for_added_keypoints_can_be_off_while_others_are_named():
+    assert with_blanks(labelled_in(np.r_[:20]), {"a": "unknown"}, find_added=False).hidden.sum() == 100

@@ -1,6 +1,7 @@
 """A project with a table at its top, and further tables in its folders of images."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ def folders_of(labels):
 
 def test_new_frames_are_used_and_none_twice(tmp_path):
     label_folder(tmp_path, "day1")[:5].to_csv(tmp_path / "CollectedData.csv")
+    os.utime(tmp_path / "CollectedData.csv", (1e9, 1e9))
     label_folder(tmp_path, "day2")
     project = datasets.project(tmp_path)
     np.testing.assert_array_equal(project.labels.keypoints, np.concatenate([POINTS, POINTS]))
@@ -40,6 +42,58 @@ def test_of_two_places_for_a_point_the_newer_is_used(tmp_path, older, shift):
     project = datasets.project(tmp_path)
     np.testing.assert_allclose(project.labels.keypoints, [*POINTS[:-1], POINTS[-1] + shift])
     assert "differ in img007.png" in project.problems.warnings[0]
+
+
+@pytest.mark.parametrize("lead", [-1000, 0, 5])
+def test_what_the_top_omits_or_blanks_stays_out_unless_the_folder_is_clearly_newer(tmp_path, lead):
+    table = label_folder(tmp_path, "007")[:5].copy()
+    table.iloc[1] = np.nan
+    table.to_csv(tmp_path / "CollectedData.csv")
+    os.utime(tmp_path / "CollectedData.csv", (1e9, 1e9))
+    os.utime(tmp_path / "labeled-data/007/CollectedData_me.csv", (1e9, 1e9 + lead))
+    project = datasets.project(tmp_path)
+    np.testing.assert_array_equal(project.labels.keypoints.reshape(5, -1), table)
+    assert "not clearly newer" in project.problems.warnings[0]
+
+
+def test_a_table_that_shares_no_frame_with_the_top_is_added_whatever_its_age(tmp_path):
+    label_folder(tmp_path, "007", lambda table: table[5:])[:5].to_csv(tmp_path / "CollectedData.csv")
+    np.testing.assert_array_equal(read_labels(tmp_path).keypoints, POINTS)
+
+
+def test_what_a_newer_folder_table_has_erased_is_gone(tmp_path):
+    os.utime(projects.write_csv(tmp_path), (1e9, 1e9))
+    table = label_table(tmp_path)[:-1].copy()
+    table.iloc[0, :2] = table.iloc[1] = np.nan
+    table.to_csv(tmp_path / "labeled-data/007/CollectedData_me.csv")
+    labels = read_labels(tmp_path)
+    np.testing.assert_array_equal(labels.keypoints[np.argsort(labels.image_paths)].reshape(COUNT - 1, -1), table)
+
+
+@pytest.mark.parametrize("shift", [0, 3])
+def test_of_two_tables_in_a_folder_the_newer_is_used(tmp_path, shift):
+    os.utime(projects.write_csv(tmp_path), (1e9, 1e9))
+    (label_table(tmp_path) + shift).to_csv(tmp_path / "labeled-data/007/CollectedData_anna.csv")
+    label_folder(tmp_path, "007", lambda table: table + 1)
+    os.utime(tmp_path / "labeled-data/007/CollectedData_me.csv", (1.2e9, 1.2e9))
+    np.testing.assert_allclose(read_labels(tmp_path).keypoints, POINTS + shift)
+
+
+@pytest.mark.parametrize("name", ["heldout.h5", "splits/heldout.csv"])
+def test_a_session_that_an_h5_or_a_table_in_a_folder_lists_stays_out(tmp_path, name):
+    projects.write_csv(tmp_path)
+    (tmp_path / "splits").mkdir()
+    table = label_folder(tmp_path, "day2")
+    (table.to_csv if name.endswith(".csv") else partial(table.to_hdf, key="df_with_missing"))(tmp_path / name)
+    assert folders_of(read_labels(tmp_path)) == ["007"] * COUNT
+
+
+def test_a_split_of_the_folders_frames_has_to_be_named(tmp_path):
+    table = label_folder(tmp_path, "007")
+    table[:5].to_csv(tmp_path / "train.csv")
+    table[5:].to_csv(tmp_path / "heldout.csv")
+    assert "may be held out" in datasets.project(tmp_path).problems.errors[0]
+    assert not datasets.project(tmp_path, test_labels=Path("heldout.csv")).problems.errors
 
 
 def test_files_that_are_named_are_the_only_ones(tmp_path):

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from posefeed import Predictor
+from posefeed.data import project as datasets
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.model import Cut
@@ -32,10 +34,14 @@ def whole_frame(pose):
 FRAMES = list(map(whole_frame, POINTS))
 
 
-def test_training_stores_the_region(tmp_path):
-    write_project(tmp_path / "data")
+def test_training_stores_the_region_and_a_whole_frame_among_the_cut_ones_does_not_undo_it(tmp_path):
+    project = write_project(tmp_path / "data")
+    Image.fromarray(FRAMES[0]).save(project.labels.image_paths[0])
     train(tmp_path / "data", tmp_path / "run", "report=false", steps=1)
-    assert ModelFile.open(tmp_path / "run").card.cuts == CARD.cuts
+    card = ModelFile.open(tmp_path / "run").card
+    assert card.cuts == CARD.cuts
+    assert card.region_in(FRAME, "new") == REGION
+    assert datasets.project(tmp_path / "data").cut_of(project.videos[0].rename(tmp_path / "new.mp4")).region == REGION
 
 
 def test_videos_images_live_frames_and_labels_of_the_whole_size_are_cut(tmp_path):

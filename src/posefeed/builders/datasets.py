@@ -137,7 +137,10 @@ def check_and_split(project: Project, config: TrainConfig) -> SplitDataset:
     project = replace(project, box_dir=_box_dir(config.dataset, project))
     selection.check_names(project.labels)
     labels = selection.apply(project.labels)
-    commonest = [shape for shape, _ in Counter(sizes.values()).most_common(100)]
+    counts = Counter(sizes.values())
+    if cut_sizes := {cut.region[2:] for cut in project.crops.values()}:  # Whole frames among cut ones do not count.
+        counts = Counter({size: count for size, count in counts.items() if size in cut_sizes | project.whole_sizes})
+    commonest = [shape for shape, _ in counts.most_common(100)]
     if config.detection:
         tested = project.test_labels and selection.apply(project.test_labels)
         animals = animal_samples(splitter(labels, tested, root=project.root), sizes, config)
@@ -213,15 +216,12 @@ def _checked(project: Project, dataset: DatasetConfig, *, thorough: bool) -> tup
 
 
 def _with_blanks(project: Project, dataset: DatasetConfig) -> Project:
-    finds_added = dataset.find_added_keypoints or dataset.blank != "auto"
-
     def read(labels: Labels) -> Labels:
-        return with_blanks(labels, dataset.blank) if finds_added else labels.with_blanks_as("auto")
+        return with_blanks(labels, dataset.blank, find_added=dataset.find_added_keypoints)
 
     labels = read(project.labels)
-    if finds_added:
-        chosen = [name for name in labels.keypoint_names if name in (dataset.keypoints or labels.keypoint_names)]
-        ask_about_rare(labels.with_keypoints(chosen or labels.keypoint_names), dataset.blank, project.problems)
+    if dataset.find_added_keypoints:
+        ask_about_rare(labels, dataset.blank, project.problems, dataset.keypoints)
     if count := labels.hidden.sum() - project.labels.hidden.sum():
         log.info("Empty labels that are taken for hidden points: %s (dataset.blank).", f"{count:,}")
     return replace(project, labels=labels, test_labels=project.test_labels and read(project.test_labels))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain, compress
 from typing import Literal
@@ -21,21 +21,21 @@ _CHANCE = 0.005  # How seldom a keypoint that is hidden at random would have its
 _LEAST_SESSION = 5  # In fewer images, a keypoint may well be hidden throughout.
 _FILLED, _FILLED_IF_LAST = 0.9, 0.5  # A new keypoint is usually added at the end, so the last ones need less evidence.
 _REPLACED = 0.35  # A keypoint whose share of the images is this much higher without another takes that one's place.
-_FEWEST = 10  # Fewer empty labels are not worth a question.
+_FEWEST = 10  # Fewer images in a row may be one bout of behaviour, and fewer empty labels are not worth a question.
 _RARE, _USUAL = 1 / 3, 0.8  # Shares of the images in which a keypoint is labelled.
 
 
-def with_blanks(labels: Labels, meaning: Meaning) -> Labels:
+def with_blanks(labels: Labels, meaning: Meaning, *, find_added: bool = True) -> Labels:
     """Return the `labels`, which are in their files' order, with the empty points hidden that were out of sight.
 
     The `meaning` is that of all empty labels, or of some keypoints' by name. The others mean what their format says,
-    but are unknown in the images that were labelled before their keypoint was added.
+    but are unknown in the images that were labelled before their keypoint was added, if `find_added` is true.
     """
     if isinstance(meaning, str) and meaning != "auto":
         return labels.with_blanks_as(meaning)
     given, names = _named(meaning), labels.keypoint_names
     hidden = labels.with_blanks_as("auto").hidden
-    is_older = _predating(labels) & hidden & ~labels.hidden
+    is_older = _predating(labels) & hidden & ~labels.hidden & find_added
     for name in given:
         check_choice("A keypoint in dataset.blank", name, names)
     for k, name in enumerate(names):
@@ -51,12 +51,12 @@ def with_blanks(labels: Labels, meaning: Meaning) -> Labels:
     return replace(labels, hidden=hidden)
 
 
-def ask_about_rare(labels: Labels, meaning: Meaning, problems: Problems) -> None:
-    """Ask about each keypoint that is taken for hidden in most of the `labels`, while the others nearly never are.
+def ask_about_rare(labels: Labels, meaning: Meaning, problems: Problems, used: Collection[str] | None = None) -> None:
+    """Name each keypoint that is taken for hidden in most of the `labels`, of those that are `used`, or of all.
 
     A keypoint that was added later and filled in here and there looks just like a tongue. The `labels` have been
-    through `with_blanks` with this `meaning`. New keypoints are added at the end, so `problems` gets an error only for
-    the last ones.
+    through `with_blanks` with this `meaning`. New keypoints are added at the end of a file, so `problems` gets an error
+    only for the last ones, and only if the others are nearly never hidden.
     """
     if meaning in ("hidden", "unknown"):
         return
@@ -66,13 +66,17 @@ def ask_about_rare(labels: Labels, meaning: Meaning, problems: Problems) -> None
     is_labelled = _in_any(np.isfinite(labels.keypoints[..., 0]), images)
     filled, empty = is_labelled.sum(axis=0), (_in_any(is_blank & labels.hidden, images) & ~is_labelled).sum(axis=0)
     is_rare = filled < _RARE * len(images)
-    if is_rare.all() or not images or np.median(filled[~is_rare]) < _USUAL * len(images):
-        return
+    are_others_usual = not is_rare.all() and np.median(filled[~is_rare]) >= _USUAL * len(images)
     for k, name in enumerate(names):
-        if is_rare[k] and filled[k] and empty[k] >= max(2 * filled[k], _FEWEST) and name not in _named(meaning):
+        if (
+            filled[k]
+            and empty[k] >= max(filled[k], _FEWEST)
+            and name in (used or names)
+            and name not in _named(meaning)
+        ):
             counts = f"{name} is labelled in {filled[k]} images, and empty in {empty[k]}."
             unknown = f"If it was added later, or skipped, set 'dataset.blank={{{name}:unknown}}'."
-            if is_rare[k:].all():
+            if are_others_usual and is_rare[k:].all() and empty[k] >= 2 * filled[k]:
                 file = labels.instances[0].origin.rpartition(", ")[0]
                 hidden = f"If it was out of sight in those, set 'dataset.blank={{{name}:hidden}}'."
                 problems.errors.append(f"{file}: {counts} {hidden} {unknown}")
@@ -115,13 +119,17 @@ def _predating(labels: Labels) -> np.ndarray:
 def _outside_stretch(is_labelled: np.ndarray, k: int, sessions: np.ndarray, least: float) -> np.ndarray:
     """Return which of N images lie outside the stretch of work in which keypoint `k` was labelled, if there is one.
 
-    `is_labelled` is (N, K), and `sessions` numbers each image's session. The stretch runs from the keypoint's first
-    label to its last, less the sessions that have none. The keypoint must be in this `least` share of it.
+    `is_labelled` is (N, K), and `sessions` numbers each image's session. The stretch is the sessions that have the
+    keypoint, less the images either before its first label or after its last, since labels that begin and also end
+    midway are a bout of behaviour. The keypoint must be in this `least` share of the stretch.
     """
     (filled,) = np.nonzero(is_labelled[:, k])
+    fewest = min(_FEWEST, len(sessions) / 4)
     is_inside = np.isin(sessions, sessions[filled]) | (np.bincount(sessions) < _LEAST_SESSION)[sessions]
-    is_inside[: filled[0]] = is_inside[filled[-1] + 1 :] = False
-    if is_inside.mean() ** len(filled) > _CHANCE or len(filled) < least * is_inside.sum():
+    end = max(slice(filled[0]), slice(filled[-1] + 1, None), key=lambda rows: is_inside[rows].sum())
+    if len(sessions[end]) >= fewest:
+        is_inside[end] = False
+    if is_inside.mean() ** len(filled) > _CHANCE or len(filled) < max(fewest, least * is_inside.sum()):
         return np.zeros_like(is_inside)
     # If the other images have a keypoint in its place, as when an animal shows its other side, it was out of sight.
     gains = is_labelled[~is_inside].mean(axis=0) - is_labelled[is_inside].mean(axis=0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,7 @@ from posefeed.formats.labels.deeplabcut import project_folder
 from posefeed.formats.labels.folders import project_videos, read_project_labels
 from posefeed.formats.labels.model import Cut, compare_names, concatenate
 from posefeed.formats.labels.yolo import find_description, read_yolo
+from posefeed.geometry.spaces import Size
 
 Files = Path | list[Path] | None  # Relative to the dataset's root.
 
@@ -56,14 +58,19 @@ class Project:
         instances = [*(self.test_labels.instances if self.test_labels else []), *self.labels.instances]
         return {each.image.recording: each.cut for each in instances if each.cut}
 
+    @cached_property
+    def whole_sizes(self) -> set[Size]:
+        """The heights and widths of the labelled images, in the recordings of which none was cut."""
+        crops = self.crops
+        return {image_size(each.image) for each in self.labels.instances if each.image.recording not in crops}
+
     def cut_of(self, video: Path) -> Cut | None:
         """Return the part of `video` that is like the labelled images, or None if that is its whole frames."""
         if not self.crops:
             return None
         size = image_size(ImageRef(video, 0))
-        whole = {each.image.recording: each.image for each in self.labels.instances if not each.cut}
         remedy = "Label a frame of it, or leave it out by naming the others with unlabelled.input."
-        region = region_for(self.crops, video.stem, size, set(map(image_size, whole.values())), remedy=remedy)
+        region = region_for(self.crops, video.stem, size, self.whole_sizes, remedy=remedy)
         return Cut(region, size) if region else None
 
     @property

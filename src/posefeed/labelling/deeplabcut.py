@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from itertools import compress, count, groupby
 from pathlib import Path
@@ -18,9 +19,10 @@ from posefeed.core.extras import import_extra
 from posefeed.core.files import atomic_path, remove_partials, visible
 from posefeed.errors import InputError, Problems
 from posefeed.formats.hdf5 import save_table
-from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, read_image
+from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size, read_image
+from posefeed.formats.labels.cuts import region_for
 from posefeed.formats.labels.folders import read_project_config, read_project_labels
-from posefeed.formats.labels.model import SOLE_INDIVIDUAL
+from posefeed.formats.labels.model import SOLE_INDIVIDUAL, Cut, Region
 from posefeed.formats.pandas_h5 import read_pandas_h5
 from posefeed.formats.sessions import view_of
 from posefeed.formats.sheet import SheetFile
@@ -78,10 +80,12 @@ class DeepLabCutProject:
             import_extra("tables", "h5", "Filling in a model's points for DeepLabCut")
         if not (self._folder / "config.yaml").exists():
             self._write_config(anatomy, sorted({frame.path for frame in frames}))
+        regions = self._regions_of({frame.path for frame in frames})
         for frame in frames:
+            x, y, h, w = regions[frame.path]
             remove_partials(self._image_of(frame))
             with atomic_path(self._image_of(frame)) as partial:
-                Image.fromarray(read_image(frame)).save(partial, "png")
+                Image.fromarray(read_image(frame)[y : y + h, x : x + w]).save(partial, "png")
 
         # Frames that a person has saved lose their model's points, which would undo that work if saved again.
         stored = {image: points for table in self._our_tables() for image, points in _points_in(table).items()}
@@ -90,9 +94,28 @@ class DeepLabCutProject:
         wanted = self._unsaved([*map(self._image_of, frames), *waiting])
         for image, pose in poses.items():
             if self._image_of(image) in wanted:
-                waiting[self._image_of(image)] = dict(zip(columns.labels(), pose.ravel().tolist(), strict=True))
+                points = _within(regions[image.path], pose) if image.path in regions else pose
+                waiting[self._image_of(image)] = dict(zip(columns.labels(), points.ravel().tolist(), strict=True))
         self._replace_machine_labels(waiting, columns)
         return self._next_step(sorted({image.parent for image in wanted}), is_filled=bool(poses))
+
+    def _regions_of(self, videos: Iterable[Path]) -> dict[Path, Region]:
+        """Return the x, y, h, w to save of each video, so that its frames are cut like the labelled ones."""
+        tables = (read_project_labels(self._folder, Problems(), [table]) for table in self._label_files())
+        labelled = [each for labels in tables for each in labels.instances if each.image.path.is_file()]
+        cuts = {each.image.recording: each.cut for each in labelled if each.cut}
+        whole = {each.image.recording: each.image for each in labelled if cuts and each.image.recording not in cuts}
+        stated, regions = read_project_config(self._folder, Problems()).crops, {}
+        for video in videos:
+            size, known = image_size(ImageRef(video, 0)), cuts
+            if cuts and video.stem not in whole and (own := stated.get(video.stem)) and own[2:] != size:
+                known = {video.stem: Cut(own, None)} | cuts
+            regions[video] = (0, 0, *size)
+            with suppress(InputError):  # Nothing says where this video is to be cut, so it stays whole.
+                regions[video] = (
+                    region_for(known, video.stem, size, [*map(image_size, whole.values())]) or regions[video]
+                )
+        return regions
 
     def _next_step(self, folders: list[Path], *, is_filled: bool) -> str:
         config = self._folder / "config.yaml"  # It tells napari the keypoints, where no table does.
@@ -124,8 +147,10 @@ class DeepLabCutProject:
     def _image_of(self, image: ImageRef) -> Path:
         if image.frame is None:
             return image.path
-        digits = len(str(index_video(image.path).frame_count - 1))
-        return self._folder / _IMAGES / image.recording / f"img{image.frame:0{digits}}.png"
+        folder = self._folder / _IMAGES / image.recording
+        numbers = [path.stem[3:] for path in folder.glob("img*") if path.stem[3:].isdigit()]
+        digits = min(map(len, numbers or [str(index_video(image.path).frame_count - 1)]))
+        return folder / f"img{image.frame:0{digits}}.png"
 
     def _replace_machine_labels(self, rows: dict[Path, _Row], columns: Columns) -> None:
         outdated = set(self._our_tables())
@@ -172,6 +197,14 @@ class DeepLabCutProject:
             config |= {"uniquebodyparts": [], "identity": False}
         with atomic_path(self._folder / "config.yaml") as partial:
             partial.write_text(yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True), encoding="utf-8")
+
+
+def _within(region: Region, pose: np.ndarray) -> np.ndarray:
+    """Return a frame's (A, K, 3) `pose` in the pixels of its `region`. A point that is outside becomes NaN."""
+    x, y, h, w = region
+    moved = pose - (x, y, 0)
+    is_inside = ((moved[..., :2] >= -1) & (moved[..., :2] <= (w, h))).all(axis=-1, keepdims=True)
+    return np.where(is_inside, moved, np.nan)
 
 
 def _points_in(table: Path) -> dict[Path, _Row]:

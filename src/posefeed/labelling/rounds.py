@@ -236,4 +236,8 @@ def _shows(video: Path, frame: int, image: ImageRef) -> bool:
     if frame >= index_video(video).frame_count:
         return False
     ours, theirs = read_image(image), read_image(ImageRef(video, frame))
-    return ours.shape == theirs.shape and np.abs(ours.astype(int) - theirs).mean() < _SAME_FRAME
+    h, w = ours.shape[:2]
+    if h > theirs.shape[0] or w > theirs.shape[1]:
+        return False
+    x, y = cv2.minMaxLoc(cv2.matchTemplate(theirs, ours, cv2.TM_SQDIFF))[2]  # The image may have been cut.
+    return np.abs(ours.astype(int) - theirs[y : y + h, x : x + w]).mean() < _SAME_FRAME

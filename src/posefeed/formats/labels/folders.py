@@ -1,19 +1,22 @@
 """DeepLabCut and Lightning Pose project folders: finding their label files, and reading them as one."""
 
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from posefeed.core.files import visible
-from posefeed.errors import InputError, MissingFileError, Problems, some_of
+from posefeed.errors import InputError, MissingFileError, PosefeedError, Problems, some_of
 from posefeed.formats.labels.cuts import with_cuts
 from posefeed.formats.labels.deeplabcut import project_folder, read_deeplabcut
 from posefeed.formats.labels.merging import Reader, read_newer_copy, with_further_labels, without_frames_of
 from posefeed.formats.labels.model import Labels, Pairs, Region, compare_names, concatenate, rows_not_in
 from posefeed.formats.sessions import recordings_in, session_of, view_of
+from posefeed.formats.sheet import SheetFile
 from posefeed.formats.text import read_yaml
 
 _PREFIX = "CollectedData"
@@ -30,6 +33,7 @@ class ProjectConfig:
         crops: For each video's name without its suffix, the region that its frames may have been cut from.
         individuals: The animals' names, in a project of several.
         views: The cameras' names, from Lightning Pose's `view_names`, or from each video's `view`.
+        videos: Those of the videos that it names which are at hand.
     """
 
     keypoint_names: list[str] = field(default_factory=list)
@@ -37,6 +41,7 @@ class ProjectConfig:
     crops: dict[str, Region] = field(default_factory=dict)
     individuals: list[str] = field(default_factory=list)
     views: list[str] = field(default_factory=list)
+    videos: list[Path] = field(default_factory=list)
 
 
 def read_project_config(root: Path, problems: Problems) -> ProjectConfig:
@@ -68,6 +73,7 @@ def read_project_config(root: Path, problems: Problems) -> ProjectConfig:
             (str(e[0]), str(e[1])) for e in _of_type(config.get("skeleton"), list) if len(_of_type(e, list)) == 2
         ],
         crops=crops,
+        videos=[path for video in videos if os.path.isfile(path := root / str(video))],  # noqa: PTH113 (it never raises)
     )
 
 
@@ -111,7 +117,7 @@ def read_project_labels(
         labels = _read_together(only, partial(read_newer_copy, read), problems, config.views)
     else:
         labels = _read_found(root, test_files, read, problems, config.views)
-    labels = with_cuts(labels, project_videos(root), config.crops)
+    labels = with_cuts(labels, config.videos + project_videos(root), config.crops)
     order = [name for name in config.keypoint_names if name in labels.keypoint_names]
     return replace(labels, skeleton=config.skeleton).with_keypoints(list(dict.fromkeys(order + labels.keypoint_names)))
 
@@ -119,7 +125,8 @@ def read_project_labels(
 def read_label_table(path: Path, root: Path | None, problems: Problems) -> Labels:
     """Read one table as `read_deeplabcut` does, with the cuts that the project around it shows."""
     labels, root = read_deeplabcut(path, root, problems), root or project_folder(path)
-    return with_cuts(labels, project_videos(root), read_project_config(root, Problems()).crops)
+    config = read_project_config(root, Problems())
+    return with_cuts(labels, config.videos + project_videos(root), config.crops)
 
 
 def _read_found(root: Path, test_files: Sequence[Path], read: Reader, problems: Problems, views: list[str]) -> Labels:
@@ -134,17 +141,24 @@ def _read_found(root: Path, test_files: Sequence[Path], read: Reader, problems: 
     tested = {path.resolve().with_suffix("") for path in test_files}
     held_out = [path for path in every if path.stem.endswith(_HELD_OUT) or path.resolve().with_suffix("") in tested]
     at_top = [path for path in every if path not in held_out]
+    chosen = [path for path in at_top if path.stem == _PREFIX] or at_top
+    named = {path.resolve().with_suffix("") for path in (*chosen, *held_out)} | tested
+    others = [path for path in _any_tables(root) if path.resolve().with_suffix("") not in named] if below else []
     if not at_top:
         labels = _read_together(below or held_out, newer, problems, views)
-        return without_frames_of(held_out, labels, read, labels.views) if below else labels
-    chosen = [path for path in at_top if path.stem == _PREFIX] or at_top
+        labels = without_frames_of(held_out, labels, read, labels.views) if below else labels
+        subsets = [path for path in others if 0 < len(without_frames_of([path], labels, read, ())) < len(labels)]
+        if subsets and not test_files:
+            problems.errors.append(
+                f"{some_of(subsets)}: some of the frames in labeled-data are listed here, and may be held out. Name "
+                "the files with dataset.labels=FILE or dataset.test_labels=FILE, or move them out of the project."
+            )
+        return labels
     labels = _read_together(chosen, newer, problems, views, one_per_view=True)
-    others = [path for path in dict.fromkeys([*at_top, *visible(root, "*.csv")]) if path not in chosen + held_out]
     source = max(chosen, key=lambda path: path.stat().st_mtime)
-    for table in below:
-        labels = with_further_labels(
-            labels, source, table, read, problems, held_out=[*held_out, *test_files], others=others
-        )
+    labels = with_further_labels(
+        labels, source, below, read, problems, held_out=[*held_out, *test_files], others=others
+    )
     _warn_of_unused([path for path in at_top if path not in chosen], labels, read, problems)
     return labels
 
@@ -183,6 +197,18 @@ def _tables(folder: Path) -> list[Path]:
         if path.suffix.lower() == suffix
     }
     return sorted(by_stem.values())
+
+
+def _any_tables(root: Path) -> list[Path]:
+    """Return the label tables of any name at a project's top and one folder down. A model's points are not labels."""
+    tables = []
+    for path in (*visible(root, "*"), *visible(root, "*/*")):
+        if path.suffix.lower() in (".csv", ".h5") and path.parent != root / "videos" and path.is_file():
+            with suppress(PosefeedError):
+                sheet = next(SheetFile(path, "label file").blocks(Problems(), rows=1))
+                if any("." in key for key in sheet.keys) and all(each[-1] != "likelihood" for each in sheet.columns):
+                    tables.append(path)
+    return tables
 
 
 def _warn_of_unused(unused: list[Path], labels: Labels, read: Reader, problems: Problems) -> None:

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 Reader = Callable[[Path, Problems], Labels]
 _Name = tuple[str, str]  # An image's folder and file. They are the same in every table, wherever the project has been.
+_CLEARLY = 60  # Seconds. A copy or a clone gives its files new times, which lie close together and in any order.
 
 
 def read_newer_copy(read: Reader, path: Path, problems: Problems) -> Labels:
@@ -54,71 +55,83 @@ def without_frames_of(tables: Iterable[Path], labels: Labels, read: Reader, view
 
 
 def with_further_labels(
-    labels: Labels,
+    top: Labels,
     source: Path,
-    table: Path,
+    tables: Iterable[Path],
     read: Reader,
     problems: Problems,
     *,
     held_out: Sequence[Path],
     others: Sequence[Path],
 ) -> Labels:
-    """Return the `labels` with what was added or corrected in the table of one folder of images.
+    """Return the labels of a project's `top` with what was added, corrected or erased in its folders of images.
+
+    A table that shares no frame with the `top` is new work. Any other counts only if it is clearly newer, because the
+    `top` was made from it, and what that omits may have been left out on purpose.
 
     Args:
-        labels: Those of the project's top.
-        source: The file that they come from. Where the `table` differs from it, the newer of the two is right.
-        table: A label file in `labeled-data/<video>/`.
+        top: The labels at the project's top.
+        source: The file that they come from.
+        tables: The label files in `labeled-data/<video>/`. The newest has the last word.
         read: Reads a table.
-        problems: Gets what is wrong with the `table`, if any of it is used.
+        problems: Gets what is wrong with a table, if any of it is used.
         held_out: Tables whose frames are never added.
         others: Tables that may be held out too. Their frames are left out with a warning.
     """
-    of_table = Problems()
-    try:
-        found = _news(read_newer_copy(read, table, of_table), labels, problems)
-    except InputError as error:
-        is_known = any(each.image.recording == table.parent.name for each in labels.instances)
-        (problems.warnings if is_known else problems.errors).append(f"{error} It is not compared with {source.name}.")
-        return labels
-    found = without_frames_of(held_out, found, read, labels.views)
-    has_points = np.isfinite(labels.keypoints).any(axis=(1, 2))
-    labelled = {_name(each.image) for each in labels.take(np.flatnonzero(has_points)).instances}
-    is_newer = _changed(table) > _changed(source)
-    if differing := sorted({each.image.path.name for each in found.instances if _name(each.image) in labelled}):
-        problems.warnings.append(
-            f"{table} and {source} differ in {some_of(differing)}. {table if is_newer else source} is newer, and is "
-            "used. Delete the rows that are out of date."
-        )
-    corrected = found.take(row for row, each in enumerate(found.instances) if _name(each.image) in labelled)
-    new = found.take(row for row, each in enumerate(found.instances) if _name(each.image) not in labelled)
-    free = without_frames_of(others, new, read, labels.views)
-    if len(free) < len(new):
-        problems.warnings.append(
-            f"{table}: {len(new) - len(free)} instance(s) are left out, because a table at the project's top lists "
-            f"them, and may hold them out ({some_of(each.name for each in others)}). "
-            "To train on them, list the files to use with 'dataset.labels=[FILE,FILE]'."
-        )
-    added = concatenate([corrected, free]) if is_newer else free
-    if not len(added):
-        return labels
-    log.info("%s adds or corrects %d instance(s).", table, len(added))
-    problems.errors += of_table.errors
-    problems.warnings += of_table.warnings
-    compare_names({str(source): labels.keypoint_names, str(table): added.keypoint_names}, problems)
-    replaced = {_name(each.image) for each in added.instances}
-    kept = labels.take(row for row, each in enumerate(labels.instances) if _name(each.image) not in replaced)
-    return concatenate([kept, added])
+    labels, listed = top, _names(top)
+    for table in sorted(tables, key=lambda path: (path.parent, _changed(path))):
+        in_folder, of_table = {name for name in listed if name[0] == table.parent.name}, Problems()
+        try:
+            found = read_newer_copy(read, table, of_table)
+        except InputError as error:
+            (problems.warnings if in_folder else problems.errors).append(
+                f"{error} It is not compared with {source.name}."
+            )
+            continue
+        own = _names(found)
+        is_copy = len(own & in_folder) > len(in_folder) / 2  # Then a row that it lacks has been deleted.
+        changed = _differing(found, _only(labels, own | in_folder if is_copy else own))
+        changed |= own - _names(labels) if top.views else set()  # A moment needs its row in each view, even if empty.
+        new = without_frames_of(held_out, _only(found, changed - listed), read, top.views)
+        free = without_frames_of(others, new, read, top.views)
+        if len(free) < len(new):
+            problems.warnings.append(
+                f"{table}: {len(new) - len(free)} instance(s) are left out, because another table lists them, and may "
+                f"hold them out ({some_of(each.name for each in others)}). "
+                "To train on them, list the files to use with 'dataset.labels=[FILE,FILE]'."
+            )
+        changed = (changed & listed) | _names(free)
+        if changed and own & listed and _changed(table) < _changed(source) + _CLEARLY:
+            problems.warnings.append(
+                f"{table} and {source} differ in {_files(changed)}. The first is not clearly newer, so it is not used. "
+                "If it is right, save it again."
+            )
+            continue
+        if replaced := changed & _names(labels):
+            problems.warnings.append(
+                f"{table} and older tables differ in {_files(replaced)}. It is newer, and is used. "
+                "Delete the rows that are out of date."
+            )
+        labels = _only(labels, _names(labels) - changed)
+        if len(added := _usable(_only(found, changed), top.views, problems)):
+            log.info("%s adds or corrects %d instance(s).", table, len(added))
+            problems.errors += of_table.errors
+            problems.warnings += of_table.warnings
+            compare_names({str(source): labels.keypoint_names, str(table): added.keypoint_names}, problems)
+            labels = concatenate([labels, added])
+    return labels
 
 
-def _news(found: Labels, labels: Labels, problems: Problems) -> Labels:
-    """Return what is `found` of each image that has a point which the `labels` lack, in the views that they have."""
-    images = {found.instances[row].image for row in rows_not_in(found, labels)}
-    if views := labels.views:
-        listed = {_name(each.image) for each in labels.instances}
+def _differing(found: Labels, known: Labels) -> set[_Name]:
+    """Return the images in which one of the two has a point that the other lacks, of the keypoints that are `found`."""
+    known = known.with_keypoints(found.keypoint_names)
+    return _names(found.take(rows_not_in(found, known))) | _names(known.take(rows_not_in(known, found)))
+
+
+def _usable(found: Labels, views: list[str], problems: Problems) -> Labels:
+    """Return what is `found` of the images that exist, each marked with its own of the project's `views`."""
+    if views:
         found = replace(found, instances=[replace(i, view=view_of(i.image.recording, views)) for i in found.instances])
-        images |= {each.image for each in found.instances if _name(each.image) not in listed}  # Empty in this view.
-    found = found.take(row for row, each in enumerate(found.instances) if each.image in images)
     is_usable = np.array([each.image.path.is_file() and bool(each.view or not views) for each in found.instances], bool)
     if lost := [each.origin for each in compress(found.instances, ~is_usable)]:
         cause = f"is gone, or is of none of the views {some_of(views)}" if views else "is gone"
@@ -132,6 +145,18 @@ def _changed(table: Path) -> float:
 
 def _name(image: ImageRef) -> _Name:
     return image.recording, image.path.name
+
+
+def _names(labels: Labels) -> set[_Name]:
+    return {_name(each.image) for each in labels.instances}
+
+
+def _only(labels: Labels, names: set[_Name]) -> Labels:
+    return labels.take(row for row, each in enumerate(labels.instances) if _name(each.image) in names)
+
+
+def _files(names: set[_Name]) -> str:
+    return some_of(sorted(file for _, file in names))
 
 
 def _moment(image: ImageRef, views: Collection[str]) -> _Name:
