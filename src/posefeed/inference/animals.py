@@ -68,7 +68,9 @@ class AnimalFinder:
         small = torch.stack([resample_on_device(frame, size) for frame in frames])
         found = model.predict_resized(self.detector(model, (height, width)), small, None, normalise).candidates
         assert found is not None
-        peaks = found[..., :3].numpy(force=True).copy()
+        peaks = found[..., :3].numpy(force=True)
+        needed = (peaks[:, 0, :, 2] >= self.min_detection).sum(axis=1).max(initial=1)  # The best peaks come first.
+        peaks = peaks[:, :, :needed].copy()
         peaks[..., :2] = to_source(peaks[..., :2], np.array([0, 0, height, width], np.float32), size)
 
         scores = peaks[:, 0, :, 2]
@@ -86,7 +88,9 @@ class AnimalFinder:
 
         by_frame = [_without_repeats(poses[rows == row], _SAME_POSE * side) for row in range(len(frames))]
         columns = self.columns(card.keypoint_names, max(map(len, by_frame)))
-        animals = np.stack([_padded(own, len(columns.individuals), axis=0) for own in by_frame])
+        animals = np.full((len(frames), len(columns.individuals), *poses.shape[1:]), np.nan, np.float32)
+        for places_of_frame, own in zip(animals, by_frame, strict=True):
+            places_of_frame[: len(own)] = own
         points = np.concatenate([animals.reshape(len(frames), -1, 3), peaks[:, 1:, 0]], axis=1)
         return PoseTracks.of_points(points, columns, numbers)
 
@@ -101,12 +105,12 @@ def widened(block: PoseTracks, places: Sequence[str]) -> PoseTracks:
     """Return a predictor's `block` with empty places after its own, so that it has these `places`."""
     if len(places) <= len(block.individuals):
         return block
-    keypoints, confidence = (_padded(each, len(places), axis=1) for each in (block.keypoints, block.confidence))
+    keypoints, confidence = (_padded(each, len(places)) for each in (block.keypoints, block.confidence))
     return block.replace(keypoints=keypoints, confidence=confidence, individuals=list(places))
 
 
-def _padded(values: np.ndarray, length: int, axis: int) -> np.ndarray:
-    widths = [(0, length - size if each == axis else 0) for each, size in enumerate(values.shape)]
+def _padded(values: np.ndarray, places: int) -> np.ndarray:
+    widths = [(0, 0), (0, places - values.shape[1]), *[(0, 0)] * (values.ndim - 2)]
     return np.pad(values, widths, constant_values=np.nan)
 
 
