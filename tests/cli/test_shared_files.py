@@ -8,7 +8,7 @@ import h5py
 import pytest
 import sleap_io
 
-from posefeed.jobs.converting import recordings_in
+from posefeed.jobs.converting import recording_names
 from tests.cli.commands import command, predict
 from tests.generated_tracks import seen, wandering
 
@@ -53,8 +53,8 @@ def test_what_animals_have_in_common_reaches_them_all():
 
 def test_the_views_of_a_session_are_one_recording():
     views = [save(f"mon/day_{view}.csv", view=view) for view in ("top", "side")]
-    assert recordings_in(views) == ["day"]
-    assert recordings_in([*views, save("tue/day_top.csv", view="top")]) == ["day", "day"]
+    assert recording_names(views) == ["day"]
+    assert recording_names([*views, save("tue/day_top.csv", view="top")]) == ["day", "day"]
 
 
 def test_converted_files_have_names_and_hashes_but_no_folders():
