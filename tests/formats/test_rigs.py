@@ -15,6 +15,7 @@ from posefeed.geometry.cameras import Camera
 from posefeed.tracks import PoseTracks, animal_names
 from posefeed.writers.protocols import Session
 from posefeed.writers.three_d import Triangulator
+from tests.cli.commands import command
 from tests.marked_videos import write_frames
 
 NAMES = ["nose", "neck", "tail"]
@@ -189,3 +190,13 @@ def test_pose2sim_names_its_tables_after_the_cameras():
     write_calibration(path := Path("Calib.toml"), CAMERAS[:2])
     path.write_text(path.read_text().replace("[cam_0]", "[A]").replace("[cam_1]", "[B]") + "[metadata]\nerror = 0.2\n")
     assert list(read_calibration(path)) == ["A", "B"]
+
+
+def test_sleap_files_of_one_animal_from_two_days_each_give_their_points():
+    write_calibration(Path("calibration.toml"), CAMERAS)
+    for day, world in (("mon", WORLD), ("tue", WORLD / 2)):
+        saved(seen(world=world), Path("tables", day))
+        command("convert", f"input=tables/{day}", "to=slp", f"output_dir={day}")
+        command("triangulate", f"input={day}", "calibration=calibration.toml", "output_dir=out")
+    for name, world in (("day", WORLD), ("tue_day", WORLD / 2)):
+        np.testing.assert_allclose(read_tracks_3d(Path(f"out/{name}_3d.csv")).values[..., :3], world, atol=0.01)
