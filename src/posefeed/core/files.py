@@ -147,3 +147,8 @@ def prefixes_for(path: Path) -> list[str]:
     """Return what may go before a name to tell the absolute `path` from others: nothing, then more and more folders."""
     folders = path.parent.parts[1:]
     return ["".join(f"{name}_" for name in folders[start:]) for start in range(len(folders), -1, -1)]
+
+
+def std_table(table: Path) -> Path:
+    """Return where the standard deviations of the smoothed tracks in `table` are kept."""
+    return table.parent / "std" / table.name

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import xxhash
 
-from posefeed.core.files import digest_of, file_lock, prefixes_for
+from posefeed.core.files import digest_of, file_lock, prefixes_for, std_table
 from posefeed.core.notes import Note, hidden_path
 from posefeed.errors import InputError, some_of
 
@@ -226,9 +226,9 @@ class OutputFolder:
 
 
 def _with_its_own_files(file: Path) -> list[Path]:
-    return [file.parent / "std" / file.name, file, file.with_suffix(".json")] if file.suffix == ".csv" else [file]
+    return [std_table(file), file, file.with_suffix(".json")] if file.suffix == ".csv" else [file]
 
 
 def has_same_bytes(file: Path, other: Path) -> bool:
     """Return whether there is a file at `other` that equals `file`."""
-    return other.is_file() and digest_of(file) == digest_of(other)
+    return other.is_file() and file.stat().st_size == other.stat().st_size and digest_of(file) == digest_of(other)

@@ -68,11 +68,6 @@ def keypoint_csv(
         yield lambda index, values: file.write(rows_text(index, values))
 
 
-def std_table(table: Path) -> Path:
-    """Return where the standard deviations of the smoothed tracks in `table` are kept."""
-    return table.parent / "std" / table.name
-
-
 def points_of(sheet: Sheet, path: Path, *, is_ours: bool = False) -> np.ndarray:
     """Return (rows, animals, keypoints, 3) x, y and confidence from a `sheet` of the file at `path`, NaN if absent.
 

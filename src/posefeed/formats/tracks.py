@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from posefeed.core.files import StrPath, describe_file, existing_file, expand_home
+from posefeed.core.files import StrPath, describe_file, existing_file, expand_home, std_table
 from posefeed.errors import InputError, PosefeedError, Problems, some_of
 from posefeed.formats.listed_poses import Layout
 from posefeed.formats.nwb_tracks import read_nwb
@@ -20,7 +20,7 @@ from posefeed.formats.sheet import SheetFile
 from posefeed.formats.sleap_exports import read_sleap_analysis, read_sleap_csv
 from posefeed.formats.sleap_tracks import read_sleap_tracks
 from posefeed.formats.track_kinds import Kind, kind_of
-from posefeed.formats.track_tables import CandidatesFile, std_table, tracks_of
+from posefeed.formats.track_tables import CandidatesFile, tracks_of
 from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PER_FRAME, SCORER, LazyTracks, PoseTracks
 from posefeed.video.index import frame_times, index_video
 

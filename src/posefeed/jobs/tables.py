@@ -12,11 +12,11 @@ from typing import Any
 
 from posefeed import __version__
 from posefeed.core import migrations
-from posefeed.core.files import digest_of, remove_partials
+from posefeed.core.files import digest_of, remove_partials, std_table
 from posefeed.core.ownership import OutputFolder, has_same_bytes
 from posefeed.errors import InputError
 from posefeed.formats.records import Record
-from posefeed.formats.track_tables import CandidatesFile, header_text, rows_text, std_table
+from posefeed.formats.track_tables import CandidatesFile, header_text, rows_text
 from posefeed.tracks import STD_COORDS, Columns, PoseTracks
 
 PARTIAL_TABLE = ".partial.csv"

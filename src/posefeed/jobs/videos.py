@@ -14,13 +14,13 @@ import numpy as np
 
 from posefeed.core import migrations
 from posefeed.core.components import settings_of
+from posefeed.core.files import std_table
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import spent_on
 from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX, write_boxes
 from posefeed.formats.calibration import cameras_for
 from posefeed.formats.records import Record
-from posefeed.formats.track_tables import std_table
 from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
