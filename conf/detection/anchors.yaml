@@ -1,6 +1,7 @@
 # @package _global_
 # What model=multi_animal adds to the config.
 detection:
+  animals: several
   anchor: null # the keypoint at a crop's centre; null is the most central of those that are usually labelled
   crop_side: null # source pixels; null holds the labelled animals, whichever way they face
   scale: null # of the frames that the detector sees; null suits the animals' size, and how close they come

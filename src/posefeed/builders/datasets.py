@@ -24,8 +24,8 @@ from posefeed.errors import InputError, MissingFileError, check_choice
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import BoxRule
+from posefeed.geometry.detection import Detection
 from posefeed.geometry.spaces import Size
-from posefeed.models.detector import Detection
 from posefeed.pipelines.augment import Augmentation
 from posefeed.tracks import UNIQUE
 
@@ -69,18 +69,18 @@ def animal_samples(splits: Splits, sizes: Mapping[ImageRef, Size], config: Train
     is_unique = [name == UNIQUE and bool(unique_parts) for name in splits.train.individuals]
     unique = splits.train.take(np.flatnonzero(is_unique)).with_keypoints(unique_parts)
     parts = [_with_points(part.with_keypoints(train.keypoint_names)) for part in (train, splits.val, splits.test)]
-    longest_side = float(np.median([max(sizes[each.image]) for each in train.instances]))
-    detection = _detection(parts[0], unique_parts, longest_side, config.detection)
+    height, width = np.median([sizes[each.image] for each in train.instances], axis=0).astype(int).tolist()
+    longest_side = max(height, width)
+    detection = _detection(parts[0], unique_parts, (height, width), config.detection)
     log.info(
         "Animals are found by their %s in frames scaled by %.2f, and posed in crops of %d pixels.",
-        *(detection.anchor, detection.scale, detection.crop_side),
+        *(detection.anchor or "middle", detection.scale, detection.crop_side),
     )
-    crop = _rounded(min(config.image_side, 2 * detection.crop_side))
     tile = _rounded(min(config.detection.tile_side, longest_side * detection.scale))
     return AnimalSamples(
         detection,
-        Splits(*(animals.with_crops(part, detection.anchor, detection.crop_side) for part in parts)),
-        config.image_size or (crop, crop),
+        Splits(*(animals.with_crops(part, detection, sizes) for part in parts)),
+        config.image_size or _fitting_crop(detection.crop_size, config.image_side),
         tile_labels(parts[0], detection.anchor, unique, sizes, round(tile / detection.scale)),
         (tile, tile),
     )
@@ -90,9 +90,11 @@ def _with_points(labels: Labels) -> Labels:
     return labels.take(np.flatnonzero(np.isfinite(labels.keypoints).any(axis=(1, 2))))
 
 
-def _detection(train: Labels, unique_parts: list[str], frame_side: float, config: DetectionConfig) -> Detection:
-    anchor, length = config.anchor or animals.central_keypoint(train), animals.animal_length(train, frame_side)
-    check_choice("detection.anchor", anchor, train.keypoint_names)
+def _detection(train: Labels, unique_parts: list[str], frame: Size, config: DetectionConfig) -> Detection:
+    is_one, length = config.animals == "one", animals.animal_length(train, max(frame))
+    anchor = config.anchor or (None if is_one else animals.central_keypoint(train))
+    if anchor:
+        check_choice("detection.anchor", anchor, train.keypoint_names)
     return Detection(
         anchor=anchor,
         crop_side=config.crop_side or animals.crop_side(train, anchor, length),
@@ -100,7 +102,15 @@ def _detection(train: Labels, unique_parts: list[str], frame_side: float, config
         channels=config.channels,
         most_animals=max(map(len, animals.rows_by_image(train).values())),
         unique_parts=unique_parts,
+        one_animal=is_one,
+        crop_limit=frame if is_one else None,
     )
+
+
+def _fitting_crop(crop: Size, side: int) -> Size:
+    """The crop's aspect ratio at about `side` squared pixels, but at most twice its own size."""
+    scale = min(2, side / math.sqrt(math.prod(crop)))
+    return _rounded(crop[0] * scale), _rounded(crop[1] * scale)
 
 
 def _rounded(side: float) -> int:
@@ -144,7 +154,7 @@ def check_and_split(project: Project, config: TrainConfig) -> SplitDataset:
     if config.detection:
         tested = project.test_labels and selection.apply(project.test_labels)
         animals = animal_samples(splitter(labels, tested, root=project.root), sizes, config)
-        rule = BoxRule(size=(animals.detection.crop_side, animals.detection.crop_side))
+        rule = BoxRule(size=animals.detection.crop_size)
         return _logged(
             SplitDataset(project, animals.splits, rule, animals.crop_size, commonest, animals=animals), "anchors"
         )

@@ -21,6 +21,7 @@ from posefeed.data.splits import HeldOut
 from posefeed.distillation.labeller import FILE_NAME, load_model_labels, save_model_labels
 from posefeed.distillation.teacher import Teacher
 from posefeed.errors import InputError, some_of
+from posefeed.formats.images import ImageRef, image_size
 from posefeed.formats.labels import Labels
 from posefeed.formats.labels.model import concatenate
 from posefeed.geometry.boxes import BoxRule
@@ -96,7 +97,9 @@ def with_model_labels(
     _check_teacher(models.card, card, dataset)
     labelled = _model_labels(models, dataset, make, pipeline)
     if dataset.animals:
-        labelled = with_crops(labelled, dataset.animals.detection.anchor, dataset.animals.detection.crop_side)
+        of_videos = {video: image_size(ImageRef(video, 0)) for video in set(labelled.image_paths)}
+        sizes = {each.image: of_videos[each.image.path] for each in labelled.instances}
+        labelled = with_crops(labelled, dataset.animals.detection, sizes)
     elif dataset.boxes_from not in (None, "keypoints", "labels"):
         labelled = Cropper("boxes", box_dir=dataset.project.box_dir)(labelled)
     elif not dataset.box_rule:

@@ -87,7 +87,7 @@ class DatasetConfig(Schema):
     jitter: Annotated[float, Field(ge=0, le=0.5)]
     context: Literal["auto", "images", "video", "repeat"]
     flip_pairs: list[tuple[str, str]] | None
-    split: Literal["frame", "session"]
+    split: Literal["auto", "frame", "stretch", "session"]
     split_method: Literal["name", "shuffle"]
     val_fraction: float
     fold: int | None
@@ -133,6 +133,7 @@ class BoxMakingConfig(BoxRuleConfig, FollowingConfig):
 class DetectionConfig(Schema):
     """The `detection` node of conf/detection/anchors.yaml."""
 
+    animals: Literal["auto", "none", "one", "several"] = "several"
     anchor: str | None
     crop_side: Side | None
     scale: Annotated[float, Field(gt=0, le=4)] | None

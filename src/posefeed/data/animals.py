@@ -10,6 +10,7 @@ import numpy as np
 from posefeed.errors import InputError, some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
+from posefeed.geometry.detection import Detection
 from posefeed.geometry.spaces import Size
 from posefeed.tracks import UNIQUE
 
@@ -45,8 +46,10 @@ def central_keypoint(labels: Labels) -> str:
     return min(usual, key=lambda name: _radii(labels, name).mean())
 
 
-def anchors_of(labels: Labels, anchor: str) -> np.ndarray:
-    """Return the (N, 2) source pixels of the keypoint `anchor` in the `labels`, or where it lacks, the others' mean."""
+def anchors_of(labels: Labels, anchor: str | None) -> np.ndarray:
+    """Return the (N, 2) source pixels of the `anchor` of a `Detection`, for each instance of the `labels`."""
+    if anchor is None:
+        return (np.nanmin(labels.keypoints, axis=1) + np.nanmax(labels.keypoints, axis=1)) / 2
     points = labels.keypoints[:, labels.keypoint_names.index(anchor)]
     return np.where(np.isnan(points), np.nanmean(labels.keypoints, axis=1), points)
 
@@ -59,12 +62,12 @@ def animal_length(labels: Labels, frame_side: float) -> float:
     return float(np.median(lengths)) or frame_side / _ANIMALS_ACROSS
 
 
-def crop_side(labels: Labels, anchor: str, length: float) -> int:
+def crop_side(labels: Labels, anchor: str | None, length: float) -> int:
     """Return the side in source pixels of a square around the `anchor` that holds the `labels`, and this `length`."""
     return round(max(2 * _CROP_MARGIN * np.percentile(_radii(labels, anchor), 98), length, _LEAST_CROP))
 
 
-def detector_scale(labels: Labels, anchor: str, length: float) -> float:
+def detector_scale(labels: Labels, anchor: str | None, length: float) -> float:
     """Return the smallest scale at which animals of this `length` show, and the `anchor`s of `labels` stay apart."""
     points, gaps = anchors_of(labels, anchor), []
     for rows in rows_by_image(labels).values():
@@ -74,18 +77,21 @@ def detector_scale(labels: Labels, anchor: str, length: float) -> float:
     return min(1, max(_ANIMAL_LENGTH / length, _ANIMALS_APART / close))
 
 
-def with_crops(labels: Labels, anchor: str, side: int) -> Labels:
-    """Return the `labels` with each instance's box set to a square of `side` source pixels around its `anchor`."""
-    corners = np.round(anchors_of(labels, anchor) - (side - 1) / 2).tolist()
-    boxed = [replace(each, box=(x, y, side, side)) for each, (x, y) in zip(labels.instances, corners, strict=True)]
+def with_crops(labels: Labels, detection: Detection, sizes: Mapping[ImageRef, Size]) -> Labels:
+    """Return the `labels` with each box set to the crop of `detection`. `sizes` has each image's height and width."""
+    frames = np.array([sizes[each.image] for each in labels.instances]).reshape(-1, 2)
+    boxes = detection.crops(anchors_of(labels, detection.anchor), frames).astype(float).tolist()
+    boxed = [replace(each, box=tuple(box)) for each, box in zip(labels.instances, boxes, strict=True)]
     return replace(labels, instances=boxed)
 
 
-def _radii(labels: Labels, anchor: str) -> np.ndarray:
+def _radii(labels: Labels, anchor: str | None) -> np.ndarray:
     return np.nanmax(np.linalg.norm(labels.keypoints - anchors_of(labels, anchor)[:, None], axis=-1), axis=1)
 
 
-def tile_labels(animals: Labels, anchor: str, unique: Labels, sizes: Mapping[ImageRef, Size], side: int) -> Labels:
+def tile_labels(
+    animals: Labels, anchor: str | None, unique: Labels, sizes: Mapping[ImageRef, Size], side: int
+) -> Labels:
     """Return an instance for each tile. Its box is the tile, and its keypoints are the anchors, then the unique parts.
 
     Each animal and each unique part gets a tile of `side` source pixels. As many again lie anywhere in the frame, so

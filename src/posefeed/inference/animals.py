@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from posefeed.geometry.detection import Detection
 from posefeed.geometry.spaces import Size, to_source
 from posefeed.inference.poses import Poses
 from posefeed.inference.runner import ModelRunner
-from posefeed.models.detector import Detection
 from posefeed.models.protocols import StagedModel
 from posefeed.pipelines.resample import resample_on_device
 from posefeed.pipelines.wrapper import CLIP_LENGTHS

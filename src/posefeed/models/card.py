@@ -13,9 +13,9 @@ from posefeed.formats.labels import Labels
 from posefeed.formats.labels.cuts import region_for
 from posefeed.formats.labels.model import Cut, Region
 from posefeed.geometry.boxes import BoxRule
+from posefeed.geometry.detection import Detection
 from posefeed.geometry.spaces import Size
 from posefeed.models.confidence import ConfidenceCurve
-from posefeed.models.detector import Detection
 from posefeed.models.priors import Priors
 from posefeed.video.index import VideoIndex
 

@@ -1,46 +1,17 @@
 """The first stage of a multi-animal model: a small network that finds each animal's anchor in a whole frame."""
 
 import math
-from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d
 
-from posefeed.geometry.spaces import Size
 from posefeed.models.heatmap import DilatedBlock, TopDownDecoder
 from posefeed.models.protocols import Prediction
 
 DETECTOR = "anchor_detector"  # Its name within the network that poses the crops, and so among the weights.
 STRIDE = 4
-_SIZE_STEP = 16
 _PRIOR_LOGIT = -4.0  # Hardly any cell holds an animal, and starting from that spares the first steps.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Detection:
-    """How a multi-animal model finds its animals. Model files store these fields by name.
-
-    Attributes:
-        anchor: The keypoint that is looked for. Where it was hidden, the mean of the other points stood in for it.
-        crop_side: The side in source pixels of the square around an anchor that is posed.
-        scale: The factor by which frames are resized for the detector.
-        channels: The width of the detector's first layer.
-        most_animals: The most that one labelled frame had.
-        unique_parts: The points that belong to no animal, which the detector finds once in each frame.
-    """
-
-    anchor: str
-    crop_side: int
-    scale: float
-    channels: int
-    most_animals: int
-    unique_parts: list[str] = field(default_factory=list)
-
-    def input_size(self, source_size: Size) -> Size:
-        """Return the height and width at which the detector sees frames of this `source_size`."""
-        height, width = (max(2, round(side * self.scale / _SIZE_STEP)) * _SIZE_STEP for side in source_size)
-        return height, width
 
 
 class AnchorDetector(nn.Module):

@@ -92,7 +92,9 @@ class ModelFile:
         found, prefix = self.card.detection, f"{DETECTOR}."
         assert found is not None
         target = f"{AnchorDetector.__module__}.{AnchorDetector.__name__}"
-        card = ModelCard({"_target_": target, "channels": found.channels}, [found.anchor, *found.unique_parts], size)
+        card = ModelCard(
+            {"_target_": target, "channels": found.channels}, [found.anchor or "middle", *found.unique_parts], size
+        )
         weights = {name.removeprefix(prefix): each for name, each in self.weights.items() if name.startswith(prefix)}
         return type(self)(self.path, f"{self.digest} detector {size}", card, weights)
 
