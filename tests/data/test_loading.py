@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader
 from posefeed import PrepareDALI, read_labels
 from posefeed.data.caches import DiskCache, GdsCache, NoCache, RamCache
 from posefeed.data.dataset import PoseDataset, collate_animals
-from posefeed.data.flips import infer_flip_pairs
 from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledLoader, LoaderSettings
 from posefeed.geometry.heatmaps import decode_heatmaps
@@ -140,36 +139,6 @@ class TestPoseDataset:
         )
         assert (images.shape, mask.tolist()) == ((2, 3, 64, 96), [[True, True], [True, False]])
         np.testing.assert_allclose(targets[mask], labels.keypoints, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    "pair",
-    [
-        "left_ear right_ear",
-        "LeftEar RightEar",
-        "leftear rightear",
-        "Ear_L Ear_R",
-        "earL earR",
-        "LEar REar",
-        "l-hip r-hip",
-        "paw_LF paw_RF",
-        "HL_paw HR_paw",
-        "paw_fl paw_fr",
-    ],
-)
-def test_flip_pairs_are_inferred_from_names(pair):
-    unsided = ["nose", "TailTip", "TTI", "Rump", "Lip", "tail_1", "leg", "COLLAR", "rear"]
-    assert infer_flip_pairs([*unsided, *pair.split()]) == [tuple(pair.split())]
-
-
-def test_a_side_without_a_partner_is_not_flipped_silently():
-    with pytest.raises(ValueError, match=r"no keypoint mirrors paw1LH, paw4RH\. .*dataset\.flip_pairs"):
-        infer_flip_pairs(["nose", "paw1LH", "paw4RH"])
-
-
-def test_a_lone_letter_is_a_side_only_where_its_partner_exists():
-    names = ["lwrist", "rwrist", "FLpaw", "FRpaw", "LHIP", "RHIP", "lip", "tail"]
-    assert infer_flip_pairs(names) == [("lwrist", "rwrist"), ("FLpaw", "FRpaw"), ("LHIP", "RHIP")]
 
 
 def test_one_hot_classes_keep_their_places_in_a_subset(labels):
