@@ -56,9 +56,9 @@ def find_inputs(config: PredictConfig, model: Models, detector: Models | None) -
     files = Inputs.find(config.input or [], problems)
     if problems.errors and files == Inputs():
         raise MissingFileError("\n".join(problems.errors))
-    if model.card.detection and (config.bbox or detector):
+    if model.card.finds_several and (config.bbox or detector):
         raise InputError("A multi-animal model finds its own boxes. Leave out bbox and detector.")
-    if not model.card.detection:
+    if not model.card.finds_several:
         if (config.animals or 1) > 1:
             raise InputError(f"animals={config.animals} needs a model that was trained with model=multi_animal.")
         _check_cropping(config, files, model.card, detector.card if detector else None)
@@ -101,7 +101,7 @@ def _video_tasks(
     check_one_recording(PredictComponents(config).writers(), [recording.name for recording in recordings])
     reading = Reading(frames=slice(config.start, config.stop, config.stride), decoder=config.decoder)
     make_boxes = BoxMaker(predictors[0].card.box_rule or BoxRule(), **config.boxes.model_dump())
-    tracking = build_tracking(config.tracker, config.animals) if predictors[0].card.detection else None
+    tracking = build_tracking(config.tracker, config.animals) if predictors[0].card.finds_several else None
     return [VideoTask(recording, folder, reading, make_boxes, tracking) for recording in recordings]
 
 
@@ -131,9 +131,9 @@ def _remedies(config: PredictConfig, predictor: Predictor, inputs: Inputs) -> di
 
 
 def _check_cropping(config: PredictConfig, inputs: Inputs, model: ModelCard, detector: ModelCard | None) -> None:
-    if inputs.images and (model.box_rule or config.bbox):
+    if inputs.images and (model.needs_boxes or config.bbox):
         raise InputError(f"Boxes are for videos, so {inputs.images[0]} needs a model of whole frames, and no bbox.")
-    if model.box_rule and (inputs.videos or config.sessions) and not (config.bbox or detector):
+    if model.needs_boxes and (inputs.videos or config.sessions) and not (config.bbox or detector):
         several = len(model.individuals) > 1
         animal = f"each animal ({some_of(model.individuals, 20)})" if several else "the animal"
         raise InputError(
@@ -142,7 +142,7 @@ def _check_cropping(config: PredictConfig, inputs: Inputs, model: ModelCard, det
         )
     if detector and config.bbox:
         raise InputError("The detector finds the boxes. Give detector or bbox, and not both.")
-    if detector and (detector.box_rule or not model.box_rule):
+    if detector and (detector.needs_boxes or detector.finds_several or not model.needs_boxes):
         raise InputError(
             "detector must be a model of whole frames, and checkpoint a model of crops (trained with dataset.crop)."
         )

@@ -179,11 +179,15 @@ def log_result(result: RunResult) -> None:
 def _log_errors(title: str, errors: dict[str, Any]) -> None:
     if "missed_animals" in errors:
         log.info("%s animals: %d missed and %d false.", title, errors["missed_animals"], errors["false_animals"])
-    if not errors["points"]:
+    if missing := errors.get("missing"):
+        log.info("%s: %d of %d labelled points have no prediction, and so no error.", title, missing, errors["points"])
+    if errors["pixel_error_mean"] is None:
         return
     log.info("%s error: mean %.2f px, median %.2f px.", title, errors["pixel_error_mean"], errors["pixel_error_median"])
     if views := [
-        f"{view} {each['pixel_error_mean']:.2f}" for view, each in errors.get("views", {}).items() if each["points"]
+        f"{view} {mean:.2f}"
+        for view, each in errors.get("views", {}).items()
+        if (mean := each["pixel_error_mean"]) is not None
     ]:
         log.info("  Mean by view: %s px.", ", ".join(views))
     if (median := errors.get("reprojection_error_median")) is not None:

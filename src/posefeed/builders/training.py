@@ -62,6 +62,7 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
         trained_on |= set(earlier.card.trained_on)
         warn_if_seen(earlier.card, earlier.path, dataset.splits)
     priors, is_whole = Priors.fit(labels, views, make.priors), dataset.box_rule is None
+    is_whole |= bool(dataset.animals and dataset.animals.detection.one_animal)  # It is given whole frames too.
     return ModelCard(
         architecture=_architecture(make),
         keypoint_names=labels.keypoint_names,

@@ -49,9 +49,9 @@ def labels_for(predictor: Predictor, project: Project, source: object, box_dir: 
         log.warning("Only one of the model and %s has %s, which go unmeasured.", source, some_of(sorted(others)))
     labels = labels.with_keypoints(card.keypoint_names)
     card.warn_if_trained_on(labels, source)
-    if card.detection:
+    if card.finds_several:
         return labels
-    if card.box_rule:
+    if card.box_rule and card.needs_boxes:
         labels = _cropper(card, card.box_rule, labels, root, box_dir)(labels)
     elif max(Counter(instance.image for instance in labels.instances).values()) > 1:
         raise InputError(

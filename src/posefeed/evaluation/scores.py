@@ -141,11 +141,11 @@ def _number(value: float) -> float | None:
 def pixel_errors(comparison: Comparison, rig: Rig) -> dict[str, Any]:
     """Return the distances in source pixels that a run's `metrics.json` holds for one split.
 
-    They are over every labelled point of the `comparison`, whatever its confidence. The `rig` adds those of each view,
-    and the reprojection error.
+    They are over every labelled point of the `comparison`, whatever its confidence. Those for which the model gave
+    nothing are counted under `missing`. The `rig` adds the figures of each view, and the reprojection error.
     """
     labels, errors = comparison.labels, comparison.errors
-    labelled = np.isfinite(errors if comparison.are_detected else labels.keypoints[..., 0])
+    labelled = np.isfinite(labels.keypoints[..., 0])
     by_name = {name: _statistics(errors[labelled[:, k], k]) for k, name in enumerate(labels.keypoint_names)}
     metrics = {**_statistics(errors[labelled]), "instances": len(labels), "keypoints": by_name}
     if rig.views:
@@ -163,8 +163,10 @@ def pixel_errors(comparison: Comparison, rig: Rig) -> dict[str, Any]:
 
 
 def _statistics(errors: np.ndarray) -> dict[str, Any]:
-    mean, median = (float(np.mean(errors)), float(np.median(errors))) if len(errors) else (None, None)
-    return {"pixel_error_mean": mean, "pixel_error_median": median, "points": len(errors)}
+    found = errors[~np.isnan(errors)]
+    mean, median = (float(np.mean(found)), float(np.median(found))) if len(found) else (None, None)
+    missing = len(errors) - len(found)
+    return {"pixel_error_mean": mean, "pixel_error_median": median, "points": len(errors), "missing": missing}
 
 
 def reliability_curve(comparison: Comparison, tolerance: float | np.ndarray) -> np.ndarray:

@@ -1,6 +1,9 @@
 """What a model of two stages looks for in a frame, and which crop it then poses."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -49,6 +52,16 @@ class Detection:
         size, frame = np.array(self.crop_size[::-1]), np.asarray(frame_size)[..., ::-1]
         centres = np.where((size < self.crop_side) & (size >= frame), (frame - 1) / 2, anchors)
         return np.hstack([np.round(centres - (size - 1) / 2), np.tile(self.crop_size, (len(anchors), 1))]).astype(int)
+
+    def for_frames(self, frame_size: Size, labelled_sizes: Sequence[Size]) -> Self:
+        """Return the detection for frames of this height and width, given those of the labelled frames.
+
+        Frames of another size are taken to show the same scene at another resolution, as by a model of whole frames.
+        """
+        zooms = (math.sqrt(math.prod(frame_size) / math.prod(size)) for size in labelled_sizes)
+        zoom = min(zooms, key=lambda each: abs(math.log(each)), default=1)
+        side, height, width = (max(1, round(zoom * each)) for each in (self.crop_side, *self.crop_size))
+        return replace(self, crop_side=side, scale=self.scale / zoom, crop_limit=(height, width))
 
     def input_size(self, source_size: Size) -> Size:
         """Return the height and width at which the detector sees frames of this `source_size`."""

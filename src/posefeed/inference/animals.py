@@ -1,7 +1,9 @@
-"""The two stages of a multi-animal model: finding the animals in each frame, and posing a crop around each."""
+"""The two stages of a model with a detector: finding the animals in each frame, and posing a crop around each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,17 @@ from torch import Tensor
 
 from posefeed.geometry.detection import Detection
 from posefeed.geometry.spaces import Size, to_source
+from posefeed.inference.one_pose import FAINT, surest_poses
 from posefeed.inference.poses import Poses
 from posefeed.inference.runner import ModelRunner
+from posefeed.models.forward import candidates_of
 from posefeed.models.protocols import StagedModel
 from posefeed.pipelines.resample import resample_on_device
 from posefeed.pipelines.wrapper import CLIP_LENGTHS
 from posefeed.runs.ensembles import EnsembleFiles
 from posefeed.runtimes.loading import Auto, OpenVino, load_model
 from posefeed.tracking.motion import pose_distance
-from posefeed.tracks import Columns, PoseTracks
+from posefeed.tracks import CANDIDATES, Columns, PoseTracks
 
 _SAME_POSE = 0.06  # Of a crop's side. Two poses that are closer than this are one animal.
 
@@ -29,7 +33,8 @@ class AnimalFinder:
 
     Attributes:
         detection: What the model's card says of its detector.
-        min_detection: The score from which the detector has found an animal.
+        min_detection: The score from which the detector has found an animal. A model of one animal gives a pose
+            anyway, whose confidence falls in proportion to a lower score.
         expected: How many animals there may be, if that is more than in any labelled frame.
     """
 
@@ -45,14 +50,16 @@ class AnimalFinder:
 
     def columns(self, keypoint_names: Sequence[str], animals: int = 0) -> Columns:
         """Return a table's columns. Its places are doubled until they hold so many `animals`."""
+        if self.detection.one_animal:
+            return Columns(keypoint_names)
         places = self.capacity
         while places < animals:
             places *= 2
         return Columns(keypoint_names, [f"pose{n}" for n in range(1, places + 1)], self.detection.unique_parts)
 
-    def detector(self, model: ModelRunner, frame_size: Size) -> StagedModel:
-        """Return the `model`'s detector for frames of this height and width, since a compiled graph takes one size."""
-        if (size := self.detection.input_size(frame_size)) not in self._detectors:
+    def detector(self, model: ModelRunner, size: Size) -> StagedModel:
+        """Return the `model`'s detector for inputs of this height and width, since a compiled graph takes one size."""
+        if size not in self._detectors:
             file, runtime = model.model_file, model.loaded.runtime
             file = (file.members[0] if isinstance(file, EnsembleFiles) else file).detector(size)
             runtime = Auto() if isinstance(runtime, OpenVino) else runtime  # It is too light to gain by int8.
@@ -61,38 +68,86 @@ class AnimalFinder:
             ).stages
         return self._detectors[size]
 
-    def __call__(self, model: ModelRunner, frames: Tensor, normalise: Any, numbers: Sequence[int]) -> PoseTracks:
-        """Return the poses of all the animals in (T, H, W, 3) uint8 `frames`, which have these `numbers`."""
-        (_, height, width, _), side, card = frames.shape, self.detection.crop_side, model.card
-        size = self.detection.input_size((height, width))
-        small = torch.stack([resample_on_device(frame, size) for frame in frames])
-        found = model.predict_resized(self.detector(model, (height, width)), small, None, normalise).candidates
-        assert found is not None
-        peaks = found[..., :3].numpy(force=True)
-        needed = (peaks[:, 0, :, 2] >= self.min_detection).sum(axis=1).max(initial=1)  # The best peaks come first.
-        peaks = peaks[:, :, :needed].copy()
-        peaks[..., :2] = to_source(peaks[..., :2], np.array([0, 0, height, width], np.float32), size)
-
+    def all_animals(
+        self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, numbers: Sequence[int]
+    ) -> PoseTracks:
+        """Return the poses of all the animals in T (H, W, 3) uint8 `frames` of one size, which have these `numbers`."""
+        peaks = self._peaks(model, frames, normalise, self.detection, self.min_detection)
         scores = peaks[:, 0, :, 2]
         rows, places = np.nonzero((scores >= self.min_detection) & (scores > 0))
-        centres = peaks[rows, 0, places, :2].clip(0, [width - 1, height - 1])
-        regions = np.pad(np.round(centres - (side - 1) / 2).astype(int), [(0, 0), (0, 2)], constant_values=side)
-        poses = np.empty((len(rows), len(card.keypoint_names), 3), np.float32)
-        for start in range(0, len(rows), model.batch_size):
-            part = slice(start, start + model.batch_size)
-            cuts = zip(rows[part], regions[part].tolist(), strict=True)
-            crops = torch.stack([resample_on_device(frames[row], card.image_size, cut) for row, cut in cuts])
-            shown = torch.tensor(regions[part], dtype=torch.float32)
-            prediction = model.predict_resized(model.stages, crops, shown, normalise)
-            poses[part] = Poses.of(prediction, shown, card.image_size).table()
+        crops = self.detection.crops(peaks[rows, 0, places, :2], _size_of(frames[0]))
+        poses = _posed(model, frames, normalise, rows, crops)[:, :, 0, :3]
 
-        by_frame = [_without_repeats(poses[rows == row], _SAME_POSE * side) for row in range(len(frames))]
-        columns = self.columns(card.keypoint_names, max(map(len, by_frame)))
+        apart = _SAME_POSE * self.detection.crop_side
+        by_frame = [_without_repeats(poses[rows == row], apart) for row in range(len(frames))]
+        columns = self.columns(model.card.keypoint_names, max(map(len, by_frame)))
         animals = np.full((len(frames), len(columns.individuals), *poses.shape[1:]), np.nan, np.float32)
         for places_of_frame, own in zip(animals, by_frame, strict=True):
             places_of_frame[: len(own)] = own
         points = np.concatenate([animals.reshape(len(frames), -1, 3), peaks[:, 1:, 0]], axis=1)
         return PoseTracks.of_points(points, columns, numbers)
+
+    def one_animal(
+        self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, regions: np.ndarray
+    ) -> np.ndarray:
+        """Return the (T, K, C, 4) candidates, in source pixels, of the animal in T (H, W, 3) uint8 `frames`.
+
+        It is looked for in the (T, 4) `regions`, as whole x, y, h, w, each of which stands for a labelled image.
+        """
+        parts = []
+        for size, group in groupby(range(len(frames)), lambda row: tuple(regions[row, 2:].tolist())):
+            rows = list(group)
+            shown = [resample_on_device(frames[row], size, regions[row].tolist()) for row in rows]
+            parts.append(found := self._one_in_each(model, shown, normalise))
+            found[..., :2] += regions[rows, None, None, :2]
+        return np.concatenate(parts)
+
+    def _one_in_each(self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any) -> np.ndarray:
+        size, names = _size_of(frames[0]), model.card.keypoint_names
+        detection = self.detection.for_frames(size, model.card.source_sizes)
+        peaks = self._peaks(model, frames, normalise, detection, FAINT)[:, 0]
+        anchor = names.index(detection.anchor) if detection.anchor else None
+        found, scores = surest_poses(peaks, partial(_posed, model, frames, normalise), detection, size, anchor)
+        is_weak = scores < self.min_detection
+        found[is_weak, :, :, 2] *= scores[is_weak, None, None] / self.min_detection
+        return found
+
+    def _peaks(
+        self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, detection: Detection, least: float
+    ) -> np.ndarray:
+        """Return (T, 1 + unique parts, P, 3) x, y and score, best first. P is enough for the anchors from `least`."""
+        height, width = _size_of(frames[0])
+        size = detection.input_size((height, width))
+        small = torch.stack([resample_on_device(frame, size) for frame in frames])
+        found = model.predict_resized(self.detector(model, size), small, None, normalise).candidates
+        assert found is not None
+        peaks = found[..., :3].numpy(force=True)
+        peaks = peaks[:, :, : (peaks[:, 0, :, 2] >= least).sum(axis=1).max(initial=1)].copy()
+        peaks[..., :2] = to_source(peaks[..., :2], np.array([0, 0, height, width], np.float32), size)
+        peaks[:, 0, :, :2] = peaks[:, 0, :, :2].clip(0, [width - 1, height - 1])
+        return peaks
+
+
+def _size_of(frame: Tensor) -> Size:
+    return frame.shape[0], frame.shape[1]
+
+
+def _posed(
+    model: ModelRunner, frames: Sequence[Tensor], normalise: Any, rows: np.ndarray, crops: np.ndarray
+) -> np.ndarray:
+    """Return the (D, K, C, 4) candidates, in source pixels, in (D, 4) `crops` of these (D,) `rows` of the `frames`."""
+    size = model.card.image_size
+    parts = [np.empty((0, len(model.card.keypoint_names), CANDIDATES, 4), np.float32)]
+    for start in range(0, len(rows), model.batch_size):
+        part = slice(start, start + model.batch_size)
+        cuts = zip(rows[part], crops[part].tolist(), strict=True)
+        images = torch.stack([resample_on_device(frames[row], size, cut) for row, cut in cuts])
+        shown = torch.tensor(crops[part], dtype=torch.float32)
+        found = candidates_of(model.predict_resized(model.stages, images, shown, normalise))
+        candidates = Poses.of_candidates(found, shown, size).candidates
+        assert candidates is not None
+        parts.append(candidates)
+    return np.concatenate(parts)
 
 
 def equally_wide(blocks: Sequence[PoseTracks]) -> list[PoseTracks]:

@@ -74,8 +74,8 @@ class Predictor(ModelRunner):
                 folder of a sweep, make an ensemble.
             runtime: What runs the model, as a name, a config node or a `Runtime`. `"auto"` is OpenVINO on a CPU, and
                 torch on a GPU.
-            min_detection: For a multi-animal model, the score from which its detector has found an animal.
-            animals: For such a model, how many animals there may be, if that is more than in any labelled frame.
+            min_detection: For a model of two stages, the score from which its detector has found an animal.
+            animals: How many animals a multi-animal model may meet, if that is more than in any labelled frame.
             passes: Predict each frame this many times, augmented slightly, and take the places that agree.
         """
         device = resolve_device(device)
@@ -154,7 +154,8 @@ class Predictor(ModelRunner):
         return [self._poses_of(view) for view in whole_views(windows)]
 
     def _poses_of(self, tracks: PoseTracks) -> Poses:
-        return Poses(tracks.keypoints[:, 0], tracks.confidence[:, 0])
+        poses = Poses(tracks.keypoints, tracks.confidence)
+        return poses if self.card.finds_several else poses[:, 0]
 
     def poses_in(
         self, labels: Labels, frames: LabelledFrames | None = None
@@ -275,17 +276,18 @@ class Predictor(ModelRunner):
                 assert views is not None
                 menders = menders or [OneAnimal(self.card, source) for _ in range(views.shape[1])]
                 mended = (mend.in_window(views[:, v], regions[:, v].numpy()) for v, mend in enumerate(menders))
-                yield [
-                    PoseTracks.of_points(each[..., 0, :3], self.columns, numbers, candidates=each[:, None])
-                    for each in mended
-                ]
+                yield [self._tracks_of(each, numbers) for each in mended]
+
+    def _tracks_of(self, candidates: np.ndarray, numbers: Sequence[int]) -> PoseTracks:
+        return PoseTracks.of_points(candidates[..., 0, :3], self.columns, numbers, candidates=candidates[:, None])
 
 
 class AnimalPredictor(Predictor):
-    """What `Predictor.load` returns for a multi-animal model. It takes a `finder` before a `Predictor`'s arguments.
+    """What `Predictor.load` returns for a model of two stages. It takes a `finder` before a `Predictor`'s arguments.
 
-    Its poses are (N, A, K, 2), where A is enough for the most crowded frame. Within a frame they are in the order of
-    the detector's score, and NaN after the last. `posefeed.predict` also gives them identities.
+    A model of one animal answers as any other does. The poses of several are (N, A, K, 2), where A is enough for the
+    most crowded frame. Within a frame they are in the order of the detector's score, and NaN after the last.
+    `posefeed.predict` also gives them identities.
     """
 
     def __init__(self, finder: AnimalFinder, *args: Any, **options: Any) -> None:
@@ -301,18 +303,41 @@ class AnimalPredictor(Predictor):
         return {"min_detection": self._finder.min_detection, "capacity": self._finder.capacity}
 
     def prepare(self) -> None:
-        self._finder.detector(self, self.card.source_sizes[0])
+        self._finder.detector(self, self._finder.detection.input_size(self.card.source_sizes[0]))
 
     def predict(self, images: np.ndarray | Sequence[np.ndarray], *, video: str = "") -> Poses:
+        if not self.card.finds_several:
+            return super().predict(images, video=video)
         return self._poses_of(self.predict_tracks(images))
 
-    def predict_tracks(self, images: np.ndarray | Sequence[np.ndarray]) -> PoseTracks:
-        frames = (torch.from_numpy(np.array(image[None])).to(self.device) for image in as_rgb_images(images))
-        rows = [self._finder(self, frame, self._normalise, [number]) for number, frame in enumerate(frames)]
-        return joined(equally_wide(rows))
+    def predict_regions(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Poses:
+        if self.card.finds_several:
+            return super().predict_regions(images, regions)
+        parts = []
+        for start in range(0, len(images), self.window_length):
+            rows = slice(start, start + self.window_length)
+            parts.append(self._finder.one_animal(self, self._on_device(images[rows]), self._normalise, regions[rows]))
+        points = self._one_animal(np.concatenate(parts), regions)[:, :, 0]
+        return Poses(points[..., :2], points[..., 2])
 
-    def poses_in(self, labels: Labels, frames: LabelledFrames | None = None) -> tuple[np.ndarray, list[ImageRef]]:
-        images = list(dict.fromkeys(each.image for each in labels.instances))
+    def predict_tracks(self, images: np.ndarray | Sequence[np.ndarray]) -> PoseTracks:
+        if not self.card.finds_several:
+            return super().predict_tracks(images)
+        frames = enumerate(self._on_device([image]) for image in as_rgb_images(images))
+        return joined(equally_wide([self._finder.all_animals(self, one, self._normalise, [n]) for n, one in frames]))
+
+    def _on_device(self, images: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        return [torch.from_numpy(np.array(image)).to(self.device) for image in images]
+
+    def poses_in(
+        self, labels: Labels, frames: LabelledFrames | None = None
+    ) -> tuple[np.ndarray, list[ImageRef] | None]:
+        """Predict from the whole images. The labels' boxes and `frames` would tell the model where the animals are."""
+        images = [each.image for each in labels.instances]
+        if not self.card.finds_several:
+            found = (self.predict([read_image(image)], video=image.recording) for image in images)
+            return Poses.concatenate(found).table(), None
+        images = list(dict.fromkeys(images))
         poses = joined(equally_wide([self.predict_tracks([read_image(image)]) for image in images])).table()
         is_found = np.isfinite(poses).any(axis=(2, 3))
         return poses[is_found].astype(float), [images[row] for row in np.nonzero(is_found)[0]]
@@ -320,9 +345,19 @@ class AnimalPredictor(Predictor):
     def windows(self, loader: FullFrames) -> Generator[list[PoseTracks], None, None]:
         def found() -> Generator[list[PoseTracks], None, None]:
             graph = loader.route.pipeline.graph(self.device, 1)
+            menders = [OneAnimal(self.card, video.path.name) for video in loader.videos]
+
+            def in_view(view: int, frames: Sequence[torch.Tensor], numbers: range) -> PoseTracks:
+                if self.card.finds_several:
+                    return self._finder.all_animals(self, frames, graph, numbers)
+                video = loader.videos[view]
+                regions = np.tile(self.card.region_in((video.height, video.width), video.path.stem), (len(frames), 1))
+                candidates = self._finder.one_animal(self, frames, graph, regions)
+                return self._tracks_of(menders[view].in_window(candidates, regions), numbers)
+
             with closing(iter(loader)) as clips:
                 for numbers, views in timed("waiting", clips):
-                    yield [self._finder(self, frames, graph, numbers) for frames in views]
+                    yield [in_view(view, list(frames), numbers) for view, frames in enumerate(views)]
 
         start = partial(select_device, self.device)
         with closing(prefetch(timed("model", found()), prefetch_depth(self.device), start)) as results:
@@ -339,9 +374,6 @@ class AnimalPredictor(Predictor):
         if any(boxes is not None for boxes in bboxes or []):
             raise InputError("A multi-animal model finds its own boxes. Leave out bbox.")
         return FullFrames(videos, frames, self.device, pipeline, decoder)
-
-    def _poses_of(self, tracks: PoseTracks) -> Poses:
-        return Poses(tracks.keypoints, tracks.confidence)
 
 
 def whole_views(windows: Iterable[list[PoseTracks]]) -> list[PoseTracks]:

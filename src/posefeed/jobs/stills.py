@@ -114,6 +114,8 @@ class LabelTask:
             )
         mean, median = metrics["pixel_error_mean"], metrics["pixel_error_median"]
         figures = "no animal was found" if mean is None else f"error mean {mean:.2f} px, median {median:.2f} px"
+        if missing := metrics["missing"]:
+            figures += f", and {missing} of {metrics['points']} labelled points have no prediction"
         self.summary = f"{figures}: {table}"
         columns = Columns(predictor.keypoint_names)
         return PoseTracks.of_points(found.predicted, columns, range(len(labels)), skeleton=predictor.card.skeleton)

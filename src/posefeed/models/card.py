@@ -46,7 +46,7 @@ class ModelCard:
         boxes_from: Where its training boxes came from: `"keypoints"`, `"labels"`, or the name of a folder of box files.
         trained_on: A short hash of the name of each frame that it, or the model that it started from, learnt from.
         confidence: What calibrates its confidence, or None if that is used as the network gives it.
-        detection: How it finds several animals in a frame, or None for a model of one animal.
+        detection: How it finds its animals in a frame, or None for a model of one stage.
         prefers_int8: Whether `runtime=auto` runs it in int8 on a CPU.
         cuts: For a model of whole images that were cut from their videos, each video's region, by its name.
         spans: For a model of one animal in whole images, (2, K, K) the least and the greatest distance in source pixels
@@ -70,6 +70,16 @@ class ModelCard:
     prefers_int8: bool = False
     cuts: dict[str, Cut] = field(default_factory=dict)
     spans: list[list[list[float]]] | None = None
+
+    @property
+    def finds_several(self) -> bool:
+        """Whether it finds any number of animals in a frame. Every other model gives one pose for a frame or a box."""
+        return self.detection is not None and not self.detection.one_animal
+
+    @property
+    def needs_boxes(self) -> bool:
+        """Whether it sees only crops, and has no detector of its own to place them."""
+        return self.box_rule is not None and self.detection is None
 
     def region_in(self, frame_size: Size, video: str = "") -> Region:
         """Return the x, y, h, w that the model looks at in frames of this height and width.

@@ -268,13 +268,13 @@ class FullFrames:
         self.route = Route(device, graph, choose_decoders(videos, decoder, graph, device), available_cpus(), pipeline)
         length = next((each for each in CLIP_LENGTHS if each * pixels <= _PIXELS_PER_CLIP), 1)
         numbers = range(videos[0].frame_count)[frames]
-        self._videos = videos
+        self.videos = videos
         self._spans = [numbers[start : start + length] for start in range(0, len(numbers), length)]
 
     def __iter__(self) -> Generator[tuple[range, list[torch.Tensor]], None, None]:
         route, views = self.route, []
         with ExitStack() as stack:
-            for video in self._videos:
+            for video in self.videos:
                 source = Source(video)
                 clips, size = [Clip(source, span) for span in self._spans], (video.height, video.width)
                 views.append(
