@@ -1,20 +1,30 @@
 """A model of two stages for one animal. It is the stored model of darts, with a card that says so."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
-from posefeed import Predictor
+from posefeed import Predictor, read_tracks
 from posefeed.data.views import Rig
+from posefeed.distillation.teacher import Stretch, Teacher
+from posefeed.errors import InputError
 from posefeed.evaluation.comparison import Comparison
 from posefeed.evaluation.scores import pixel_errors
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.model import Cut
+from posefeed.geometry.spans import spans_of
+from posefeed.models.detector import DETECTOR
+from posefeed.pipelines.graphs import PortablePipeline
 from posefeed.runs.model_file import ModelFile, save_model
+from posefeed.runtimes.export import export_onnx
+from tests.cli.commands import predict
 from tests.darts import NAMES, SIZE, dart, render
 from tests.marked_videos import write_frames
 
@@ -105,3 +115,79 @@ def test_the_points_of_a_missed_animal_are_counted_as_missing(tmp_path):
     errors = pixel_errors(Comparison.by_points(labels, *load(SEVERAL).poses_in(labels)), Rig())
     assert (errors["points"], errors["missing"], errors["keypoints"]["head"]["missing"]) == (6, 3, 1)
     assert (errors["missed_animals"], errors["false_animals"]) == (1, 0)
+
+
+def test_a_box_around_the_animal_replaces_the_detector_and_a_large_one_is_searched(predictor, tmp_path):
+    video = film(tmp_path / "pair.mp4", [np.hstack([FRAMES[0], FRAMES[5]])[:, : SIZE[1] + 80]] * 4)
+    wide = load(one_animal(tmp_path, source_sizes=[(SIZE[0], SIZE[1] + 80)]))
+    left, right = POSES[0], POSES[5] + (SIZE[1], 0)
+    boxes = [[*left[1] - 6, 13, 13], [*right[1] - 20, 41, 41], [np.nan] * 4, [500, 0, 20, 20]]
+    found = wide.predict_video(video, pd.DataFrame(boxes, columns=list("xyhw"))).keypoints
+    assert_near(found[:2], np.array([left, right]))
+    assert np.isnan(found[2:]).all()
+    halves = pd.DataFrame([[0, 0, *SIZE], [80, 0, *SIZE]] * 2, columns=list("xyhw"))
+    assert_near(predictor.predict_video(video, halves).keypoints, np.array([left, right] * 2))
+
+
+def test_live_frames_get_the_same_poses_with_no_axis_of_animals(predictor):
+    live = np.array([pose.keypoints for pose in predictor.stream(FRAMES[:3])])
+    np.testing.assert_allclose(live, predictor.predict(FRAMES[:3]).keypoints, atol=0.01)
+    with pytest.raises(InputError, match="above 1 needs"):
+        predictor.stream(FRAMES, animals=2)
+
+
+def test_a_second_animal_is_warned_of(tmp_path, caplog):
+    predictor = load(one_animal(tmp_path, spans=spans_of(POSES)))
+    predictor.predict(FRAMES)
+    assert "second animal" not in caplog.text
+    [found] = predictor.predict([render(POSES[[0, -1]])]).keypoints
+    assert np.linalg.norm(found - POSES[[0, -1]], axis=-1).mean(axis=1).min() < 2
+    assert "second animal" in caplog.text
+
+
+def test_an_ensemble_in_passes_gives_one_pose(run, tmp_path):
+    other = one_animal(tmp_path, individuals=["another"])
+    assert_near(Predictor.load([run, other], runtime="torch", passes=3).predict(FRAMES[:3]).keypoints, POSES[:3])
+    with pytest.raises(InputError, match=r"must be of one kind.*two stages for one animal"):
+        load([run, SEVERAL])
+
+
+def test_a_teacher_smooths_its_one_animal(run, video):
+    teacher = Teacher(ModelFile.open(run), 2, torch.device("cpu"), PortablePipeline(), None)
+    [tracks] = teacher(Stretch((video,), range(len(FRAMES))))
+    assert_near(tracks.keypoints[:, 0], POSES)
+    assert np.isfinite(tracks.std).all()
+
+
+def test_the_commands_write_the_files_of_one_animal(run, video, tmp_path):
+    (tmp_path / "day").mkdir()
+    labelled(tmp_path / "day", FRAMES[:2], POSES[:2])
+    predict(run, f"[{video},{tmp_path / 'day'}]", f"output_dir={tmp_path}", "postprocess=smooth")
+    for name, truth in (("clip", POSES), ("smoothed/clip", POSES), ("day_images", POSES[:2])):
+        table = pd.read_csv(tmp_path / f"{name}.csv", header=[0, 1, 2], index_col=0)
+        assert table.columns.names == ["scorer", "bodyparts", "coords"]
+        assert_near(table.to_numpy().reshape(len(truth), -1, 3)[..., :2], truth)
+    assert (tmp_path / "candidates").is_dir()
+    assert not (tmp_path / "detections").exists()
+
+
+def test_it_finds_the_boxes_for_a_model_of_crops(run, predictor, video, tmp_path):
+    file = ModelFile.open(run)
+    network = file.network()
+    delattr(network, DETECTOR)
+    save_model(tmp_path / "model.safetensors", network, replace(file.card, detection=None))
+    predict(tmp_path, video, f"detector={run}", f"output_dir={tmp_path / 'out'}")
+    assert_near(read_tracks(tmp_path / "out/clip.csv").keypoints[:, 0], POSES)
+    assert_near(next(load(tmp_path).stream(FRAMES, detector=predictor)).keypoints, POSES[0])
+
+
+def test_one_exported_graph_goes_from_whole_frames_to_points(run, predictor, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    export_onnx(run, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    facts = session.get_modelmeta().custom_metadata_map
+    assert (json.loads(facts["image_size"]), facts["needs_crops"]) == (list(SIZE), "false")
+    frames = np.array([*FRAMES[:4], render([dart((9, 74), 0)]), render([])])
+    (points, confidence), expected = session.run(None, {"frames": frames}), predictor.predict(frames)
+    assert_near(points[:-1], expected.keypoints[:-1], 0.2)
+    assert confidence[-1].max() < 0.4 < confidence[0].min()

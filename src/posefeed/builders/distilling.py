@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from itertools import chain
+from itertools import chain, groupby
 
 import xxhash
 
@@ -25,6 +25,7 @@ from posefeed.formats.images import ImageRef, image_size
 from posefeed.formats.labels import Labels
 from posefeed.formats.labels.model import concatenate
 from posefeed.geometry.boxes import BoxRule
+from posefeed.geometry.detection import Detection
 from posefeed.models.card import ModelCard
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.ensembles import Models, open_models
@@ -97,9 +98,7 @@ def with_model_labels(
     _check_teacher(models.card, card, dataset)
     labelled = _model_labels(models, dataset, make, pipeline)
     if dataset.animals:
-        of_videos = {video: image_size(ImageRef(video, 0)) for video in set(labelled.image_paths)}
-        sizes = {each.image: of_videos[each.image.path] for each in labelled.instances}
-        labelled = with_crops(labelled, dataset.animals.detection, sizes)
+        labelled = _with_own_crops(labelled, dataset.animals.detection, card)
     elif dataset.boxes_from not in (None, "keypoints", "labels"):
         labelled = Cropper("boxes", box_dir=dataset.project.box_dir)(labelled)
     elif not dataset.box_rule:
@@ -114,10 +113,20 @@ def with_model_labels(
     )
 
 
+def _with_own_crops(labels: Labels, detection: Detection, card: ModelCard) -> Labels:
+    """Give the `labels`, which lie on videos, the crops that the student would cut from each of those."""
+    parts = []
+    for video, group in groupby(range(len(labels)), lambda row: labels.instances[row].image.path):
+        part, size = labels.take(list(group)), image_size(ImageRef(video, 0))
+        own = detection.for_frames(size, card.source_sizes) if detection.one_animal and not card.cuts else detection
+        parts.append(with_crops(part, own, {each.image: size for each in part.instances}))
+    return concatenate(parts)
+
+
 def _check_teacher(teacher: ModelCard, student: ModelCard, dataset: SplitDataset) -> None:
     if lacking := [name for name in student.keypoint_names if name not in teacher.keypoint_names]:
         raise InputError(f"The teacher does not know the keypoints {some_of(lacking)}. Train it on the same labels.")
-    if bool(teacher.detection) != bool(student.detection):
+    if teacher.finds_several != student.finds_several:
         raise InputError("The teacher and the student must both be model=multi_animal, or neither.")
     warn_if_seen(teacher, "The teacher", dataset.splits)
 

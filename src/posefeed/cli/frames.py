@@ -56,7 +56,7 @@ def frames(config: FramesConfig) -> None:
 
 def _anatomy(config: FramesConfig, stored: Anatomy | None, card: ModelCard | None) -> Anatomy:
     """A project that exists decides. A new one takes the keys, and then whatever the model knows."""
-    if card and card.box_rule and not card.detection:
+    if card and card.needs_boxes:
         raise InputError("checkpoint was trained on crops. Give a model of whole frames, or of several animals.")
     several = config.animals or (card.detection.most_animals if card and card.detection else 1)
     individuals = config.individuals or (animal_names(several) if several > 1 else [])

@@ -65,13 +65,12 @@ class Teacher:
     ) -> None:
         self.card, self._models, self._passes = models.card, models, passes
         self._device, self._pipeline = device, pipeline
-        needs_boxes = bool(self.card.box_rule and not self.card.detection)
-        if needs_boxes and not box_dir:
+        if self.card.needs_boxes and not box_dir:
             raise InputError(
                 f"The teacher was trained on crops, so it needs a <video>{BOX_SUFFIX} for each video. Name their "
                 "folder with dataset.bbox, or choose a teacher of whole frames."
             )
-        self._box_dir = box_dir if needs_boxes else None
+        self._box_dir = box_dir if self.card.needs_boxes else None
 
     def __call__(self, stretch: Stretch) -> list[PoseTracks]:
         """Return the poses in each video of a `stretch`. Those of one animal are smoothed.
@@ -80,7 +79,7 @@ class Teacher:
         smoother cannot follow them.
         """
         views = [self._tracks(values, stretch) for values in self._cached_points(stretch)]
-        if self.card.detection:
+        if self.card.finds_several:
             return views
         smoothed = map(joined, zip(*Smoother()(views), strict=True))
         return [_with_disagreement(tracks, raw) for tracks, raw in zip(smoothed, views, strict=True)]
@@ -89,7 +88,7 @@ class Teacher:
         return PoseTracks(
             keypoints=values[..., 0, :2],
             confidence=values[..., 0, 2],
-            candidates=None if self.card.detection else values,
+            candidates=None if self.card.finds_several else values,
             frame_index=np.array(stretch.frames),
             keypoint_names=self.card.keypoint_names,
             individuals=animal_names(values.shape[1]),

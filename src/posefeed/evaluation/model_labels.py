@@ -55,7 +55,7 @@ def labels_for(predictor: Predictor, project: Project, source: object, box_dir: 
         labels = _cropper(card, card.box_rule, labels, root, box_dir)(labels)
     elif max(Counter(instance.image for instance in labels.instances).values()) > 1:
         raise InputError(
-            f"{source} has several animals in an image, and this model was not trained on crops. "
+            f"{source} has several animals in an image, and this model gives one pose for a frame. "
             "model=multi_animal finds several."
         )
     if predictor.stages.num_views > 1:

@@ -9,6 +9,7 @@ import numpy as np
 
 from posefeed.geometry.spaces import Size
 
+MIN_DETECTION = 0.3  # By default, the score from which the detector has found an animal.
 _SIZE_STEP = 16
 
 

@@ -1,9 +1,10 @@
 """The two stages of a model with a detector: finding the animals in each frame, and posing a crop around each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from posefeed.tracking.motion import pose_distance
 from posefeed.tracks import CANDIDATES, Columns, PoseTracks
 
 _SAME_POSE = 0.06  # Of a crop's side. Two poses that are closer than this are one animal.
+
+Mend = Callable[[np.ndarray, np.ndarray], np.ndarray]  # As `OneAnimal` is.
 
 
 @dataclass
@@ -88,29 +91,48 @@ class AnimalFinder:
         return PoseTracks.of_points(points, columns, numbers)
 
     def one_animal(
-        self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, regions: np.ndarray
+        self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, regions: np.ndarray, mend: Mend
     ) -> np.ndarray:
         """Return the (T, K, C, 4) candidates, in source pixels, of the animal in T (H, W, 3) uint8 `frames`.
 
-        It is looked for in the (T, 4) `regions`, as whole x, y, h, w, each of which stands for a labelled image.
+        Args:
+            model: Poses the crops.
+            frames: Their sizes may differ.
+            normalise: The pipeline's graph.
+            regions: (T, 4) whole x, y, h, w, or NaN for a frame that gets no pose. A region whose size is nearer to the
+                crop's than to the labelled images' is the animal's box, and replaces the detector. Any other stands for
+                a labelled image, and is searched.
+            mend: Keeps a pose that was searched for on one body.
         """
-        parts = []
-        for size, group in groupby(range(len(frames)), lambda row: tuple(regions[row, 2:].tolist())):
-            rows = list(group)
-            shown = [resample_on_device(frames[row], size, regions[row].tolist()) for row in rows]
-            parts.append(found := self._one_in_each(model, shown, normalise))
-            found[..., :2] += regions[rows, None, None, :2]
-        return np.concatenate(parts)
+        card = model.card
+        found = np.full((len(frames), len(card.keypoint_names), CANDIDATES, 4), np.nan, np.float32)
+        ends = np.array([_size_of(frame)[::-1] for frame in frames])
+        is_in_sight = ((regions[:, :2] < ends) & (regions[:, :2] + regions[:, :1:-1] > 0)).all(axis=1)
+        regions = np.nan_to_num(regions).astype(int)
 
-    def _one_in_each(self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any) -> np.ndarray:
-        size, names = _size_of(frames[0]), model.card.keypoint_names
-        detection = self.detection.for_frames(size, model.card.source_sizes)
-        peaks = self._peaks(model, frames, normalise, detection, FAINT)[:, 0]
-        anchor = names.index(detection.anchor) if detection.anchor else None
-        found, scores = surest_poses(peaks, partial(_posed, model, frames, normalise), detection, size, anchor)
-        is_weak = scores < self.min_detection
-        found[is_weak, :, :, 2] *= scores[is_weak, None, None] / self.min_detection
+        def kind(row: int) -> tuple[bool, Size]:
+            frame_size, size = _size_of(frames[row]), (int(regions[row, 2]), int(regions[row, 3]))
+            whole = card.source_sizes[0] if card.cuts else frame_size
+            crop = self.detection.for_frames(whole, card.source_sizes).crop_size
+            is_box = size not in (frame_size, *card.source_sizes) and prod(size) ** 2 < prod(crop) * prod(whole)
+            return is_box, whole if is_box else size
+
+        for (is_box, size), group in groupby(np.flatnonzero(is_in_sight).tolist(), kind):
+            rows, detection = list(group), self.detection.for_frames(size, card.source_sizes)
+            if is_box:
+                middles = (regions[rows, :2] + (regions[rows, :1:-1] - 1) / 2).clip(0, ends[rows] - 1)
+                crops = detection.crops(middles, ends[rows, ::-1])
+                found[rows] = _posed(model, frames, normalise, np.array(rows), crops)
+            else:
+                parts = [_part_of(frames[row], regions[row].tolist()) for row in rows]
+                found[rows] = mend(self._search(model, parts, normalise, detection), regions[rows])
+                found[rows, :, :, :2] += regions[rows, None, None, :2]
         return found
+
+    def _search(self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, detection: Detection) -> np.ndarray:
+        peaks, pose = self._peaks(model, frames, normalise, detection, FAINT), partial(_posed, model, frames, normalise)
+        anchor = model.card.keypoint_names.index(detection.anchor) if detection.anchor else None
+        return surest_poses(peaks[:, 0], pose, detection, _size_of(frames[0]), anchor, self.min_detection)
 
     def _peaks(
         self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, detection: Detection, least: float
@@ -130,6 +152,11 @@ class AnimalFinder:
 
 def _size_of(frame: Tensor) -> Size:
     return frame.shape[0], frame.shape[1]
+
+
+def _part_of(frame: Tensor, region: list[int]) -> Tensor:
+    is_whole = region == [0, 0, *_size_of(frame)]
+    return frame if is_whole else resample_on_device(frame, (region[2], region[3]), region)
 
 
 def _posed(

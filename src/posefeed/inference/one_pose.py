@@ -11,21 +11,22 @@ import numpy as np
 from posefeed.geometry.detection import Detection
 from posefeed.geometry.spaces import Size
 
-_SURE = 0.5  # Of a peak's score, of a point's confidence, and of the mean confidence of a pose.
+SURE = 0.5  # Of a peak's score, of a point's confidence, and of the mean confidence of a pose.
 FAINT = 0.02  # A peak with a lower score is posed only if it is the best.
-_FURTHER_PEAKS = 2
+_PEAKS = 3
 _APART, _OFF_CENTRE = 1 / 4, 1 / 8  # Of a crop's side.
 
 PoseCrops = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def surest_poses(
-    peaks: np.ndarray, pose: PoseCrops, detection: Detection, frame_size: Size, anchor: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the (T, K, C, 4) candidates of one pose for each of T frames, and the (T,) scores of their peaks.
+    peaks: np.ndarray, pose: PoseCrops, detection: Detection, frame_size: Size, anchor: int | None, min_detection: float
+) -> np.ndarray:
+    """Return the (T, K, C, 4) candidates of one pose in each of T frames.
 
-    The best peak is always posed. If it or its pose is unsure, so are the next two. If the surest of those poses lies
-    off the middle of its crop, the crop is moved there and posed once more.
+    The best peak is always posed. So are the next two, if they are sure, or if the best or its pose is not. The surest
+    pose wins, and if it lies off the middle of its crop, the crop is moved there and posed once more. The points of the
+    second surest pose become the last candidates, for the smoother.
 
     Args:
         peaks: (T, P, 3) x and y in source pixels, and the detector's score, best first.
@@ -33,40 +34,54 @@ def surest_poses(
         detection: Places the crops.
         frame_size: The height and width of the frames.
         anchor: The number of the keypoint that the detector looks for, or None for the middle of the animal.
+        min_detection: Below this score, a pose's confidence falls in proportion, since the frame may be empty.
     """
     every = np.arange(len(peaks))
-    crops, scores = detection.crops(peaks[:, 0, :2], frame_size), peaks[:, 0, 2].copy()
-    best = pose(every, crops)
+    crops, scores = _distinct(peaks, detection, frame_size)
+    first = pose(every, crops[:, 0])
+    poses = np.zeros((*scores.shape, *first.shape[1:]), first.dtype)
+    poses[:, 0] = first
+    is_unsure = np.minimum(scores[:, 0], _sureness(first)) < SURE
+    is_posed = scores >= np.where(is_unsure, FAINT, SURE)[:, None]
+    is_posed[:, 0] = False
+    poses[is_posed] = pose(np.nonzero(is_posed)[0], crops[is_posed])
+    order = every[:, None], np.argsort(-_sureness(poses), axis=1, kind="stable")
+    poses, crops, scores = poses[order], crops[order], scores[order]
 
-    def keep_if_surer(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        if not len(rows):
-            return rows
-        found = pose(rows, others)
-        is_surer = _sureness(found) > _sureness(best[rows])
-        best[rows[is_surer]], crops[rows[is_surer]] = found[is_surer], others[is_surer]
-        return rows[is_surer]
-
-    def shift(from_crops: np.ndarray, to_crops: np.ndarray) -> np.ndarray:
-        return np.abs(to_crops - from_crops).max(axis=-1) / detection.crop_side
-
-    of_peaks = detection.crops(peaks[..., :2].reshape(-1, 2), frame_size).reshape(len(peaks), -1, 4)
-    is_unsure = np.minimum(scores, _sureness(best)) < _SURE
-    is_open, taken = is_unsure[:, None] & (peaks[..., 2] >= FAINT), np.zeros_like(every)
-    for _ in range(_FURTHER_PEAKS):
-        is_open &= shift(of_peaks[every, taken, None], of_peaks) > _APART
-        taken, rows = is_open.argmax(axis=1), every[is_open.any(axis=1)]
-        rows = keep_if_surer(rows, of_peaks[rows, taken[rows]])
-        scores[rows] = peaks[rows, taken[rows], 2]
-
-    points = np.where(best[:, :, 0, 2:3] >= _SURE, best[:, :, 0, :2], np.nan)
-    points = points if anchor is None else points[:, [anchor]]
-    middles = (np.fmin.reduce(points, axis=1) + np.fmax.reduce(points, axis=1)) / 2
+    middles = _middles(poses[:, 0], anchor)
     rows = every[np.isfinite(middles[:, 0])]
     centred = detection.crops(middles[rows], frame_size)
-    is_off = shift(crops[rows], centred) > _OFF_CENTRE
-    keep_if_surer(rows[is_off], centred[is_off])
-    return best, scores
+    is_off = np.abs(centred - crops[rows, 0]).max(axis=1) > _OFF_CENTRE * detection.crop_side
+    rows, again = rows[is_off], pose(rows[is_off], centred[is_off])
+    is_surer = _sureness(again) > _sureness(poses[rows, 0])
+    poses[rows[is_surer], 0] = again[is_surer]
+
+    is_weak = scores < min_detection
+    poses[is_weak, :, :, 2] *= scores[is_weak, None, None] / min_detection
+    has_rival = is_posed.any(axis=1)
+    poses[has_rival, 0, :, -1] = poses[has_rival, 1, :, 0]
+    return poses[:, 0]
+
+
+def _distinct(peaks: np.ndarray, detection: Detection, frame_size: Size) -> tuple[np.ndarray, np.ndarray]:
+    """Return the (T, 3, 4) crops and (T, 3) scores of the best peaks that lie apart. One that is lacking scores 0."""
+    every, left, taken = np.arange(len(peaks)), peaks[..., 2].copy(), []
+    crops = detection.crops(peaks[..., :2].reshape(-1, 2), frame_size).reshape(len(peaks), -1, 4)
+    for _ in range(_PEAKS):
+        best = crops[every, left.argmax(axis=1)]
+        taken.append((best, left.max(axis=1)))
+        left[np.abs(crops - best[:, None]).max(axis=-1) <= _APART * detection.crop_side] = 0
+    crops, scores = (np.stack(each, axis=1) for each in zip(*taken, strict=True))
+    return crops, scores
+
+
+def _middles(candidates: np.ndarray, anchor: int | None) -> np.ndarray:
+    """Return the (T, 2) places that the detector should have given, by the sure points. Without any, they are NaN."""
+    points = np.where(candidates[:, :, 0, 2:3] >= SURE, candidates[:, :, 0, :2], np.nan)
+    return (
+        (np.fmin.reduce(points, axis=1) + np.fmax.reduce(points, axis=1)) / 2 if anchor is None else points[:, anchor]
+    )
 
 
 def _sureness(candidates: np.ndarray) -> np.ndarray:
-    return candidates[:, :, 0, 2].mean(axis=1)
+    return candidates[..., 0, 2].mean(axis=-1)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack, overload
+from typing import Any, Self, Unpack, overload
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from posefeed.errors import InputError
 from posefeed.formats.images import ImageRef, image_size, read_image
 from posefeed.formats.labels import Labels
 from posefeed.formats.labels.model import Region
+from posefeed.geometry.detection import MIN_DETECTION
 from posefeed.inference.animals import AnimalFinder, equally_wide
 from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
 from posefeed.inference.poses import Poses, as_rgb_images
@@ -29,7 +30,7 @@ from posefeed.inference.runner import ModelRunner
 from posefeed.inference.second_animal import OneAnimal
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline, describe_own_pipeline
-from posefeed.pipelines.prepare import Boxes, ModelType, PrepareDALI, Video
+from posefeed.pipelines.prepare import Boxes, ModelType, PrepareDALI, Video, gather_sources
 from posefeed.pipelines.wrapper import CLIP_LENGTHS, FullFrames, LitDaliWrapper
 from posefeed.runs.ensembles import Models, open_models
 from posefeed.runtimes.ensemble import in_passes
@@ -63,7 +64,7 @@ class Predictor(ModelRunner):
         batch_size: int | None = None,
         runtime: AnyRuntime = "auto",
         pipeline: Pipeline | None = None,
-        min_detection: float = 0.3,
+        min_detection: float = MIN_DETECTION,
         animals: int | None = None,
         passes: int | None = None,
     ) -> "Predictor":
@@ -199,6 +200,10 @@ class Predictor(ModelRunner):
             pipeline: A pipeline to use instead of the predictor's.
             decoder: `"native"` is DALI's reader. `"auto"` uses that on a GPU, wherever it agrees with `"pyav"`.
         """
+        if self.card.cuts:
+            videos = [video if isinstance(video, VideoIndex) else index_video(video) for video in videos]
+            given = zip(videos, bboxes or [None] * len(videos), strict=True)
+            bboxes = [self._cut_boxes(video) if boxes is None else boxes for video, boxes in given]
         return self._loader(videos, bboxes, frames, as_pipeline(pipeline or self.pipeline), decoder)
 
     def _loader(
@@ -213,10 +218,6 @@ class Predictor(ModelRunner):
             raise InputError(f"This model needs one video for each of {', '.join(self.card.views)}: use predict_views.")
         if self.card.box_rule and (bboxes is None or any(boxes is None for boxes in bboxes)):
             raise InputError("This model was trained on a crop around the animal, so it needs boxes. Give a bbox.")
-        if self.card.cuts:
-            videos = [video if isinstance(video, VideoIndex) else index_video(video) for video in videos]
-            given = zip(videos, bboxes or [None] * len(videos), strict=True)
-            bboxes = [self._cut_boxes(video) if boxes is None else boxes for video, boxes in given]
         kind: ModelType = "context" if self.stages.margin else "base"
         lengths = {kind: {"predict": {"sequence_length": self.window_length + 2 * self.stages.margin}}}
         return PrepareDALI(
@@ -316,8 +317,9 @@ class AnimalPredictor(Predictor):
         parts = []
         for start in range(0, len(images), self.window_length):
             rows = slice(start, start + self.window_length)
-            parts.append(self._finder.one_animal(self, self._on_device(images[rows]), self._normalise, regions[rows]))
-        points = self._one_animal(np.concatenate(parts), regions)[:, :, 0]
+            frames = self._on_device(images[rows])
+            parts.append(self._finder.one_animal(self, frames, self._normalise, regions[rows], self._one_animal))
+        points = np.concatenate(parts)[:, :, 0]
         return Poses(points[..., :2], points[..., 2])
 
     def predict_tracks(self, images: np.ndarray | Sequence[np.ndarray]) -> PoseTracks:
@@ -325,6 +327,11 @@ class AnimalPredictor(Predictor):
             return super().predict_tracks(images)
         frames = enumerate(self._on_device([image]) for image in as_rgb_images(images))
         return joined(equally_wide([self._finder.all_animals(self, one, self._normalise, [n]) for n, one in frames]))
+
+    def for_single_frames(self) -> Self:
+        quick = super().for_single_frames()
+        quick._one_animal = OneAnimal(self.card, "The camera")
+        return quick
 
     def _on_device(self, images: Sequence[np.ndarray]) -> list[torch.Tensor]:
         return [torch.from_numpy(np.array(image)).to(self.device) for image in images]
@@ -345,15 +352,13 @@ class AnimalPredictor(Predictor):
     def windows(self, loader: FullFrames) -> Generator[list[PoseTracks], None, None]:
         def found() -> Generator[list[PoseTracks], None, None]:
             graph = loader.route.pipeline.graph(self.device, 1)
-            menders = [OneAnimal(self.card, video.path.name) for video in loader.videos]
+            menders = [OneAnimal(self.card, source.video.path.name) for source in loader.sources]
 
             def in_view(view: int, frames: Sequence[torch.Tensor], numbers: range) -> PoseTracks:
                 if self.card.finds_several:
                     return self._finder.all_animals(self, frames, graph, numbers)
-                video = loader.videos[view]
-                regions = np.tile(self.card.region_in((video.height, video.width), video.path.stem), (len(frames), 1))
-                candidates = self._finder.one_animal(self, frames, graph, regions)
-                return self._tracks_of(menders[view].in_window(candidates, regions), numbers)
+                regions, mend = loader.sources[view].shown(np.array(numbers)), menders[view].in_window
+                return self._tracks_of(self._finder.one_animal(self, frames, graph, regions, mend), numbers)
 
             with closing(iter(loader)) as clips:
                 for numbers, views in timed("waiting", clips):
@@ -371,9 +376,10 @@ class AnimalPredictor(Predictor):
         pipeline: Pipeline,
         decoder: DecoderName,
     ) -> Loader:
-        if any(boxes is not None for boxes in bboxes or []):
+        if self.card.finds_several and any(boxes is not None for boxes in bboxes or []):
             raise InputError("A multi-animal model finds its own boxes. Leave out bbox.")
-        return FullFrames(videos, frames, self.device, pipeline, decoder)
+        views = gather_sources([[video] for video in videos], [[boxes] for boxes in bboxes] if bboxes else None)
+        return FullFrames([source for (source,) in views], frames, self.device, pipeline, decoder)
 
 
 def whole_views(windows: Iterable[list[PoseTracks]]) -> list[PoseTracks]:

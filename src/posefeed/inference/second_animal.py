@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from posefeed.inference.one_pose import SURE
 from posefeed.inference.poses import Poses
 from posefeed.models.card import ModelCard
 
@@ -39,6 +40,7 @@ class OneAnimal:
         self._spans, self._sizes, self._source = np.array(card.spans or []), card.source_sizes, source
         self._sightings: deque[bool] = deque(maxlen=_MEMORY if in_order else 0)
         self._last_pose: np.ndarray | None = None
+        self._has_rivals = card.detection is not None  # The last candidates may then be a pose from another crop.
         self._error, self._has_warned = card.confidence.tolerance if card.confidence else 0, False
 
     def __call__(self, candidates: np.ndarray, regions: np.ndarray) -> np.ndarray:
@@ -48,8 +50,12 @@ class OneAnimal:
         """
         if not self._spans.size or self._error > _TOO_ROUGH * self._spans.max():
             return candidates
-        candidates = candidates.copy()
-        frames = [self._bodies(peaks, *size) for peaks, size in zip(candidates, regions[:, 2:].tolist(), strict=True)]
+        candidates = own = candidates.copy()
+        if self._has_rivals:
+            own = candidates[:, :, :-1]
+            if (candidates[:, :, -1, 2].mean(axis=1) >= SURE).any():
+                self._warn()
+        frames = [self._bodies(peaks, *size) for peaks, size in zip(own, regions[:, 2:].tolist(), strict=True)]
         sightings = [bodies.is_stretched() and bodies.are_two() for bodies in frames]
         self._sightings.extend(sightings)
         for peaks, bodies, is_sighted in zip(candidates, frames, sightings, strict=True):

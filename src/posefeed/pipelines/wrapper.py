@@ -16,14 +16,13 @@ from posefeed.core.files import StrPath
 from posefeed.core.process import available_cpus
 from posefeed.core.self_checks import Choice
 from posefeed.core.timing import spent_on
-from posefeed.errors import InputError
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation, affines_of
 from posefeed.pipelines.clips import Clip, Source
 from posefeed.pipelines.decoders import DecoderName, choose_decoders, read_clips
 from posefeed.pipelines.graphs import AutoPipeline, Pipeline
 from posefeed.pipelines.streams import run_ahead, upload
-from posefeed.video.index import VideoIndex, index_video
+from posefeed.video.index import VideoIndex
 from posefeed.video.plan import Purpose, Window, predict_plan, random_for, train_plan, unread_spans
 
 Video = StrPath | VideoIndex
@@ -249,32 +248,29 @@ def _padded(frames: Tensor, window: Window) -> Tensor:
 class FullFrames:
     """Yields frame numbers, with a (T, H, W, 3) uint8 tensor on the device for each view. Large frames come in fewer.
 
-    Its `route` has the decoders that were chosen for the synchronised videos. `decoder` is as in `PrepareDALI`.
+    Its `route` has the decoders that were chosen for the synchronised `sources`, whose regions are left for the caller
+    to cut. `decoder` is as in `PrepareDALI`.
     """
 
     def __init__(
         self,
-        given: Sequence[Video],
+        sources: Sequence[Source],
         frames: slice,
         device: torch.device,
         pipeline: Pipeline,
         decoder: DecoderName,
     ) -> None:
-        videos = [video if isinstance(video, VideoIndex) else index_video(video) for video in given]
-        if len({video.frame_count for video in videos}) > 1:
-            lengths = ", ".join(f"{video.path} has {video.frame_count}" for video in videos)
-            raise InputError(f"The views of a session must have the same number of frames, but {lengths}.")
+        self.sources, videos = sources, [source.video for source in sources]
         graph, pixels = pipeline.choose(device), sum(video.height * video.width for video in videos)
         self.route = Route(device, graph, choose_decoders(videos, decoder, graph, device), available_cpus(), pipeline)
         length = next((each for each in CLIP_LENGTHS if each * pixels <= _PIXELS_PER_CLIP), 1)
         numbers = range(videos[0].frame_count)[frames]
-        self.videos = videos
         self._spans = [numbers[start : start + length] for start in range(0, len(numbers), length)]
 
     def __iter__(self) -> Generator[tuple[range, list[torch.Tensor]], None, None]:
         route, views = self.route, []
         with ExitStack() as stack:
-            for video in self.videos:
+            for video in (each.video for each in self.sources):
                 source = Source(video)
                 clips, size = [Clip(source, span) for span in self._spans], (video.height, video.width)
                 views.append(

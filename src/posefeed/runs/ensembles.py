@@ -33,8 +33,11 @@ class EnsembleFiles:
                         f"The members of an ensemble must have the same {name}, but {first.path} has {ours} and "
                         f"{other.path} has {theirs}."
                     )
-            if bool(first.card.box_rule) != bool(other.card.box_rule):
-                raise InputError(f"Only one of {first.path} and {other.path} is a model of crops.")
+            if _kind(first.card) != _kind(other.card):
+                raise InputError(
+                    f"The members of an ensemble must be of one kind, but {first.path} is a model of "
+                    f"{_kind(first.card)}, and {other.path} is a model of {_kind(other.card)}."
+                )
 
     @cached_property
     def digest(self) -> str:
@@ -59,6 +62,12 @@ class EnsembleFiles:
 
 
 Models = ModelFile | EnsembleFiles
+
+
+def _kind(card: ModelCard) -> str:
+    if card.detection and card.detection.one_animal:
+        return "two stages for one animal"
+    return "crops" if card.box_rule else "whole frames"
 
 
 def open_models(runs: StrPath | Sequence[StrPath], *, key: str = "checkpoint") -> Models:

@@ -87,9 +87,10 @@ def stream_frames(
         source = newest_only(frames) if options.get("newest") else (each for each in enumerate(frames))
         with closing(source):
             if card.detection:
-                found = _of_animals(quick, source, _identifier(tracker, card, options.get("animals")))
+                identify = _identifier(tracker, card, options.get("animals")) if card.finds_several else None
+                found = _of_two_stages(quick, source, identify)
             else:
-                found = _of_one_animal(quick, source, quick_detector, options.get("bbox"))
+                found = _of_one_stage(quick, source, quick_detector, options.get("bbox"))
             for taken, pose in enumerate(found):
                 points = smooth(pose.frame_index, pose.keypoints) if callable(smooth) else pose.keypoints
                 yield replace(pose, keypoints=points, dropped=pose.frame_index - taken)
@@ -100,21 +101,22 @@ def stream_frames(
 def _check(predictor: ModelRunner, frames: Any, options: LiveOptions) -> None:
     card, detector, bbox = predictor.card, options.get("detector"), options.get("bbox")
     animals, smooth = options.get("animals"), options.get("smooth")
+    most = 1000 if card.finds_several else 1
     if unknown := options.keys() - LiveOptions.__annotations__.keys():
         raise InputError(f"stream has no option {min(unknown)}. It has {', '.join(LiveOptions.__annotations__)}.")
     if isinstance(frames, str) or not isinstance(frames, Iterable):
         raise InputError(f"stream takes an iterable of images, and not {frames!r}. predict_video takes a path.")
     if isinstance(frames, np.ndarray) and frames.ndim == 3 and frames.shape[-1] == 3:
         raise InputError("stream takes an iterable of images, and this is one image. Put it in a list.")
-    if animals is not None and not (isinstance(animals, Integral) and 1 <= animals <= (1000 if card.detection else 1)):
+    if animals is not None and not (isinstance(animals, Integral) and 1 <= animals <= most):
         raise InputError("animals must be a whole number from 1 to 1000, and above 1 needs a model=multi_animal.")
-    if options.get("tracker") and not card.detection:
+    if options.get("tracker") and not card.finds_several:
         raise InputError("tracker is for a model=multi_animal.")
     if not (smooth is None or isinstance(smooth, bool) or callable(smooth)):
         raise InputError(f"smooth is {smooth!r}, but must be True, False or a OneEuroFilter.")
-    if (detector or bbox is not None) and (card.detection or not card.box_rule):
+    if (detector or bbox is not None) and not card.needs_boxes:
         raise InputError("detector and bbox are for a model of one animal that was trained on crops.")
-    if detector and (not hasattr(detector, "card") or detector.card.box_rule):
+    if detector and (not hasattr(detector, "card") or detector.card.needs_boxes or detector.card.finds_several):
         raise InputError("detector must be a Predictor with a model of whole frames.")
     if bbox is not None and not (np.shape(bbox) == (4,) and np.isfinite(bbox).all() and min(bbox[2:]) > 0):
         raise InputError(f"bbox is {bbox}, but must be x, y, height and width.")
@@ -137,13 +139,14 @@ def _identifier(tracker: LiveTracker, card: ModelCard, animals: int | None) -> I
     return Headcount(lambda count: tracker.live(count, keypoints, side), card.detection.most_animals)
 
 
-def _of_animals(predictor: ModelRunner, frames: Numbered, identify: Identify) -> Iterator[LivePose]:
+def _of_two_stages(predictor: ModelRunner, frames: Numbered, identify: Identify | None) -> Iterator[LivePose]:
     for number, frame in frames:
-        values = identify(number, predictor.predict(_checked_images([frame])).table()[0])
+        values = predictor.predict(_checked_images([frame])).table()[0]
+        values = identify(number, values) if identify else values
         yield LivePose(values[..., :2], values[..., 2], number, frame)
 
 
-def _of_one_animal(
+def _of_one_stage(
     predictor: ModelRunner, frames: Numbered, detector: ModelRunner | None, bbox: Sequence[float] | None
 ) -> Iterator[LivePose]:
     """A context model answers for a frame once it has the two after it. The first and last frames are repeated."""
