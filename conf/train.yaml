@@ -47,9 +47,10 @@ dataset:
   jitter: 0.1 # how far a training crop may move and scale, as a fraction of its size
   context: auto # where a context model's neighbouring frames come from: auto, images, video or repeat
   flip_pairs: null # keypoints that trade places in a mirrored frame; null infers them
-  split: frame # frame or session
-  split_method: name # name keeps each frame on its side when labels are added; shuffle meets val_fraction exactly
-  val_fraction: 0.1 # of the frames or sessions, and at least one unless it is 0
+  split: auto # validate on each whole session, stretch of time or frame; auto is the first that the labels allow
+  split_method: name # name keeps each frame on its side when labels are added; shuffle draws the sides anew
+  careful_split: true # keep equal images on one side, and weigh sessions by their labels; false goes by names alone
+  val_fraction: null # of the frames; null is a tenth, or up to a fifth for sessions and stretches
   fold: null # or validate on this one, counted from 0, ...
   folds: 5 # ... of so many parts
   split_seed: 0 # apart from seed, so that runs with different seeds are measured on the same frames

@@ -22,6 +22,7 @@ TINY = [
     "model.pretrained=false",
     "model.channels=16",
     "precompile=false",
+    "dataset.split=frame",  # Tests count on its frames. Those of the default split give dataset.split=auto.
     f"trainer.accelerator={ACCELERATOR}",
 ]
 

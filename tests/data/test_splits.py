@@ -40,7 +40,9 @@ def test_a_split_follows_its_seed_and_not_the_order_of_rows(method):
 def test_more_labels_move_no_frame_from_training_into_validation(options, seed):
     labels, trained = frames_at([f"/data/day{n // 4}/img{n % 4}.png" for n in range(200)]), set()
     for count in range(24, 201, 8):
-        splits = Splitter(split_seed=seed, **options)(labels.take(range(count)))
+        splits = Splitter(split_seed=seed, **{"split": "frame", "careful_split": False} | options)(
+            labels.take(range(count))
+        )
         assert images(splits.val)
         assert not images(splits.val) & trained
         trained |= images(splits.train)
@@ -48,7 +50,7 @@ def test_more_labels_move_no_frame_from_training_into_validation(options, seed):
 
 def test_a_split_by_name_sets_aside_the_share_asked_for():
     labels = frames_at([f"/data/day{n // 50}/img{n % 50}.png" for n in range(4000)])
-    assert len(Splitter(val_fraction=0.2)(labels).val) == pytest.approx(800, abs=80)
+    assert len(Splitter(split="frame", val_fraction=0.2)(labels).val) == pytest.approx(800, abs=80)
     assert not Splitter(val_fraction=0)(labels).val
 
 
@@ -71,7 +73,7 @@ def test_a_copy_of_a_dataset_is_split_in_the_same_way(folder):
     ],
 )
 def test_shuffling_gives_the_split_of_release_0_1_0(options, numbers, digest):
-    splits = Splitter(split_method="shuffle", **options)(LABELS)
+    splits = Splitter(split_method="shuffle", careful_split=False, **options)(LABELS)
     assert ([int(path.stem) for path in splits.val.image_paths], splits.digest()) == (numbers, digest)
 
 

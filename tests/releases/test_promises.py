@@ -57,7 +57,7 @@ def test_its_model_predicts_the_same_points(release, runtime):
 
 
 def test_its_interrupted_run_continues_as_it_would_have(release):
-    assert "Resuming from" in train(write_dataset(Path("data")), "run", *OPTIONS, steps=STEPS)
+    assert "Resuming from" in train(write_dataset(Path("data")), "run", *OPTIONS, "dataset.split=auto", steps=STEPS)
     np.testing.assert_allclose(losses_of("run"), read("losses.json"), rtol=1e-3)
 
 

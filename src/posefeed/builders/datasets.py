@@ -68,10 +68,10 @@ def animal_samples(splits: Splits, sizes: Mapping[ImageRef, Size], config: Train
     train, unique_parts = animals.without_unique_parts(splits.train)
     is_unique = [name == UNIQUE and bool(unique_parts) for name in splits.train.individuals]
     unique = splits.train.take(np.flatnonzero(is_unique)).with_keypoints(unique_parts)
-    parts = [_with_points(part.with_keypoints(train.keypoint_names)) for part in (train, splits.val, splits.test)]
+    parts = replace(splits, train=train).map(lambda part: _with_points(part.with_keypoints(train.keypoint_names)))
     height, width = np.median([sizes[each.image] for each in train.instances], axis=0).astype(int).tolist()
     longest_side = max(height, width)
-    detection = _detection(parts[0], unique_parts, (height, width), config.detection)
+    detection = _detection(parts.train, unique_parts, (height, width), config.detection)
     log.info(
         "Animals are found by their %s in frames scaled by %.2f, and posed in crops of %d pixels.",
         *(detection.anchor or "middle", detection.scale, detection.crop_side),
@@ -79,9 +79,9 @@ def animal_samples(splits: Splits, sizes: Mapping[ImageRef, Size], config: Train
     tile = _rounded(min(config.detection.tile_side, longest_side * detection.scale))
     return AnimalSamples(
         detection,
-        Splits(*(animals.with_crops(part, detection, sizes) for part in parts)),
+        parts.map(lambda part: animals.with_crops(part, detection, sizes)),
         config.image_size or _fitting_crop(detection.crop_size, config.image_side),
-        tile_labels(parts[0], detection.anchor, unique, sizes, round(tile / detection.scale)),
+        tile_labels(parts.train, detection.anchor, unique, sizes, round(tile / detection.scale)),
         (tile, tile),
     )
 
@@ -181,6 +181,8 @@ def _logged(dataset: SplitDataset, cropped_to: str) -> SplitDataset:
         f"cropped to their {cropped_to} and resized" if dataset.box_rule else "resized",
         *dataset.image_size[::-1],
     )
+    if frames := splits.measured_on.get("val"):
+        log.info("Validation is on %s (dataset.split=%s).", frames, splits.kind)
     return dataset
 
 

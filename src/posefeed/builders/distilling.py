@@ -142,6 +142,9 @@ def _model_labels(models: Models, dataset: SplitDataset, make: TrainComponents, 
         sessions = {name: videos for name, videos in sessions.items() if not held_out.frames_of(videos[0])}
         if not sessions:
             raise InputError("dataset.split=session holds out every video. Name others with unlabelled.input.")
+    elif splits.kind == "session":
+        validated = HeldOut(splits.val.instances, project.views)
+        sessions = {name: each for name, each in sessions.items() if not validated.has_session_of(each[0])} or sessions
     videos = list(chain(*sessions.values()))
     sources = [describe_file(video)["sampled_xxh3"] for video in videos]
     contents = {name: digest for name, digest in splits.contents().items() if not name.startswith("test ")}

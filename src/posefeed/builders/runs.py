@@ -42,6 +42,7 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
     config, ranks = make.config, make.ranks
     values: dict[str, Any] = config.model_dump(mode="json") | {"image_size": list(parts.card.image_size)}
     values["trainer"]["max_steps"] = make.settings.steps_for(len(parts.data.splits.train))
+    values["dataset"]["split"] = parts.dataset.splits.kind
     check_matches_card(parts.model, parts.card)
     with ExitStack() as stack:
         with ranks.first_goes_first():
@@ -93,6 +94,7 @@ def as_begun(config: TrainConfig) -> TrainConfig:
     if not stored:
         return config
     dataset = dataset.model_copy(update={"find_added_keypoints": stored["search for added keypoints"]})
+    dataset = dataset.model_copy(update={"careful_split": stored["careful split"]})
     if stored["split method"] == "shuffle":
         dataset = dataset.model_copy(update={"split_method": "shuffle"})
     if stored["meaning of an empty label"] == "unknown" and dataset.blank == "auto":
@@ -119,6 +121,7 @@ def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
     values["split method"], values["freezing after init_from"] = config.dataset.split_method, config.freeze_after_init
     values["meaning of an empty label"] = str(config.dataset.blank)
     values["search for added keypoints"] = config.dataset.find_added_keypoints
+    values["careful split"] = config.dataset.careful_split
     values["use of init_from"] = config.init_from is not None
     values["cropping"] = card.box_rule is not None
     whole = {"image_size": list(card.image_size), "list of losses": list(config.losses), "own pipeline": card.pipeline}
@@ -171,19 +174,20 @@ def log_result(result: RunResult) -> None:
         log.info("Stopped at step %d by %s.%s", metrics["steps"], reason, more)
     for split, title in (("val", "Validation"), ("test", "Test")):
         if metrics[split]:
-            _log_errors(title, metrics[split])
+            _log_errors(title, metrics[split], metrics.get("measured_on", {}).get(split))
     log.info("Trained for %.0f s. The model, metrics.json and plots are in %s", metrics["train_seconds"], result.dir)
     log.info("%s", where_it_went(metrics["seconds"], _REMEDIES))
 
 
-def _log_errors(title: str, errors: dict[str, Any]) -> None:
+def _log_errors(title: str, errors: dict[str, Any], frames: str | None) -> None:
     if "missed_animals" in errors:
         log.info("%s animals: %d missed and %d false.", title, errors["missed_animals"], errors["false_animals"])
     if missing := errors.get("missing"):
         log.info("%s: %d of %d labelled points have no prediction, and so no error.", title, missing, errors["points"])
     if errors["pixel_error_mean"] is None:
         return
-    log.info("%s error: mean %.2f px, median %.2f px.", title, errors["pixel_error_mean"], errors["pixel_error_median"])
+    mean, median = errors["pixel_error_mean"], errors["pixel_error_median"]
+    log.info("%s error: mean %.2f px, median %.2f px%s.", title, mean, median, f", on {frames}" if frames else "")
     if views := [
         f"{view} {mean:.2f}"
         for view, each in errors.get("views", {}).items()

@@ -89,7 +89,8 @@ class DatasetConfig(Schema):
     flip_pairs: list[tuple[str, str]] | None
     split: Literal["auto", "frame", "stretch", "session"]
     split_method: Literal["name", "shuffle"]
-    val_fraction: float
+    val_fraction: float | None
+    careful_split: bool = True
     fold: int | None
     folds: int
     split_seed: int

@@ -121,7 +121,7 @@ def data_module(
     if config.distillation and (together or staged(model).margin):
         raise InputError("A student sees one frame of one view. Only its teacher may use neighbours or other views.")
     if together:
-        splits = Splits(*(by_moment(part, views) for part in (splits.train, splits.val, splits.test)))
+        splits = splits.map(lambda part: by_moment(part, views))
         if isinstance(model, LearnsRig):
             model.learn_rig(splits.train.keypoints.reshape(-1, len(views), len(splits.train.keypoint_names), 2))
         if augment.flip:
@@ -201,12 +201,13 @@ def unlabelled_video(
 def _with_context(splits: Splits, project: Project, source: ContextSource) -> Splits:
     find = ContextFinder(source, project.videos, filter(None, (project.labels, project.test_labels)))
     tested = project.test_labels.instances if project.test_labels else []
-    return Splits(
-        find(
+    return replace(
+        splits,
+        train=find(
             splits.train,
             "training",
             barred=[*(splits.val.instances if splits.val is not splits.train else []), *tested],
         ),
-        find(splits.val, "validation", barred=tested),
-        find(splits.test, "test"),
+        val=find(splits.val, "validation", barred=tested),
+        test=find(splits.test, "test"),
     )

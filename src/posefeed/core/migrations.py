@@ -21,6 +21,7 @@ _IMPLIED_SETTINGS = {
     "trainer.overfit_batches": 0,
     "own pipeline": None,
     "search for added keypoints": False,  # So had those of 8915c18.
+    "careful split": False,  # And this.
 }
 _MARKS = {".html": b'<meta name="generator" content="posefeed', ".onnx": b"needs_crops"}
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from posefeed.data.alike import DECODE_ALL_UP_TO, size_and_digest
 from posefeed.data.project import Project
 from posefeed.data.views import moment_of
 from posefeed.errors import MissingFileError, PosefeedError, Problems, some_of
 from posefeed.formats.calibration import cameras_for
-from posefeed.formats.images import ImageRef, image_size, is_turned, read_image
+from posefeed.formats.images import ImageRef, image_size, is_turned
 from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.cuts import is_whole_frame
 from posefeed.formats.labels.model import compare_names
@@ -21,8 +22,6 @@ from posefeed.formats.sessions import files_by_session
 from posefeed.formats.text import MAX_REACH
 from posefeed.geometry.spaces import Size, inside
 from posefeed.video.index import describe_gaps, frame_times, index_video
-
-_DECODE_ALL_UP_TO = 2000
 
 
 def check_project(project: Project, *, thorough: bool = False) -> tuple[Project, dict[ImageRef, Size]]:
@@ -77,11 +76,11 @@ def summarise(project: Project, sizes: dict[ImageRef, Size]) -> list[str]:
 def _check_images(instances: list[Instance], problems: Problems, *, thorough: bool) -> dict[ImageRef, Size]:
     origins = {instance.image: instance.origin for instance in reversed(instances)}
     images = list(dict.fromkeys(instance.image for instance in instances))
-    decode = thorough or len(images) <= _DECODE_ALL_UP_TO
+    decode = thorough or len(images) <= DECODE_ALL_UP_TO
 
     def measure(image: ImageRef) -> Size | PosefeedError:
         try:
-            return read_image(image).shape[:2] if decode and (thorough or image.frame is None) else image_size(image)
+            return size_and_digest(image)[0] if decode and (thorough or image.frame is None) else image_size(image)
         except PosefeedError as error:
             return error
 

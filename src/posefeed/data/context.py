@@ -10,12 +10,12 @@ from typing import Literal
 
 import numpy as np
 
+from posefeed.data.alike import are_neighbours, thumbnail
 from posefeed.data.splits import HeldOut
 from posefeed.errors import InputError, PosefeedError
-from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size, read_image
+from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size
 from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.model import Region
-from posefeed.pipelines.resample import resample
 from posefeed.video.index import index_video
 from posefeed.video.plan import CONTEXT
 
@@ -24,8 +24,6 @@ log = logging.getLogger(__name__)
 ContextSource = Literal["auto", "images", "video", "repeat"]
 _Lookup = Callable[[int], ImageRef | None]  # Returns a recording's image of this number, if it has one.
 
-_SAMPLES = 12
-_NEIGHBOUR_DIFFERENCE = 0.6  # The difference between neighbours is at most this share of that between distant images.
 _SAME_FRAME = 6.0  # The mean difference, in levels of 255, that compression leaves between an image and its frame.
 
 
@@ -83,7 +81,7 @@ class ContextFinder:
         first, lookups = next(iter(labelled)), dict[str, _Lookup]()
         if first.frame is None and self._source in ("auto", "images"):
             numbered = _numbered_images(first)
-            if self._source == "images" or _are_neighbours(numbered, labelled):
+            if self._source == "images" or are_neighbours(numbered, labelled):
                 lookups["images"] = numbered.get
             else:
                 log.info("The numbered images of %s are not neighbouring frames, and give no context.", session)
@@ -138,22 +136,6 @@ def _numbered_images(first: ImageRef) -> dict[int, ImageRef]:
     return {image.number: image for image in images if image.number is not None and uses[image.number] == 1}
 
 
-def _are_neighbours(numbered: dict[int, ImageRef], labelled: dict[ImageRef, np.ndarray]) -> bool:
-    """Return whether consecutive images are much more alike than distant ones, by pose if known or else by pixels."""
-    pairs = [(image, numbered[n + 1]) for n, image in sorted(numbered.items()) if n + 1 in numbered]
-    posed = [(a, b) for a, b in pairs if np.isfinite(labelled.get(a, np.nan) - labelled.get(b, np.nan)).any()]
-    describe: Callable[[ImageRef], np.ndarray] = labelled.__getitem__ if len(posed) >= _SAMPLES else cache(_thumbnail)
-    pairs = posed if len(posed) >= _SAMPLES else pairs[:: len(pairs) // _SAMPLES + 1]
-    if len(numbered) <= 2 * CONTEXT + 1 or len(pairs) < 2:  # There are no distant images to compare with.
-        return True
-    distant = [(a, pairs[(i + len(pairs) // 2) % len(pairs)][1]) for i, (a, _) in enumerate(pairs)]
-    near, far = (
-        np.ma.median([np.ma.masked_invalid(np.abs(describe(a) - describe(b))).mean() for a, b in group])
-        for group in (pairs, distant)
-    )
-    return bool(near <= _NEIGHBOUR_DIFFERENCE * far)
-
-
 def _are_frames_of(video: Path, images: list[ImageRef], regions: dict[ImageRef, Region]) -> bool:
     """Return whether a few images look like the video's frames of the same numbers, and less like distant frames."""
     count, own, other = index_video(video).frame_count, list[float](), list[float]()
@@ -161,11 +143,5 @@ def _are_frames_of(video: Path, images: list[ImageRef], regions: dict[ImageRef, 
         if image.number is None or image.number >= count:
             return False
         for differences, number in ((own, image.number), (other, (image.number + count // 2) % count)):
-            differences.append(
-                np.abs(_thumbnail(image) - _thumbnail(ImageRef(video, number), regions.get(image))).mean()
-            )
+            differences.append(np.abs(thumbnail(image) - thumbnail(ImageRef(video, number), regions.get(image))).mean())
     return bool(max(own) <= _SAME_FRAME and sum(own) <= sum(other))
-
-
-def _thumbnail(image: ImageRef, region: Region | None = None) -> np.ndarray:
-    return resample(read_image(image), (64, 64), region).astype(float)

@@ -1,18 +1,19 @@
-"""Seeded splits into training, validation and test frames, what they hold out, and hashes that show a change."""
+"""Seeded splits into training, validation and test frames, and what they hold out."""
 
 import logging
-import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 import xxhash
 
+from posefeed.data.alike import equal_images
+from posefeed.data.digests import digest_of_boxes, digest_of_images, digest_of_labels
+from posefeed.data.groups import NEAR, Group, Grouper, Kind, Moment, is_of_recording, original_of
 from posefeed.data.views import moment_of
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.images import ImageRef
@@ -24,12 +25,19 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _MOST_IN_EPOCH = 10_000_000
-_COPY = re.compile(r"(.+?)\.rf\.[0-9A-Za-z]{16,}.*")  # Roboflow calls its copies of a frame <frame>.rf.<hash>.jpg.
+_LEAST_SESSIONS = 3
+_LEAST_TO_CUT = 10  # Fewer frames than this cannot spare the neighbours of a stretch.
+_USUAL_FRAMES = 100  # By default, sessions and stretches hold out this many, but from a tenth to a fifth of all.
+_LEEWAY = 1 / 3  # If 20% of the frames are wanted, from 13% to 27% will do, ...
+_LARGEST_OVER_SHARE = 0.2  # ... and a single session or stretch may have up to 40%.
 
-_Group = tuple[str, str]  # A session and the name of a frame in it. The name is empty where whole sessions are split.
-_BUDGET = 2**29  # About this many bytes are read from all the files together, ...
-_LEAST_BUDGET = 2**14  # ... but at least this many from each.
-_SAMPLES = 16
+_PLURALS = {"frame": "frames", "stretch": "stretches", "session": "sessions"}
+_NEW_SESSIONS = "sessions that were not trained on"
+_SAME_SESSIONS = "other frames of sessions that were trained on"
+_STRETCHES = "stretches of time within sessions that were trained on"
+_FRAMES = "single frames, which may be much like training frames"
+
+T = TypeVar("T", Group, Moment)
 
 
 @dataclass(frozen=True)
@@ -40,11 +48,41 @@ class Splits:
         train: What the model learns from. An instance is there as many times as it is repeated.
         val: What training is watched by, and the confidence is calibrated on.
         test: What the finished model is measured on.
+        kind: What was set aside for validation.
+        gap: Neighbours of validation frames, which may be learnt from only once the error has been measured.
+        had_test_frames: Whether test frames, or copies of them, were taken out of the other labels.
     """
 
     train: Labels
     val: Labels
     test: Labels
+    kind: Kind = "frame"
+    gap: Labels | None = None
+    had_test_frames: bool = False
+
+    def map(self, change: Callable[[Labels], Labels]) -> Self:
+        """Return the splits with this `change` made to each part."""
+        gap = change(self.gap) if self.gap else None
+        return replace(self, train=change(self.train), val=change(self.val), test=change(self.test), gap=gap)
+
+    @property
+    def measured_on(self) -> dict[str, str]:
+        """Words that say what kind of frames `"val"` and `"test"` hold. An empty part has none."""
+        words = {}
+        if len(self.val):
+            model_labels = [each for each in self.train.instances if each.by_model]
+            sessions = _SAME_SESSIONS if _share_a_recording(self.val.instances, model_labels) else _NEW_SESSIONS
+            words["val"] = {"frame": _FRAMES, "stretch": _STRETCHES, "session": sessions}[self.kind]
+        if len(self.test):
+            seen = [*self.train.instances, *self.val.instances]
+            # A SLEAP package does not say which video a frame was cut from.
+            if any(i.image.dataset or not is_of_recording(i.image) for i in (*seen, *self.test.instances)):
+                words["test"] = _FRAMES
+            elif self.had_test_frames or _share_a_recording(self.test.instances, seen):
+                words["test"] = _SAME_SESSIONS
+            else:
+                words["test"] = _NEW_SESSIONS
+        return words
 
     @property
     def held_out(self) -> list[Instance]:
@@ -55,9 +93,9 @@ class Splits:
         """Return the images of each part, as the run folder's `split.json` lists them. Model labels are left out."""
         images = {
             name: sorted({str(each.image) for each in labels.instances if not each.by_model})
-            for name, labels in vars(self).items()
+            for name, labels in (("train", self.train), ("val", self.val), ("test", self.test))
         }
-        return {"format_version": FORMAT_VERSION, **images}
+        return {"format_version": FORMAT_VERSION, "kind": self.kind, "measured_on": self.measured_on, **images}
 
     def digest(self) -> str:
         """Return a hash of the training and validation labels, which does not depend on the folder that they lie in."""
@@ -85,14 +123,17 @@ class Splits:
 class Splitter:
     """Divides labels into training and validation. The views and animals of one moment always stay together.
 
-    So do the augmented copies of a frame that Roboflow exports.
+    So do equal images, and the augmented copies of a frame that Roboflow exports.
 
     Attributes:
-        split: Whether single frames or whole sessions are set aside for validation.
+        split: What is set aside for validation: whole sessions, stretches of time, or single frames. `"auto"` is the
+            first of these that the labels allow.
         split_method: With `"name"`, a frame's side depends only on its name and the seed, so that more labels move no
             frame into validation; the shares are then met on average. `"shuffle"` meets them exactly, and draws the
             split anew whenever the frames change.
-        val_fraction: The share of the frames or sessions that is set aside.
+        val_fraction: The share that is set aside. None is a tenth, or up to a fifth for sessions and stretches.
+        careful_split: False goes by names alone: equal images are not looked for, sessions are counted and not
+            weighed, and `"auto"` means single frames.
         fold: Validate on this one of `folds` parts instead, counted from 0.
         folds: The number of parts for cross-validation.
         split_seed: Decides the split.
@@ -100,9 +141,10 @@ class Splitter:
         repeat: How many times each training frame appears in an epoch.
     """
 
-    split: Literal["frame", "session"] = "frame"
+    split: Kind | Literal["auto"] = "auto"
     split_method: Literal["name", "shuffle"] = "name"
-    val_fraction: float = 0.1
+    val_fraction: float | None = None
+    careful_split: bool = True
     fold: int | None = None
     folds: int = 5
     split_seed: int = 0
@@ -110,9 +152,10 @@ class Splitter:
     repeat: int = 1
 
     def __post_init__(self) -> None:
+        check_choice("dataset.split", self.split, ("auto", *_PLURALS))
         check_choice("dataset.split_method", self.split_method, ("name", "shuffle"))
         for key, holds, rule in (
-            ("val_fraction", 0 <= self.val_fraction < 1, "at least 0 and below 1"),
+            ("val_fraction", 0 <= (self.val_fraction or 0) < 1, "at least 0 and below 1"),
             ("folds", self.folds >= 2, "at least 2"),
             ("fold", self.fold is None or 0 <= self.fold < self.folds, f"from 0 to {self.folds - 1}"),
             ("split_seed", self.split_seed >= 0, "at least 0"),
@@ -130,62 +173,114 @@ class Splitter:
             test: The labels to measure on. Every moment that they show is left out of the others.
             root: The dataset's folder, whose own name is no part of the name of an image that lies directly in it.
         """
-        test = labels.take([]) if test is None else test
-        labels = _without_test_images(labels, test)
-        if not np.isfinite(labels.keypoints).any():
+        test, count = labels.take([]) if test is None else test, len(labels)
+        equal = equal_images(labels, test) if self.careful_split else []
+        labels = _without_test_images(labels, test, equal)
+        has_point = np.isfinite(labels.keypoints).any(axis=(1, 2))
+        if not has_point.any():
             raise InputError("No labelled point is left to train on. Check the label files and the dataset's options.")
-        moments = _moments(labels.instances)
-        groups = moments if self.split == "frame" else [(session, "") for session, _ in moments]
-        self._check_enough(len(set(groups)))
-        if self.split_method == "name":
-            names = {group: _name_of(i, group, root) for i, group in zip(labels.instances, groups, strict=True)}
-            held = set(self._held_by_name(names))
-        else:
-            held = set(self._held_by_rank(self._shuffled(Purpose.SPLIT, groups)))
-        val = [row for row, group in enumerate(groups) if group in held]
-        train = [row for row, group in enumerate(groups) if group not in held]
+        grouper = Grouper(labels, equal, self.split_seed, root)
+        moments = grouper.of_rows
+        counted = set(compress(moments, has_point) if self.careful_split else moments)
+        kind, groups = self._grouped(grouper, counted)
+        chosen = set(self._held(kind, Counter(groups[moment] for moment in counted)))
+        held = {moment for moment, group in groups.items() if group in chosen}
+        near = _gap(grouper, held, counted) if kind == "stretch" else set()
 
-        frames = self._shuffled(Purpose.FRACTION, [moments[row] for row in train])
+        frames = self._shuffled(Purpose.FRACTION, groups.keys() - held - near)
         kept = set(frames[: max(1, round(self.fraction * len(frames)))])
-        train = [row for row in train if moments[row] in kept]
+        train, val, gap = ([row for row, moment in enumerate(moments) if moment in side] for side in (kept, held, near))
         check_repeat("dataset.repeat", self.repeat, len(train))
-        return Splits(labels.take(train * self.repeat), labels.take(val), test)
+        parts = labels.take(train * self.repeat), labels.take(val), test
+        return Splits(*parts, kind, gap=labels.take(gap), had_test_frames=len(labels) < count)
 
-    def _check_enough(self, count: int) -> None:
-        needed = self.folds if self.fold is not None else 2 if self.val_fraction else 1
-        if count < needed:
-            other = "dataset.split=frame" if self.split == "session" else "dataset.val_fraction=0 and no fold"
-            raise InputError(f"This split needs {needed} labelled {self.split}s, and there are {count}. Use {other}.")
+    def _grouped(self, grouper: Grouper, counted: set[Moment]) -> tuple[Kind, dict[Moment, Group]]:
+        """Return the kind of split, which for `auto` is the first that the labels allow, and each moment's group."""
+        is_auto = self.split == "auto" and self.careful_split
+        wanted, most = self._sizes(len(counted))
+        if self.split == "session" or (is_auto and grouper.has_sessions):
+            groups = grouper.sessions()
+            sizes = Counter(groups[moment] for moment in counted).values()
+            # Folds hold out every session in turn, so none may be too large.
+            has_small = sum(size for size in sizes if size <= most) >= (
+                wanted / 2 if self.fold is None else len(counted)
+            )
+            if not is_auto or (len(sizes) >= max(_LEAST_SESSIONS, self._needed) and has_small):
+                return "session", groups
+        if self.split == "stretch" or (is_auto and grouper.has_times):
+            groups = grouper.stretches(most, self._needed)
+            can_cut = len(counted) >= _LEAST_TO_CUT or not grouper.has_run_over(most)
+            if not is_auto or (len({groups[moment] for moment in counted}) >= self._needed and can_cut):
+                return "stretch", groups
+        return "frame", grouper.frames()
 
-    def _shuffled(self, purpose: Purpose, groups: list[_Group]) -> list[_Group]:
-        distinct = sorted(set(groups))  # Sorted, so that the order of rows and files does not matter.
-        return [distinct[i] for i in random_for(purpose, self.split_seed).permutation(len(distinct))]
+    @property
+    def _needed(self) -> int:
+        """The fewest groups that can be split."""
+        return self.folds if self.fold is not None else 1 if self.val_fraction == 0 else 2
 
-    def _held_by_rank(self, order: list[_Group]) -> list[_Group]:
+    def _share(self, frames: int, *, of_large_groups: bool) -> float:
         if self.fold is not None:
+            return 1 / self.folds
+        default = float(np.clip(_USUAL_FRAMES / frames, 0.1, 0.2)) if of_large_groups else 0.1
+        return default if self.val_fraction is None else self.val_fraction
+
+    def _sizes(self, frames: int) -> tuple[float, float]:
+        """Return how many of the `frames` sessions or stretches should hold out, and the most that one may have."""
+        share = self._share(frames, of_large_groups=True)
+        return share * frames, (share + _LARGEST_OVER_SHARE) * frames
+
+    def _held(self, kind: Kind, sizes: Counter[Group]) -> list[Group]:
+        """Return the groups to validate on, given each one's number of frames."""
+        if len(sizes) < self._needed:
+            other = "dataset.val_fraction=0 and no fold" if kind == "frame" else "dataset.split=frame"
+            raise InputError(
+                f"This split needs {self._needed} labelled {_PLURALS[kind]}, and there are {len(sizes)}"
+                f"{' that differ' if self.careful_split else ''}. Use {other}."
+            )
+        by_name = self.split_method == "name"
+        order = sorted(sizes, key=lambda each: (each.lot, each)) if by_name else self._shuffled(Purpose.SPLIT, sizes)
+        if self.fold is not None:
+            if by_name and len({int(group.lot * self.folds) for group in order}) == self.folds:
+                return [group for group in order if int(group.lot * self.folds) == self.fold]
+            if by_name:
+                log.warning(
+                    "There are too few %s to fill every fold by name, so they are dealt out in turn. "
+                    "More labels will change the folds.",
+                    _PLURALS[kind],
+                )
             return order[self.fold :: self.folds]
-        return self._first(order, round(self.val_fraction * len(order)))
+        weighs = self.careful_split and kind != "frame"
+        share = self._share(sizes.total(), of_large_groups=weighs)
+        count = sum(group.lot < share for group in order) if by_name else round(share * len(order))
+        if weighs and share:
+            return self._within_bounds(order, count, sizes)[: len(order) - 1]
+        return order[: np.clip(count, int(share > 0), len(order) - 1)]
 
-    def _held_by_name(self, names: dict[_Group, str]) -> list[_Group]:
-        """Give each group a number from 0 to 1 by its name, and return those in the validation's part of that range."""
-        texts = {group: f"{self.split_seed}/{name}".encode(errors="surrogateescape") for group, name in names.items()}
-        numbers = {group: (xxhash.xxh3_64_intdigest(text) >> 11) / 2**53 for group, text in texts.items()}
-        order = sorted(numbers, key=lambda group: (numbers[group], group))
-        if self.fold is None:
-            return self._first(order, sum(number < self.val_fraction for number in numbers.values()))
-        folds = {group: int(number * self.folds) for group, number in numbers.items()}
-        if len(set(folds.values())) == self.folds:
-            return [group for group in order if folds[group] == self.fold]
-        log.warning(
-            "There are too few %ss to fill every fold by name, so they are dealt out in turn. "
-            "More labels will change the folds.",
-            self.split,
-        )
-        return self._held_by_rank(order)
+    def _within_bounds(self, order: list[Group], count: int, sizes: Counter[Group]) -> list[Group]:
+        """Return the first `count` groups, with more if they have too few frames, and without any that add too many."""
+        (wanted, most), held, frames = self._sizes(sizes.total()), [], 0
+        for rank, group in enumerate(order):
+            fits = frames + sizes[group] <= (1 + _LEEWAY) * wanted or (frames < wanted / 2 and sizes[group] <= most)
+            if fits and (rank < count or frames < (1 - _LEEWAY) * wanted):
+                held.append(group)
+                frames += sizes[group]
+        return held or [min(order, key=sizes.__getitem__)]
 
-    def _first(self, order: list[_Group], count: int) -> list[_Group]:
-        """Return the first `count` groups, but at least one if any is wanted, and never all."""
-        return order[: np.clip(count, int(self.val_fraction > 0), len(order) - 1)]
+    def _shuffled(self, purpose: Purpose, items: Iterable[T]) -> list[T]:
+        ordered = sorted(items)  # So the order of rows and files does not matter.
+        return [ordered[i] for i in random_for(purpose, self.split_seed).permutation(len(ordered))]
+
+
+def _gap(grouper: Grouper, held: set[Moment], counted: set[Moment]) -> set[Moment]:
+    """Return the neighbours of the `held` moments. The gap is narrowed until it takes at most a third of the rest."""
+    distances = grouper.neighbours_of(held)
+    for width in range(NEAR, 0, -1):
+        gap = {moment for moment, distance in distances.items() if distance <= width}
+        if gap and 3 * len(gap & counted) <= len(counted - held):
+            log.info("%d frames lie within %d of a validation frame, and are left out of training.", len(gap), width)
+            return gap
+    return set()
 
 
 class HeldOut:
@@ -229,31 +324,11 @@ def check_repeat(key: str, repeat: int, count: int) -> None:
         raise InputError(f"{key} is {repeat}, but must be at most {most:,} for {count:,} instances.")
 
 
-def _original_of(image: ImageRef) -> str | None:
-    """Return the name of the frame that an `image` is Roboflow's copy of, or None if it is no such copy."""
-    match = _COPY.fullmatch(image.path.name) if image.frame is None else None
-    return match[1] if match else None
+def _share_a_recording(some: list[Instance], others: list[Instance]) -> bool:
+    return not {each.image.recording for each in some}.isdisjoint(each.image.recording for each in others)
 
 
-def _moments(instances: list[Instance]) -> list[_Group]:
-    """Return each instance's session and frame. All copies of a frame get the same, whichever folders they lie in."""
-    moments, first = [moment_of(each) for each in instances], dict[str, _Group]()
-    originals = [_original_of(each.image) for each in instances]
-    for original, (session, _) in sorted(zip(originals, moments, strict=True), key=lambda pair: pair[1]):
-        if original:
-            first.setdefault(original, (session, original))
-    return [first[original] if original else moment for original, moment in zip(originals, moments, strict=True)]
-
-
-def _name_of(instance: Instance, group: _Group, root: Path | None) -> str:
-    """Return a name for a frame or a session that stays the same when the dataset is moved."""
-    image, (session, frame) = instance.image, group
-    if image.dataset is not None:  # SLEAP saves each version of a package under a new name, and keeps its datasets'.
-        return f"{'' if image.path.suffix == '.slp' else image.path.name}/{image.dataset}/{frame}"
-    return f"{'' if Path(session) == root else Path(session).name}/{frame}"
-
-
-def _without_test_images(labels: Labels, test: Labels) -> Labels:
+def _without_test_images(labels: Labels, test: Labels, equal: list[set[ImageRef]]) -> Labels:
     """Return the labels without the test images, their copies, and the other views of those images' moments."""
     if not len(test):
         return labels
@@ -261,10 +336,12 @@ def _without_test_images(labels: Labels, test: Labels) -> Labels:
 
     def place_of(instance: Instance) -> ImageRef | str:
         image = instance.image
-        return _original_of(image) or ImageRef(real[image.path], image.frame, image.dataset)
+        return original_of(image) or ImageRef(real[image.path], image.frame, image.dataset)
 
     held_out = set(map(place_of, test.instances))
-    moments = {moment_of(instance) for instance in labels.instances if place_of(instance) in held_out}
+    tested = {each.image for each in test.instances}
+    copies = {image for images in equal if images & tested for image in images}
+    moments = {moment_of(each) for each in labels.instances if place_of(each) in held_out or each.image in copies}
     moments |= set(map(moment_of, _packaged_twice(labels, test)))
     rest = [row for row, instance in enumerate(labels.instances) if moment_of(instance) not in moments]
     if len(rest) < len(labels):
@@ -285,48 +362,3 @@ def _packaged_twice(labels: Labels, test: Labels) -> Iterator[Instance]:
         same = [row for row in rows[each.image.frame] if each.image.dataset or test.instances[row].image.dataset]
         if (points[same] == pose).all(axis=-1).any():
             yield each
-
-
-def digest_of_labels(labels: Labels) -> str:
-    """Return a hash of the names, points and frames of the `labels`, without their folders and their boxes."""
-    rows = [(i.image.path.name, i.image.dataset, i.image.frame, i.individual, i.view) for i in labels.instances]
-    return _digest(ascii((labels.keypoint_names, rows)).encode(), _bytes_of(labels.keypoints), labels.hidden.tobytes())
-
-
-def digest_of_boxes(*parts: Labels) -> str:
-    """Return a hash of the boxes of the labels in `parts`."""
-    return _digest(*(_bytes_of(labels.boxes) for labels in parts))
-
-
-def digest_of_images(labels: Labels) -> str:
-    """Return a hash of the files that hold the images of the `labels`, in their order.
-
-    Files are read whole up to half a gigabyte in all. One that exceeds its share of that is sampled evenly.
-    """
-    images = (image for instance in labels.instances for image in (instance.image, *instance.context))
-    paths = list(dict.fromkeys(image.path for image in images))
-    budget = max(_LEAST_BUDGET, _BUDGET // max(1, len(paths)))
-    with ThreadPoolExecutor(4) as pool:
-        return _digest(*pool.map(partial(_digest_of_file, budget=budget), paths))
-
-
-def _digest_of_file(path: Path, budget: int) -> bytes:
-    size, length = path.stat().st_size, budget // _SAMPLES
-    starts = (
-        range(0, size, length) if size <= budget else (n * (size - length) // (_SAMPLES - 1) for n in range(_SAMPLES))
-    )
-    digest = xxhash.xxh3_128(str(size).encode())
-    with path.open("rb") as file:
-        for start in starts:
-            file.seek(start)
-            digest.update(file.read(min(length, size)))
-    return digest.digest()
-
-
-def _bytes_of(values: np.ndarray) -> bytes:
-    """Return the bytes of numbers, with one pattern for every NaN."""
-    return np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes()
-
-
-def _digest(*parts: bytes) -> str:
-    return xxhash.xxh3_64_hexdigest(b"".join(parts))

@@ -48,6 +48,7 @@ def describe_run(folder: Path) -> dict[str, Any]:
     return {
         "metrics": metrics,
         "splits": splits,
+        "measured_on": {_SPLITS[split]: words for split, words in metrics.get("measured_on", {}).items()},
         "frames": frames,
         "keypoints": names,
         "longest_bar": max((each["pixel_error_mean"] or 0 for each in main["keypoints"].values()), default=0) or 1,

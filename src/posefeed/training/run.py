@@ -171,6 +171,7 @@ class TrainingRun:
             "steps": trainer.global_step,
             "best_step": self.recorder.best_step,
             "stopped_by": self.recorder.stopped_by,
+            "measured_on": self.data.splits.measured_on,
             "test_digests": self._test_digests,
             "paths": {
                 "device": str(self.data.device),
