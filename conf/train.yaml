@@ -36,6 +36,7 @@ image_side: 256 # ... at about this many pixels squared
 
 # What every dataset has, beside its own keys. docs/datasets.md explains them.
 dataset:
+  rename: null # new names for keypoints, as in {Nose: snout}; also for those of init_from
   drop_unpaired: false # leave out images and labels that have no partner
   blank: auto # an empty label is hidden or unknown; auto is hidden for DeepLabCut and SLEAP, unknown for COCO and YOLO; or by keypoint, as in {tail: unknown}
   find_added_keypoints: true # take empty labels for unknown where they predate their keypoint

@@ -79,6 +79,7 @@ class DatasetConfig(Schema):
     drop_unpaired: bool
     blank: Blank | dict[str, Literal["hidden", "unknown"]]
     find_added_keypoints: bool = True
+    rename: dict[str, str] | None = None
     individuals: Names
     classes: Names
     keypoints: Names
