@@ -33,6 +33,7 @@ _KEY_AND_VALUE = re.compile(rf"([+~]{{0,2}}{_KEY})=(.+)", re.DOTALL)
 _DELETION_OR_EMPTY = re.compile(rf"~{_KEY}|\+{{0,2}}{_KEY}=")
 _SWEEP_FUNCTION = re.compile(r"(choice|glob|interval|range|shuffle|sort|tag)\(.*\)")
 _NWB_DETAILS = ("writers.nwb.session.", "writers.nwb.subject.")  # These are text as it was typed, like paths.
+_BY_KEYPOINT = ("rename", "blank", "oks_sigma")  # A dict is the value of these keys, and not a node of further keys.
 _NOT_READ_AS_TEXT = re.compile(r"(^|[\[,])\s*([-+.\d]|true|false|null|inf|nan)", re.IGNORECASE)
 _IN_QUOTES = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 FORMAT_VERSION = 1
@@ -63,8 +64,8 @@ def _keys_that_hold(kind: type) -> dict[str, bool]:
 # Each key, and whether it may hold a list. The schemas do not know the keys within components.
 _PATH_KEYS = {
     **_keys_that_hold(Path),
-    **dict.fromkeys(("cache.dir", "dataset.root", "format.file", "unlabelled.sessions"), False),
-    **dict.fromkeys(("dataset.labels", "dataset.test_labels", "unlabelled.input"), True),
+    **dict.fromkeys(("cache.dir", "format.file", "unlabelled.sessions"), False),
+    **dict.fromkeys(("dataset.root", "dataset.labels", "dataset.test_labels", "unlabelled.input"), True),
     **dict.fromkeys(("writers.nwb.session.experimenter", "writers.nwb.session.keywords"), True),
 }
 _NAME_KEYS = {
@@ -103,7 +104,7 @@ def keyword_overrides(keys: Mapping[str, Any], prefix: str = "") -> list[str]:
     """Return the overrides that set `keys`, each with `prefix` in front. A dict sets the keys inside a node."""
     overrides = []
     for key, value in keys.items():
-        is_node = isinstance(value, Mapping)
+        is_node = isinstance(value, Mapping) and key not in _BY_KEYPOINT
         overrides += (
             keyword_overrides(value, f"{prefix}{key}.") if is_node else [f"{prefix}{key}={_literal(key, value)}"]
         )
@@ -138,7 +139,8 @@ def _value(key: str, text: str, sweeping: bool) -> str:
         has_inner_lists = not is_path or "],[" in text
         return _each(text, r"\[\],") if has_inner_lists else f"[{_each(text[1:-1])}]"
     if sweeping:
-        return _each(text, keep="null")
+        has_lists = _PATH_KEYS.get(key) and re.search(r"(^|,)\[.*\](,|$)", text)
+        return _each(text, r"\[\]," if has_lists else ",", keep="null")
     return _quoted(text)
 
 
@@ -175,6 +177,10 @@ def _literal(key: str, value: Any) -> str:
         return QuotedString(escaped, Quote.single).with_quotes()
     if isinstance(value, list | tuple | Iterator):
         return f"[{','.join(_literal(key, item) for item in value)}]"
+    if isinstance(value, Mapping):
+        names = (re.sub(r"[\\()\[\]{}:=, ]", r"\\\g<0>", str(name)) for name in value)  # Hydra takes no quoted key.
+        items = (f"{name}:{_literal(key, item)}" for name, item in zip(names, value.values(), strict=True))
+        return f"{{{','.join(items)}}}"
     if value is None or isinstance(value, int | float):
         return "null" if value is None else str(value).lower()
     raise InputError(

@@ -20,7 +20,7 @@ from posefeed.data.crops import Cropper, crop_for
 from posefeed.data.project import Project, as_project
 from posefeed.data.selection import Selection
 from posefeed.data.splits import Splits, Splitter
-from posefeed.errors import InputError, MissingFileError, check_choice
+from posefeed.errors import InputError, MissingFileError, check_choice, some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import BoxRule
@@ -190,6 +190,8 @@ def _box_dir(dataset: DatasetConfig, project: Project) -> Path | None:
     """`dataset.bbox` below the dataset's root or the working folder; or else the project's own."""
     if dataset.bbox is None:
         return project.box_dir
+    if shared := project.shared_names:
+        raise InputError(f"dataset.bbox cannot tell apart the projects' recordings called {some_of(shared)}.")
     root = project.root or expand_home(Path(str((dataset.model_extra or {}).get("root", "."))))
     for folder in (root / dataset.bbox, dataset.bbox):
         if folder.is_dir():
@@ -233,7 +235,7 @@ def _with_blanks(project: Project, dataset: DatasetConfig) -> Project:
 
     labels = read(project.labels)
     if dataset.find_added_keypoints:
-        ask_about_rare(labels, dataset.blank, project.problems, dataset.keypoints)
+        ask_about_rare(labels, dataset.blank, project.problems, dataset.keypoints, project.added)
     if count := labels.hidden.sum() - project.labels.hidden.sum():
         log.info("Empty labels that are taken for hidden points: %s (dataset.blank).", f"{count:,}")
     return replace(project, labels=labels, test_labels=project.test_labels and read(project.test_labels))

@@ -17,6 +17,7 @@ from posefeed.core.components import Component
 from posefeed.core.files import describe_file
 from posefeed.data.animals import with_crops
 from posefeed.data.crops import Cropper
+from posefeed.data.renaming import renamed_names
 from posefeed.data.splits import HeldOut
 from posefeed.distillation.labeller import FILE_NAME, load_model_labels, save_model_labels
 from posefeed.distillation.teacher import Teacher
@@ -65,6 +66,7 @@ def _teachers_config(student: TrainConfig, dataset: SplitDataset, most_steps: in
     values |= {"run_dir": student.run_dir / OWN_TEACHER, "distillation": None, "logger": None, "init_from": None}
     values |= {"precompile": False, "prefer_int8": False}
     values["unlabelled"] |= {"input": None, "sessions": None}
+    values["dataset"]["rename"] = dataset.project.renamed or None  # The other names are those of init_from.
     if dataset.box_rule and not (dataset.project.box_dir or student.detection):  # The videos have no boxes.
         values["dataset"]["crop"], values["boxes"] = "none", asdict(BoxRule())
     for node in ("trainer", "loader", "optimizer", "dataset", "unlabelled"):  # Of these, only some keys change.
@@ -95,8 +97,10 @@ def with_model_labels(
     if not config.distillation or not make.trains:
         return dataset, card
     models = open_models(config.teacher or config.run_dir / OWN_TEACHER, key="teacher")
-    _check_teacher(models.card, card, dataset)
-    labelled = _model_labels(models, dataset, make, pipeline)
+    rename = config.dataset.rename if config.teacher else None  # A run's own teacher has the new names already.
+    names = renamed_names(models.card.keypoint_names, rename or {}, "The teacher")
+    _check_teacher(replace(models.card, keypoint_names=names), card, dataset)
+    labelled = _model_labels(models, names, dataset, make, pipeline)
     if dataset.animals:
         labelled = _with_own_crops(labelled, dataset.animals.detection, card)
     elif dataset.boxes_from not in (None, "keypoints", "labels"):
@@ -131,8 +135,13 @@ def _check_teacher(teacher: ModelCard, student: ModelCard, dataset: SplitDataset
     warn_if_seen(teacher, "The teacher", dataset.splits)
 
 
-def _model_labels(models: Models, dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline) -> Labels:
-    """Read the run's model labels, and make them first unless it has those that this config asks for."""
+def _model_labels(
+    models: Models, names: list[str], dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline
+) -> Labels:
+    """Read the run's model labels, and make them first unless it has those that this config asks for.
+
+    `names` are what the student calls the keypoints of the `models`.
+    """
     assert make.config.distillation is not None
     project, splits, path = dataset.project, dataset.splits, make.config.run_dir / FILE_NAME
     labeller = Component("distillation.labeller", make.config.distillation.labeller)()
@@ -148,6 +157,8 @@ def _model_labels(models: Models, dataset: SplitDataset, make: TrainComponents, 
     videos = list(chain(*sessions.values()))
     sources = [describe_file(video)["sampled_xxh3"] for video in videos]
     contents = {name: digest for name, digest in splits.contents().items() if not name.startswith("test ")}
+    if names != models.card.keypoint_names:
+        contents["teacher's keypoints"] = repr(names)
     tested = list(map(HeldOut(splits.test.instances, project.views).frames_of, videos))
     key = xxhash.xxh3_128_hexdigest(
         repr((models.digest, labeller, sources, contents, tested, dataset.box_rule)).encode()
@@ -160,6 +171,7 @@ def _model_labels(models: Models, dataset: SplitDataset, make: TrainComponents, 
             "settings, so the run cannot be resumed. Go back to those, or choose another run_dir."
         )
     teacher = Teacher(models, labeller.passes, make.device, pipeline, project.box_dir)
+    teacher.card = replace(teacher.card, keypoint_names=names)
     save_model_labels(path, labeller(teacher, sessions, splits, project.views, dataset.box_rule), videos, key)
     labels = load_model_labels(path, videos, key)  # The file's rounded points are what a resumed run will get.
     assert labels is not None

@@ -4,10 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from posefeed.builders.projects import read_projects
 from posefeed.builders.schema import EvaluateConfig, Node
-from posefeed.core.components import Component, build
+from posefeed.core.components import build
 from posefeed.core.ownership import OutputFolder
-from posefeed.data.project import Project, as_project
+from posefeed.data.project import Project
+from posefeed.data.renaming import check_rename, renamed
 from posefeed.errors import InputError
 from posefeed.evaluation.measuring import measure_files, measure_model, write_report
 from posefeed.evaluation.model_labels import files_together, project_of
@@ -33,16 +35,21 @@ def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
         raise InputError("Give labels=FILE or a dataset, and not both.")
     if not (config.labels or config.dataset):
         raise InputError("labels is required. Add labels=FILE to the command, or choose a dataset instead.")
+    rename = config.rename or {}
     files, sources = list(config.labels or []), _dataset(config.dataset) if config.dataset else {}
     names = [str(file.absolute()) for file in files] or list(sources)
     if config.checkpoint:
         pipeline = build(Pipeline, "pipeline", config.pipeline)
         predictor = Predictor.load(config.checkpoint, device=config.device, runtime=config.runtime, pipeline=pipeline)
         sources |= {str(group[0]): project_of(group) for group in files_together(predictor, files)}
+        check_rename(rename, [name for each in sources.values() for name in each.labels.keypoint_names], "rename")
+        sources = {name: replace(each, labels=renamed(each.labels, rename, name)) for name, each in sources.items()}
         measured = measure_model(predictor, sources, config.blank, config.bbox)
     else:
         labels = {name: each.labels for name, each in sources.items()}
         labels |= {str(file): read_labels_or_tracks(file) for file in files}
+        check_rename(rename, [name for each in labels.values() for name in each.keypoint_names], "rename")
+        labels = {name: renamed(each, rename, name) for name, each in labels.items()}
         measured = measure_files(prediction_files(config.predictions or [], or_images=True), labels, config.blank)
     scorer = Scorer(**config.model_dump(include=set(Scorer.__dataclass_fields__)))
     folder = OutputFolder(config.output_dir, config.overwrite).keeping_earlier() if config.output_dir else None
@@ -51,10 +58,10 @@ def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
 
 def _dataset(node: Node) -> dict[str, Project]:
     """Read the dataset as training would. Its test labels are the ones to measure against, if it has any."""
-    project = as_project(Component("dataset", node)())
-    project.problems.report_and_raise()
-    return {
-        f"the dataset {project.root or node['_target_']}": replace(
-            project, labels=project.test_labels or project.labels
-        )
-    }
+    projects, sources = read_projects(node), dict[str, Project]()
+    for project in [each for each in projects if each.test_labels] or projects:
+        project.problems.report_and_raise()
+        name = f"the dataset {project.root or node['_target_']}"
+        name += f" ({len(sources) + 1})" if name in sources else ""  # Two label files may lie in one folder.
+        sources[name] = replace(project, labels=project.test_labels or project.labels)
+    return sources

@@ -323,6 +323,7 @@ class EvaluateConfig(Schema):
     predictions: Inputs | None
     labels: Inputs | None
     dataset: Node | None = None
+    rename: dict[str, str] | None = None
     output_dir: UserPath | None
     overwrite: bool
     blank: Blank | dict[str, Literal["hidden", "unknown"]]

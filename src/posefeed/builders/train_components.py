@@ -4,6 +4,7 @@ import inspect
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,14 @@ from lightning.pytorch.loggers import CSVLogger, Logger
 from torch import nn
 
 from posefeed.builders.datasets import SplitDataset
+from posefeed.builders.projects import read_projects
 from posefeed.builders.schema import TrainConfig
 from posefeed.core.components import Component, checked_against
 from posefeed.core.extras import install_command
 from posefeed.data.caches import Cache
+from posefeed.data.joining import join_projects
 from posefeed.data.project import Project
+from posefeed.data.renaming import check_rename, renamed_names
 from posefeed.data.views import by_moment
 from posefeed.errors import InputError, UnavailableError
 from posefeed.formats.labels import Labels
@@ -29,6 +33,7 @@ from posefeed.models.card import ModelCard
 from posefeed.models.protocols import NotApplicable
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import Pipeline
+from posefeed.runs.ensembles import open_models
 from posefeed.runs.folder import checkpoint_to_resume
 from posefeed.runs.model_file import ModelFile
 from posefeed.runs.trust import TRUSTED_MODULES, trust
@@ -93,7 +98,6 @@ class TrainComponents:
         self.loader = Component("loader", config.loader)()
         self.unlabelled = Component("unlabelled", config.unlabelled)()
         self.priors = Component("priors", config.priors)()
-        self._dataset = Component("dataset", config.dataset.model_extra or {})
         self._cache = Component("cache", config.cache)
         self._pipeline = Component("pipeline", config.pipeline)
         self._augment = Component("augment", config.augment)()
@@ -118,8 +122,19 @@ class TrainComponents:
         return ModelFile.open(path) if path and (path.exists() or not self.resumes) else None
 
     def dataset(self) -> Project:
-        """Read the labels, and find the videos and calibrations that go with them."""
-        return self._dataset()
+        """Read the labels, and find the videos and calibrations that go with them. Join and rename the projects."""
+        projects, rename = read_projects(self.config.dataset.model_extra or {}), self.config.dataset.rename or {}
+        project = join_projects(projects, rename)
+        if self.resumes:  # The run has been checked, and the models that it began from may be gone.
+            return project
+        known, earlier = [name for each in projects for name in each.keypoint_names], self.initial_model
+        if rename and self.config.teacher:
+            known += open_models(self.config.teacher, key="teacher").card.keypoint_names
+        check_rename(rename, known + (earlier.card.keypoint_names if earlier else []))
+        if earlier and earlier.card.count_trained_on(project.labels):
+            theirs = renamed_names(earlier.card.keypoint_names, rename, earlier.path)
+            return replace(project, added=[name for name in project.keypoint_names if name not in theirs])
+        return project
 
     def cache(self) -> Cache:
         """Build what keeps the resized frames."""
@@ -139,7 +154,8 @@ class TrainComponents:
             log.warning("Loading this model later will need %s=%s.", TRUSTED_MODULES, name.rpartition(".")[0])
         model = build_model(card, download=self.trains and not self.config.init_from)
         if not self.resumes and (source := self.initial_model):
-            weights = follow_keypoint_names(source.weights, source.card.keypoint_names, model.state_dict(), card)
+            theirs = renamed_names(source.card.keypoint_names, self.config.dataset.rename or {}, source.path)
+            weights = follow_keypoint_names(source.weights, theirs, model.state_dict(), card)
             copy_weights(model, weights, source.path)
         if self.config.init_from and self.config.freeze_after_init:
             for backbone in (module for module in model.modules() if isinstance(module, Backbone)):

@@ -35,7 +35,10 @@ def with_blanks(labels: Labels, meaning: Meaning, *, find_added: bool = True) ->
         return labels.with_blanks_as(meaning)
     given, names = _named(meaning), labels.keypoint_names
     hidden = labels.with_blanks_as("auto").hidden
-    is_older = _predating(labels) & hidden & ~labels.hidden & find_added
+    is_older = np.zeros_like(hidden)
+    for rows, own in labels.by_source() if find_added else ():
+        is_older[np.ix_(rows, [names.index(name) for name in own.keypoint_names])] = _predating(own)
+    is_older &= hidden & ~labels.hidden
     for name in given:
         check_choice("A keypoint in dataset.blank", name, names)
     for k, name in enumerate(names):
@@ -51,15 +54,27 @@ def with_blanks(labels: Labels, meaning: Meaning, *, find_added: bool = True) ->
     return replace(labels, hidden=hidden)
 
 
-def ask_about_rare(labels: Labels, meaning: Meaning, problems: Problems, used: Collection[str] | None = None) -> None:
+def ask_about_rare(
+    labels: Labels,
+    meaning: Meaning,
+    problems: Problems,
+    used: Collection[str] | None = None,
+    added: Collection[str] = (),
+) -> None:
     """Name each keypoint that is taken for hidden in most of the `labels`, of those that are `used`, or of all.
 
     A keypoint that was added later and filled in here and there looks just like a tongue. The `labels` have been
     through `with_blanks` with this `meaning`. New keypoints are added at the end of a file, so `problems` gets an error
-    only for the last ones, and only if the others are nearly never hidden.
+    only for the last ones, and only if the others are nearly never hidden. It also gets one for those that are known
+    to have been `added`.
     """
-    if meaning in ("hidden", "unknown"):
-        return
+    if meaning not in ("hidden", "unknown"):
+        for _, own in labels.by_source():
+            asked = [name for name in used or own.keypoint_names if name not in _named(meaning)]
+            _ask_about(own, asked, added, problems)
+
+
+def _ask_about(labels: Labels, asked: Collection[str], added: Collection[str], problems: Problems) -> None:
     names = labels.keypoint_names
     is_blank = np.array([np.isin(names, each.blank) for each in labels.instances]).reshape(-1, len(names))
     images = list(_rows_by_image(labels, range(len(labels))).values())
@@ -68,15 +83,10 @@ def ask_about_rare(labels: Labels, meaning: Meaning, problems: Problems, used: C
     is_rare = filled < _RARE * len(images)
     are_others_usual = not is_rare.all() and np.median(filled[~is_rare]) >= _USUAL * len(images)
     for k, name in enumerate(names):
-        if (
-            filled[k]
-            and empty[k] >= max(filled[k], _FEWEST)
-            and name in (used or names)
-            and name not in _named(meaning)
-        ):
+        if name in asked and filled[k] and empty[k] >= max(filled[k], 1 if name in added else _FEWEST):
             counts = f"{name} is labelled in {filled[k]} images, and empty in {empty[k]}."
             unknown = f"If it was added later, or skipped, set 'dataset.blank={{{name}:unknown}}'."
-            if are_others_usual and is_rare[k:].all() and empty[k] >= 2 * filled[k]:
+            if name in added or (are_others_usual and is_rare[k:].all() and empty[k] >= 2 * filled[k]):
                 file = labels.instances[0].origin.rpartition(", ")[0]
                 hidden = f"If it was out of sight in those, set 'dataset.blank={{{name}:hidden}}'."
                 problems.errors.append(f"{file}: {counts} {hidden} {unknown}")

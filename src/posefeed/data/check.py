@@ -39,15 +39,16 @@ def check_project(project: Project, *, thorough: bool = False) -> tuple[Project,
     instances = [*project.labels.instances, *(test.instances if test else [])]
     sizes = _check_images(instances, problems, thorough=thorough)
     problems.warnings += turned_images([instance for instance in instances if instance.image in sizes])
-    problems.warnings += frames_after_gaps(sizes) + unplaced_frames(project, sizes)
+    problems.warnings += frames_after_gaps(sizes)
+    problems.warnings += [line for part in project.parts for line in unplaced_frames(part, sizes)]
     labels = _check_rows(project.labels, sizes, problems)
     if test is not None:
         compare_names({"the training labels": labels.keypoint_names, "the test labels": test.keypoint_names}, problems)
         test = _check_rows(test, sizes, problems).with_keypoints(labels.keypoint_names)
     _check_views(project, problems)
     _check_calibrations(project, problems)
-    if thorough:
-        _check_videos(project, problems)
+    for part in project.parts if thorough else ():
+        _check_videos(part, problems)
     return replace(project, labels=labels, test_labels=test), sizes
 
 

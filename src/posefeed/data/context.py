@@ -38,7 +38,7 @@ class ContextFinder:
     """
 
     def __init__(self, source: ContextSource, videos: Sequence[Path], labelled: Iterable[Labels]) -> None:
-        self._source, self._videos = source, {video.stem: video for video in videos}
+        self._source, self._videos = source, videos
         self._recordings: dict[str, dict[ImageRef, np.ndarray]] = defaultdict(dict)
         self._views: set[str] = set()
         self._regions: dict[ImageRef, Region] = {}
@@ -93,17 +93,23 @@ class ContextFinder:
                 if self._source == "video":
                     raise InputError(f"dataset.context=video cannot be used: {error}") from None
                 log.log(
-                    logging.INFO if first.recording in self._videos else logging.DEBUG,
+                    logging.INFO if self._video_named_like(first) else logging.DEBUG,
                     "No context from video: %s",
                     error,
                 )
         return lookups
 
+    def _video_named_like(self, image: ImageRef) -> Path | None:
+        """Joined projects may each have a video of that name. The image's own is the nearest in the tree of folders."""
+        named = [video for video in self._videos if video.stem == image.recording]
+        above = set(image.path.absolute().parents)
+        return max(reversed(named), key=lambda video: len(above & set(video.absolute().parents)), default=None)
+
     def _video_of(self, images: list[ImageRef]) -> Path:
         first = images[0]
         if first.frame is not None and first.dataset is None:
             return first.path
-        if (video := self._videos.get(first.recording)) is None:
+        if (video := self._video_named_like(first)) is None:
             raise InputError(f"{first.session} has no video named {first.recording} in videos/.")
         for image in images:
             if image not in self._regions and image_size(image) != image_size(ImageRef(video, 0)):

@@ -48,11 +48,7 @@ class UnlabelledSettings:
         """Return the videos to train on. Of the `project`'s own, those that have only test labels are left out."""
         problems = Problems()
         if self.input is None:
-            tested = HeldOut(project.test_labels.instances if project.test_labels else [], project.views)
-            trained = HeldOut(project.labels.instances, project.views)
-            videos = [
-                each for each in project.videos if trained.has_session_of(each) or not tested.has_session_of(each)
-            ]
+            videos = [video for part in project.parts for video in _untested_videos(part)]
         else:
             given = self.input if isinstance(self.input, list) else [self.input]
             videos = [video for path in given for video in (recordings_in(path) if path.is_dir() else [path])]
@@ -68,6 +64,12 @@ class UnlabelledSettings:
         if not sessions:
             raise InputError("The project has no unlabelled video in videos/. Name some with unlabelled.input.")
         return sessions
+
+
+def _untested_videos(project: Project) -> list[Path]:
+    tested = HeldOut(project.test_labels.instances if project.test_labels else [], project.views)
+    trained = HeldOut(project.labels.instances, project.views)
+    return [each for each in project.videos if trained.has_session_of(each) or not tested.has_session_of(each)]
 
 
 class VideoSample(NamedTuple):

@@ -21,6 +21,8 @@ from posefeed.models.card import ModelCard
 
 log = logging.getLogger(__name__)
 
+_RENAME = "To evaluate a keypoint that the labels call otherwise, add 'rename={THEIR_NAME:MODELS_NAME}'."
+
 
 def files_together(predictor: Predictor, files: list[Path]) -> list[list[Path]]:
     """Group label `files` as `predictor` sees them: together for a multiview model, and otherwise each apart."""
@@ -44,9 +46,13 @@ def labels_for(predictor: Predictor, project: Project, source: object, box_dir: 
     """
     card, labels, root = predictor.card, project.labels, project.root or Path()
     if not np.isfinite(labels.with_keypoints(card.keypoint_names).keypoints).any():
-        raise InputError(f"{source} has no label for any of the model's keypoints: {some_of(card.keypoint_names, 20)}.")
+        raise InputError(
+            f"{source} has no label for any of the model's keypoints: {some_of(card.keypoint_names, 20)}. {_RENAME}"
+        )
     if others := set(labels.keypoint_names) ^ set(card.keypoint_names):
-        log.warning("Only one of the model and %s has %s, which go unmeasured.", source, some_of(sorted(others)))
+        log.warning(
+            "Only one of the model and %s has %s, which go unmeasured. %s", source, some_of(sorted(others)), _RENAME
+        )
     labels = labels.with_keypoints(card.keypoint_names)
     card.warn_if_trained_on(labels, source)
     if card.finds_several:

@@ -58,6 +58,11 @@ def follow_keypoint_names(theirs: Weights, their_names: list[str], ours: Weights
         larger = build_model(replace(card, keypoint_names=[*names, ""]), download=False).state_dict()
     if new := [name for name in names if name not in their_names]:
         log.info("These keypoints are new to the model: %s.", some_of(new, 20))
+        if unused := [name for name in their_names if name not in names]:
+            log.info(
+                "It has %s instead. If one is the same keypoint, say so with 'dataset.rename={ITS_NAME:YOURS}'.",
+                some_of(unused, 20),
+            )
     arranged = {}
     for key in theirs.keys() & ours.keys() & larger.keys():
         shape, result = ours[key].shape, ours[key].clone()

@@ -6,7 +6,7 @@ from pathlib import Path
 from posefeed.core.files import StrPath
 from posefeed.errors import InputError, MissingFileError, Problems
 from posefeed.formats.labels.coco import read_coco
-from posefeed.formats.labels.folders import read_label_table, read_project_labels
+from posefeed.formats.labels.folders import has_tables, read_label_table, read_project_labels
 from posefeed.formats.labels.model import Instance, Labels
 from posefeed.formats.labels.sleap import read_sleap
 from posefeed.formats.labels.yolo import find_description, read_yolo
@@ -15,8 +15,7 @@ __all__ = ["READERS", "Instance", "Labels", "read_labels"]
 
 
 def _read_yaml(path: Path, _root: Path | None, problems: Problems) -> Labels:
-    is_deeplabcut = (path.parent / "labeled-data").is_dir() or any(path.parent.glob("CollectedData*"))
-    return read_project_labels(path.parent, problems) if is_deeplabcut else read_yolo(path, problems)
+    return read_project_labels(path.parent, problems) if has_tables(path.parent) else read_yolo(path, problems)
 
 
 # A reader takes the file, the folder that its image paths are relative to or None, and what collects its bad rows.
@@ -51,7 +50,7 @@ def _read(path: Path, root: Path | None, problems: Problems) -> Labels:
         if find_description(path):
             return read_yolo(path, problems)
         others = [*path.glob("[!.]*.slp"), *path.glob("[!.]*.json"), *path.glob("annotations/[!.]*.json")]
-        if len(others) != 1 or (path / "labeled-data").is_dir() or any(path.glob("CollectedData*")):
+        if len(others) != 1 or has_tables(path):
             return read_project_labels(path, problems)
         path = others[0]
     if not (read := READERS.get(path.suffix.lower())):

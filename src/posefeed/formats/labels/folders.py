@@ -82,6 +82,11 @@ def project_videos(root: Path) -> list[Path]:
     return recordings_in(root / "videos") if (root / "videos").is_dir() else []
 
 
+def has_tables(root: Path) -> bool:
+    """Return whether the folder `root` is laid out as a project of DeepLabCut or Lightning Pose."""
+    return (root / "labeled-data").is_dir() or any(root.glob(f"{_PREFIX}*"))
+
+
 def _of_type(value: object, kind: type) -> Any:
     """Return `value` if it is a list or a dict as `kind` asks, and otherwise an empty one."""
     return value if isinstance(value, kind) else kind()

@@ -33,6 +33,13 @@ class Cut(NamedTuple):
     frame_size: tuple[int, int] | None
 
 
+class Source(NamedTuple):
+    """One of several projects that were joined: its folder, and its own keypoints in its own order."""
+
+    root: Path
+    keypoint_names: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Instance:
     """What is known of one animal in one image, apart from its keypoints.
@@ -51,6 +58,7 @@ class Instance:
         by_model: Whether a model placed its points, and no person has checked them.
         cut: The part of its video's frames that a model sees. An image file holds only this part.
         unposed: For each other animal that is in the image but has no points, its box, or None if it has none.
+        source: The project that it comes from, if several were joined.
     """
 
     image: ImageRef
@@ -66,6 +74,7 @@ class Instance:
     by_model: bool = False
     cut: Cut | None = None
     unposed: tuple[tuple[float, ...] | None, ...] = ()
+    source: Source | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +149,15 @@ class Labels:
         instances = [self.instances[row] for row in rows]
         return replace(self, instances=instances, keypoints=self.keypoints[rows], hidden=self.hidden[rows])
 
+    def by_source(self) -> Iterator[tuple[list[int], Self]]:
+        """Yield the rows of each project that was joined into these labels, and those rows with its own keypoints."""
+        rows = defaultdict(list)
+        for row, instance in enumerate(self.instances):
+            rows[instance.source].append(row)
+        for source, own in rows.items():
+            names = source.keypoint_names if source else self.keypoint_names
+            yield own, self.take(own).with_keypoints([name for name in names if name in self.keypoint_names])
+
     def noting_unposed(self, unposed: Iterable[Instance]) -> Self:
         """Return the labels, with each instance knowing which of these animals without points share its image."""
         boxes = defaultdict(list)
@@ -195,7 +213,7 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
         keypoints=np.concatenate([part.keypoints for part in parts]),
         hidden=np.concatenate([part.hidden for part in parts]),
         skeleton=list(dict.fromkeys(pair for part in parts for pair in part.skeleton)),
-        flip_pairs=list(dict.fromkeys(pair for part in parts for pair in part.flip_pairs)),
+        flip_pairs=list({frozenset(pair): pair for part in parts for pair in part.flip_pairs}.values()),
     )
 
 
