@@ -59,6 +59,13 @@ def test_a_student_gets_right_and_varied_labels_and_none_near_held_out_frames(fi
     assert read("student/metrics.json")["val"]["instances"] == 3
 
 
+def test_a_teacher_follows_the_new_names(filmed, trained):
+    distil(filmed, "student", trained, "distillation.labeller.count=5", "dataset.rename={nose:snout}")
+    labelled = read("student/model_labels.json")
+    assert labelled["keypoint_names"][0] == "snout"
+    assert any(pose["points"][0] for pose in labelled["poses"])
+
+
 @pytest.mark.slow
 def test_a_killed_student_resumes_to_the_same_weights_without_its_teachers_help(filmed, trained, monkeypatch):
     distil(filmed, "whole", trained, steps=6)

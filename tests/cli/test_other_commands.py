@@ -119,7 +119,7 @@ def parse(*arguments):
         "a b",
         "été/日本",
         "[2024] mice",
-        "[a]",
+        "[a]b",
         "run(1)",
         "lr=0.1",
         "a,b",
@@ -143,6 +143,7 @@ def test_a_path_needs_no_quoting(path):
     [
         ("dataset.labels=null", None),
         ("dataset.root='a b'", "a b"),
+        ("dataset.root=[a é,1.10]", ["a é", "1.10"]),
         ("input=[a é.mp4,b=1.mp4]", ["a é.mp4", "b=1.mp4"]),
         ("input=['a,b.mp4',c.mp4]", ["a,b.mp4", "c.mp4"]),
         ("dataset.keypoints=[nez,épaule]", ["nez", "épaule"]),
