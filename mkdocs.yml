@@ -31,6 +31,7 @@ nav:
   - Guides:
       - labelling.md
       - training.md
+      - validation.md
       - predicting.md
       - reports.md
       - smoothing.md
