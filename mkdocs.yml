@@ -31,6 +31,7 @@ nav:
   - Guides:
       - labelling.md
       - training.md
+      - reusing.md
       - validation.md
       - predicting.md
       - reports.md
