@@ -22,7 +22,7 @@ shard: 0 # this job takes every num_shards-th video, from this one on
 num_shards: 1
 
 animals: null # for a multi-animal model, exactly this many tracks; null is as many as are in sight together
-min_detection: 0.3 # the score from which its detector has found an animal
+min_detection: 0.3 # for a model of two stages, the score from which its detector has found an animal
 
 bbox: null # a box file, or a folder of <video>_bbox.csv
 
