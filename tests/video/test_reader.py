@@ -1,7 +1,9 @@
 import os
+import re
 import struct
 
 import av
+import cv2
 import numpy as np
 import pytest
 
@@ -330,3 +332,14 @@ class TestBadFiles:
             with pytest.raises(ValueError, match=r"a\.mp4 is damaged at frame 60"):
                 reader[60]
             assert [read_number(reader[number]) for number in (90, 3)] == [90, 3]
+
+
+def test_a_decoder_that_begins_with_a_seek_knows_of_an_old_encoder(tmp_path):
+    blobs = np.random.default_rng(0).integers(0, 256, (32, 12, 16, 3), np.uint8)
+    frames = [cv2.resize(each, (128, 96), interpolation=cv2.INTER_CUBIC) for each in blobs]
+    path = write_frames(tmp_path / "old.mp4", frames, codec="libx264", options={"g": "4"}, pix_fmt="yuv444p")
+    as_new = decode_in_order(path)
+    path.write_bytes(re.sub(rb"x264 - core \d{3}", b"x264 - core 148", path.read_bytes()))
+    # The file now claims a fault that it does not have, so its pixels change only if the decoder has read that claim.
+    with VideoReader(path) as reader:
+        assert not np.array_equal([reader[number] for number in range(4, 32)], as_new[4:])

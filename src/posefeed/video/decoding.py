@@ -154,19 +154,34 @@ class Decoder:
         untouched, self._untouched = self._untouched, False
         number = 0
         if key != _START:
+            if untouched:
+                self._learn_encoder(packets_of(self._container, self._stream))
             number, _, position, size, _ = self._index.keyframes[key].tolist()
             for time in self._index.keyframes["time"][max(key - 2, 0) : key + 1][::-1].tolist():
                 if time == NO_TIME:
                     continue
-                untouched = False
                 with suppress(av.FFmpegError):
                     self._container.seek(time, stream=self._stream)
                     packets = packets_of(self._container, self._stream)
                     packet = next((packet for packet in packets if (packet.pos or 0) >= position), None)
                     if packet is not None and (packet.pos, packet.size) == (position, size):
                         return enumerate(chain([packet], packets), number)
-        if not untouched:
+        if number or not untouched:
             self.close()
             self._open()
             self._untouched = False
-        return islice(enumerate(packets_of(self._container, self._stream)), number, None)
+        packets = packets_of(self._container, self._stream)
+        if not number:
+            return enumerate(packets)
+        self._learn_encoder(packets)
+        return islice(enumerate(packets, 1), number - 1, None)
+
+    def _learn_encoder(self, packets: Iterator[FramePacket]) -> None:
+        """Take the file's first packet from `packets`, and let the decoder see it before it skips ahead.
+
+        Only that packet names the encoder. FFmpeg makes up for the faults of some, such as x264 before 2018 in 4:4:4,
+        and garbles their frames if it does not know.
+        """
+        with suppress(av.FFmpegError):
+            list(decode_packets(self._stream, enumerate(islice(packets, 1))))
+        self._stream.codec_context.flush_buffers()
