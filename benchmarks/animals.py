@@ -1,4 +1,4 @@
-"""`model=multi_animal` beside sleap-nn's top-down model on fly-pair, with the same training time for both.
+"""The plain command beside sleap-nn's top-down model on fly-pair, with the same training time for both.
 
     POSEFEED_DATA=... python benchmarks/animals.py OUT_DIR [--peer PYTHON_WITH_SLEAP_NN]
 
@@ -34,7 +34,7 @@ def trained(run: Path) -> float:
     """Return the seconds that the whole command took."""
     if not (note := run / "seconds.json").exists():
         started, script = time.perf_counter(), Path(__file__).parents[1] / "train.py"
-        options = f"dataset.root={FLIES}", "dataset.labels=train.slp", "model=multi_animal", f"run_dir={run}"
+        options = f"dataset.root={FLIES}", "dataset.labels=train.slp", f"run_dir={run}"
         subprocess.run([sys.executable, script, "dataset=sleap", *options], check=True)
         note.write_text(json.dumps(time.perf_counter() - started))
     return json.loads(note.read_text())
