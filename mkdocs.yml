@@ -30,7 +30,9 @@ nav:
   - tutorial.md
   - Guides:
       - labelling.md
+      - new-rig.md
       - training.md
+      - plan.md
       - reusing.md
       - validation.md
       - predicting.md

@@ -4,7 +4,8 @@ defaults:
   - dataset: demo
   - cache: gds
   - pipeline: auto
-  - augment: mild
+  - augment: auto
+  - detection: auto
   - model: heatmap
   - losses: supervised
   - distillation: null
@@ -32,7 +33,7 @@ prefer_int8: false # predicting on a CPU then runs this model in int8, unless an
 preset: {} # an experiment's values for the heatmap model and its loss; a model of your own takes only those that it asks for
 
 image_size: null # [height, width] that the model sees; null keeps the images' aspect ratio ...
-image_side: 256 # ... at about this many pixels squared
+image_side: null # ... at about this many pixels squared; null leaves it to the plan (docs/plan.md)
 
 # What every dataset has, beside its own keys. docs/datasets.md explains them.
 dataset:
@@ -40,12 +41,13 @@ dataset:
   drop_unpaired: false # leave out images and labels that have no partner
   blank: auto # an empty label is hidden or unknown; auto is hidden for DeepLabCut and SLEAP, unknown for COCO and YOLO; or by keypoint, as in {tail: unknown}
   find_added_keypoints: true # take empty labels for unknown where they predate their keypoint
+  empty_frames: auto # in a frame without any label the animal is absent, or still unlabelled; auto looks at the pictures
   individuals: null # keep only the animals, ...
   classes: null # ... the classes ...
   keypoints: null # ... or the keypoints in these lists
   crop: auto # auto, none, boxes or keypoints
   bbox: null # a folder of <video>_bbox.csv; null is the project's bboxes/
-  jitter: 0.1 # how far a training crop may move and scale, as a fraction of its size
+  jitter: null # how far a training crop may move and scale, as a fraction of its size; null leaves it to the plan
   context: auto # where a context model's neighbouring frames come from: auto, images, video or repeat
   flip_pairs: null # keypoints that trade places in a mirrored frame; null infers them
   split: auto # validate on each whole session, stretch of time or frame; auto is the first that the labels allow
@@ -65,7 +67,6 @@ boxes:
   square: true # ... the longer way, or if false each way, ...
   minimum: 32 # ... and at least this large
 
-detection: null # model=multi_animal sets it
 teacher: null # for experiment=distil: a run, a list of runs, or a sweep's folder; null trains one first
 
 # The videos of experiment=distil, and the windows of losses=semi_supervised.
@@ -91,7 +92,7 @@ priors:
 
 loader:
   _target_: posefeed.data.loader.LoaderSettings
-  batch_size: 4
+  batch_size: null # the plan decides
   shuffle: true
   drop_last: true
   num_workers: 0

@@ -1,7 +1,7 @@
 # A teacher labels the project's videos, and the model trains on those labels too. See docs/distilling.md.
 defaults:
   - /model@own_teacher.model: heatmap
-  - /augment@own_teacher.augment: mild
+  - /augment@own_teacher.augment: auto
   - /losses@own_teacher.losses: supervised
   - _self_
 
@@ -17,15 +17,15 @@ labeller:
   near: 5 # frames on each side of a validation or test label that are left out
 
 # Without teacher=RUN, one is trained first, with these keys in place of the student's. With
-# model=multi_animal, it keeps the student's image_side and augment.
+# several animals, it keeps the student's image_side and augment.
 own_teacher:
   image_size: null
-  image_side: 256
+  image_side: null
   preset:
-    backbone: ${oc.select:model.backbone,resnet18.a1_in1k}
+    backbone: ${oc.select:model.backbone,null}
     pretrained: ${oc.select:model.pretrained,true}
   loader:
-    batch_size: 4
+    batch_size: null
   trainer:
     max_steps: null # the default for the labelled frames, and at most the student's
     steps_scale: 80

@@ -1,8 +1,5 @@
 # @package _global_
 # Three generated animals that cross, and a small model that is trained from scratch so that nothing is downloaded.
-defaults:
-  - override /model: multi_animal
-
 dataset:
   root: outputs/demo_animals_project
   animals: 3

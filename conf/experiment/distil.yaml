@@ -5,6 +5,9 @@ defaults:
   - override /distillation: video
 
 prefer_int8: true
+augment: # the plan decides these
+  any_angle: null
+  flip: null
 image_side: 128
 preset:
   frozen_stride: 0

@@ -2,9 +2,10 @@ _target_: posefeed.training.settings.TrainerSettings
 accelerator: auto # a GPU if there is one
 devices: 1
 num_nodes: 1
-precision: auto # mixed on a GPU, float32 on a CPU
+precision: auto # mixed on a GPU; on a CPU the plan decides
 max_steps: null # null is steps_scale times the square root of the number of training frames
-steps_scale: 80
+steps_scale: null # the plan decides
+learn_all: null # this share of the steps, at the end, also learns from the validation frames; the plan decides
 max_minutes: null # then stop and finish the run, which resume=true can continue
 val_check_interval: null # steps; null validates ten times
 keep: last # the weights of the last step; or best, those with the lowest mean validation error

@@ -164,7 +164,8 @@ def test_two_ranks_train_both_stages(darts):
 
 
 def test_mistakes_name_their_remedy(darts, run, project, trained):
-    assert "model=multi_animal" in train(darts, "run", status=1)
+    assert "The individuals are" in train(darts, "run", "detection.animals=none", status=1)
+    assert "a frame has 2 animals" in train(darts, "run", "detection.animals=one", status=1)
     assert "detection.anchor" in train(darts, "run", *MULTI, "detection.anchor=nose", status=1)
     assert "makes its own crops" in train(darts, "run", *MULTI, "dataset.crop=keypoints", status=1)
     assert "finds its own boxes" in predict(run, darts / "clip.mp4", f"detector={trained}", status=1)

@@ -89,7 +89,7 @@ def test_a_bad_video_does_not_stop_the_rest_and_alike_names_stay_apart(trained, 
 
 def test_several_animals_train_as_crops_and_predict_from_a_box_file_each(tmp_path, project):
     projects.write_two_animals(tmp_path / "data")
-    assert "The individuals are ann, bob" in train("data", "run", status=1)
+    assert "The individuals are ann, bob" in train("data", "run", "dataset.crop=none", status=1)
     assert "cropped to their keypoints" in train("data", "run", "dataset.crop=keypoints")
     assert "crop around each animal (ann, bob)" in predict("run", project / "videos", status=1)
     for name, x in (("ann", 0), ("bob", 50)):

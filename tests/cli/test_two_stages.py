@@ -16,7 +16,7 @@ from tests.cli.commands import command, predict, read, train
 from tests.darts import NAMES, render
 from tests.inference.test_zooming import FRAMES, POSES, film, one_animal
 
-ZOOM = "model=multi_animal", "detection.animals=one", "image_side=32", "detection.channels=8"
+ZOOM = "detection.animals=one", "image_side=32", "detection.channels=8"
 SPLIT = "dataset.test_labels=heldout.csv", "dataset.split_method=shuffle"
 STUDENT = (
     "experiment=distil",

@@ -4,10 +4,13 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
+import torch
 
 from posefeed.errors import InputError
 from posefeed.geometry.spaces import apply_affine, inside
 from posefeed.pipelines.augment import Augmentation
+from posefeed.pipelines.graphs import as_pipeline
+from posefeed.pipelines.portable_graph import to_images
 
 
 def share_lost(augmentation, size):
@@ -45,3 +48,20 @@ def test_an_odd_value_is_refused_by_its_key(name):
 def test_patches_are_counted_in_whole_numbers():
     with pytest.raises(InputError, match=r"augment.patches is 2.5, but must be a whole number"):
         Augmentation(patches=2.5)
+
+
+def test_only_the_given_share_of_frames_is_turned_to_any_angle():
+    affines = Augmentation(rotation=10, any_angle=0.25).draw(np.random.default_rng(0), (64, 64), 2000)["affine"]
+    degrees = abs(np.degrees(np.arctan2(affines[:, 1, 0], affines[:, 0, 0])))
+    assert (degrees > 10.01).mean() == pytest.approx(0.25 * 170 / 180, abs=0.03)
+    assert degrees.max() > 175
+
+
+@pytest.mark.parametrize("pipeline", ["dali", "portable"])
+def test_gamma_and_colour_change_each_channel_as_drawn(pipeline):
+    frames = np.random.default_rng(0).integers(0, 256, (4, 16, 24, 3), np.uint8)
+    draws = Augmentation(gamma=0.5, colour=0.3).draw(np.random.default_rng(0), (16, 24), 4)
+    graph = as_pipeline(pipeline).graph(torch.device("cpu"), 1)
+    expected = 255 * (frames / 255) ** draws["gamma"][:, None, None, None] * draws["colour"]
+    assert abs(expected - frames).mean() > 10
+    np.testing.assert_allclose(to_images(graph(torch.from_numpy(frames), draws)), expected.clip(0, 255), atol=1)

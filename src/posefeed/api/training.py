@@ -63,12 +63,14 @@ def train_as_rank(config: TrainConfig, script: Path | None, sweep: Path | None) 
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
         config = as_begun(ranks.gather(config)[0])  # Ranks that torchrun started have each made up a run_id.
-        return load_script("train", script).train(config, TrainComponents(config, device, ranks, sweep=sweep))
+        make = TrainComponents(config, device, ranks, sweep=sweep)
+        return load_script("train", script).train(make.config, make)
 
 
 def prepare_only(config: TrainConfig, script: Path | None = None) -> Parts:
     """Call only the `prepare` of `script` with `config`, on the CPU and without pretrained weights."""
-    return load_script("train", script).prepare(config, TrainComponents(config, torch.device("cpu"), trains=False))
+    make = TrainComponents(config, torch.device("cpu"), trains=False)
+    return load_script("train", script).prepare(make.config, make)
 
 
 def run_ranks(count: int, function: Callable[..., T], *arguments: Any) -> T:

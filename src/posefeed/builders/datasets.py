@@ -3,118 +3,32 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from posefeed.builders.schema import DatasetConfig, DetectionConfig, TrainConfig
+from posefeed.builders.animals import AnimalSamples, animal_samples
+from posefeed.builders.schema import DatasetConfig, TrainConfig
 from posefeed.core.files import expand_home
-from posefeed.data import animals
-from posefeed.data.animals import tile_labels
+from posefeed.data.absence import with_absences
 from posefeed.data.blanks import ask_about_rare, with_blanks
 from posefeed.data.check import check_project, summarise
 from posefeed.data.crops import Cropper, crop_for
 from posefeed.data.project import Project, as_project
 from posefeed.data.selection import Selection
 from posefeed.data.splits import Splits, Splitter
-from posefeed.errors import InputError, MissingFileError, check_choice, some_of
+from posefeed.errors import InputError, MissingFileError, some_of
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import BoxRule
-from posefeed.geometry.detection import Detection
+from posefeed.geometry.detection import scaled_size
 from posefeed.geometry.spaces import Size
-from posefeed.pipelines.augment import Augmentation
-from posefeed.tracks import UNIQUE
 
 log = logging.getLogger(__name__)
 
-_SIZE_STEP = 16
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class AnimalSamples:
-    """What the two stages train on.
-
-    Attributes:
-        detection: What was derived from the training labels.
-        splits: The animals, each with its crop as its box.
-        crop_size: The height and width at which the model sees a crop.
-        tiles: The detector's training tiles.
-        tile_size: The height and width at which it sees one.
-    """
-
-    detection: Detection
-    splits: Splits
-    crop_size: Size
-    tiles: Labels
-    tile_size: Size
-
-    def tile_augmentation(self, of_crops: Augmentation) -> Augmentation:
-        """Return what is done to tiles, given that `of_crops`. Turning would make one corner look like another."""
-        upright = replace(of_crops, rotation=min(of_crops.rotation, 5), flip=0)
-        turned = upright if self.detection.unique_parts else of_crops
-        return replace(turned, keep_in_view=False, shift=max(turned.shift, 0.1) if turned != Augmentation() else 0)
-
-
-def animal_samples(splits: Splits, sizes: Mapping[ImageRef, Size], config: TrainConfig) -> AnimalSamples:
-    """Derive both stages' samples from the `splits`, whose images have these `sizes`, as `config` says."""
-    assert config.detection is not None
-    if config.dataset.bbox or config.dataset.crop != "auto":
-        raise InputError("model=multi_animal makes its own crops. Leave out dataset.crop and dataset.bbox.")
-    train, unique_parts = animals.without_unique_parts(splits.train)
-    is_unique = [name == UNIQUE and bool(unique_parts) for name in splits.train.individuals]
-    unique = splits.train.take(np.flatnonzero(is_unique)).with_keypoints(unique_parts)
-    parts = replace(splits, train=train).map(lambda part: _with_points(part.with_keypoints(train.keypoint_names)))
-    height, width = np.median([sizes[each.image] for each in train.instances], axis=0).astype(int).tolist()
-    longest_side = max(height, width)
-    detection = _detection(parts.train, unique_parts, (height, width), config.detection)
-    log.info(
-        "Animals are found by their %s in frames scaled by %.2f, and posed in crops of %d pixels.",
-        *(detection.anchor or "middle", detection.scale, detection.crop_side),
-    )
-    tile = _rounded(min(config.detection.tile_side, longest_side * detection.scale))
-    return AnimalSamples(
-        detection,
-        parts.map(lambda part: animals.with_crops(part, detection, sizes)),
-        config.image_size or _fitting_crop(detection.crop_size, config.image_side),
-        tile_labels(parts.train, detection.anchor, unique, sizes, round(tile / detection.scale)),
-        (tile, tile),
-    )
-
-
-def _with_points(labels: Labels) -> Labels:
-    return labels.take(np.flatnonzero(np.isfinite(labels.keypoints).any(axis=(1, 2))))
-
-
-def _detection(train: Labels, unique_parts: list[str], frame: Size, config: DetectionConfig) -> Detection:
-    is_one, length = config.animals == "one", animals.animal_length(train, max(frame))
-    anchor = config.anchor or (None if is_one else animals.central_keypoint(train))
-    if anchor:
-        check_choice("detection.anchor", anchor, train.keypoint_names)
-    return Detection(
-        anchor=anchor,
-        crop_side=config.crop_side or animals.crop_side(train, anchor, length),
-        scale=config.scale or animals.detector_scale(train, anchor, length),
-        channels=config.channels,
-        most_animals=max(map(len, animals.rows_by_image(train).values())),
-        unique_parts=unique_parts,
-        one_animal=is_one,
-        crop_limit=frame if is_one else None,
-    )
-
-
-def _fitting_crop(crop: Size, side: int) -> Size:
-    """The crop's aspect ratio at about `side` squared pixels, but at most twice its own size."""
-    scale = min(2, side / math.sqrt(math.prod(crop)))
-    return _rounded(crop[0] * scale), _rounded(crop[1] * scale)
-
-
-def _rounded(side: float) -> int:
-    return max(2, round(side / _SIZE_STEP)) * _SIZE_STEP
 
 
 @dataclass(frozen=True)
@@ -128,7 +42,7 @@ class SplitDataset:
         image_size: The height and width in pixels that frames are resized to.
         source_sizes: The commonest heights and widths of the labelled images.
         boxes_from: As in `ModelCard`.
-        animals: For a multi-animal model, what its detector needs.
+        animals: For a model of two stages, what its detector needs.
     """
 
     project: Project
@@ -142,12 +56,14 @@ class SplitDataset:
 
 def check_and_split(project: Project, config: TrainConfig) -> SplitDataset:
     """Check the `project`, and choose and split its labels as `config` says. Log a summary, and raise its errors."""
-    selection, splitter = _options(Selection, config.dataset), _options(Splitter, config.dataset)
+    selection, splitter = options(Selection, config.dataset), options(Splitter, config.dataset)
     project, sizes = _checked(project, config.dataset, thorough=config.is_thorough)
     project = replace(project, box_dir=_box_dir(config.dataset, project))
     selection.check_names(project.labels)
-    labels = selection.apply(project.labels)
-    counts = Counter(sizes.values())
+    is_boxed = config.dataset.crop not in ("auto", "none") or config.dataset.bbox
+    empty_frames = "unlabelled" if is_boxed or project.views else config.dataset.empty_frames
+    labels = selection.apply(with_absences(project.labels, empty_frames))
+    counts = Counter(sizes[image] for image in dict.fromkeys(each.image for each in project.labels.instances))
     if cut_sizes := {cut.region[2:] for cut in project.crops.values()}:  # Whole frames among cut ones do not count.
         counts = Counter({size: count for size, count in counts.items() if size in cut_sizes | project.whole_sizes})
     commonest = [shape for shape, _ in counts.most_common(100)]
@@ -165,7 +81,7 @@ def check_and_split(project: Project, config: TrainConfig) -> SplitDataset:
 
     box_rule = cropper.rule_for(splits.train)
     shapes = splits.train.boxes[:, 2:] if box_rule else np.array([sizes[i.image] for i in splits.train.instances])
-    size = config.image_size or _fitting_size(shapes, config.image_side)
+    size = config.image_size or _fitting_size(shapes, config)
     given = str(cropper.box_dir.absolute()) if cropper.box_dir else "labels"
     boxes_from = {"keypoints": "keypoints", "boxes": given}.get(cropper.crop)
     return _logged(SplitDataset(project, splits, box_rule, size, commonest, boxes_from), cropper.crop)
@@ -209,7 +125,8 @@ def _cropper(config: TrainConfig, project: Project, labels: Labels) -> Cropper:
     return Cropper(crop, BoxRule(**config.boxes.rule()), project.box_dir if from_files else None)
 
 
-def _options(kind: type[T], dataset: DatasetConfig) -> T:
+def options(kind: type[T], dataset: DatasetConfig) -> T:
+    """Build the dataclass `kind` from the keys of `dataset` that have its fields' names."""
     return kind(**{field.name: getattr(dataset, field.name) for field in fields(kind)})  # type: ignore[arg-type]
 
 
@@ -241,8 +158,8 @@ def _with_blanks(project: Project, dataset: DatasetConfig) -> Project:
     return replace(project, labels=labels, test_labels=project.test_labels and read(project.test_labels))
 
 
-def _fitting_size(shapes: np.ndarray, side: int) -> Size:
-    """The images' usual aspect ratio at about `side` squared pixels, or at their own size if that is less."""
-    height, width = np.median(shapes, axis=0)
-    scale = min(side / math.sqrt(height * width), max(1, 64 / min(height, width)))
-    return _rounded(height * scale), _rounded(width * scale)
+def _fitting_size(shapes: np.ndarray, config: TrainConfig) -> Size:
+    """The (N, 2) `shapes`' usual aspect ratio at about `image_side` squared pixels, or their own size if less."""
+    assert config.image_side is not None
+    usual = np.median(shapes, axis=0)
+    return scaled_size(usual, min(config.image_side / math.sqrt(usual.prod()), max(1, 64 / usual.min())))

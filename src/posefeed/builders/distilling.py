@@ -30,7 +30,7 @@ from posefeed.geometry.detection import Detection
 from posefeed.models.card import ModelCard
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.ensembles import Models, open_models
-from posefeed.runs.folder import OWN_TEACHER, RunResult
+from posefeed.runs.folder import OWN_TEACHER, RunResult, before_validation
 from posefeed.training.callbacks import TIME_LIMIT
 from posefeed.video.index import index_video
 
@@ -55,7 +55,8 @@ def train_own_teacher(
         index_video(video)
     log.info("No teacher is given, so one is trained first.")
     own = as_begun(_teachers_config(config, dataset, make.settings.steps_for(len(dataset.splits.train))))
-    result = train(own, TrainComponents(own, make.device, make.ranks))
+    teacher = TrainComponents(own, make.device, make.ranks)
+    result = train(teacher.config, teacher)
     make.started = time.perf_counter()
     return result if result.metrics["stopped_by"] == TIME_LIMIT else None
 
@@ -77,7 +78,7 @@ def _teachers_config(student: TrainConfig, dataset: SplitDataset, most_steps: in
         )
     if student.detection:
         own["losses"] = values["losses"] | own["losses"]  # The student's include that of the detector.
-        own["model"] = own["model"] | {"label_offset": student.model.get("label_offset", False)}
+    if student.detection and student.detection.animals == "several":
         own |= {"image_side": student.image_side, "augment": student.augment}
     return TrainConfig.model_validate(values | own)
 
@@ -96,7 +97,7 @@ def with_model_labels(
     config = make.config
     if not config.distillation or not make.trains:
         return dataset, card
-    models = open_models(config.teacher or config.run_dir / OWN_TEACHER, key="teacher")
+    models = open_models(list(map(before_validation, config.teacher or [config.run_dir / OWN_TEACHER])), key="teacher")
     rename = config.dataset.rename if config.teacher else None  # A run's own teacher has the new names already.
     names = renamed_names(models.card.keypoint_names, rename or {}, "The teacher")
     _check_teacher(replace(models.card, keypoint_names=names), card, dataset)
@@ -131,7 +132,7 @@ def _check_teacher(teacher: ModelCard, student: ModelCard, dataset: SplitDataset
     if lacking := [name for name in student.keypoint_names if name not in teacher.keypoint_names]:
         raise InputError(f"The teacher does not know the keypoints {some_of(lacking)}. Train it on the same labels.")
     if teacher.finds_several != student.finds_several:
-        raise InputError("The teacher and the student must both be model=multi_animal, or neither.")
+        raise InputError("The teacher and the student must both find several animals, or neither.")
     warn_if_seen(teacher, "The teacher", dataset.splits)
 
 

@@ -43,6 +43,8 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
     values: dict[str, Any] = config.model_dump(mode="json") | {"image_size": list(parts.card.image_size)}
     values["trainer"]["max_steps"] = make.settings.steps_for(len(parts.data.splits.train))
     values["dataset"]["split"] = parts.dataset.splits.kind
+    if parts.card.detection:
+        values["detection"] |= _derived(parts.card)
     check_matches_card(parts.model, parts.card)
     with ExitStack() as stack:
         with ranks.first_goes_first():
@@ -95,6 +97,8 @@ def as_begun(config: TrainConfig) -> TrainConfig:
         return config
     dataset = dataset.model_copy(update={"find_added_keypoints": stored["search for added keypoints"]})
     dataset = dataset.model_copy(update={"careful_split": stored["careful split"]})
+    if dataset.empty_frames == "auto":
+        dataset = dataset.model_copy(update={"empty_frames": stored["meaning of an empty frame"]})
     if stored["split method"] == "shuffle":
         dataset = dataset.model_copy(update={"split_method": "shuffle"})
     if stored["meaning of an empty label"] == "unknown" and dataset.blank == "auto":
@@ -121,13 +125,20 @@ def resume_settings(config: TrainConfig, card: ModelCard) -> dict[str, Any]:
     values["split method"], values["freezing after init_from"] = config.dataset.split_method, config.freeze_after_init
     values["meaning of an empty label"] = str(config.dataset.blank)
     values["search for added keypoints"] = config.dataset.find_added_keypoints
+    values["meaning of an empty frame"] = config.dataset.empty_frames
     values["careful split"] = config.dataset.careful_split
     values["use of init_from"] = config.init_from is not None
     values["cropping"] = card.box_rule is not None
     whole = {"image_size": list(card.image_size), "list of losses": list(config.losses), "own pipeline": card.pipeline}
-    return whole | flattened(
-        values | config.model_dump(mode="json", include={"detection"} if card.detection else set())
-    )
+    if config.detection:
+        values["detection"] = config.detection.model_dump(exclude=set(_derived(card)))
+        whole["anchor, crop side and scale"] = list(_derived(card).values())
+    return whole | flattened(values)
+
+
+def _derived(card: ModelCard) -> dict[str, Any]:
+    """Return the keys of `detection` that follow from the training labels, unless they are given."""
+    return {key: getattr(card.detection, key) for key in ("anchor", "crop_side", "scale")}
 
 
 def _warn_of_ignored(config: TrainConfig, parts: Parts) -> None:
@@ -152,6 +163,8 @@ def log_plan(run: TrainingRun, losses: Iterable[WeightedLoss]) -> None:
     log.info("Training for %d steps of %d frames%s%s.", run.steps, per_step, each, why)
     if settings.devices == "auto" and ranks.count == 1:
         log.warning("trainer=ddp has found one device. On a CPU, trainer.devices=N starts N ranks.")
+    if data.last_validation:
+        log.info("The error is last measured at step %d, and then all the labels are learnt.", data.last_validation)
     if data.unlabelled:
         log.info(
             "From step %d, each also takes a window from %s frames of unlabelled video, in %d session(s).",

@@ -80,12 +80,13 @@ class DatasetConfig(Schema):
     blank: Blank | dict[str, Literal["hidden", "unknown"]]
     find_added_keypoints: bool = True
     rename: dict[str, str] | None = None
+    empty_frames: Literal["auto", "absent", "unlabelled"] = "auto"
     individuals: Names
     classes: Names
     keypoints: Names
     crop: Literal["auto", "none", "boxes", "keypoints"]
     bbox: UserPath | None
-    jitter: Annotated[float, Field(ge=0, le=0.5)]
+    jitter: Annotated[float, Field(ge=0, le=0.5)] | None
     context: Literal["auto", "images", "video", "repeat"]
     flip_pairs: list[tuple[str, str]] | None
     split: Literal["auto", "frame", "stretch", "session"]
@@ -133,7 +134,7 @@ class BoxMakingConfig(BoxRuleConfig, FollowingConfig):
 
 
 class DetectionConfig(Schema):
-    """The `detection` node of conf/detection/anchors.yaml."""
+    """The `detection` node of conf/detection/auto.yaml."""
 
     animals: Literal["auto", "none", "one", "several"] = "several"
     anchor: str | None
@@ -177,7 +178,7 @@ class TrainConfig(Schema):
     report: bool
     preset: Node = Field({}, exclude=True)  # Other keys take their values from it.
     image_size: tuple[Side, Side] | None
-    image_side: Side
+    image_side: Side | None
     dataset: DatasetConfig
     boxes: BoxRuleConfig
     detection: DetectionConfig | None

@@ -15,6 +15,7 @@ from lightning.pytorch.loggers import CSVLogger, Logger
 from torch import nn
 
 from posefeed.builders.datasets import SplitDataset
+from posefeed.builders.planning import planned
 from posefeed.builders.projects import read_projects
 from posefeed.builders.schema import TrainConfig
 from posefeed.core.components import Component, checked_against
@@ -34,7 +35,7 @@ from posefeed.models.protocols import NotApplicable
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.ensembles import open_models
-from posefeed.runs.folder import checkpoint_to_resume
+from posefeed.runs.folder import before_validation, checkpoint_to_resume
 from posefeed.runs.model_file import ModelFile
 from posefeed.runs.trust import TRUSTED_MODULES, trust
 from posefeed.runs.weights import copy_weights, follow_keypoint_names
@@ -54,7 +55,7 @@ def trainer_settings(node: dict[str, Any]) -> TrainerSettings:
     theirs = inspect.signature(Trainer).parameters.keys() - inspect.signature(TrainerSettings).parameters.keys()
     if passed_on := {key: node[key] for key in theirs & node.keys()}:
         node = {key: node[key] for key in node.keys() - theirs} | {"lightning": node.get("lightning", {}) | passed_on}
-    return Component("trainer", node)()
+    return Component("trainer", {key: value for key, value in node.items() if value is not None})()
 
 
 def stored_settings(config: TrainConfig) -> dict[str, Any]:
@@ -65,16 +66,18 @@ def stored_settings(config: TrainConfig) -> dict[str, Any]:
 
 
 class TrainComponents:
-    """The `make` of train.py. Making it checks every node against its target, and each method then builds one.
+    """The `make` of train.py. Making it follows the plan and checks every node, and each method then builds one.
 
     Args:
-        config: The checked config.
+        config: The checked config, in which keys may be left to the plan.
         device: Where this process trains.
         ranks: The processes that train together.
         sweep: The folder of the sweep that the run is a job of, if it is one.
         trains: False if only the data is wanted. The model then gets no pretrained weights.
 
     Attributes:
+        config: The config with the values that the plan has decided.
+        plan: A line for each of those decisions.
         optimizer: Builds the optimiser when it is called with `params=`.
         scheduler: Builds the scheduler when it is called with `optimizer=` and `total_steps=`.
         settings: The `trainer` node.
@@ -93,6 +96,14 @@ class TrainComponents:
         self.config, self.device, self.ranks, self.started = config, device, ranks or Ranks(), time.perf_counter()
         self._sweep, self.trains = sweep, trains
         self.resumes = trains and bool(checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume))
+
+        self._project = self._read_dataset()
+        earlier, unplanned = self.initial_model.card if self.initial_model else None, config.dataset.model_extra
+        recipe = stored_settings(config) if self.resumes else {}
+        config, self.plan = planned(config, self._project, device, earlier=earlier, recipe=recipe)
+        self.config = config
+        if config.dataset.model_extra != unplanned:  # It is now read with its unique body parts.
+            self._project = self._read_dataset()
 
         self.settings = trainer_settings(config.trainer)
         self.loader = Component("loader", config.loader)()
@@ -119,10 +130,13 @@ class TrainComponents:
     def initial_model(self) -> ModelFile | None:
         """The model that `init_from` names. A resumed run does without it if it is gone."""
         path = self.config.init_from
-        return ModelFile.open(path) if path and (path.exists() or not self.resumes) else None
+        return ModelFile.open(before_validation(path)) if path and (path.exists() or not self.resumes) else None
 
     def dataset(self) -> Project:
-        """Read the labels, and find the videos and calibrations that go with them. Join and rename the projects."""
+        """Return the labels, with the videos and calibrations that go with them. Projects are joined and renamed."""
+        return self._project
+
+    def _read_dataset(self) -> Project:
         projects, rename = read_projects(self.config.dataset.model_extra or {}), self.config.dataset.rename or {}
         project = join_projects(projects, rename)
         if self.resumes:  # The run has been checked, and the models that it began from may be gone.
@@ -159,13 +173,14 @@ class TrainComponents:
             copy_weights(model, weights, source.path)
         if self.config.init_from and self.config.freeze_after_init:
             for backbone in (module for module in model.modules() if isinstance(module, Backbone)):
-                backbone.freeze_early_layers()
+                backbone.freeze()
         check_model(model, card)
         return model
 
     def losses(self, dataset: SplitDataset, card: ModelCard, model: nn.Module) -> dict[str, WeightedLoss]:
         """Build the losses that apply to `dataset`, for the `model` that `card` describes."""
-        labels, rig = dataset.splits.train, dataset.project.rig
+        splits, rig = dataset.splits, dataset.project.rig
+        labels = splits.train_and_val if self.settings.learn_all else splits.train  # A batch names rows of these.
 
         def build(names: Sequence[str], labels: Labels) -> dict[str, WeightedLoss]:
             built = {}

@@ -20,6 +20,7 @@ from posefeed.data.splits import Splits
 from posefeed.data.unlabelled import UnlabelledVideo
 from posefeed.data.views import by_moment
 from posefeed.errors import InputError
+from posefeed.formats.labels import Labels
 from posefeed.geometry.spans import spans_of
 from posefeed.losses.weighted import WeightedLoss, first_video_step, needs_views
 from posefeed.models.card import ModelCard, frame_hashes, warn_if_resized
@@ -136,13 +137,15 @@ def data_module(
         splits = _with_context(splits, dataset.project, config.dataset.context)
     needs_video = any(loss.needs_video for loss in losses.values())
     if dataset.animals and (needs_video or together or staged(model).margin):
-        raise InputError("model=multi_animal cannot yet use unlabelled video, neighbouring frames or other views.")
+        raise InputError("A model with a detector cannot yet use unlabelled video, neighbouring frames or other views.")
+    steps = make.settings.steps_for(len(splits.train))
+    log.info("The plan has %d steps. A key that you give overrules it.\n  %s", steps, "\n  ".join(make.plan))
     return PoseData(
         splits,
         _loaders(dataset, splits, len(views) if together else 1, make, cache, pipeline, augment),
         as_pipeline(pipeline),
         unlabelled_video(dataset, model, losses, make, pipeline) if needs_video else None,
-        first_video_step(losses.values(), make.settings.steps_for(len(splits.train))),
+        first_video_step(losses.values(), steps),
         make.ranks,
     )
 
@@ -162,19 +165,27 @@ def _loaders(
     loader = partial(LabelledLoader, views=views, device=make.device, pipeline=pipeline)
     shared_out = partial(loader, rank=make.ranks.rank, world_size=make.ranks.count)
 
-    train, pairs = frames(splits.train, jitter=config.dataset.jitter), config.dataset.flip_pairs
-    loaders = {"train": shared_out(train, settings, augmentation=augment, flip_pairs=pairs, seed=config.seed)}
+    def add_training(prefix: str, labels: Labels, tiles: Labels | None) -> None:
+        train, pairs = frames(labels, jitter=config.dataset.jitter or 0), config.dataset.flip_pairs
+        loaders[f"{prefix}train"] = shared_out(
+            train, settings, augmentation=augment, flip_pairs=pairs, seed=config.seed
+        )
+        if tiles and animals and config.detection:
+            loaders[f"{prefix}tiles"] = shared_out(
+                frames(tiles, size=animals.tile_size, device=make.device),
+                replace(settings, batch_size=config.detection.batch_size, num_workers=0),
+                augmentation=animals.tile_augmentation(augment),
+                flip_pairs=[],
+                seed=config.seed + 1,  # With the crops' seed, tiles would be turned exactly as the crops are.
+            )
+
+    loaders, animals = dict[str, LabelledLoader](), dataset.animals
+    add_training("", splits.train, animals.tiles if animals else None)
     for name, labels in (("val", splits.val), ("test", splits.test)):
         if np.isfinite(labels.keypoints).any():
             loaders[name] = loader(frames(labels), replace(settings, shuffle=False, drop_last=False, num_workers=0))
-    if (animals := dataset.animals) and config.detection:
-        loaders["tiles"] = shared_out(
-            frames(animals.tiles, size=animals.tile_size, device=make.device),
-            replace(settings, batch_size=config.detection.batch_size, num_workers=0),
-            augmentation=animals.tile_augmentation(augment),
-            flip_pairs=[],
-            seed=config.seed + 1,  # With the crops' seed, tiles would be turned exactly as the crops are.
-        )
+    if make.settings.learn_all and "val" in loaders:
+        add_training("all ", splits.train_and_val, animals.all_tiles if animals else None)
     return loaders
 
 
@@ -210,4 +221,5 @@ def _with_context(splits: Splits, project: Project, source: ContextSource) -> Sp
         ),
         val=find(splits.val, "validation", barred=tested),
         test=find(splits.test, "test"),
+        gap=find(splits.gap, "other held-out", barred=tested) if splits.gap else None,
     )

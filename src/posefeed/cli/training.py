@@ -18,6 +18,8 @@ from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
 from posefeed.models.building import model_component
 from posefeed.pipelines.portable_graph import to_images
+from posefeed.planning.plan import Plan
+from posefeed.planning.rules import choose_network
 from posefeed.viz.plots import plot_batches
 
 log = logging.getLogger(__name__)
@@ -81,7 +83,9 @@ def cache(config: CacheConfig) -> None:
 
 def fetch(config: FetchConfig) -> None:
     """Build the model in `config` at an arbitrary size, which downloads whatever it needs."""
-    model_component(config.model)(num_keypoints=1, image_size=(224, 224), num_views=2)
+    plan = Plan({"model": config.model}, {})
+    choose_network(plan)
+    model_component(plan.config["model"])(num_keypoints=1, image_size=(224, 224), num_views=2)
     if config.model.get("pretrained") is True:
         log.info("The weights are in %s. Training needs no network on a machine that sees that folder.", HF_HUB_CACHE)
     else:

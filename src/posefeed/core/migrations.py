@@ -20,8 +20,14 @@ _IMPLIED_SETTINGS = {
     "trainer.accumulate_grad_batches": 1,
     "trainer.overfit_batches": 0,
     "own pipeline": None,
-    "search for added keypoints": False,  # So had those of 8915c18.
-    "careful split": False,  # And this.
+    "search for added keypoints": False,  # Those of 8915c18 had the settings from here on.
+    "careful split": False,
+    "meaning of an empty frame": "unlabelled",
+}
+_IMPLIED_CONFIG = {  # Both releases trained so, unless a run's config.yaml says otherwise.
+    **dict.fromkeys(("augment.any_angle", "augment.gamma", "augment.colour", "trainer.learn_all"), 0),
+    **dict.fromkeys(("model.freeze_depthwise", "model.backbone_lr", "model.label_offset")),  # The class's defaults.
+    "trainer.steps_scale": 80,
 }
 _MARKS = {".html": b'<meta name="generator" content="posefeed', ".onnx": b"needs_crops"}
 
@@ -32,7 +38,16 @@ def recipe(stored: dict[str, Any]) -> dict[str, Any]:
     for key in (key for key in stored if key.endswith("._target_")):
         module, _, name = stored[key].rpartition(".")
         settings[key] = f"{_LOSS_MODULES.get(module, module)}.{name}"
+    if "detection.anchor" in stored:  # These were stored only if they were given, and the boxes' digest covers them.
+        derived = ("detection.anchor", "detection.crop_side", "detection.scale")
+        return {"detection.animals": "several"} | {key: settings[key] for key in settings if key not in derived}
     return settings
+
+
+def config(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a run's `stored` config, by dotted key, with the values that it had for the keys that came later."""
+    implied = {} if "augment.any_angle" in stored else _IMPLIED_CONFIG
+    return implied | {"detection.animals": "several" if "detection.channels" in stored else "none"} | stored
 
 
 def model_arguments(target: Any, format_version: int) -> dict[str, Any]:

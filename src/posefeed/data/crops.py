@@ -70,7 +70,8 @@ def crop_for(labels: Labels, crop: Crop) -> Crop:
         names = list(dict.fromkeys(labels.individuals))
         raise InputError(
             f"There are several animals in {some_of(crowded, 1)}, and no boxes to crop them by. "
-            f"The individuals are {some_of(names, 20)}.\nmodel=multi_animal finds and tracks them all. Or choose one "
+            f"The individuals are {some_of(names, 20)}.\nThe plain command finds and tracks them all, but not with "
+            "dataset.crop, context, votes between views or losses on video. Or choose one "
             f"with 'dataset.individuals=[{names[0]}]', or train on a crop around each with dataset.crop=keypoints."
         )
     if crowded:

@@ -138,7 +138,7 @@ def as_project(returned: object) -> Project:
     return returned
 
 
-def project(root: Path, labels: Files = None, test_labels: Files = None, unique_parts: bool = False) -> Project:
+def project(root: Path, labels: Files = None, test_labels: Files = None, unique_parts: bool | None = None) -> Project:
     """Read a DeepLabCut or Lightning Pose project, or else one that is found to be of SLEAP, COCO or YOLO.
 
     Args:
@@ -155,7 +155,7 @@ def project(root: Path, labels: Files = None, test_labels: Files = None, unique_
 
     def read(files: list[Path], problems: Problems) -> Labels:
         return read_project_labels(
-            root, problems, files, test_files=_paths(root, test_labels), unique_parts=unique_parts
+            root, problems, files, test_files=_paths(root, test_labels), unique_parts=bool(unique_parts)
         )
 
     return _load(root, labels, test_labels, read)

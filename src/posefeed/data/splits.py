@@ -18,6 +18,7 @@ from posefeed.data.views import moment_of
 from posefeed.errors import InputError, check_choice
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
+from posefeed.formats.labels.model import concatenate
 from posefeed.formats.sessions import session_of, view_of
 from posefeed.video.plan import Purpose, random_for
 
@@ -83,6 +84,11 @@ class Splits:
             else:
                 words["test"] = _NEW_SESSIONS
         return words
+
+    @property
+    def train_and_val(self) -> Labels:
+        """All that a model may learn once its error has been measured. The training rows keep their numbers."""
+        return concatenate([self.train, self.val, *([self.gap] if self.gap else [])])
 
     @property
     def held_out(self) -> list[Instance]:
@@ -278,7 +284,7 @@ def _gap(grouper: Grouper, held: set[Moment], counted: set[Moment]) -> set[Momen
     for width in range(NEAR, 0, -1):
         gap = {moment for moment, distance in distances.items() if distance <= width}
         if gap and 3 * len(gap & counted) <= len(counted - held):
-            log.info("%d frames lie within %d of a validation frame, and are left out of training.", len(gap), width)
+            log.info("%d frames lie within %d of a validation frame, and are held out with it.", len(gap), width)
             return gap
     return set()
 

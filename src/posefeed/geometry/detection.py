@@ -66,5 +66,10 @@ class Detection:
 
     def input_size(self, source_size: Size) -> Size:
         """Return the height and width at which the detector sees frames of this `source_size`."""
-        height, width = (max(2, round(side * self.scale / _SIZE_STEP)) * _SIZE_STEP for side in source_size)
-        return height, width
+        return scaled_size(source_size, self.scale)
+
+
+def scaled_size(size: Size | np.ndarray, scale: float) -> Size:
+    """Return a height and width near this `size` times `scale`, in multiples of 16 pixels as networks take them."""
+    height, width = (max(2, round(side * scale / _SIZE_STEP)) * _SIZE_STEP for side in size)
+    return height, width

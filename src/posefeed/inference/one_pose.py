@@ -24,9 +24,9 @@ def surest_poses(
 ) -> np.ndarray:
     """Return the (T, K, C, 4) candidates of one pose in each of T frames.
 
-    The best peak is always posed. So are the next two, if they are sure, or if the best or its pose is not. The surest
-    pose wins, and if it lies off the middle of its crop, the crop is moved there and posed once more. The points of the
-    second surest pose become the last candidates, for the smoother.
+    The best peak is always posed. So are the next two, if they are sure, or if the best or its pose is not. The pose
+    with the highest product of score and confidence wins. If it lies off the middle of its crop, the crop is moved
+    there and posed once more. The points of the runner-up become the last candidates, for the smoother.
 
     Args:
         peaks: (T, P, 3) x and y in source pixels, and the detector's score, best first.
@@ -45,7 +45,7 @@ def surest_poses(
     is_posed = scores >= np.where(is_unsure, FAINT, SURE)[:, None]
     is_posed[:, 0] = False
     poses[is_posed] = pose(np.nonzero(is_posed)[0], crops[is_posed])
-    order = every[:, None], np.argsort(-_sureness(poses), axis=1, kind="stable")
+    order = every[:, None], np.argsort(-scores * _sureness(poses), axis=1, kind="stable")
     poses, crops, scores = poses[order], crops[order], scores[order]
 
     middles = _middles(poses[:, 0], anchor)

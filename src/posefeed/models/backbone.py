@@ -36,6 +36,9 @@ class Backbone(nn.Module):
         max_stride: The stride of the coarsest map, in pixels of the frames. The finest has a stride of 4 or more.
         frozen_stride: Pretrained weights that lead to a map of this stride or less are not trained, which saves their
             backward pass. Their batch statistics still adapt.
+        freeze_depthwise: Nor are pretrained depthwise convolutions trained. They have few weights, whose gradients take
+            a third of a ConvNeXt's step on a CPU.
+        lr_share: The share of the optimiser's rate at which the other weights learn.
         blocks: Keep only the first so many blocks in each stage of a ResNet. None keeps them all.
         width: The share of the channels inside each of those blocks that is kept.
         first_blocks: Keep only the network's very first stages, such as three blocks of a ViT.
@@ -53,6 +56,8 @@ class Backbone(nn.Module):
         pretrained: bool | Path,
         max_stride: int,
         frozen_stride: int,
+        freeze_depthwise: bool = False,
+        lr_share: float = 1,
         blocks: int | None = None,
         width: float = 1,
         first_blocks: bool = False,
@@ -90,8 +95,9 @@ class Backbone(nn.Module):
         self.offset = nn.Buffer((torch.tensor(MEAN)[:, None, None] - mean) / std)
 
         self._frozen_maps = sum(all_strides[stage] <= frozen_stride for stage in stages)
+        self._freeze_depthwise, self.lr_share = freeze_depthwise, lr_share
         if pretrained:
-            self.freeze_early_layers()
+            self.freeze()
 
     def forward(self, frames: Tensor) -> list[Tensor]:
         """Return (B, C, h, w) maps, finest first, for (B, 3, H, W) ImageNet-normalised `frames`."""
@@ -100,8 +106,11 @@ class Backbone(nn.Module):
         maps = self.network(frames.contiguous(memory_format=self._memory_format))
         return [features.permute(0, 3, 1, 2) for features in maps] if self._gives_nhwc else list(maps)
 
-    def freeze_early_layers(self) -> None:
-        """Freeze the weights up to `frozen_stride`. A backward pass finds them, whatever the network's layout."""
+    def freeze(self) -> None:
+        """Freeze the weights that are not to be trained. A backward pass finds those up to `frozen_stride`."""
+        for layer in self.modules():
+            if self._freeze_depthwise and isinstance(layer, nn.Conv2d) and 1 < layer.groups == layer.in_channels:
+                layer.requires_grad_(False)
         if not self._frozen_maps:
             return
         self.eval()(torch.zeros(1, 3, *self.padded_size))[self._frozen_maps - 1].sum().backward()

@@ -33,6 +33,8 @@ class HeatmapModel(nn.Module):
         pretrained: Whether the backbone starts from timm's weights, or a file of weights to start from.
         max_stride: The stride of the coarsest backbone map that is used, in pixels of the frames.
         frozen_stride: Pretrained layers up to this stride are not trained.
+        freeze_depthwise: Nor are pretrained depthwise convolutions.
+        backbone_lr: The share of the optimiser's rate at which the backbone learns.
         blocks: Keep only the first so many blocks in each stage of a ResNet. None keeps them all.
         width: The share of the channels inside each of those blocks that is kept.
         channels: The width of the decoder.
@@ -53,6 +55,8 @@ class HeatmapModel(nn.Module):
         pretrained: bool | Path = True,
         max_stride: PositiveInt = 16,
         frozen_stride: NonNegativeInt = 4,
+        freeze_depthwise: bool = False,
+        backbone_lr: NonNegativeFloat = 1,
         blocks: PositiveInt | None = None,
         width: Annotated[float, Field(gt=0, le=1)] = 1,
         channels: PositiveInt = 48,
@@ -75,6 +79,8 @@ class HeatmapModel(nn.Module):
             pretrained=pretrained,
             max_stride=max_stride,
             frozen_stride=frozen_stride,
+            freeze_depthwise=freeze_depthwise,
+            lr_share=backbone_lr,
             blocks=blocks,
             width=width,
             first_blocks=first_blocks,

@@ -18,11 +18,12 @@ NOISE_UNIT = 32.0  # One standard deviation in the int8 noise.
 _NOISE_OFFSETS = 1 << 20
 _MAX_PATCH = 0.15  # Of the image's height and width.
 _WIDE_ROTATION = 45  # In degrees.
-_FRACTIONS = ("scale", "stretch", "shift", "brightness", "contrast")
-_LARGEST = {"rotation": 360, "flip": 1, "blur": 100, "patches": 1000, "noise": 255, "shot_noise": 255}
+_FRACTIONS = ("scale", "stretch", "shift", "brightness", "contrast", "gamma", "colour")
+_LARGEST = {"rotation": 360, "any_angle": 1, "flip": 1, "blur": 100, "patches": 1000, "noise": 255, "shot_noise": 255}
 
 # The inputs of the graph's operations, one entry per frame. An operation whose inputs are absent is left out.
 #   affine (2, 3)                    from model pixels to augmented pixels
+#   gamma (), colour (1, 1, 3)       the power that values from 0 to 1 are raised to, and then each channel's factor
 #   brightness, contrast ()          factors
 #   blur ()                          sigma in pixels
 #   patch_corner, patch_size (2P,)   y, x of each patch to blank
@@ -36,12 +37,15 @@ class Augmentation:
 
     Attributes:
         rotation: Degrees, either way.
+        any_angle: The probability that a frame is turned to any angle instead.
         scale: A fraction: 0.1 draws a factor from 0.9 to 1.1.
         stretch: Like `scale`, but drawn for each axis separately.
         shift: A fraction of the image's height and width.
         flip: The probability of mirroring left and right.
         brightness: A fraction, like `scale`.
         contrast: A fraction, like `scale`.
+        gamma: Values from 0 to 1 are raised to a power from `exp(-gamma)` to `exp(gamma)`.
+        colour: Like `brightness`, but drawn for each channel separately.
         blur: The sigma of a Gaussian blur in pixels, for half of the frames.
         patches: How many rectangles may be blanked. Each is, with a probability of a half.
         noise: The standard deviation of Gaussian noise, in levels of 255.
@@ -51,12 +55,15 @@ class Augmentation:
     """
 
     rotation: float = 0
+    any_angle: float = 0
     scale: float = 0
     stretch: float = 0
     shift: float = 0
     flip: float = 0
     brightness: float = 0
     contrast: float = 0
+    gamma: float = 0
+    colour: float = 0
     blur: float = 0
     patches: int = 0
     noise: float = 0
@@ -89,13 +96,17 @@ class Augmentation:
             return random.uniform(-limit, limit, (count, *shape))
 
         draws: Draws = {}
-        if self.rotation or self.scale or self.stretch or self.shift or self.flip:
+        if self.rotation or self.any_angle or self.scale or self.stretch or self.shift or self.flip:
             scales = (1 + within(self.scale, 1)) * (1 + within(self.stretch, 2))
             scales[random.random(count) < self.flip, 0] *= -1
             radians, shifts = np.radians(within(self.rotation)), within(self.shift, 2) * size[::-1]
+            if self.any_angle:
+                radians = np.where(random.random(count) < self.any_angle, within(np.pi), radians)
             if self.rotation > _WIDE_ROTATION if self.keep_in_view is None else self.keep_in_view:
                 scales *= _scale_to_fit(size, radians)[:, None]
             draws["affine"] = affine_about_centre(size, radians, scales, shifts)
+        if self.gamma or self.colour:
+            draws["gamma"], draws["colour"] = np.exp(within(self.gamma)), 1 + within(self.colour, 1, 1, 3)
         if self.brightness or self.contrast:
             draws["brightness"], draws["contrast"] = 1 + within(self.brightness), 1 + within(self.contrast)
         if self.blur:

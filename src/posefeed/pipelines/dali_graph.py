@@ -56,6 +56,9 @@ def define_graph(
     frames = fn.external_source(name="frames", device=backend, layout="HWC", no_copy=backend == "cpu")
     if "affine" in inputs:
         frames = fn.warp_affine(frames, matrix=drawn("affine"), inverse_map=False, fill_value=0)
+    if "gamma" in inputs:
+        toned = math.pow(frames / 255.0, drawn("gamma", backend)) * drawn("colour", backend)
+        frames = fn.cast(255 * toned, dtype=types.UINT8)
     if "brightness" in inputs:
         frames = fn.brightness_contrast(
             frames, brightness=drawn("brightness"), contrast=drawn("contrast"), contrast_center=CONTRAST_CENTRE

@@ -28,6 +28,8 @@ class PortableGraph:
         images = frames.to(self._device).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
         if "affine" in draws:
             images = warp(images, draws["affine"])
+        if "gamma" in draws:
+            images = (255 * (images / 255) ** factor("gamma") * drawn["colour"].permute(0, 3, 1, 2)).clamp_(0, 255)
         if "brightness" in draws:
             images = factor("brightness") * (CONTRAST_CENTRE + factor("contrast") * (images - CONTRAST_CENTRE))
             images = images.clamp_(0, 255)

@@ -14,6 +14,7 @@ from posefeed.errors import InputError
 # Nothing here loads torch, because a sweep checks its folders before it starts a job.
 MODEL, LAST_CHECKPOINT, CONFIG = Path("model.safetensors"), Path("checkpoints", "last.ckpt"), Path("config.yaml")
 METRICS = Path("metrics.json")
+VALIDATED = Path("checkpoints", "validated.safetensors")  # The model before it learnt from the validation frames.
 OWN_TEACHER = Path("teacher")  # The run that a student trains first, if it is given no teacher.
 
 
@@ -64,6 +65,11 @@ def lock_run_folder(run_dir: Path) -> Iterator[None]:
             for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 partial.unlink()
         yield
+
+
+def before_validation(run: Path) -> Path:
+    """Return the model of the folder `run` as it was before it learnt from its validation frames, or else `run`."""
+    return run / VALIDATED if (run / VALIDATED).is_file() else run
 
 
 def save_config(run_dir: Path, values: dict[str, Any]) -> None:

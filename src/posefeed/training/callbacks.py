@@ -15,7 +15,7 @@ from posefeed.core.signals import DeferredSignals
 from posefeed.core.timing import spent_on
 from posefeed.errors import InputError
 from posefeed.models.card import ModelCard
-from posefeed.runs.folder import LAST_CHECKPOINT, MODEL
+from posefeed.runs.folder import LAST_CHECKPOINT, MODEL, VALIDATED
 from posefeed.runs.model_file import holds_weights, save_model
 from posefeed.training.checkpoints import check_same_settings
 from posefeed.training.module import VAL_MEAN, VAL_MEDIAN, batch_in_step, ends_step
@@ -37,21 +37,33 @@ class Recorder(Callback):
         recipe: Whatever has to stay the same for a checkpoint to be resumed, by name.
         started: When the work began, by `time.perf_counter`.
         keep: As in `TrainerSettings`.
+        final_card: What is saved with weights that have also learnt from the validation frames.
 
     Attributes:
         losses: The total loss of each step.
         validations: The step of each validation, and its mean and median error in source pixels.
         best_step: The step whose weights are in the model file, or 0 if there are none yet.
         stopped_by: Why the run ended before its last step, if it did.
+        last_validation: The step after which the validation frames are trained on, or None if they never are.
     """
 
-    def __init__(self, run_dir: Path, card: ModelCard, recipe: dict[str, Any], *, started: float, keep: str) -> None:
+    def __init__(
+        self,
+        run_dir: Path,
+        card: ModelCard,
+        recipe: dict[str, Any],
+        *,
+        started: float,
+        keep: str,
+        final_card: ModelCard,
+    ) -> None:
         self.run_dir, self._keep = run_dir, keep
         self.losses: list[float] = []
         self.validations: list[tuple[int, float, float]] = []
         self.best_step = 0
         self.stopped_by: str | None = None
-        self.saved_at = time.monotonic()
+        self.last_validation: int | None = None
+        self.saved_at, self._final_card = time.monotonic(), final_card
         self._card, self._recipe, self._started = card, recipe, started
         self._unread: list[torch.Tensor] = []  # Reading each loss at once would make the host wait for a GPU.
 
@@ -65,9 +77,14 @@ class Recorder(Callback):
         """The time since the work began, with the earlier parts of a resumed run."""
         return time.perf_counter() - self._started
 
+    def is_past_validation(self, step: int) -> bool:
+        """Return whether the weights at this `step` have learnt from the validation frames."""
+        return self.last_validation is not None and step > self.last_validation
+
     def state_dict(self) -> dict[str, Any]:
         self._read_losses()
-        history = {"losses": self.losses, "validations": self.validations, "best_step": self.best_step}
+        history: dict[str, Any] = {"losses": self.losses, "validations": self.validations, "best_step": self.best_step}
+        history["last_validation"] = self.last_validation
         return {"recipe": self._recipe, "seconds": self.seconds, "stopped_by": self.stopped_by, **history}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -77,16 +94,30 @@ class Recorder(Callback):
         self.stopped_by = EARLY_STOPPING if state_dict.get("stopped_by") == EARLY_STOPPING else None
         self._started -= state_dict["seconds"]
 
-    def check_resumable(self, checkpoint: dict[str, Any]) -> None:
-        """Raise `InputError` unless the loaded `checkpoint` was trained with this run's settings and data."""
+    def take_over(self, checkpoint: dict[str, Any], *, learns_all: bool) -> None:
+        """Raise `InputError` unless the loaded `checkpoint` was trained with this run's settings and data.
+
+        Validation frames that have been trained on cannot be held out again, so the run must be one that `learns_all`.
+        """
         if self.state_key not in checkpoint.get("callbacks", {}):
             raise InputError(f"{self.run_dir / LAST_CHECKPOINT} holds only weights, so it cannot be resumed.")
-        check_same_settings(checkpoint["callbacks"][self.state_key]["recipe"], self._recipe, self.run_dir)
+        history, taken = checkpoint["callbacks"][self.state_key], checkpoint["global_step"]
+        check_same_settings(history["recipe"], self._recipe, self.run_dir)
+        if taken > (history.get("last_validation") or math.inf):
+            if not learns_all:
+                raise InputError(f"{self.run_dir} has learnt from its validation frames. Leave out trainer.learn_all.")
+            self.last_validation = history["last_validation"]
+        elif self.is_past_validation(taken + 1) and not (
+            taken == history.get("last_validation") == self.last_validation
+        ):
+            self.last_validation = None  # The step at which its weights were to be kept has passed.
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         is_best = self.best_step and self.best_step == len(self.losses)
         if is_best and not holds_weights(self.run_dir / MODEL, pl_module.get_submodule("model")):
             self._save_model(trainer)  # The run was killed between its two saves.
+        if self.is_past_validation(len(self.losses) + 1):
+            trainer.limit_val_batches = 0
         if self.stopped_by and trainer.early_stopping_callback:
             trainer.should_stop = True
         else:
@@ -105,6 +136,9 @@ class Recorder(Callback):
         self.validations.append((trainer.global_step, mean, median))
         if trainer.should_stop and trainer.global_step < trainer.max_steps:
             self.stopped_by = self.stopped_by or EARLY_STOPPING
+        if trainer.global_step == self.last_validation:
+            trainer.limit_val_batches = 0
+            self._save_model(trainer, VALIDATED)
         self.save(trainer, is_best=is_best)
 
     def save(self, trainer: Trainer, *, is_best: bool) -> None:
@@ -127,22 +161,21 @@ class Recorder(Callback):
         self.losses += [float(loss) for loss in self._unread]
         self._unread.clear()
 
-    def _save_model(self, trainer: Trainer) -> None:
+    def _save_model(self, trainer: Trainer, name: Path = MODEL) -> None:
         if trainer.is_global_zero:
-            save_model(self.run_dir / MODEL, trainer.lightning_module.get_submodule("model"), self._card)
+            card = self._final_card if self.is_past_validation(len(self.losses)) else self._card
+            save_model(self.run_dir / name, trainer.lightning_module.get_submodule("model"), card)
 
 
 class SaveOnTimeOrSignal(Callback):
     """Between steps, saves when the clock or a signal calls for it. All ranks act at the same step.
 
-    The recorder saves by itself after each validation. Unless the run `validates`, this saves at those steps instead.
+    The recorder saves by itself after each validation. While the run does not validate, this saves at those steps.
     """
 
-    def __init__(
-        self, recorder: Recorder, signals: DeferredSignals, ranks: Ranks, settings: TrainerSettings, *, validates: bool
-    ) -> None:
+    def __init__(self, recorder: Recorder, signals: DeferredSignals, ranks: Ranks, settings: TrainerSettings) -> None:
         self._recorder, self._signals, self._ranks, self._settings = recorder, signals, ranks, settings
-        self._validates, self._signal = validates, 0
+        self._signal = 0
         self._deadline = time.monotonic() + 60 * (settings.max_minutes or math.inf)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
@@ -157,7 +190,7 @@ class SaveOnTimeOrSignal(Callback):
         elif out_of_time:
             trainer.should_stop, recorder.stopped_by = True, TIME_LIMIT
         is_due = trainer.should_stop or trainer.global_step % self._settings.interval_for(trainer.max_steps) == 0
-        if not (is_due and self._validates) and (is_due or overdue or self._signal):
+        if not (is_due and trainer.enable_validation) and (is_due or overdue or self._signal):
             recorder.save(trainer, is_best=is_due)
             self._obey_signal(trainer)
 

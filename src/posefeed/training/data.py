@@ -1,8 +1,8 @@
 """The Lightning data module: batches from any step on, and this rank's share of the validation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 
 import torch
 from lightning import LightningDataModule
@@ -24,12 +24,16 @@ class PoseData(LightningDataModule):
 
     Args:
         splits: The labels. With several views, each moment's views are in consecutive rows.
-        loaders: Has `"train"`, and `"val"` and `"test"` where those splits have a labelled point. For a multi-animal
-            model it also has `"tiles"`, a batch of which travels within each training batch.
+        loaders: Has `"train"`, and `"val"` and `"test"` where those splits have a labelled point. For a model of two
+            stages it also has `"tiles"`, a batch of which travels within each training batch. `"all train"` and
+            `"all tiles"` also hold the validation frames, if the run is to learn from those.
         pipeline: What the loaders augment and normalise with.
         unlabelled: The video that some losses need, or None.
         first_video_step: The step from which windows of it are read.
         ranks: The processes that share the training frames.
+
+    Attributes:
+        last_validation: The step from which the validation frames are trained on, or None if they never are.
     """
 
     def __init__(
@@ -45,6 +49,7 @@ class PoseData(LightningDataModule):
         self.splits, self.loaders, self.pipeline, self.device = splits, loaders, pipeline, loaders["train"].device
         self.unlabelled, self._first_video_step = unlabelled, first_video_step
         self._streams, self._ranks = ExitStack(), ranks
+        self.last_validation: int | None = None
 
     def warm(self, workers: int | None = None, progress: Callable[[], None] | None = None) -> None:
         """Decode every labelled frame into the cache.
@@ -64,12 +69,19 @@ class PoseData(LightningDataModule):
         assert self.trainer is not None
         step, batches_per_step = self.trainer.global_step, self.trainer.accumulate_grad_batches
 
-        def batches_of(name: str) -> Iterator[LabelledBatch]:
-            return self._streams.enter_context(closing(self.loaders[name].endless(step * batches_per_step)))
+        def batches_of(name: str) -> Generator[LabelledBatch, None, None]:
+            first, switch = step * batches_per_step, (self.last_validation or 0) * batches_per_step
+            if not switch or first < switch:
+                with closing(self.loaders[name].endless(first)) as stream:
+                    yield from islice(stream, switch - first if switch else None)
+            yield from self.loaders[f"all {name}"].endless(max(first, switch))
 
-        batches = batches_of("train")
+        def opened(name: str) -> Iterator[LabelledBatch]:
+            return self._streams.enter_context(closing(batches_of(name)))
+
+        batches = opened("train")
         if "tiles" in self.loaders:
-            batches = (batch | {"tiles": tiles} for batch, tiles in zip(batches, batches_of("tiles"), strict=True))
+            batches = (batch | {"tiles": tiles} for batch, tiles in zip(batches, opened("tiles"), strict=True))
         windows: Iterator[VideoSample | None] = repeat(None)
         if self.unlabelled:
             wait = (self._first_video_step - step) * batches_per_step

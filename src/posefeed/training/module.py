@@ -1,5 +1,6 @@
 """The Lightning module: one model, its weighted losses, and its validation error."""
 
+import math
 from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
@@ -18,6 +19,7 @@ from posefeed.evaluation.scores import pixel_errors
 from posefeed.formats.labels import Labels
 from posefeed.inference.poses import Poses
 from posefeed.losses.weighted import WeightedLoss
+from posefeed.models.backbone import Backbone
 from posefeed.models.forward import eval_mode, predict_labelled, predict_window, staged
 from posefeed.models.protocols import VideoLoss
 from posefeed.runs.weights import check_finite
@@ -73,7 +75,12 @@ class PoseModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         """Build the optimiser, for the weights that are not frozen, and its scheduler."""
-        optimizer = self._make_optimizer(params=[p for p in self.parameters() if p.requires_grad])
+        slower = [each for each in self.modules() if isinstance(each, Backbone) and each.lr_share != 1]
+        apart = {weights for backbone in slower for weights in backbone.parameters()}
+        optimizer = self._make_optimizer(params=[p for p in self.parameters() if p.requires_grad and p not in apart])
+        for backbone in slower:
+            trained = [weights for weights in backbone.parameters() if weights.requires_grad]
+            optimizer.add_param_group({"params": trained, "lr": backbone.lr_share * optimizer.defaults["lr"]})
         if self.trainer.gradient_clip_val and self.trainer.precision != "32-true" and optimizer.defaults.get("fused"):
             raise InputError("In mixed precision, gradient clipping needs optimizer.fused=false.")
         scheduler = self._make_scheduler(optimizer=optimizer, total_steps=self.trainer.max_steps)
@@ -127,6 +134,8 @@ class PoseModule(LightningModule):
         scalars |= {
             f"{VAL_MEAN}/{view}": errors["pixel_error_mean"] for view, errors in metrics.get("views", {}).items()
         }
+        if metrics["missing"]:  # The weights give points that are not numbers.
+            scalars |= dict.fromkeys((VAL_MEAN, VAL_MEDIAN), math.nan)
         self.log_dict({key: value for key, value in scalars.items() if value is not None})
         if isinstance(scheduler := self.lr_schedulers(), ReduceLROnPlateau):
-            scheduler.step(metrics["pixel_error_mean"])
+            scheduler.step(math.nan if metrics["missing"] else metrics["pixel_error_mean"])

@@ -24,10 +24,10 @@ from posefeed.errors import InputError
 from posefeed.evaluation.comparison import Comparison
 from posefeed.evaluation.scores import pixel_errors, reliability_curve
 from posefeed.inference.predictor import Predictor
-from posefeed.models.card import ModelCard
+from posefeed.models.card import ModelCard, frame_hashes
 from posefeed.models.confidence import ConfidenceCurve
 from posefeed.pipelines.streams import off_the_default_stream
-from posefeed.runs.folder import METRICS, MODEL, RunResult, save_config
+from posefeed.runs.folder import METRICS, MODEL, VALIDATED, RunResult, save_config
 from posefeed.runs.model_file import ModelFile, is_intact, save_model, save_samples
 from posefeed.training.callbacks import EARLY_STOPPING, Recorder
 from posefeed.training.checkpoints import DIGESTS_BY_NAME, SafeCheckpointIO
@@ -97,10 +97,15 @@ class TrainingRun:
             **{f"digest of the {name}": digest for name, digest in digests.items()},
             **{DIGESTS_BY_NAME + kind: files for kind, files in file_digests(data, rig).items()},
         }
-        self.recorder = Recorder(run_dir, card, resume_settings | of_data, started=started, keep=settings.keep)
+        final = replace(card, trained_on=sorted(frame_hashes(data.splits.train_and_val).union(card.trained_on)))
+        self.recorder = Recorder(
+            run_dir, card, resume_settings | of_data, started=started, keep=settings.keep, final_card=final
+        )
+        self.recorder.last_validation = settings.last_validation(self.steps) if "all train" in data.loaders else None
         self._metrics = migrations.metrics(read_record(run_dir / METRICS), self._test_digests)
         self._measured_steps = self._metrics.get("steps") if checkpoint and is_intact(run_dir / MODEL) else None
         self.is_finished = checkpoint is not None and self._has_finished(checkpoint, callbacks)
+        data.last_validation = self.recorder.last_validation
 
     def __enter__(self) -> Self:
         return self
@@ -112,6 +117,15 @@ class TrainingRun:
     def result(self) -> RunResult:
         """The folder and the metrics of the finished run."""
         return RunResult(self.dir, self._metrics)
+
+    @property
+    def _has_learnt_all(self) -> bool:
+        return self.recorder.is_past_validation(self.recorder.best_step)
+
+    @property
+    def _validated(self) -> Path:
+        """The file of the last model that has not seen the validation frames."""
+        return self.dir / (VALIDATED if self._has_learnt_all else MODEL)
 
     @contextmanager
     def recording(self, trainer: Trainer) -> Iterator[None]:
@@ -152,7 +166,7 @@ class TrainingRun:
 
     def _has_finished(self, checkpoint: Path, callbacks: Sequence[Callback]) -> bool:
         state, metrics = SafeCheckpointIO().load_checkpoint(checkpoint), self._metrics
-        self.recorder.check_resumable(state)
+        self.recorder.take_over(state, learns_all="all train" in self.data.loaders)
         if (taken := state["global_step"]) > self.steps:
             raise InputError(f"{self.dir} cannot be resumed for {self.steps} steps: it has already taken {taken}.")
         stops_early = any(isinstance(callback, EarlyStopping) for callback in callbacks)
@@ -172,6 +186,7 @@ class TrainingRun:
             "best_step": self.recorder.best_step,
             "stopped_by": self.recorder.stopped_by,
             "measured_on": self.data.splits.measured_on,
+            "val_step": self.recorder.last_validation if self._has_learnt_all else self.recorder.best_step,
             "test_digests": self._test_digests,
             "paths": {
                 "device": str(self.data.device),
@@ -188,12 +203,12 @@ class TrainingRun:
         # A model that is only measured on other test labels keeps its bytes, by which predictions know it.
         if self._calibrates and "val" in data.loaders and self._metrics["steps"] != self._measured_steps:
             comparisons["Validation, uncalibrated"] = self._calibrate_confidence()
-        predictor = self._predictor(ModelFile.open(self.dir))
-        curve = predictor.card.confidence
+        files = {"val": ModelFile.open(self._validated), "test": ModelFile.open(self.dir)}
+        curve = files["test"].card.confidence
         metrics: dict[str, Any] = {"confidence": curve and asdict(curve), "val": None, "test": None}
         for split, title in (("val", "Validation frames"), ("test", "Test frames")):
             if split in data.loaders:
-                comparisons[title] = found = self._compare(predictor, split)
+                comparisons[title] = found = self._compare(self._predictor(files[split]), split)
                 labels, points = data.loaders[split].frames.labels, found.predicted[..., :2]
                 found.write_csv(self.dir / f"predictions_{split}.csv")
                 plot_predictions(self.dir / f"predictions_{split}.png", title, labels, points)
@@ -206,7 +221,7 @@ class TrainingRun:
 
     def _calibrate_confidence(self) -> Comparison:
         """Store a new confidence curve in the model file, and return the validation frames as they were without one."""
-        file = ModelFile.open(self.dir)
+        file = ModelFile.open(self._validated)
         card = replace(file.card, confidence=None)
         # A multi-animal model is given the labelled crops, so that its detector's misses do not bend the curve.
         plain = Predictor(file.network(), card, device=self.data.device, pipeline=self.data.pipeline)
@@ -217,7 +232,8 @@ class TrainingRun:
             log.info("Confidence is now the chance that a point is in sight, and within %.1f px.", curve.tolerance)
         else:
             log.warning("The validation frames have too few labelled points to calibrate the confidence.")
-        save_model(file.path, file.network(), replace(card, confidence=curve))
+        for each in map(ModelFile.open, {self._validated, self.dir / MODEL}):
+            save_model(each.path, each.network(), replace(each.card, confidence=curve))
         return before
 
     def _predictor(self, file: ModelFile) -> Predictor:

@@ -1,10 +1,10 @@
 """The `trainer` config group."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from posefeed.core.devices import mixed_precision_dtype, resolve_device
 from posefeed.errors import InputError, UnavailableError
@@ -25,6 +25,8 @@ class TrainerSettings:
         precision: `"auto"` is mixed on an NVIDIA GPU, and float32 elsewhere.
         max_steps: None is `steps_scale` times the square root of the number of training frames.
         steps_scale: See `max_steps`.
+        learn_all: The share of the steps, at the end, that also learn from the validation frames. The validation error
+            and the confidence are measured before those.
         max_minutes: Stop after this long, and finish the run so that it can be continued.
         val_check_interval: The steps between validations. None validates ten times.
         keep: Which weights become the model: those of the `"last"` step, or those with the `"best"` mean validation
@@ -41,6 +43,7 @@ class TrainerSettings:
     precision: Literal["auto", "32-true", "16-mixed", "bf16-mixed"] = "auto"
     max_steps: PositiveInt | None = None
     steps_scale: PositiveFloat = 80
+    learn_all: Annotated[float, Field(ge=0, le=0.5)] = 0
     max_minutes: PositiveFloat | None = None
     val_check_interval: PositiveInt | None = None
     keep: Literal["last", "best"] = "last"
@@ -56,6 +59,12 @@ class TrainerSettings:
     def interval_for(self, steps: int) -> int:
         """Return the steps between validations, in a run of this many `steps`."""
         return self.val_check_interval or -(-steps // _VALIDATIONS)
+
+    def last_validation(self, steps: int) -> int | None:
+        """Return the step after which a run of so many `steps` learns from all the labels, or None if it never does."""
+        interval = self.interval_for(steps)
+        step = round((1 - self.learn_all) * steps / interval) * interval
+        return step if self.learn_all and 0 < step < steps else None
 
     def precision_on(self, device: torch.device) -> Any:
         """Return Lightning's name for the precision to use on `device`."""

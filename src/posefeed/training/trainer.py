@@ -42,7 +42,7 @@ def build_trainer(run: TrainingRun, callbacks: Sequence[Callback], loggers: Sequ
     for checkpointer in checkpointers:
         checkpointer.dirpath = checkpointer.dirpath or str((run.dir / LAST_CHECKPOINT).parent.resolve())
         checkpointer.CHECKPOINT_NAME_LAST = "latest"  # The run is resumed from last.ckpt, which must stay its own.
-    saver = SaveOnTimeOrSignal(run.recorder, run.signals, ranks, settings, validates=validates)
+    saver = SaveOnTimeOrSignal(run.recorder, run.signals, ranks, settings)
 
     changeable: dict[str, Any] = {"log_every_n_steps": min(10, run.steps), "benchmark": device.type == "cuda" or None}
     if settings.lightning.get("deterministic"):

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - auto
+  - _self_
+
+detection:
+  animals: several

@@ -1,0 +1,1 @@
+"""The plan: the settings that the labels and the machine decide, each with its reason."""
