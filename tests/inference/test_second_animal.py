@@ -6,7 +6,9 @@ import cv2
 import numpy as np
 
 from posefeed import Predictor
+from posefeed.geometry.detection import Detection
 from posefeed.geometry.spans import spans_of
+from posefeed.inference.second_animal import OneAnimal
 from posefeed.models.card import ModelCard
 from posefeed.runs.model_file import ModelFile
 from tests import projects
@@ -69,3 +71,12 @@ def test_training_measures_the_animal(tmp_path):
     least, most = np.array(ModelFile.open(tmp_path / "run").card.spans)[:, 0, 1]
     distances = np.linalg.norm(projects.POINTS[:, 0] - projects.POINTS[:, 1], axis=-1)
     assert np.nanmin(distances) - 0.1 <= least <= most <= np.nanmax(distances) + 0.1
+
+
+def test_one_animal_that_two_crops_show_is_no_second_animal(caplog):
+    detection = Detection(anchor=None, crop_side=41, scale=1, channels=8, most_animals=1, one_animal=True)
+    (first, second), candidates = PAIRS[0], np.zeros((1, len(NAMES), 5, 4))
+    for rival, is_other in ((first + 1, False), (first[::-1], False), (second, True)):
+        candidates[0, :, 0, :2], candidates[0, :, -1, :2], candidates[0, :, [0, -1], 2] = first, rival, 0.9
+        OneAnimal(replace(CARD, detection=detection), "clip.mp4")(candidates, np.array([[0, 0, *SIZE]]))
+        assert ("second animal" in caplog.text) == is_other

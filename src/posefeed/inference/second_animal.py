@@ -53,7 +53,7 @@ class OneAnimal:
         candidates = own = candidates.copy()
         if self._has_rivals:
             own = candidates[:, :, :-1]
-            if (candidates[:, :, -1, 2].mean(axis=1) >= SURE).any():
+            if any(self._is_other_animal(peaks[:, -1], peaks[:, 0]) for peaks in candidates):
                 self._warn()
         frames = [self._bodies(peaks, *size) for peaks, size in zip(own, regions[:, 2:].tolist(), strict=True)]
         sightings = [bodies.is_stretched() and bodies.are_two() for bodies in frames]
@@ -71,6 +71,10 @@ class OneAnimal:
         self._sightings.clear()
         self._last_pose = None
         return self(candidates, regions)
+
+    def _is_other_animal(self, rival: np.ndarray, pose: np.ndarray) -> bool:
+        """Return whether the (K, 4) `rival` is sure, and apart from the `pose`. Two crops may show the same animal."""
+        return rival[:, 2].mean() >= SURE and _lies_apart(rival[rival[:, 2] >= SURE], pose, self._spans.max())
 
     def _bodies(self, peaks: np.ndarray, height: int, width: int) -> "_Bodies":
         scale = 1 if (height, width) in self._sizes else np.sqrt(height * width / np.prod(self._sizes[0]))
@@ -113,7 +117,7 @@ class _Bodies:
         first, second = (self._peaks[_members(body)] for body in self._two_best(self._confidence))
         if any(len(body) < _WHOLE * len(self._peaks) or np.median(body[:, 2]) < _PLAIN for body in (first, second)):
             return False
-        return bool(np.median(_distances(second[:, :2], first[:, :2]).min(axis=1)) > _APART * self._length)
+        return _lies_apart(second, first, self._length)
 
     def keep_one(self, last_pose: np.ndarray | None) -> None:
         """Put the best body's peaks first, in place. It is likelier to be the one at the (K, 2) `last_pose`.
@@ -146,6 +150,11 @@ class _Bodies:
         taken = np.where(first[:, None] >= 0, places[range(len(first)), first], np.nan)
         is_taken = np.linalg.norm(places - taken[:, None], axis=-1) < _LEAST_SLACK  # A flat peak is found twice.
         return first, _best_body(np.where(is_taken, 0, self._confidence), self._fits)
+
+
+def _lies_apart(second: np.ndarray, first: np.ndarray, length: float) -> bool:
+    """Return whether the (N, 4) peaks of a `second` body of this `length` lie elsewhere than those of the `first`."""
+    return bool(np.median(_distances(second[:, :2], first[:, :2]).min(axis=1)) > _APART * length)
 
 
 def _members(body: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
