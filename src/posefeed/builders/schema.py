@@ -208,12 +208,16 @@ class CheckConfig(TrainConfig):
 class FetchConfig(Schema):
     """The part of a training config that `fetch` needs, so that the same overrides serve both."""
 
-    model: Node
+    models: list[Node]
 
     @classmethod
     def read(cls, config: DictConfig) -> Self:
-        """Read only the `model` node of a training `config`."""
-        return super().read(OmegaConf.masked_copy(config, ["model"]))
+        """Read only the `model` node of a training `config`, and that of the teacher which it would train first."""
+        keys = ["model"] if config.get("teacher") else ["model", "distillation.own_teacher.model"]
+        nodes = filter(None, (OmegaConf.select(config, key) for key in keys))
+        return super().read(
+            OmegaConf.create({"models": [OmegaConf.to_container(node, resolve=True) for node in nodes]})
+        )
 
 
 class PreviewConfig(TrainConfig):

@@ -82,11 +82,12 @@ def cache(config: CacheConfig) -> None:
 
 
 def fetch(config: FetchConfig) -> None:
-    """Build the model in `config` at an arbitrary size, which downloads whatever it needs."""
-    plan = Plan({"model": config.model}, {})
-    choose_network(plan)
-    model_component(plan.config["model"])(num_keypoints=1, image_size=(224, 224), num_views=2)
-    if config.model.get("pretrained") is True:
+    """Build the models in `config` at an arbitrary size, which downloads whatever they need."""
+    for model in config.models:
+        plan = Plan({"model": model}, {})
+        choose_network(plan)
+        model_component(plan.config["model"])(num_keypoints=1, image_size=(224, 224), num_views=2)
+    if any(model.get("pretrained") is True for model in config.models):
         log.info("The weights are in %s. Training needs no network on a machine that sees that folder.", HF_HUB_CACHE)
     else:
         log.info("This model has nothing to download.")
