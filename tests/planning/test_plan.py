@@ -53,6 +53,10 @@ def test_a_camera_that_was_moved_between_sessions_is_no_walk(tmp_path):
     assert chosen(plan_for(Survey.of(labels))) == ("one", 0, 0.5)
 
 
+def test_labels_far_outside_the_image_are_left_to_the_check(tmp_path):
+    assert Survey.of(labels_at(tmp_path, [(1e30, 100)] * 3)) == Survey()
+
+
 def test_frames_are_not_mirrored_unless_the_sides_are_known(tmp_path):
     places = np.random.default_rng(0).uniform(100, 400, (20, 2))
     survey = Survey.of(labels_at(tmp_path, places, names=["nose", "ear1", "ear2", "tail"]))
@@ -89,7 +93,14 @@ def test_a_resumed_runs_values_come_before_the_rules_and_after_given_keys():
 
 
 @pytest.mark.parametrize(
-    "override", ["trainer.keep=best", "callbacks=early_stopping", "dataset.fold=0", "trainer.max_steps=100"]
+    "override",
+    [
+        "trainer.keep=best",
+        "callbacks=early_stopping",
+        "dataset.fold=0",
+        "trainer.max_steps=100",
+        "losses.heatmap._target_=mine.Loss",
+    ],
 )
 def test_validation_frames_are_not_learnt_where_they_are_still_needed(override):
     assert plan_for(ROAMING)["trainer.learn_all"] > 0

@@ -54,7 +54,9 @@ def choose_stages(plan: Plan, survey: Survey) -> None:
         animals, reason = "several", f"A frame has up to {survey.most_animals} animals, so each is found and posed."
     elif has_own_model(plan) or plan["image_size"]:
         animals, reason = "none", "A model of your own, or one with a given image_size, sees whole frames."
-    elif share < _SMALL_SHARE and math.prod(survey.frame) > _LARGEST_SIDE**2:
+    elif math.prod(survey.frame) <= _LARGEST_SIDE**2:
+        animals, reason = "none", "The frames are small, so the model can look at them whole."
+    elif share < _SMALL_SHARE:
         animals, reason = "one", f"{size}, so it is found first and then posed in a crop."
     else:
         animals, reason = "none", f"{size}, so the model looks at whole frames."
@@ -152,6 +154,8 @@ def choose_length(plan: Plan) -> None:
     is_trial = (plan["trainer.max_steps"] or math.inf) < 1000 or plan["trainer.overfit_batches"]
     if needs_validation or plan["scheduler._target_"].endswith("ReduceLROnPlateau"):
         share, reason = 0.0, "The validation frames steer training to its end."
+    elif any(not str(loss.get("_target_")).startswith("posefeed.") for loss in plan.config["losses"].values()):
+        share, reason = 0.0, "A loss of your own would be built with the validation labels too."
     elif is_trial or plan["dataset.fold"] is not None or plan["dataset.fraction"] < 1 or plan.config["distillation"]:
         share, reason = (
             0.0,

@@ -14,6 +14,7 @@ from posefeed.formats.labels import Labels
 from posefeed.geometry.spaces import Size
 
 _MOST_IMAGES = 50  # Only this many are opened for their size.
+_FAR_OUTSIDE = 1e6  # Pixels. The check refuses such a label, and measuring it could overflow.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class Survey:
         for image in list(by_image)[:: 1 + len(by_image) // _MOST_IMAGES]:
             with suppress(PosefeedError):
                 sizes.append(image_size(image))
-        if not sizes:
+        if not sizes or np.nanmax(abs(labels.keypoints)) > _FAR_OUTSIDE:
             return cls()
         height, width = np.median(sizes, axis=0).astype(int).tolist()
         length = animals.animal_length(labels, max(height, width))
