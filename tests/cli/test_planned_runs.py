@@ -8,6 +8,7 @@ import torch
 import yaml
 
 from posefeed import read_labels
+from posefeed.runs.ensembles import open_models
 from posefeed.runs.model_file import ModelFile
 from posefeed.training.module import PoseModule
 from tests import projects
@@ -86,6 +87,13 @@ def test_a_new_run_starts_from_the_weights_that_have_not_seen_its_validation_fra
     assert "was trained on" in train(project, "second", f"init_from={learnt_all[0] / 'model.safetensors'}")
 
 
+def test_a_sweep_teaches_with_the_weights_that_have_not_seen_their_validation_frames(learnt_all):
+    Path("sweep").mkdir()
+    Path("sweep/0").symlink_to(learnt_all[0])
+    assert open_models("sweep", validated=True).path.name == "validated.safetensors"
+    assert open_models("sweep").path.name == "model.safetensors"
+
+
 def test_a_backbone_learns_at_its_share_of_the_rate_and_keeps_its_depthwise_weights(project):
     def look(module):
         groups = module.trainer.optimizers[0].param_groups
@@ -106,6 +114,11 @@ def test_a_backbone_learns_at_its_share_of_the_rate_and_keeps_its_depthwise_weig
     assert all("conv_dw" in name for name in seen[1])
 
 
+def test_a_bad_value_is_named_before_the_plan_computes_with_it(project):
+    log = command("check", "dataset=project", f"dataset.root={project}", "trainer.max_steps=many", status=1)
+    assert "trainer.max_steps is 'many'" in log
+
+
 def test_the_plain_command_zooms_in_on_a_small_animal_and_writes_one_animals_table():
     root, size = Path("rig"), (300, 400)
     points = projects.make_points(12) + np.random.default_rng(0).uniform(0, 220, (12, 1, 2))
@@ -117,7 +130,7 @@ def test_the_plain_command_zooms_in_on_a_small_animal_and_writes_one_animals_tab
     write_frames(Path("clip.mp4"), frames, codec="libx264", options={"crf": "4"}, pix_fmt="yuv444p")
 
     assert "detection.animals=one: The animal fits in" in command("check", "dataset=project", "dataset.root=rig", *TINY)
-    train(root, "run")
+    assert "show the rig without the animal" in train(root, "run")
     config = config_of("run")
     assert (config["detection"]["animals"], config["augment"]["any_angle"], config["augment"]["flip"]) == (
         "one",

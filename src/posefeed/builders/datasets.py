@@ -97,6 +97,8 @@ def _logged(dataset: SplitDataset, cropped_to: str) -> SplitDataset:
         f"cropped to their {cropped_to} and resized" if dataset.box_rule else "resized",
         *dataset.image_size[::-1],
     )
+    if dataset.animals and (empty := int(train.hidden.all(axis=1).sum())):
+        log.info("Of the training crops, %d show the rig without the animal.", empty)
     if frames := splits.measured_on.get("val"):
         log.info("Validation is on %s (dataset.split=%s).", frames, splits.kind)
     return dataset

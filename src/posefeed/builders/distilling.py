@@ -30,7 +30,7 @@ from posefeed.geometry.detection import Detection
 from posefeed.models.card import ModelCard
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.ensembles import Models, open_models
-from posefeed.runs.folder import OWN_TEACHER, RunResult, before_validation
+from posefeed.runs.folder import OWN_TEACHER, RunResult
 from posefeed.training.callbacks import TIME_LIMIT
 from posefeed.video.index import index_video
 
@@ -97,7 +97,7 @@ def with_model_labels(
     config = make.config
     if not config.distillation or not make.trains:
         return dataset, card
-    models = open_models(list(map(before_validation, config.teacher or [config.run_dir / OWN_TEACHER])), key="teacher")
+    models = open_models(config.teacher or config.run_dir / OWN_TEACHER, key="teacher", validated=True)
     rename = config.dataset.rename if config.teacher else None  # A run's own teacher has the new names already.
     names = renamed_names(models.card.keypoint_names, rename or {}, "The teacher")
     _check_teacher(replace(models.card, keypoint_names=names), card, dataset)

@@ -97,6 +97,7 @@ class TrainComponents:
         self._sweep, self.trains = sweep, trains
         self.resumes = trains and bool(checkpoint_to_resume(config.run_dir, config.run_id, resume=config.resume))
 
+        trainer_settings(config.trainer)  # The plan computes with these values, so they are checked first.
         self._project = self._read_dataset()
         earlier, unplanned = self.initial_model.card if self.initial_model else None, config.dataset.model_extra
         recipe = stored_settings(config) if self.resumes else {}

@@ -12,7 +12,7 @@ import xxhash
 from posefeed.core.files import StrPath
 from posefeed.errors import InputError
 from posefeed.models.card import ModelCard
-from posefeed.runs.folder import METRICS
+from posefeed.runs.folder import METRICS, before_validation
 from posefeed.runs.model_file import FILE_NAME, ModelFile, find_model
 
 _SHARED = {"keypoint_names": "keypoints", "image_size": "image size", "views": "views", "pipeline": "own pipeline"}
@@ -70,27 +70,29 @@ def _kind(card: ModelCard) -> str:
     return "crops" if card.box_rule else "whole frames"
 
 
-def open_models(runs: StrPath | Sequence[StrPath], *, key: str = "checkpoint") -> Models:
+def open_models(runs: StrPath | Sequence[StrPath], *, key: str = "checkpoint", validated: bool = False) -> Models:
     """Read one model, or the members of an ensemble.
 
     Args:
         runs: A run folder, a model file, the folder of a sweep, or a list of those. A model counts once.
         key: The setting that names them, for errors.
+        validated: Take each run's weights from before it learnt from its validation frames.
     """
     paths = [Path(run) for run in runs] if isinstance(runs, Sequence) and not isinstance(runs, str) else [Path(runs)]
-    files = {file.digest: file for path in paths for file in map(ModelFile.open, _models_in(path, key))}
+    found = [before_validation(run) if validated else run for path in paths for run in _runs_in(path, key)]
+    files = {file.digest: file for file in (ModelFile.open(find_model(run, key)) for run in found)}
     if not files:
         raise InputError(f"{key} is an empty list.")
     members = [files[digest] for digest in sorted(files)]  # The order of the list then changes no prediction.
     return EnsembleFiles(members) if len(members) > 1 else members[0]
 
 
-def _models_in(path: Path, key: str) -> list[Path]:
-    """Return the model files of a sweep's jobs, or else that of `path` itself."""
+def _runs_in(path: Path, key: str) -> list[Path]:
+    """Return the folders of a sweep's jobs, or else `path` itself."""
     if not path.is_dir() or (path / FILE_NAME).exists():
-        return [find_model(path, key)]
+        return [path]
     jobs = sorted(job for job in path.iterdir() if job.name.isdecimal() and job.is_dir())
     for job in jobs:
         if not (job / METRICS).exists():
             raise InputError(f"The job {job} has not finished. Finish the sweep, or give {key}=[RUN,RUN,...].")
-    return [find_model(run, key) for run in jobs or [path]]
+    return jobs or [path]
