@@ -1,13 +1,10 @@
 # @package _global_
 # A small, fast student that learns from the labels, and from what a teacher sees in the videos. See docs/distilling.md.
 defaults:
-  - override /augment: strong
+  - override /augment: student
   - override /distillation: video
 
 prefer_int8: true
-augment: # the plan decides these
-  any_angle: null
-  flip: null
 image_side: 128
 preset:
   frozen_stride: 0

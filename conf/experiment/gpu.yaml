@@ -1,8 +1,5 @@
 # @package _global_
-# A larger model on larger frames, with stronger augmentation, trained for longer.
-defaults:
-  - override /augment: dlc
-
+# A larger model on larger frames, trained for longer.
 image_side: 384
 preset:
   backbone: resnet50.a1_in1k

@@ -119,7 +119,8 @@ def empty_crops(labels: Labels, size: Size, sizes: Mapping[ImageRef, Size]) -> L
     `sizes` has each image's height and width.
     """
     random, frame, sides = np.random.default_rng(0), sizes[labels.instances[0].image], np.array(size[::-1])
-    rows = [row for row, each in enumerate(labels.instances) if sizes[each.image] == frame and not each.unposed]
+    is_known = np.isfinite(labels.keypoints).any(axis=(1, 2)) | labels.hidden.all(axis=1)
+    rows = np.flatnonzero(is_known & [sizes[each.image] == frame and not each.unposed for each in labels.instances])
     axes = (np.linspace(0, whole - side, -(-whole // side)) for whole, side in zip(frame[::-1], sides, strict=True))
     instances = []
     for corner in random.permutation(list(product(*axes))).round()[: len(labels) // _CROPS_FOR_EACH_EMPTY]:
