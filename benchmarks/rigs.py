@@ -110,6 +110,6 @@ if __name__ == "__main__":
     )
     table.to_csv(options.out / "rigs.csv")
     print(table.groupby("rig", sort=False).median().round(2).to_string(na_rep=""))
-    if "far" in table:
+    if "far" in table and table["far"].any():
         share = table["far and confident"].sum() / table["far"].sum()
         print(f"Of all errors above {FAR} px, {share:.0%} have a confidence above {CONFIDENT}.")
