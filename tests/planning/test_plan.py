@@ -39,8 +39,8 @@ def chosen(plan):
         ((480, 640), (250, 180), ("one", 1, 0.5)),  # An open field, in which every labelled mouse faces left.
         ((480, 640), (250, 5), ("one", 0.2, 0.5)),  # A ladder.
         ((60, 1600), (700, 5), ("one", 0, 0.5)),  # A runway that is narrower than the animal is long.
-        ((480, 640), (10, 10), ("one", 0, 0.5)),  # A small eye.
-        ((120, 120), (10, 10), ("none", 0, 0.5)),  # A fixed animal that fills the frame.
+        ((480, 640), (10, 10), ("one", 0, 0)),  # A small eye.
+        ((120, 120), (10, 10), ("none", 0, 0)),  # A fixed animal that fills the frame.
     ],
 )
 def test_the_plan_follows_the_animals_size_and_where_it_walks(tmp_path, size, reach, expected):
@@ -50,7 +50,7 @@ def test_the_plan_follows_the_animals_size_and_where_it_walks(tmp_path, size, re
 
 def test_a_camera_that_was_moved_between_sessions_is_no_walk(tmp_path):
     labels = labels_at(tmp_path, [(100, 100), (500, 120), (300, 400)] * 4, sessions=3)
-    assert chosen(plan_for(Survey.of(labels))) == ("one", 0, 0.5)
+    assert chosen(plan_for(Survey.of(labels))) == ("one", 0, 0)
 
 
 def test_labels_far_outside_the_image_are_left_to_the_check(tmp_path):

@@ -77,7 +77,7 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
         if config.precompile and make.device.type == "cpu":
             Predictor.load(run.dir, device=make.device, pipeline=parts.data.pipeline).prepare()
         log_result(run.result)
-        if config.report and not was_finished:
+        if config.report and not (was_finished and (run.dir / FILE_NAME).exists()):
             _write_report(run.dir)
 
 

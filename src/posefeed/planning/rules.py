@@ -94,7 +94,9 @@ def choose_turns(plan: Plan, survey: Survey) -> None:
         share, reason = 0.0, "The animal stays in its place, so it keeps its heading."
     plan.decide({"augment.any_angle": share}, reason)
 
-    if plan["model.view_votes"] or plan["losses.reprojection._target_"]:
+    if share == 0 and along <= 1:
+        flip, reason = 0.0, "The animal stays in its place, so it never shows its other side."
+    elif plan["model.view_votes"] or plan["losses.reprojection._target_"]:
         flip, reason = 0.0, "A mirrored image may not agree with the other views."
     elif survey.has_sides or plan["dataset.flip_pairs"] is not None:
         flip, reason = 0.5, "Left and right keypoints trade places in a mirrored frame."
