@@ -36,7 +36,7 @@ CAMERAS = {
 WORLD = np.array([[0, -9, 0], [-11, 6, 3], [11, 6, -3]]) + 7 * np.sin(
     np.arange(FRAMES)[:, None, None] / 4 * np.linspace(0.6, 1.5, 9).reshape(3, 3)
 )
-LEARN = "optimizer.lr=0.02", "model.dilated_channels=0"
+LEARN = "optimizer.lr=0.02", "model.dilated_channels=0", "augment.flip=0"  # The ears are told apart by colour.
 
 
 @pytest.fixture(scope="module")
