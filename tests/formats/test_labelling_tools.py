@@ -12,6 +12,7 @@ from posefeed.data.selection import Selection
 from posefeed.data.splits import Splitter
 from posefeed.errors import Problems
 from posefeed.formats.labels import Labels
+from posefeed.geometry.detection import Detection
 from tests import projects
 from tests.projects import COUNT, HEIGHT, NAMES, POINTS, WIDTH
 
@@ -45,7 +46,8 @@ def test_two_images_are_never_taken_for_one_file(tmp_path):
 
 def tiles_of(labels, side):
     sizes = {each.image: (HEIGHT, WIDTH) for each in labels.instances}
-    return tile_labels(labels, "left_ear", labels.take([]).with_keypoints([]), sizes, side)
+    detection = Detection(anchor="left_ear", crop_side=side, scale=1, channels=8, most_animals=1)
+    return tile_labels(labels, detection, sizes, (side, side))
 
 
 @pytest.mark.parametrize("other", [{"keypoints": []}, {"keypoints": [0] * 9}, {"iscrowd": 1}])

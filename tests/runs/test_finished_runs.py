@@ -62,3 +62,11 @@ def test_a_replaced_video_of_the_same_length_is_refused_by_name_and_a_moved_one_
     assert "had already finished" in train("moved", "run", *options, steps=1)
     write_frames(Path("data/videos/day.mp4"), list(np.flip(frames, axis=0)), **H264)
     assert "the unlabelled video day.mp4 has changed" in train("data", "run", *options, status=1)
+
+
+def test_a_run_that_was_killed_just_before_its_report_gets_one():
+    projects.write_csv(Path("data"))
+    train("data", "run")
+    Path("run/report.html").unlink()
+    assert "had already finished" in train("data", "run", "resume=true")
+    assert Path("run/report.html").exists()

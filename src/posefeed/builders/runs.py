@@ -22,7 +22,7 @@ from posefeed.models.card import ModelCard
 from posefeed.models.forward import staged
 from posefeed.report.page import FILE_NAME, write_page
 from posefeed.report.runs import describe_run
-from posefeed.runs.folder import RunResult, checkpoint_to_resume, lock_run_folder
+from posefeed.runs.folder import RunResult, checkpoint_to_resume, lock_run_folder, stored_config
 from posefeed.training.callbacks import TIME_LIMIT
 from posefeed.training.run import TrainingRun
 
@@ -77,7 +77,8 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
         if config.precompile and make.device.type == "cpu":
             Predictor.load(run.dir, device=make.device, pipeline=parts.data.pipeline).prepare()
         log_result(run.result)
-        if config.report and not (was_finished and (run.dir / FILE_NAME).exists()):
+        was_cut_short = stored_config(run.dir).get("report") and not (run.dir / FILE_NAME).exists()
+        if config.report and (was_cut_short or not was_finished):
             _write_report(run.dir)
 
 
