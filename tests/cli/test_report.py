@@ -11,7 +11,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from posefeed.formats.calibration import write_calibration
-from posefeed.report.page import write_page
+from posefeed.report.page import round_ticks, write_page
 from posefeed.report.predictions import PredictionsReport
 from posefeed.report.quality import Poses, Quality
 from posefeed.tracks import Columns, LazyTracks, PoseTracks, animal_names
@@ -203,3 +203,11 @@ def test_an_animal_that_is_usually_there_is_missed_and_a_visitor_is_not():
     table = PoseTracks.of_points(points.reshape(100, -1, 3), Columns(["a", "b"], animal_names(3)), range(100))
     table.to_dataframe().to_csv("day.csv")
     assert PredictionsReport()([Path("day.csv")])["videos"][0]["unsure"] == pytest.approx(10 / 220)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "ticks"),
+    [(0, 1, [0, 0.25, 0.5, 0.75, 1]), (0, 3, [0, 1, 2, 3]), (-12, 131, [-50, 0, 50, 100, 150])],
+)
+def test_an_axis_has_round_ticks_that_hold_its_values(low, high, ticks):
+    assert round_ticks(low, high, 4).tolist() == ticks

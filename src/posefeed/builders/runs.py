@@ -12,8 +12,8 @@ from posefeed.builders.training import Parts
 from posefeed.core.components import flattened
 from posefeed.core.timing import where_it_went
 from posefeed.data.loader import LoaderSettings
-from posefeed.data.views import bad_camera_message
 from posefeed.errors import InputError
+from posefeed.formats.rigs import bad_camera_message
 from posefeed.geometry.boxes import BoxRule
 from posefeed.inference.predictor import Predictor
 from posefeed.losses.weighted import WeightedLoss, first_video_step

@@ -45,7 +45,9 @@ Names = Annotated[list[str] | None, BeforeValidator(_listed)]
 class Schema(BaseModel):
     """The base of the schemas, which refuse unknown keys."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+    )
 
     @classmethod
     def read(cls, config: DictConfig) -> Self:

@@ -71,10 +71,10 @@ COMMANDS = {
         "input=FOLDER",
     ),
     "track": Command(
-        "tables", "track", schema.TrackConfig, "keep who is who in any tool's poses of several animals", "input=TRACKS"
+        "track", "track", schema.TrackConfig, "keep who is who in any tool's poses of several animals", "input=TRACKS"
     ),
     "smooth": Command(
-        "tables", "smooth", schema.SmoothConfig, "smooth the tracks in any tool's prediction files", "input=TRACKS"
+        "smooth", "smooth", schema.SmoothConfig, "smooth the tracks in any tool's prediction files", "input=TRACKS"
     ),
     "evaluate": Command(
         "evaluate",
@@ -90,7 +90,7 @@ COMMANDS = {
     "cache": Command(
         "training", "manage_cache", schema.CacheConfig, "show, warm, verify or prune the cache of frames", _PROJECT
     ),
-    "boxes": Command("tables", "boxes", schema.BoxesConfig, "make box files from predictions", "input=TRACKS"),
+    "boxes": Command("boxes", "boxes", schema.BoxesConfig, "make box files from predictions", "input=TRACKS"),
     "triangulate": Command(
         "triangulate",
         "triangulate",
@@ -106,7 +106,7 @@ COMMANDS = {
         "input=VIDEOS board=FILE",
     ),
     "convert": Command(
-        "tables",
+        "convert",
         "convert",
         schema.ConvertConfig,
         "write tracks for SLEAP, or as NWB, H5, CSV or an overlay",

@@ -20,9 +20,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from posefeed.api.overrides import swept_keys
+from posefeed.builders.schema import ResultsConfig
 from posefeed.core.console import console
 from posefeed.core.explain import explain, fail, plain_errors, print_error
 from posefeed.core.files import read_record, write_json
+from posefeed.core.ownership import OutputFolder
 from posefeed.errors import some_of
 from posefeed.runs.folder import LAST_CHECKPOINT, checkpoint_to_resume
 
@@ -114,6 +116,11 @@ def job_dir(folder: Path, *, unless_swept: str = "") -> Path:
     return folder
 
 
+def output_folder(config: ResultsConfig) -> OutputFolder:
+    """Return the folder for the results of the command, or of this job of a sweep, as its `config` says."""
+    return OutputFolder(job_dir(config.output_dir), config.overwrite)
+
+
 @dataclass(frozen=True)
 class Failure:
     """What a failed job returns. Raising would end some sweeps; Optuna takes what is no number for a failed trial."""
@@ -196,7 +203,7 @@ class Sweep(Callback):
         jobs = self._jobs()
         shutil.rmtree(self._reports, ignore_errors=True)
         if trains and jobs:
-            from posefeed.report.runs import write_summary  # It loads pandas.
+            from posefeed.report.summary import write_summary  # It loads pandas and matplotlib.
 
             console.print(write_summary(self._folder, jobs))
         for job in jobs:

@@ -3,9 +3,8 @@
 import logging
 
 from posefeed.builders.schema import TriangulateConfig
-from posefeed.cli.sweeps import job_dir
+from posefeed.cli.sweeps import output_folder
 from posefeed.core.files import digest_of
-from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, Problems
 from posefeed.formats.calibration import Calibrations
 from posefeed.formats.sessions import group_by_name, read_sessions
@@ -32,7 +31,7 @@ def triangulate(config: TriangulateConfig) -> None:
         sessions = group_by_name(files, views, problems)
     advice = "'views=[a,b]' chooses which of the calibration's cameras are used." if problems.errors[missing:] else ""
 
-    folder = OutputFolder(job_dir(config.output_dir), config.overwrite)
+    folder = output_folder(config)
     write = Triangulator(**config.triangulation.model_dump(), refuse=True)
     rate = config.frames_per_second if config.draw else None
     for name, paths in sessions.items():

@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import scipy
 import xxhash
-from scipy.cluster.hierarchy import DisjointSet
 
 from posefeed.data.alike import are_neighbours
 from posefeed.data.views import moment_of
@@ -177,7 +177,7 @@ class Grouper:
 
     def _joined(self, groups: dict[Moment, Group], bursts: Iterable[list[Moment]] = ()) -> dict[Moment, Group]:
         """Move equal images, and each of the `bursts`, into their group of the highest lot, so that training wins."""
-        sets = DisjointSet(groups)
+        sets = scipy.cluster.hierarchy.DisjointSet(groups)
         for moments in (*self._equal, *bursts):
             for moment in moments[1:]:
                 sets.merge(moments[0], moment)

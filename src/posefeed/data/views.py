@@ -13,7 +13,7 @@ from posefeed.errors import InputError, PosefeedError, some_of
 from posefeed.formats.calibration import calibration_of
 from posefeed.formats.images import image_size
 from posefeed.formats.labels import Instance, Labels
-from posefeed.formats.rigs import read_rig
+from posefeed.formats.rigs import bad_camera_message, read_rig
 from posefeed.formats.sessions import files_by_session, session_of
 from posefeed.geometry.rigs import RigFit
 from posefeed.geometry.triangulation import median_error, triangulate
@@ -148,11 +148,3 @@ def _frame_size(instance: Instance) -> tuple[int, int] | None:
     except PosefeedError:  # An image that cannot be read is reported when the dataset is checked.
         return None
     return size[::-1] if size else None
-
-
-def bad_camera_message(calibration: Path, camera: str) -> str:
-    """Return the warning that the `camera` with this name disagrees with the others in the `calibration` file."""
-    return (
-        f"{calibration}: the camera {camera!r} disagrees with the others, and is left out. Calibrate it again, or "
-        "check that its frames are in step with theirs."
-    )

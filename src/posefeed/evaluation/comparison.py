@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Labels
@@ -113,7 +113,7 @@ class Comparison:
         found = 0
         for rows, poses in self.by_image():
             is_same = self.similarity(rows, poses) >= SAME_ANIMAL if rows and poses else np.empty((0, 0))
-            found += int(is_same[linear_sum_assignment(is_same, maximize=True)].sum())
+            found += int(is_same[scipy.optimize.linear_sum_assignment(is_same, maximize=True)].sum())
         labelled, posed = (
             int(np.isfinite(each[..., 0]).any(axis=1).sum()) for each in (self.labels.keypoints, self.poses)
         )

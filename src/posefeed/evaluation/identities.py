@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from posefeed.evaluation.comparison import SAME_ANIMAL, Comparison
 from posefeed.formats.labels import Labels
@@ -35,7 +35,7 @@ def identity_scores(videos: Iterable[Iterable[Frame]]) -> dict[str, Any]:
             total += len(animals) + len(tracks)
         if together:
             counts = pd.Series(together).unstack(fill_value=0).to_numpy()
-            right += int(counts[linear_sum_assignment(counts, maximize=True)].sum())
+            right += int(counts[scipy.optimize.linear_sum_assignment(counts, maximize=True)].sum())
         switches += _switches(frames)
     return {"idf1": 2 * right / max(total, 1), "identity_switches": switches}
 
@@ -62,7 +62,7 @@ def _switches(frames: Iterable[Frame]) -> int:
         if similarity.size:
             is_kept = np.array([[(animal, track) in previous for track in tracks] for animal in animals])
             scores = (1000 * is_kept + similarity) * (similarity >= SAME_ANIMAL)
-            pairs = zip(*linear_sum_assignment(scores, maximize=True), strict=True)
+            pairs = zip(*scipy.optimize.linear_sum_assignment(scores, maximize=True), strict=True)
             previous = {(animals[a], tracks[t]) for a, t in pairs if scores[a, t] > 0}
             count += sum(latest.get(animal, track) != track for animal, track in previous)
             latest |= dict(previous)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from posefeed.errors import InputError, some_of
 from posefeed.formats.in_step import in_step
@@ -56,7 +56,8 @@ class EnsembleTracks(LazyTracks):
     def _by_name(self, member: PoseTracks) -> np.ndarray:
         """Return the (A,) order of a `member`'s animals that puts each in the place of its namesake, if it has one."""
         names = [*member.individuals, *[None] * (len(self.individuals) - len(member.individuals))]
-        return linear_sum_assignment([[ours != theirs for theirs in names] for ours in self.individuals])[1]
+        differ = [[ours != theirs for theirs in names] for ours in self.individuals]
+        return scipy.optimize.linear_sum_assignment(differ)[1]
 
     def _padded(self, block: PoseTracks) -> np.ndarray:
         """Return a member's (T, A, K, 3) x, y and confidence, with NaN for the animals that it has too few."""

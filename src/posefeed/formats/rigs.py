@@ -119,3 +119,11 @@ def _videos_of(tracks: PoseTracks) -> Iterator[Path]:
     if isinstance(table := file_of(tracks), Path):
         for folder in filter(Path.is_dir, [table.parent, video_folder(table.parent.parent)]):
             yield from (video for video in videos_in(folder) if video.stem == video_name(table))
+
+
+def bad_camera_message(calibration: Path, camera: str) -> str:
+    """Return the warning that the `camera` with this name disagrees with the others in the `calibration` file."""
+    return (
+        f"{calibration}: the camera {camera!r} disagrees with the others, and is left out. Calibrate it again, or "
+        "check that its frames are in step with theirs."
+    )

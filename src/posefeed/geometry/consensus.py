@@ -1,7 +1,7 @@
 """Matching the animals that the members of an ensemble have found, and merging their points."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 _LEAST_RADIUS = 10  # Pixels.
 _NOISE = 0.2  # Radii. Poses that are nearer than this are hardly more alike.
@@ -99,7 +99,7 @@ def _matched(poses: np.ndarray, known: np.ndarray, expected: np.ndarray, radius:
     # A place that no member has filled yet costs about as much as a pose just beyond the radius.
     costs = np.where(np.isnan(to_known), _HABIT * (1 + np.tanh(np.nan_to_num(to_expected)) / 3), to_known)
     is_found = np.isfinite(poses).any(axis=(1, 2))
-    return linear_sum_assignment(costs * is_found - np.diag(np.where(is_found, _HABIT, _HABIT / 100)))[1]
+    return scipy.optimize.linear_sum_assignment(costs * is_found - np.diag(np.where(is_found, _HABIT, _HABIT / 100)))[1]
 
 
 def _apart(first: np.ndarray, second: np.ndarray, radius: float) -> np.ndarray:

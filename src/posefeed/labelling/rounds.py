@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy.spatial.distance import cdist
-from scipy.stats import rankdata
+import scipy
 
 from posefeed.core.console import ProgressBar
 from posefeed.core.files import describe_file
@@ -64,7 +63,7 @@ def choose_varied(moments: Sequence[Moment], known: Sequence[Moment], count: int
     A moment that resembles no other, such as one with a hand before the lens, is not preferred for that.
     """
     looks = np.array([each.look for each in moments])
-    loneliness = np.sort(cdist(looks, looks), axis=1)[:, min(_NEIGHBOURS, len(looks) - 1)]
+    loneliness = np.sort(scipy.spatial.distance.cdist(looks, looks), axis=1)[:, min(_NEIGHBOURS, len(looks) - 1)]
     usual = np.percentile(loneliness, 75) + 1e-6
     weights = 1 / np.maximum(loneliness / usual, 1) ** 2
     return most_varied(looks, count, known=np.array([each.look for each in known]), weights=weights)
@@ -83,7 +82,7 @@ def choose_unsure(moments: Sequence[Moment], known: Sequence[Moment], count: int
     confidence = np.nan_to_num(poses[: len(moments), ..., 2])
     # A point that is seldom in sight has little confidence for a good reason, so it counts for little.
     doubt = ((1 - confidence) * confidence.mean(axis=0)).sum(axis=(1, 2, 3))
-    weights = (rankdata(doubt) / len(doubt)) ** 2
+    weights = (scipy.stats.rankdata(doubt) / len(doubt)) ** 2
     return most_varied(features[: len(moments)], count, known=features[len(moments) :], weights=weights)
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from posefeed import __version__
@@ -80,10 +79,9 @@ def line_chart(title: str, frames: np.ndarray, lines: Mapping[str, np.ndarray], 
     """
     values = np.concatenate([*lines.values(), span])
     values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-    locator = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10])
-    levels = np.array(locator.tick_values(values.min(), max(values.max(), values.min() + 1)))
+    levels = round_ticks(values.min(), max(values.max(), values.min() + 1), 4)
     first, last = frames[0], max(frames[-1], frames[0] + 1)
-    marks = [mark for mark in MaxNLocator(6, integer=True).tick_values(first, last) if first <= mark <= last]
+    marks = [mark for mark in round_ticks(first, last, 6) if first <= mark <= last and mark.is_integer()]
 
     def across(frames: object) -> list[int]:
         return np.interp(np.asarray(frames), [first, last], [0, WIDTH]).round().astype(int).tolist()
@@ -102,3 +100,11 @@ def line_chart(title: str, frames: np.ndarray, lines: Mapping[str, np.ndarray], 
         [(x, f"{mark:,.0f}") for x, mark in zip(across(marks), marks, strict=True)],
         [(y, f"{level:g}") for y, level in zip(down(levels), levels, strict=True)],
     )
+
+
+def round_ticks(low: float, high: float, steps: int) -> np.ndarray:
+    """Return evenly spaced round numbers that reach from `low` to `high` or beyond, in about this many `steps`."""
+    least = (high - low) / steps
+    sizes = np.array([1, 2, 2.5, 5, 10]) * 10 ** np.floor(np.log10(least))
+    size = sizes[sizes >= least][0]
+    return np.arange(np.floor(low / size), np.ceil(high / size) + 1) * size

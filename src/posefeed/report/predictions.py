@@ -25,7 +25,6 @@ from posefeed.formats.tracks import open_tracks
 from posefeed.geometry.boxes import boxes_around
 from posefeed.geometry.cameras import Camera
 from posefeed.geometry.triangulation import good_error, median_error, triangulate
-from posefeed.pipelines.resample import resample
 from posefeed.report.page import Chart, embedded, line_chart
 from posefeed.report.quality import Poses, Quality
 from posefeed.tracking.views import MatchedViews
@@ -164,7 +163,8 @@ def _drawn(image: np.ndarray, poses: np.ndarray, tracks: PoseTracks) -> np.ndarr
     size = np.minimum(np.nan_to_num(side, nan=np.inf), whole).astype(int)
     corner = np.clip(np.nan_to_num([x, y]), 0, whole - size).astype(int)
     shown = np.maximum(size * _PICTURE_SIDE // size.max(), 1)
-    picture = resample(image, (shown[1], shown[0]), [*corner, size[1], size[0]])
+    part = Image.fromarray(image).crop((*corner, *(corner + size)))
+    picture = np.array(part.resize(shown.tolist(), Image.Resampling.BILINEAR))
     colours: Any = keypoint_colours(len(poses)) if len(poses) > 1 else [None]
     for pose, colour in zip((poses - corner + 0.5) * shown / size - 0.5, colours, strict=True):
         picture = draw_pose(picture, pose, tracks.keypoint_names, tracks.skeleton, colour)

@@ -9,10 +9,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from posefeed.tracking.linking import Doubt, Doubts, Tracklet
 from posefeed.tracking.motion import Motion, pose_distance
@@ -69,8 +67,8 @@ def cheapest_tracks(worth: np.ndarray, links: Links, animals: int | None, new_tr
         edges += [(pairs[:, 1] + count, pairs[:, 0] + count, 0.0)]
     rows, columns, weights = np.hstack([np.vstack(np.broadcast_arrays(*edge)) for edge in edges])
     # A weight of 0 would be no edge, and the solver can loop for ever on weights that differ only by rounding.
-    graph = coo_array((np.round(1000 * weights) + 1, (rows.astype(np.int32), columns.astype(np.int32))))
-    following = min_weight_full_bipartite_matching(graph.tocsr())[1].tolist()
+    graph = scipy.sparse.coo_array((np.round(1000 * weights) + 1, (rows.astype(np.int32), columns.astype(np.int32))))
+    following = scipy.sparse.csgraph.min_weight_full_bipartite_matching(graph.tocsr())[1].tolist()
     tracks = [[first] for first in sorted(following[count:]) if first < count]
     for track in tracks:
         while following[track[-1]] < count:
@@ -104,7 +102,7 @@ def shared_tracks(
         arriving = [each.first_pose for each in firsts[place : place + len(free)] if each.start <= end]
         left = [tracklets[track[-1]].pose for track in free]
         distances = pose_distance(np.array(arriving)[:, None], np.array(left), motion.noise)
-        free[linear_sum_assignment(distances)[1][0]].extend(visit)
+        free[scipy.optimize.linear_sum_assignment(distances)[1][0]].extend(visit)
     return tracks
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
-from scipy.special import expit
+import scipy
 
 from posefeed.tracking.motion import Motion, common_shift, pose_distance, rigidly_moved
 
@@ -55,7 +54,7 @@ class Doubts:
             pair = sorted({names[number] for number in (doubt.first, doubt.second) if number in names})
             is_listed = any(list(row[1:3]) == pair and abs(row[0] - doubt.frame) <= self._encounter for row in rows)
             if len(pair) == 2 and not is_listed and len(rows) < count:
-                rows.append((doubt.frame, pair[0], pair[1], float(expit(-doubt.margin)), doubt.cause))
+                rows.append((doubt.frame, pair[0], pair[1], float(scipy.special.expit(-doubt.margin)), doubt.cause))
         return pd.DataFrame(rows, columns=["frame", "individual", "other", "risk", "cause"])
 
 
@@ -119,7 +118,7 @@ class Linker:
         waited = np.maximum(steps, 1)[:, None]
         handicap = np.log(waited) + 1 / np.array([[each.count] for each in alive])
         costs = 3 * np.log(distances / (motion.reach * np.sqrt(waited))) + handicap - 1
-        rows, places = linear_sum_assignment(np.minimum(costs, 0))
+        rows, places = scipy.optimize.linear_sum_assignment(np.minimum(costs, 0))
         is_near = costs[rows, places] < 0
         rows, places = rows[is_near], places[is_near]
         self._note_doubts(frame, costs, rows, places)

@@ -1,7 +1,7 @@
 """Keeping a known number of animals apart without looking ahead."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from posefeed.tracking.motion import common_shift, pose_distance
 
@@ -17,6 +17,7 @@ class LiveIdentities:
     def __init__(self, count: int, keypoints: int, side: float) -> None:
         self._poses, self._velocity = np.zeros((count, keypoints, 2)), np.zeros((count, 2))
         self._seen, self._confidence, self._side = np.full(count, -np.inf), np.zeros(count), side
+        self._assign = scipy.optimize.linear_sum_assignment  # SciPy loads it now, and not while a frame waits.
 
     def __call__(self, frame: int, found: np.ndarray) -> np.ndarray:
         """Return (count, K, 3) x, y and confidence, NaN if not found, from a `frame`'s (D, K, 3) poses, best first."""
@@ -27,7 +28,7 @@ class LiveIdentities:
         is_new, confidence = np.isinf(waited)[:, None], np.nan_to_num(found[..., 2]).mean(axis=1)
         costs = np.where(is_new, 1 + np.arange(len(found)) / 100, np.log(distances / _REACH) / np.sqrt(waited)[:, None])
         is_allowed = (distances <= _REACH * waited[:, None]) | (confidence >= _AS_SURE * self._confidence[:, None])
-        animals, places = linear_sum_assignment(np.where(is_allowed, costs, 1e3))
+        animals, places = self._assign(np.where(is_allowed, costs, 1e3))
         animals, places = animals[is_allowed[animals, places]], places[is_allowed[animals, places]]
 
         self._confidence[animals] = confidence[places]

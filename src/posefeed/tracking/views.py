@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import combinations, product
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from posefeed.formats.in_step import side_by_side
 from posefeed.geometry.cameras import Camera
@@ -137,9 +137,8 @@ class MatchedViews:
             for member in filter(known.__contains__, group.items()):
                 votes[row, known[member]] += 1
         votes *= 1 - 0.1 * distances / distances.max(initial=1e-9)
-        chosen = {
-            row: int(animal) for row, animal in zip(*linear_sum_assignment(-votes), strict=True) if votes[row, animal]
-        }
+        pairs = zip(*scipy.optimize.linear_sum_assignment(-votes), strict=True)
+        chosen = {row: int(animal) for row, animal in pairs if votes[row, animal]}
         # Where no camera has more tracks than there are animals, a group without votes is one of those.
         free = [animal for animal in range(self.count) if animal not in chosen.values()]
         for row in (row for row in range(len(groups)) if row not in chosen):

@@ -6,13 +6,15 @@ A writer's files are written again when its config changes, when the tracks chan
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from posefeed.formats.tracks_3d import Tracks3D
-from posefeed.models.priors import Priors
 from posefeed.tracks import PoseTracks
+
+if TYPE_CHECKING:  # The priors need torch, which writers do without.
+    from posefeed.models.priors import Priors
 
 
 class Writer(Protocol):
@@ -57,7 +59,7 @@ class Session:
     stems: list[str]
     cameras: list[str]
     calibration: Path | None = None
-    priors: Priors | None = None
+    priors: "Priors | None" = None
     several_animals: bool = False
 
 

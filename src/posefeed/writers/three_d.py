@@ -13,12 +13,11 @@ import pandas as pd
 
 from posefeed.core.components import settings_of
 from posefeed.core.files import atomic_path, digest_of
-from posefeed.data.views import bad_camera_message
 from posefeed.errors import InputError
 from posefeed.formats.anipose import camera_offsets
 from posefeed.formats.calibration import cameras_for
 from posefeed.formats.in_step import in_step, keypoints_of, side_by_side
-from posefeed.formats.rigs import rig_of
+from posefeed.formats.rigs import bad_camera_message, rig_of
 from posefeed.formats.text import as_text_cell
 from posefeed.formats.tracks_3d import blocks_3d, read_tracks_3d, table_3d
 from posefeed.geometry.rigs import RigFit
