@@ -82,11 +82,10 @@ bench: install-dev ## Measure on this machine, and on its GPU if it has one. Nee
 	$(BIN)/python benchmarks/latency.py outputs/bench/default/0 outputs/bench/fast/0 outputs/bench/student/0
 	$(BIN)/python benchmarks/video_loader.py
 	$(BIN)/python benchmarks/video_to_csv.py
-	$(BIN)/python benchmarks/track_memory.py
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/context.py
 	$(BIN)/python benchmarks/cache.py speed
 	$(BIN)/python benchmarks/cache.py memory
-	$(BIN)/python benchmarks/labels.py
 	$(BIN)/python benchmarks/jax_iterator.py
 
 constraints: ## Pin what is installed now
