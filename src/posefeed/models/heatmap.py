@@ -12,7 +12,6 @@ from torch.nn.functional import interpolate
 from posefeed.errors import InputError
 from posefeed.geometry.heatmaps import decode_heatmaps, heatmap_size
 from posefeed.geometry.spaces import Size
-from posefeed.models.backbone import Backbone
 from posefeed.models.fusion import ViewFusion
 from posefeed.models.protocols import Prediction
 from posefeed.video.plan import CONTEXT
@@ -66,6 +65,8 @@ class HeatmapModel(nn.Module):
         label_offset: bool = False,
         first_blocks: bool = False,
     ) -> None:
+        from posefeed.models.backbone import Backbone  # timm is slow to import, and a compiled model does without it.
+
         super().__init__()
         if view_votes and num_views < 2:
             raise InputError(
