@@ -1,5 +1,6 @@
 """The CPUs that this job was given, and the settings of the whole process that a command may make."""
 
+import atexit
 import ctypes
 import gc
 import logging
@@ -52,6 +53,9 @@ def set_up_process() -> None:
     logger.handlers, logger.propagate = [ConsoleHandler()], False
     logger.setLevel(logging.INFO)
     keep_freed_memory()
+    atexit.register(gc.freeze)  # Python would search every object for garbage as it exits.
+    # OpenBLAS's idle threads spin for 2**28 cycles by default, on cores that the decoder and the model need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if (cpus := available_cpus()) < (os.cpu_count() or 1):
         for name, value in thread_limits(cpus).items():
             os.environ.setdefault(name, value)
