@@ -1,4 +1,4 @@
-"""Commands on tables start quickly, because they leave out the libraries that are slow to import."""
+"""Commands start quickly, because they leave out the libraries that are slow to import."""
 
 import subprocess
 import sys
@@ -10,6 +10,7 @@ import pytest
 from posefeed.formats.calibration import write_calibration
 from posefeed.video.writer import write_video
 from tests.boards import CAMERAS
+from tests.cli.commands import command
 from tests.generated_tracks import seen
 
 PROGRAM = """
@@ -50,6 +51,13 @@ def test_a_command_on_tables_imports_no_slow_library(line, also_without):
     assert not modules_after("posefeed.cli.main.main()", *line.split()) & {"torch", "matplotlib", *also_without}
 
 
-@pytest.mark.parametrize("call", ["read_tracks('day_top.csv')"])
-def test_a_function_on_tables_does_without_torch(call):
-    assert "torch" not in modules_after(f"posefeed.{call}")
+def test_reading_tracks_does_without_torch():
+    assert "torch" not in modules_after("posefeed.read_tracks('day_top.csv')")
+
+
+def test_predicting_with_a_compiled_model_imports_nothing_for_training(trained):
+    pytest.importorskip("openvino")
+    line = "predict", f"checkpoint={trained}", "input=day_top.mp4", "device=cpu", "overwrite=true"
+    command(*line)  # This compiles the model.
+    slow = {"timm", "torch._dynamo", "lightning", "nvidia.dali", "matplotlib", "scipy.optimize"}
+    assert not modules_after("posefeed.cli.main.main()", *line) & slow

@@ -118,5 +118,13 @@ def test_without_dali_auto_falls_back_and_dali_fails(monkeypatch):
         as_pipeline("dali").choose(CPU)
 
 
+def test_auto_augments_without_a_dali_that_is_installed_but_broken(monkeypatch, caplog):
+    monkeypatch.setattr(graphs, "_obstacle_to_dali", lambda _: "DALI cannot be imported: no libdali.so")
+    frames = torch.from_numpy(np.random.default_rng(0).integers(256, size=(2, 40, 56, 3), dtype=np.uint8))
+    draws = Augmentation(rotation=30).draw(np.random.default_rng(0), (40, 56), len(frames))
+    assert torch.equal(*(as_pipeline(name).graph(CPU, 1)(frames, draws) for name in ("auto", "portable")))
+    assert "The portable pipeline is used after all: DALI cannot be imported" in caplog.text
+
+
 def test_an_apple_gpu_gets_the_portable_pipeline():
     assert str(as_pipeline("auto").choose(torch.device("mps"))) == "portable (DALI does not run on mps)"

@@ -3,6 +3,7 @@
 import logging
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -88,22 +89,32 @@ class DaliPipeline:
 class AutoPipeline:
     """A `Pipeline` that is DALI wherever DALI works, and otherwise the portable one.
 
-    On a CPU, frames that are only normalised go through the portable graph, which does that several times faster.
+    On a CPU, frames that are only normalised go through the portable graph, which does that several times faster. So
+    DALI is not imported there until frames are augmented.
     """
 
     def choose(self, device: torch.device) -> Choice:
         """Return the path for `device`, with the reason if it is the portable one."""
+        if device.type == "cpu" and find_spec("nvidia") and find_spec("nvidia.dali"):
+            return Choice("dali", "on cpu, except for plain normalising")
         if obstacle := _obstacle_to_dali(device):
             return Choice("portable", obstacle)
-        return Choice("dali", "on cpu, except for plain normalising" if device.type == "cpu" else f"on {device}")
+        return Choice("dali", f"on {device}")
 
     def graph(self, device: torch.device, threads: int) -> Graph:
         """Build the chosen graph for `device`, with `threads` threads for DALI's CPU operators."""
         portable = PortableGraph(device)
-        if _obstacle_to_dali(device):
+        if self.choose(device).name == "portable":
             return portable
-        dali = DaliPipeline().graph(device, threads)
-        return dali if device.type != "cpu" else lambda frames, draws: (dali if draws else portable)(frames, draws)
+
+        @cache
+        def dali() -> Graph:
+            if obstacle := _obstacle_to_dali(device):
+                log.warning("The portable pipeline is used after all: %s", obstacle)
+                return portable
+            return DaliPipeline().graph(device, threads)
+
+        return dali() if device.type != "cpu" else lambda frames, draws: (dali() if draws else portable)(frames, draws)
 
 
 _BUILT_IN: dict[str, type[Pipeline]] = {"auto": AutoPipeline, "dali": DaliPipeline, "portable": PortablePipeline}
@@ -124,7 +135,10 @@ def describe_own_pipeline(pipeline: Pipeline) -> dict[str, Any] | None:
 
 def dali_setup(device: torch.device) -> list[str]:
     """Return what the verdict of a self-check of DALI on `device` depends on: its version, the GPU and the driver."""
-    version, driver = import_module("nvidia.dali").__version__, Path("/proc/driver/nvidia/version")
+    try:
+        version, driver = import_module("nvidia.dali").__version__, Path("/proc/driver/nvidia/version")
+    except ImportError as error:
+        raise UnavailableError(f"DALI cannot be imported: {error}") from error
     if device.type == "cpu":
         return [version]
     return [version, torch.cuda.get_device_name(device), driver.read_text() if driver.exists() else ""]
@@ -135,12 +149,12 @@ def _obstacle_to_dali(device: torch.device) -> str | None:
     if device.type not in ("cpu", "cuda"):
         return f"DALI does not run on {device.type}"
     try:
-        import_module("nvidia.dali")
-    except ImportError as error:
-        return f"DALI cannot be imported: {error}"
+        setup = dali_setup(device)
+    except UnavailableError as error:
+        return str(error)
     if device.type == "cpu":
         return None
-    (failure,) = check_once(try_dali_graph, [{"device": str(device)}], [dali_setup(device)])
+    (failure,) = check_once(try_dali_graph, [{"device": str(device)}], [setup])
     if failure:
         log.warning("DALI's GPU operators are not used: %s", failure)
     return failure and f"DALI failed on {device}: {failure}"
