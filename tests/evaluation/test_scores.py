@@ -37,6 +37,17 @@ def test_each_figure_by_hand():
     )
 
 
+def test_a_session_has_the_figures_that_it_would_have_alone():
+    random = np.random.default_rng(0)
+    points = random.uniform(0, 100, (30, 4, 2))
+    poses = np.dstack([random.normal(points, 2), random.random((30, 4))])
+    labels = Labels.from_arrays(list("abcd"), [f"day{n % 3}/{n}.png" for n in range(30)], points)
+    among_others = Scorer()(Comparison.row_by_row(labels, poses))["sessions"]["day1"]
+    alone = Scorer()(Comparison.row_by_row(labels.take(range(1, 30, 3)), poses[1::3]))
+    assert 0 < alone["oks_map"] < 1
+    assert among_others == {key: alone[key] for key in among_others}
+
+
 def test_pck_follows_the_animals_size_and_precision_needs_hidden_points():
     comparison = small()
     assert [Scorer(pck_fraction=share)(comparison)["pck"] for share in (0.04, 0.05, 0.5)] == [0.25, 0.5, 0.75]

@@ -69,28 +69,27 @@ class Scorer:
 
     def _group(self, comparison: Comparison, ranked: "RankedPoses", rows: np.ndarray, columns: slice) -> dict[str, Any]:
         """Return the figures of some instances and keypoints. All views and animals of a moment are drawn together."""
-        labels, errors = comparison.labels, comparison.errors[rows, columns]
+        labels, errors, ranked = comparison.labels, comparison.errors[rows, columns], ranked.among(rows)
         is_labelled, is_hidden = np.isfinite(labels.keypoints[rows, columns, 0]), labels.hidden[rows, columns]
         is_correct = errors <= self.tolerances(comparison)[rows, None]
         is_seen = comparison.predicted[rows, columns, 2] > self.min_confidence
         is_rightly_seen, is_wrongly_seen = is_seen & is_labelled, is_seen & is_hidden
 
         def figures(weights: np.ndarray) -> dict[str, np.ndarray]:
-            of_all = np.zeros((len(weights), len(labels)))
-            of_all[:, rows] = weights
             precision = _ratio(is_rightly_seen, is_rightly_seen | is_wrongly_seen, weights)
             return {
                 "pixel_error_mean": _ratio(np.nan_to_num(errors), np.isfinite(errors), weights),
                 "pixel_error_median": _median(errors, weights),
                 "pck": _ratio(is_correct, is_labelled, weights),
-                "oks_map": ranked.mean_average_precision(of_all),
+                "oks_map": ranked.mean_average_precision(weights),
                 "visibility_precision": precision if is_hidden.any() else precision * np.nan,
                 "visibility_recall": _ratio(is_rightly_seen, is_labelled, weights),
             }
 
         moments, moment_of_row = np.unique([moment_of(labels.instances[r]) for r in rows], axis=0, return_inverse=True)
         group: dict[str, Any] = {key: _number(value[0]) for key, value in figures(np.ones((1, len(rows)))).items()}
-        resampled = [figures(counts[:, moment_of_row]) for counts in self._draws(len(moments), comparison.errors.size)]
+        draws = self._draws(len(moments), len(rows) * len(labels.keypoint_names))
+        resampled = [figures(counts[:, moment_of_row]) for counts in draws]
         intervals = {key: _interval([each[key] for each in resampled]) for key in group}
         return group | {
             "intervals": intervals,
@@ -229,6 +228,11 @@ class RankedPoses:
             rows += [instances[0]] * len(best)
         order = np.argsort(-scores[ranked], kind="stable")
         return cls(np.concatenate(hits, axis=1)[:, order], np.array(rows, int)[order], np.flatnonzero(has_points))
+
+    def among(self, rows: np.ndarray) -> Self:
+        """Return the poses of some images alone. `rows` are their instances, rising, and are numbered anew from 0."""
+        is_kept, animals = np.isin(self.rows, rows), np.flatnonzero(np.isin(rows, self.animals))
+        return type(self)(self.hits[:, is_kept], np.searchsorted(rows, self.rows[is_kept]), animals)
 
     def mean_average_precision(self, weights: np.ndarray) -> np.ndarray:
         """Return (R,) values for (R, N) `weights`, which say how often each instance's image counts. NaN if none do."""
