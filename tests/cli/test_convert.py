@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import sleap_io
@@ -12,6 +13,8 @@ from nwbinspector import Importance, inspect_nwbfile
 from pynwb import NWBHDF5IO
 
 from posefeed import PoseTracks, read_tracks
+from posefeed.formats.sleap_tracks import predicted_instance
+from posefeed.tracks import BLOCK_FRAMES, LazyTracks
 from tests import projects
 from tests.cli.commands import command, predict, read
 from tests.generated_tracks import wandering
@@ -63,6 +66,31 @@ def test_tracks_come_back_as_they_were(animals, to):
     np.testing.assert_allclose(back.table(), tracks.table(), atol=1e-4)
     assert (back.individuals, back.keypoint_names) == (tracks.individuals, tracks.keypoint_names)
     assert back.frame_index.tolist() == tracks.frame_index.tolist()
+
+
+def test_a_sleap_file_of_several_blocks_has_the_rows_that_sleap_io_would_write():
+    tracks = saved(frames=range(BLOCK_FRAMES + 10))
+    convert("day.csv", "slp")
+    labels = sleap_io.load_slp("made/day.slp")
+    for frame, poses in zip(labels, tracks.table(), strict=True):
+        frame.instances = []
+        for pose, track in zip(poses, labels.tracks, strict=True):
+            if np.isfinite(pose).any():
+                frame.instances.append(predicted_instance(pose, labels.skeleton))
+                frame.instances[-1].track = track
+    labels.save("whole.slp")
+    with h5py.File("made/day.slp") as ours, h5py.File("whole.slp") as theirs:
+        for table in ("frames", "instances", "pred_points"):
+            for column in theirs[table].dtype.names:
+                np.testing.assert_allclose(ours[table][column], theirs[table][column], err_msg=f"{table}: {column}")
+
+
+@pytest.mark.parametrize("to", ["slp", "h5", "csv"])
+def test_a_table_is_never_held_whole(to, monkeypatch):
+    saved()
+    monkeypatch.delattr(LazyTracks, "_loaded")
+    convert("day.csv", to, "frames_per_second=30")
+    assert Path(f"made/day.{to}").exists()
 
 
 def test_predicting_writes_files_with_the_video_the_skeleton_and_the_model(project, trained):

@@ -3,9 +3,7 @@
 import logging
 from pathlib import Path
 
-from posefeed.builders.schema import (
-    ConvertConfig,
-)
+from posefeed.builders.schema import ConvertConfig
 from posefeed.cli.sweeps import output_folder
 from posefeed.core.components import build
 from posefeed.core.files import visible
@@ -28,18 +26,18 @@ def convert(config: ConvertConfig) -> None:
     if config.video and config.video.is_file() and len(files) > 1:
         raise InputError(f"video names one file, but input has {len(files)}. Give the folder of their videos.")
     check_one_recording(writers, recording_names(files))
+    save = Converter(config.video, config.frames_per_second)
     for file, name in zip(files, distinct_names(files), strict=True):
         is_3d_in_folder = file not in config.input and kind_of(file) is Kind.ANIPOSE_3D
         with problems.caught():
             folder = output_folder(config).keeping_earlier([file])
-            save = Converter(folder, config.video, config.frames_per_second)
             stem = folder.name_for(name, [*SUFFIXES, *(writer.suffix for writer in writers)])
             for writer in writers:
                 with problems.caught():
                     if is_3d_in_folder and not isinstance(writer, Writer3D):
                         log.info("%s is 3D, so it has no %s file.", file, writer.suffix)
                     else:
-                        log.info("Wrote %s", save(file, stem, writer))
+                        log.info("Wrote %s", save(file, folder, stem, writer))
     problems.report_and_raise(limit=None)
 
 

@@ -37,9 +37,15 @@ def built_in_memory(path: Path) -> Iterator[BytesIO]:
 
 def save_sleap(labels: Any, path: Path) -> None:
     """Write sleap-io's `labels` to `path`. What their own file held that sleap-io does not know is kept."""
-    sleap = import_extra("sleap_io", "sleap", "Writing a SLEAP file")
-    with built_in_memory(path) as file:
-        sleap.save_slp(labels, file, verbose=False, preserve_unknown=True)
+    with atomic_path(path) as partial:
+        partial.write_bytes(sleap_bytes(labels))
+
+
+def sleap_bytes(labels: Any) -> bytes:
+    """Return the contents of the file that holds sleap-io's `labels`."""
+    sleap, file = import_extra("sleap_io", "sleap", "Writing a SLEAP file"), _MemoryFile()
+    sleap.save_slp(labels, file, verbose=False, preserve_unknown=True)
+    return file.getvalue()
 
 
 def save_table(table: pd.DataFrame, path: Path, further_rows: Iterable[pd.DataFrame] = ()) -> None:
@@ -82,13 +88,14 @@ def _first_rows(table: pd.DataFrame) -> bytes:
 def _append(group: h5py.Group, block: pd.DataFrame) -> None:
     if "table" in group:
         rows = np.rec.fromarrays([block.index, block], group["table"].dtype)
-        _extend(group["table"], rows)
+        extend(group["table"], rows)
         group["table"].attrs.modify("NROWS", len(group["table"]))
     else:
-        _extend(group["axis1"], block.index.to_numpy())
-        _extend(group["block0_values"], block.to_numpy())
+        extend(group["axis1"], block.index.to_numpy())
+        extend(group["block0_values"], block.to_numpy())
 
 
-def _extend(dataset: h5py.Dataset, rows: np.ndarray) -> None:
+def extend(dataset: h5py.Dataset, rows: np.ndarray) -> None:
+    """Add `rows` to the end of a `dataset` that can grow."""
     dataset.resize(len(dataset) + len(rows), axis=0)
     dataset[len(dataset) - len(rows) :] = rows

@@ -55,11 +55,11 @@ def sleap_video(path: Path) -> Any:
     return import_sleap_io().Video(facts["filename"], backend_metadata=facts, open_backend=False)
 
 
-def predicted_instance(values: np.ndarray, skeleton: Any, track: Any = None) -> Any:
+def predicted_instance(values: np.ndarray, skeleton: Any) -> Any:
     """Return sleap-io's instance of (K, 3) `values`: x, y and confidence, NaN if absent."""
     scores = np.nan_to_num(values[:, 2])
     return import_sleap_io().PredictedInstance.from_numpy(
-        values[:, :2].astype(float), skeleton, point_scores=scores, score=float(scores.mean()), track=track
+        values[:, :2].astype(float), skeleton, point_scores=scores, score=float(scores.mean())
     )
 
 
