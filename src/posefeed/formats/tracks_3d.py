@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
@@ -67,3 +67,12 @@ def table_3d(names: Sequence[str], frames: np.ndarray, found: Triangulation, con
         f"center_{i}": 0.0 for i in range(3)
     }
     return pd.DataFrame(columns | {"fnum": frames} | reference)
+
+
+def write_rows_3d(file: TextIO, table: pd.DataFrame) -> None:
+    """Add the rows of a `table` from `table_3d` to a `file`, after its header if the file is empty."""
+    if not file.tell():
+        table.head(0).to_csv(file, index=False, lineterminator="\n")
+    # One format for the whole block is several times faster than pandas, which formats each cell.
+    row_format = ",".join("%d" if name == "fnum" else "%.8g" for name in table) + "\n"
+    file.write((row_format * len(table) % tuple(table.to_numpy().ravel().tolist())).replace("nan", ""))

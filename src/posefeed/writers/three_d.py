@@ -19,7 +19,7 @@ from posefeed.formats.calibration import cameras_for
 from posefeed.formats.in_step import in_step, keypoints_of, side_by_side
 from posefeed.formats.rigs import bad_camera_message, rig_of
 from posefeed.formats.text import as_text_cell
-from posefeed.formats.tracks_3d import blocks_3d, read_tracks_3d, table_3d
+from posefeed.formats.tracks_3d import blocks_3d, read_tracks_3d, table_3d, write_rows_3d
 from posefeed.geometry.rigs import RigFit
 from posefeed.geometry.triangulation import good_error, overall_error, triangulate
 from posefeed.tracking.views import MatchedViews
@@ -119,8 +119,7 @@ class Triangulator:
                 points = np.where(confidence[..., None] < self.min_confidence, np.nan, values[..., :2])
                 points[:, ~rig.usable] = np.nan
                 found = triangulate(cameras, points, confidence, max_error=self.max_error).within(farthest)
-                table = table_3d(names, frames, found, confidence)
-                table.to_csv(file, header=not file.tell(), index=False, float_format="%.8g")
+                write_rows_3d(file, table_3d(names, frames, found, confidence))
                 solved, seen = np.isfinite(found.errors), np.isfinite(points[..., 0])
                 dropped = seen & np.isnan(found.view_errors) & solved[:, None]
                 counts.update(frames=len(frames), solved=solved.sum(), seen=seen.sum(), dropped=dropped.sum())
