@@ -37,6 +37,7 @@ class Input(NamedTuple):
 
 
 MICE = Input("two_animals", (100, 5_000, 50_000), "{:,} rows of two animals")
+TABLES = Input("many_tables", (5, 50, 500), "{:,} tables of 100 rows")
 VIEWS = Input("three_views", (100, 5_000, 50_000), "{:,} rows")
 VIDEO = Input("video", (10, 100, 1_000), "a clip of {:,} frames")
 BOARDS = Input("boards", (21, 21, 210), "{:,} frames of four cameras")
@@ -52,6 +53,7 @@ CASES: dict[str, tuple[Input | None, str]] = {
     "convert to=h5": (MICE, "convert input={input} to=h5"),
     "convert to=slp": (MICE, "convert input={input} to=slp"),
     "convert to=nwb": (MICE, "convert input={input} to=nwb frames_per_second=30"),
+    "convert a folder": (TABLES, "convert input={input} to=csv"),
     "triangulate": (VIEWS, "triangulate input={input} calibration={input}/calibration.toml"),
     "report": (MICE, "report input={input} output=report.html"),
     "boxes": (VIEWS, "boxes input={input}/fly4_Cam-A.csv"),

@@ -44,6 +44,13 @@ def two_animals(folder: Path, rows: int) -> None:
     write_tracks(folder / "mice.csv", tracks, rows, animal_names(2))
 
 
+def many_tables(folder: Path, count: int) -> None:
+    """Write this many copies of a short table of two mice."""
+    two_animals(folder, 100)
+    for number in range(1, count):
+        shutil.copy(folder / "mice.csv", folder / f"mice{number}.csv")
+
+
 def three_views(folder: Path, rows: int) -> None:
     """Write a fly's 12 keypoints as three cameras see them, and `calibration.toml`."""
     shutil.copy(DATA / "fly-3d/calibration.toml", folder)
@@ -83,7 +90,7 @@ def project(folder: Path, frames: int) -> None:
 
 if __name__ == "__main__":
     kind, size, target = sys.argv[1:] or sys.exit(__doc__)
-    makers = {make.__name__: make for make in (two_animals, three_views, video, boards, project)}
+    makers = {make.__name__: make for make in (two_animals, many_tables, three_views, video, boards, project)}
     unfinished = Path(f"{target}.partial")
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir(parents=True)
