@@ -208,10 +208,10 @@ def check_point_count(individuals: int, keypoints: int, path: Path, columns: int
 def _csv_blocks(table: Table, header: SheetHeader, problems: Problems, size: int | None) -> Iterator[Sheet]:
     """Rows of plain numbers are read in bulk. From the first block that has any other, they are read one by one."""
     _warn_of_columns(table.path, header.remarks, problems)
-    line, cells = header.last_line, len(header.titles)
+    path, line, cells = str(table.path), header.last_line, len(header.titles)
     if size and header.positions == list(range(1, cells)):
         for keys, values in table.plain_blocks(line, cells, size):
-            origins = [f"{table.path}, line {line + row}" for row in range(1, len(keys) + 1)]
+            origins = [f"{path}, line {line + row}" for row in range(1, len(keys) + 1)]
             yield Sheet(header.columns, keys, origins, values)
             line += len(keys)
     rows = _csv_rows(table, header, problems, line)

@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from posefeed.tracks import CANDIDATES, ONLY_ANIMAL, PREDICTION_COORDS, SCORER, 
 
 _FARTHEST = 10**7
 _MOST_DIGITS = 17
+_LARGEST = 1e11  # Above it, a float has no fourth decimal.
+_GROUP = 10_000  # Numbers are written four digits at a time.
 FORMAT_VERSION = 1
 _DTYPE = np.dtype("<f4")
 
@@ -39,13 +42,43 @@ def header_text(
 def rows_text(index: Iterable[int | str], values: np.ndarray) -> str:
     """Return the CSV rows of (rows, keypoints, coords) `values`, each after its frame number or name in `index`.
 
-    Numbers have four decimals, and NaN is an empty cell.
+    Numbers have four decimals. NaN is an empty cell, and so is anything beyond 1e11, such as infinity.
     """
-    # One format for the whole block is several times faster than one for each cell.
-    row_format = ",%.4f" * math.prod(values.shape[1:]) + "\n"
-    rows = (row_format * len(values) % tuple(values.ravel().tolist())).replace("nan", "").splitlines(keepends=True)
-    keys = (_text([[as_text_cell(key), ""]])[:-2] if isinstance(key, str) else str(key) for key in index)
-    return "".join(key + row for key, row in zip(keys, rows, strict=True))
+    cells = _cells(values.astype(float).ravel())
+    cells = cells.reshape(len(values), math.prod(values.shape[1:]) * cells.shape[1])
+    rows = (row.tobytes().translate(None, b"\0").decode() for row in cells)
+    keys = (_text([[as_text_cell(key), ""]])[:-2] if isinstance(key, str) else key for key in index)
+    return "".join(f"{key}{row}\n" for key, row in zip(keys, rows, strict=True))
+
+
+def _cells(values: np.ndarray) -> np.ndarray:
+    """Return what `",%.4f"` makes of N `values`, several times faster, as (N, W) NUL-padded words of four bytes."""
+    is_number = np.abs(values) < _LARGEST
+    sizes = np.abs(np.where(is_number, values, 0))
+    rounded = np.rint(scaled := sizes * _GROUP)
+    is_tie = np.abs(scaled - rounded) == 0.5  # Scaling rounds too, and may have made the tie.
+    rounded[is_tie] = np.rint([round(size, 4) * _GROUP for size in sizes[is_tie].tolist()])
+    comma, comma_and_minus, point = _words([",", ",-", "."])
+    padded, unpadded = _digit_groups()
+    whole = (rest := rounded.astype(np.int64)) // _GROUP
+    words = [point * is_number, padded[rest - whole * _GROUP] * is_number]
+    is_written = is_number
+    while is_written.any():
+        rest, whole = whole, whole // _GROUP
+        digits = rest - whole * _GROUP
+        words.insert(0, np.where(whole > 0, padded[digits], unpadded[digits]) * is_written)
+        is_written = whole > 0
+    return np.stack([np.where(is_number & np.signbit(values), comma_and_minus, comma), *words], axis=1)
+
+
+@cache
+def _digit_groups() -> tuple[np.ndarray, np.ndarray]:
+    """Return the words for 0 to 9999, with leading zeros and without."""
+    return _words([f"{number:04}" for number in range(_GROUP)]), _words([str(number) for number in range(_GROUP)])
+
+
+def _words(texts: list[str]) -> np.ndarray:
+    return np.array(texts, "S4").view(np.uint32)
 
 
 def _text(rows: Iterable[list[str]]) -> str:
@@ -78,14 +111,16 @@ def points_of(sheet: Sheet, path: Path, *, is_ours: bool = False) -> np.ndarray:
         return values
     check_places(values, sheet.origins.__getitem__)
     has_likelihoods = any(coord == "likelihood" for _, _, coord in sheet.columns)
-    values[..., 2] = np.nan_to_num(values[..., 2], nan=0 if has_likelihoods else 1)
-    values[np.isnan(values).any(axis=-1)] = np.nan
+    x, y, confidence = np.moveaxis(values, -1, 0)
+    confidence[np.isnan(confidence)] = 0 if has_likelihoods else 1
+    values[np.isnan(x + y)] = np.nan
     return values
 
 
 def check_places(values: np.ndarray, origin_of: Callable[[int], str]) -> None:
     """Raise `InputError`, which begins with the `origin_of` its row, if one of the (rows, ...) `values` is absurd."""
-    for row, *_ in np.argwhere(np.abs(values) > _FARTHEST)[:1]:
+    if (is_absurd := np.abs(values) > _FARTHEST).any():
+        row = np.argwhere(is_absurd)[0, 0]
         raise InputError(f"{origin_of(row)}: a number beyond {_FARTHEST:,} cannot be a place in a picture.")
 
 
