@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -225,3 +225,10 @@ def evenly_sampled(items: Iterable[Item], most: int) -> list[Item]:
         if len(kept) > most:
             kept, every = kept[::2], 2 * every
     return kept
+
+
+def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Yield lists of `size` consecutive `items`. The last may be shorter."""
+    remaining = iter(items)
+    while group := list(islice(remaining, size)):
+        yield group

@@ -180,6 +180,27 @@ def test_blocks_join_without_a_seam_and_resume_exactly():
     np.testing.assert_array_equal(again.table(), second.table())
 
 
+def test_resuming_is_exact_within_and_between_the_blocks_that_are_smoothed_together(monkeypatch):
+    monkeypatch.setattr("posefeed.postprocess.smoother._MOST_BLOCKS", 2)
+    raw = seen(wandering(3 * BLOCK_FRAMES + 10, 1))
+    whole = [block for (block,) in Smoother()([raw])]
+    assert [len(block) for block in whole] == [BLOCK_FRAMES] * 3 + [10]
+    for done in (2, 3):
+        rest = [block for (block,) in Smoother().resume([raw], done)]
+        np.testing.assert_array_equal(joined(rest).table(), joined(whole[done:]).table())
+
+
+def test_stretches_give_what_one_pass_over_the_track_does(monkeypatch):
+    points = wandering(1500)
+    points[440:450, 0], points[700:1000, 1] = np.nan, np.nan
+    raw = with_decoy(seen(points, model_error=0), slice(820, 845), 0, (90, 0))
+    in_stretches = smoothed(raw)
+    monkeypatch.setattr("posefeed.postprocess.stretches._OWN_ROWS", len(points))
+    whole = smoothed(raw)
+    np.testing.assert_allclose(in_stretches.table(), whole.table(), atol=0.01)
+    np.testing.assert_allclose(in_stretches.std, whole.std, rtol=0.01)
+
+
 def test_the_sample_is_bounded_and_spread_over_the_track():
     starts = [view.frame_index[0] for (view,) in sample_of([seen(wandering(100_000, 1))])]
     assert 16 <= len(starts) <= 32

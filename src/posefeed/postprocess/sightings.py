@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from posefeed.postprocess.stretches import Stretches
 from posefeed.tracks import PoseTracks
 
 _REACH = 8  # A step of a path may leap to a frame this far ahead. After a longer gap, the path starts afresh.
+_MEMORY = 64  # Rows, beyond which a sighting hardly changes the path.
 _START_COST = 2.0
 _JUMP_COST = 3.0
 
@@ -36,18 +38,18 @@ class Sightings:
         parts = [_candidates(view) for view in views]
         most = max(part.shape[2] for part in parts)
         values = np.hstack([np.pad(part, [(0, 0), (0, 0), (0, most - part.shape[2]), (0, 0)]) for part in parts])
-        values = np.where(np.isfinite(values).all(axis=-1, keepdims=True), values, 0).astype(float)
+        x, y, confidence, spread = np.moveaxis(values.astype(float, copy=False), -1, 0)
+        is_found = np.isfinite(x + y + confidence + spread)
+        places, confidence, spread = (np.where(is_found, each, 0) for each in (x + 1j * y, confidence, spread))
         times = views[0].time
         if times is None or (np.diff(times) <= 0).any():
             times = views[0].frame_index.astype(float)
-        return cls(times, values[..., 0] + 1j * values[..., 1], values[..., 2].clip(0, 1), values[..., 3])
+        return cls(times, places, confidence.clip(0, 1), spread)
 
     def along(self, paths: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the (T, N) places, confidence and spread of the candidates in `paths`, which are 0 where it has -1."""
-        return tuple(
-            np.take_along_axis(values, paths[..., None], axis=-1)[..., 0] * (paths >= 0)
-            for values in (self.places, self.confidence, self.spread)
-        )
+        cells = np.arange(paths.size).reshape(paths.shape) * self.places.shape[-1] + paths
+        return tuple(values.take(cells) * (paths >= 0) for values in (self.places, self.confidence, self.spread))
 
     def dissent(self, chosen: np.ndarray) -> np.ndarray:
         """Return the (T, N) variance along one axis of an ensemble's candidates around the (T, N) `chosen` places.
@@ -89,39 +91,58 @@ def best_paths(places: np.ndarray, gains: np.ndarray, times: np.ndarray, reach: 
         times: (T,) increasing times, in frames.
         reach: (N,) how far each point can stray in one frame at little cost, in pixels.
     """
-    count, tracks, each = places.shape
-    # The states of a track lie in one row, by frame and then by candidate, after some that stand for earlier frames.
-    lead, rows = _REACH * each, np.arange(tracks)[:, None]
-    where = np.pad(places.transpose(1, 0, 2).reshape(tracks, -1), [(0, 0), (lead, 0)]).astype(np.complex64)
-    when = np.concatenate([np.full(lead, times[0] - 1), times.repeat(each)])
-    score, velocity = np.full(where.shape, -np.inf, np.float32), np.zeros_like(where)
-    previous = np.full(where.shape, -1)
-    ended_score, ended = np.full(tracks, _START_COST), np.full(tracks, -1)  # The best path that is out of reach.
-    leeway = (reach**2 + (2 * _stroke_speeds(places[..., 0], gains[..., 0], times)) ** 2).astype(np.float32)
+    leeway = reach**2 + (2 * _stroke_speeds(places[..., 0], gains[..., 0], times)) ** 2
+    stretches = Stretches(len(times), _MEMORY, _MEMORY)
+    points = np.stack([places.real, places.imag], axis=1, dtype=np.float32).swapaxes(-1, -2)
+    arrays = points, gains.astype(np.float32).swapaxes(-1, -2), leeway.astype(np.float32)
+    own_times = stretches.cut(np.broadcast_to(times[:, None], leeway.shape))
+    # A whole track has a path however little that gains. In a part of one, the path must be worth its start.
+    least = _START_COST if len(stretches) > 1 else -np.inf
+    return stretches.joined(_viterbi(own_times, least, *map(stretches.cut, arrays)))
+
+
+def _viterbi(times: np.ndarray, least: float, points: np.ndarray, gains: np.ndarray, leeway: np.ndarray) -> np.ndarray:
+    """Return those of `best_paths` that score above the `least`.
+
+    `times` and `leeway`, in square pixels, are (T, N). `points` are (T, 2, C, N), and `gains` are (T, C, N).
+    """
+    count, each, tracks = gains.shape
+    # The states of a track lie in one column, by frame and then by candidate, after some that stand for earlier frames.
+    lead, columns, candidates = _REACH * each, np.arange(tracks), np.arange(each)[:, None]
+    where = np.pad(points.swapaxes(0, 1).reshape(2, -1, tracks), [(0, 0), (lead, 0), (0, 0)])
+    when = np.vstack([times[[0] * _REACH] - 1, times])
+    score, velocity = np.full(where.shape[1:], -np.inf, np.float32), np.zeros_like(where)
+    previous = np.zeros(score.shape, np.int32)
+    ended_score, ended = np.full(tracks, _START_COST, np.float32), previous[0]  # The best path that is out of reach.
 
     for frame in range(count):
         past, now = slice(frame * each, lead + frame * each), slice(lead + frame * each, lead + (frame + 1) * each)
-        elapsed = (times[frame] - when[past]).astype(np.float32)
-        steps, heading = where[:, now, None] - where[:, None, past], velocity[:, None, past]
-        strayed = np.minimum(np.abs(steps), np.abs(steps - heading * elapsed))
-        offers = score[:, None, past] - _JUMP_COST * np.log1p(strayed**2 / (leeway[frame, :, None, None] * elapsed))
-        best = offers.argmax(axis=-1)
-        offer, afresh = offers[rows, np.arange(each), best], ended_score[:, None] - _START_COST
-        goes_on = offer >= afresh
-        score[:, now] = np.maximum(offer, afresh) + gains[frame]
-        previous[:, now] = np.where(goes_on, past.start + best, ended[:, None])
-        velocity[:, now] = goes_on * steps[rows, np.arange(each), best] / elapsed[best]
+        elapsed = (times[frame] - when[frame : frame + _REACH]).astype(np.float32).repeat(each, axis=0)
+        steps = where[:, now, None] - where[:, None, past]
+        squares, misses = steps**2, (steps - (velocity[:, past] * elapsed)[:, None]) ** 2
+        strayed = np.minimum(squares[0] + squares[1], misses[0] + misses[1])
+        offer, best = _highest(score[past] - _JUMP_COST * np.log(1 + strayed / (leeway[frame] * elapsed)))
+        afresh = ended_score - _START_COST
+        goes_on, cells = offer >= afresh, best * tracks + columns
+        score[now] = np.maximum(offer, afresh) + gains[frame]
+        previous[now] = np.where(goes_on, past.start + best, ended)
+        step = where[:, now] - where[:, past].reshape(2, -1).take(cells, axis=1)
+        velocity[:, now] = goes_on * step / elapsed.take(cells)
 
-        leaving = score[:, past.start : past.start + each]
-        ended = np.where(leaving.max(axis=1) > ended_score, past.start + leaving.argmax(axis=1), ended)
-        ended_score = np.maximum(ended_score, leaving.max(axis=1))
+        leaving, which = _highest(score[past][:each])
+        ended, ended_score = np.where(leaving > ended_score, past.start + which, ended), np.fmax(ended_score, leaving)
 
-    chosen = np.full((count, tracks), -1)
-    for track, state in enumerate(score.argmax(axis=1).tolist()):
-        while state >= lead:
-            frame, candidate = divmod(state - lead, each)
-            chosen[frame, track], state = candidate, previous[track, state]
-    return chosen
+    is_chosen, last = np.zeros(score.shape, bool), np.where(score.max(axis=0) > least, score.argmax(axis=0), 0)
+    while last.any():
+        is_chosen[last, columns], last = True, previous[last, columns]
+    return (is_chosen[lead:].reshape(gains.shape) * (candidates + 1)).sum(axis=1) - 1
+
+
+def _highest(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `max` and the `argmax` of each column of (..., R, N) `values`. NumPy's own `argmax` is slow there."""
+    highest, rows = values.max(axis=-2), values.shape[-2]
+    countdown = np.arange(rows, 0, -1, dtype=np.uint16)[:, None]
+    return highest, rows - ((values == highest[..., None, :]) * countdown).max(axis=-2).astype(int)
 
 
 def _stroke_speeds(places: np.ndarray, gains: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -133,4 +154,5 @@ def _stroke_speeds(places: np.ndarray, gains: np.ndarray, times: np.ndarray) -> 
     first, second = steps[:-1], steps[1:]
     with np.errstate(invalid="ignore"):
         kept_up = np.fmax((first * second.conj()).real / np.maximum(np.abs(first), np.abs(second)), 0)
-    return sliding_window_view(np.pad(kept_up, [(4, 4), (0, 0)]), 6, axis=0).max(axis=-1)[: len(places)]
+    padded = np.pad(kept_up, [(4, 4), (0, 0)])
+    return reduce(np.maximum, (padded[shift : shift + len(places)] for shift in range(6)))

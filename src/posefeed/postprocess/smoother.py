@@ -8,15 +8,14 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
-from scipy.ndimage import maximum_filter1d
 
 from posefeed.formats.in_step import in_step
 from posefeed.geometry.mirrors import mirrored_keypoints
 from posefeed.postprocess.kalman import fit_jitter, smooth_robustly
 from posefeed.postprocess.sightings import Sightings, best_paths, columns_of
-from posefeed.postprocess.unsure import SURE, Bodies, lasting
+from posefeed.postprocess.unsure import SURE, Bodies, count_nearby, stays_below
 from posefeed.postprocess.view_pairs import ViewPair
-from posefeed.tracks import PoseTracks, evenly_sampled, joined
+from posefeed.tracks import BLOCK_FRAMES, PoseTracks, evenly_sampled, in_groups, joined
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +27,7 @@ _LEAST_AMONG_CANDIDATES, _LEAST_ALONE = 0.02, 0.1
 _LEAST_FOR_LONG = 0.2  # A model whose best guess stays below it has lost the point.
 _STRETCH, _MOST_STRETCHES = 256, 32
 _OVERLAP = 256
+_POINTS_IN_A_WINDOW, _MOST_BLOCKS = 250_000, 8  # Blocks are smoothed together, within these limits.
 _NOWHERE = complex(np.nan, np.nan)
 
 
@@ -81,10 +81,13 @@ class Smoother:
 
     def resume(self, views: Sequence[PoseTracks], done: int) -> Iterator[list[PoseTracks]]:
         """Yield the blocks that a call with these `views` would, after the first `done` of them."""
-        fit = self._fit(views)
-        for number, (window, own) in enumerate(windows_of(views)):
-            if number >= done:
-                yield [view.rows(own) for view in self._smoothed(window, fit)]
+        fit, points = self._fit(views), sum(own.size for own in columns_of(views))
+        together = min(max(_POINTS_IN_A_WINDOW // (points * BLOCK_FRAMES), 1), _MOST_BLOCKS)
+        for number, (window, own) in enumerate(windows_of(views, together)):
+            if starts := range(own.start, own.stop, BLOCK_FRAMES)[max(done - number * together, 0) :]:
+                smoothed = self._smoothed(window, fit)
+                for start in starts:
+                    yield [view.rows(slice(start, min(start + BLOCK_FRAMES, own.stop))) for view in smoothed]
 
     def _fit(self, views: Sequence[PoseTracks]) -> _Fit:
         stretches = [Sightings.of(stretch) for stretch in sample_of(views)]
@@ -137,11 +140,12 @@ class Smoother:
         chosen, weights, spread = sightings.along(self._paths(sightings, times, fit))
         is_seen = weights > 0
         with np.errstate(divide="ignore"):
-            smoothed, variance = smooth_robustly(chosen, fit.jitter / weights + spread**2, fit.jitter, times)
+            noise = fit.jitter / weights + spread**2
+        smoothed, variance = smooth_robustly(chosen, noise, fit.jitter, times, self.max_gap)
 
         is_kept = _within_short_gaps(chosen, is_seen, times, self.max_gap, fit.reach)
         # A sure point that has jumped at the end of a track lies in no gap, so the track is carried on to its frame.
-        is_beside = maximum_filter1d(is_seen, 2 * min(self.max_gap, int(_ALWAYS_FILLED)) + 1, axis=0)
+        is_beside = count_nearby(is_seen, min(self.max_gap, int(_ALWAYS_FILLED))) > 0
         is_kept |= is_beside & (sightings.confidence[..., 0] >= SURE)
         filled = _FILLED_CONFIDENCE * _interpolated(weights, is_seen, times)
         confidence = np.where(is_kept, np.where(is_seen, weights, filled), np.nan)
@@ -153,9 +157,10 @@ class Smoother:
         variances = np.dstack([variance + _interpolated(spread**2, is_seen, times) + of_model] * 2)
         for pair in fit.pairs:
             pair.reconcile(places, variances)
-        # That a point may be somewhere else altogether is no reason to move it towards its mirror.
-        elsewhere = sightings.dissent(chosen) + fit.bodies.doubt(chosen, weights)
-        variances += _interpolated(elsewhere, is_seen, times)[..., None]
+        if any(error is not None for error in errors):
+            # That a point may be somewhere else altogether is no reason to move it towards its mirror.
+            elsewhere = sightings.dissent(chosen) + fit.bodies.doubt(chosen, weights)
+            variances += _interpolated(elsewhere, is_seen, times)[..., None]
         return [
             view.replace(
                 keypoints=np.stack([places.real, places.imag], axis=-1)[:, own],
@@ -170,7 +175,7 @@ class Smoother:
         """Return the (T, N) candidates on the best paths, with -1 also where the model has lost a point."""
         paths = best_paths(sightings.places, _gains(sightings, fit), times, fit.reach)
         places, confidence, _ = sightings.along(paths)
-        is_lost = lasting(sightings.confidence.max(axis=-1)) < (self.min_confidence or _LEAST_FOR_LONG)
+        is_lost = stays_below(sightings.confidence.max(axis=-1), self.min_confidence or _LEAST_FOR_LONG)
         return np.where(is_lost | fit.bodies.are_astray(places, confidence), -1, paths)
 
     def _model_errors(self, views: Sequence[PoseTracks]) -> list[float | None]:
@@ -223,9 +228,9 @@ def sample_of(views: Sequence[PoseTracks]) -> list[list[PoseTracks]]:
     return evenly_sampled(stretches, _MOST_STRETCHES)
 
 
-def windows_of(views: Sequence[PoseTracks]) -> Iterator[tuple[list[PoseTracks], slice]]:
-    """Yield each block of the `views` with some frames before and after it, and the rows that are the block's own."""
-    blocks = in_step(views)
+def windows_of(views: Sequence[PoseTracks], together: int) -> Iterator[tuple[list[PoseTracks], slice]]:
+    """Yield so many blocks of the `views` `together`, with some frames before and after, and the blocks' own rows."""
+    blocks = ([joined(parts) for parts in zip(*group, strict=True)] for group in in_groups(in_step(views), together))
     before: list[PoseTracks] = []
     current = next(blocks, None)
     while current:

@@ -6,19 +6,26 @@ own track cannot tell, so it is held against those points of its animal that the
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 SURE = 0.5  # With less confidence, a point is likelier to be wrong than right.
 _LONG = 10  # Rows.
 _OFF_THE_BODY = 1.5  # Times the point's usual span.
 
 
-def lasting(confidence: np.ndarray) -> np.ndarray:
-    """Return the (T, N) `confidence`, without the dips that last for ten rows or fewer."""
-    return np.maximum(confidence, median_filter(confidence, size=(2 * _LONG + 1, 1), mode="mirror"))
+def stays_below(confidence: np.ndarray, least: float) -> np.ndarray:
+    """Return where the (T, N) `confidence` is below the `least`, but for dips that last for ten rows or fewer."""
+    is_low = confidence < least
+    return is_low & (count_nearby(is_low, _LONG) > _LONG)
+
+
+def count_nearby(flags: np.ndarray, rows: int) -> np.ndarray:
+    """Return how many of the (T, N) `flags` are set within so many `rows`, at most 127. The ends are mirrored."""
+    padded = np.pad(flags.astype(np.uint8), [(rows, rows), (0, 0)], mode="reflect")
+    return reduce(np.add, (padded[shift : shift + len(flags)] for shift in range(2 * rows + 1)))
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class Bodies:
         bodies = _boxes(self.animals, places, confidence >= SURE)
         span = _to_far_corner(places, np.where(np.isnan(bodies), self.haunts[:, None], bodies))
         span = np.fmax(span, np.nan_to_num(self.spans))
-        return np.where(lasting(confidence) < SURE, (1 - confidence) * span**2 / 2, 0)
+        return np.where(stays_below(confidence, SURE), (1 - confidence) * span**2 / 2, 0)
 
 
 def _boxes(animals: Sequence[np.ndarray], places: np.ndarray, is_used: np.ndarray) -> np.ndarray:
