@@ -118,6 +118,20 @@ def test_identities_cross_the_blocks_in_which_a_file_is_read():
     assert_same_tracks(track(truth, 2), truth)
 
 
+def test_stretches_give_the_tracks_and_the_swaps_that_one_pass_does(monkeypatch):
+    points = filmed(walking(3, BLOCK_FRAMES + 700), noise=3)
+    points[np.random.default_rng(0).random(points.shape[:2]) < 0.2] = np.nan
+    poses = as_tracks(shuffled(points))
+    with monkeypatch.context() as patch:
+        patch.setattr("posefeed.tracking.chains._STRETCH", len(points))
+        whole, whole_swaps = Tracker(swaps=50)(poses)
+    monkeypatch.setattr("posefeed.tracking.tracker._MOST_BLOCKS", 1)
+    tracks, swaps = Tracker(swaps=50)(poses)
+    np.testing.assert_array_equal(tracks.keypoints, whole.keypoints)
+    np.testing.assert_allclose(swaps.risk, whole_swaps.risk, atol=0.001)
+    assert swaps.frame[:10].tolist() == whole_swaps.frame[:10].tolist()
+
+
 def test_a_few_stray_points_change_the_distance_little_and_poses_need_share_no_keypoint():
     pose = np.arange(20.0).reshape(10, 2)
     strayed, front, back = pose.copy(), pose.copy(), pose.copy()

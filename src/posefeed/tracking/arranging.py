@@ -1,43 +1,15 @@
 """Putting each frame's poses into the order of their tracks, a block of frames at a time."""
 
 from collections.abc import Iterator
-from io import BytesIO
-from tempfile import TemporaryFile, gettempdir
-from weakref import finalize
 
 import numpy as np
 
 from posefeed.formats.in_step import in_step
+from posefeed.formats.spool import Spool
 from posefeed.tracking.motion import pose_distance
 from posefeed.tracks import LazyTracks, PoseTracks
 
 _POINTS_IN_A_BLOCK = 500_000
-
-
-class Spool:
-    """Arrays that wait in a temporary file."""
-
-    def __init__(self) -> None:
-        self._file = TemporaryFile(buffering=0)  # noqa: SIM115 (it lives as long as this object)
-        self._offsets: list[int] = []
-        finalize(self, self._file.close)
-
-    def append(self, array: np.ndarray) -> None:
-        """Add an `array`. It passes through memory, because NumPy's own writing does not say that a disk is full."""
-        self._offsets.append(self._file.tell())
-        np.save(buffer := BytesIO(), array)
-        data = buffer.getvalue()
-        try:
-            while data:
-                data = data[self._file.write(data) :]
-        except OSError as error:
-            error.filename = f"A temporary file in {gettempdir()}"
-            raise
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        for offset in self._offsets:
-            self._file.seek(offset)
-            yield np.load(self._file)
 
 
 class ArrangedTracks(LazyTracks):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 
-from posefeed.tracks import evenly_sampled
+from posefeed.tracks import evenly_sampled, in_groups
 
 Frame = tuple[int, np.ndarray]
 
@@ -36,8 +36,7 @@ class Motion:
     @classmethod
     def fitted_to(cls, frames: Iterable[Frame]) -> "Motion":
         """Measure a sample of the `frames`. Each is its number and the (D, K, 2) poses in it, with D above 0."""
-        remaining = iter(frames)
-        runs = evenly_sampled(iter(lambda: list(islice(remaining, _RUN_LENGTH)), []), _MOST_RUNS)
+        runs = evenly_sampled(in_groups(frames, _RUN_LENGTH), _MOST_RUNS)
         if not runs:
             return cls(1, 0, _LEAST_NOISE, _LEAST_NOISE, _LEAST_NOISE)
         size, steps = _size([poses for run in runs for _, poses in run]), list(map(_steps, runs))
@@ -63,32 +62,47 @@ def pose_distance(first: np.ndarray, second: np.ndarray, noise: float) -> np.nda
     It is a geometric mean over the keypoints, so that a few points on another animal change it little, and it is never
     below the `noise`. Poses that share no keypoint are compared by their centres.
     """
-    logs = np.log(((first - second) ** 2).sum(axis=-1) + noise**2)
-    shared = np.isfinite(logs).sum(axis=-1)
-    means = np.nansum(logs, axis=-1) / np.maximum(shared, 1)
+    logs = np.log(_squared_length(first - second) + noise**2)
+    is_shared = np.isfinite(logs)
+    shared = is_shared.sum(axis=-1)
+    means = np.where(is_shared, logs, 0).sum(axis=-1) / np.maximum(shared, 1)
     if not shared.all():
-        apart = np.nanmean(first, axis=-2) - np.nanmean(second, axis=-2)
-        means = np.where(shared > 0, means, np.log((apart**2).sum(axis=-1) + noise**2))
+        means = np.where(shared > 0, means, np.log(_squared_length(_centre(first) - _centre(second)) + noise**2))
     return np.exp(means / 2)
 
 
 def rigidly_moved(poses: np.ndarray, targets: np.ndarray, noise: float) -> np.ndarray:
     """Return the (N, K, 2) `poses`, shifted and turned onto those points of the `targets` that agree within `noise`."""
-    old, new = (each[..., 0] + 1j * each[..., 1] for each in (poses + common_shift(targets - poses)[:, None], targets))
-    for _ in range(2):  # Points are complex numbers here, so that turning them is a product.
-        weights = np.nan_to_num(1 / (noise**2 + np.abs(new - old) ** 2) ** 2)
+    # Points are complex numbers here, so that turning them is a product.
+    moved, new, shift = (each.view(complex)[..., 0] for each in (poses, targets, common_shift(targets - poses)))
+    moved = moved + shift[:, None]
+    is_shared = np.isfinite(new - moved)
+    new = np.where(is_shared, new, 0)
+    for _ in range(2):
+        old = np.where(is_shared, moved, 0)
+        weights = is_shared / (noise**2 + np.abs(new - old) ** 2) ** 2
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-        old_centre, new_centre = (np.nansum(weights * each, axis=1, keepdims=True) for each in (old, new))
-        turn = np.nansum(weights * (new - new_centre) * (old - old_centre).conj(), axis=1, keepdims=True)
-        old = (old - old_centre) * np.exp(1j * np.angle(turn + noise**2)) + new_centre
-    return np.stack([old.real, old.imag], axis=-1)
+        old_centre, new_centre = (np.vecdot(weights, each)[:, None] for each in (old, new))
+        turn = np.vecdot(old - old_centre, weights * (new - new_centre))[:, None]
+        moved = (moved - old_centre) * np.exp(1j * np.angle(turn + noise**2)) + new_centre
+    return moved[..., None].view(float)
 
 
 def common_shift(offsets: np.ndarray) -> np.ndarray:
     """Return the (N, 2) medians of (N, K, 2) `offsets`, or 0 where all are NaN. `np.nanmedian` is ten times slower."""
     known, ordered = np.isfinite(offsets[..., 0]).sum(axis=1), np.sort(offsets, axis=1)
     rows = np.arange(len(offsets))
-    return np.nan_to_num((ordered[rows, (known - 1) // 2] + ordered[rows, known // 2]) / 2)
+    return np.where(known[:, None] > 0, (ordered[rows, (known - 1) // 2] + ordered[rows, known // 2]) / 2, 0)
+
+
+def _squared_length(offsets: np.ndarray) -> np.ndarray:
+    return offsets[..., 0] ** 2 + offsets[..., 1] ** 2
+
+
+def _centre(poses: np.ndarray) -> np.ndarray:
+    """Unlike `np.nanmean`, it does not warn of a pose without points."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(poses, axis=-2) / np.isfinite(poses).sum(axis=-2)
 
 
 def _size(frames: list[np.ndarray]) -> float:
@@ -105,15 +119,20 @@ def _steps(run: list[Frame]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     Only poses count that have had one clear predecessor several times in a row, as false ones seldom do.
     """
-    before, after, moved = [np.empty((0, 2))], [np.empty((0, 2))], [np.empty(0)]
-    ages, shifts = np.zeros(len(run[0][1])), np.zeros((len(run[0][1]), 2))
-    for (_, old), (_, new) in pairwise(run):
-        distances = pose_distance(old[:, None], new[None], _LEAST_NOISE)
-        nearest = distances.argmin(axis=0)
-        best, second = np.sort(np.vstack([distances, np.full(len(new), np.inf)]), axis=0)[:2]
-        is_clear = (distances.argmin(axis=1)[nearest] == np.arange(len(new))) & (best < _CLEARLY_NEARER * second)
-        ages, earlier, shifts = is_clear * (ages[nearest] + 1), shifts[nearest], common_shift(new - old[nearest])
-        is_followed = ages >= min(_STEPS_IN_A_ROW, len(run) - 1)
-        for kept, values in ((before, earlier), (after, shifts), (moved, best)):
-            kept.append(values[is_followed])
-    return np.concatenate(before), np.concatenate(after), np.concatenate(moved)
+    poses = np.full((len(run), max(len(each) for _, each in run), *run[0][1].shape[1:]), np.nan)
+    for row, (_, each) in enumerate(run):
+        poses[row, : len(each)] = each
+    old, new, rows = poses[:-1], poses[1:], np.arange(len(run) - 1)[:, None]
+    distances = np.fmin(pose_distance(old[:, :, None], new[:, None], _LEAST_NOISE), np.inf)
+    nearest = distances.argmin(axis=1)
+    ordered = np.sort(np.pad(distances, [(0, 0), (0, 1), (0, 0)], constant_values=np.inf), axis=1)
+    best, second = ordered[:, 0], ordered[:, 1]
+    is_mutual = distances.argmin(axis=2)[rows, nearest] == np.arange(poses.shape[1])
+    is_clear = is_mutual & (best < _CLEARLY_NEARER * second)
+
+    ages, shifts = np.zeros(poses.shape[:2]), np.zeros((*poses.shape[:2], 2))
+    for row in range(len(run) - 1):
+        ages[row + 1] = is_clear[row] * (ages[row, nearest[row]] + 1)
+    shifts[1:][is_clear] = common_shift((new - old[rows, nearest])[is_clear])
+    is_followed = ages[1:] >= min(_STEPS_IN_A_ROW, len(run) - 1)
+    return shifts[rows, nearest][is_followed], shifts[1:][is_followed], best[is_followed]

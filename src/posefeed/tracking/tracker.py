@@ -10,12 +10,14 @@ import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
 
 from posefeed.formats.in_step import in_step
-from posefeed.tracking.arranging import ArrangedTracks, Spool
+from posefeed.formats.spool import Spool
+from posefeed.tracking.arranging import ArrangedTracks
+from posefeed.tracking.chains import Poses
 from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, possible_links, shared_tracks
 from posefeed.tracking.linking import Doubts, Linker, Tracklet
 from posefeed.tracking.live import LiveIdentities
-from posefeed.tracking.motion import Motion, pose_distance
-from posefeed.tracks import PoseTracks, animal_names
+from posefeed.tracking.motion import Frame, Motion, pose_distance
+from posefeed.tracks import BLOCK_FRAMES, PoseTracks, animal_names, in_groups, joined
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ Identify = Callable[[int, np.ndarray], np.ndarray]
 _ENCOUNTER = 15  # Steps.
 _LONG = 100  # Poses.
 _STILL_WORTH = 0.5
+_POINTS_IN_A_ROW, _MOST_BLOCKS = 400, 8  # Blocks are linked together, until their rows have so many points in all.
 _NEW_VISIT = {"other": "", "risk": 0.5, "cause": "came back, or is another animal"}
 
 
@@ -69,16 +72,17 @@ class Tracker:
             poses: The poses in each frame, in any order.
             animals: The number of tracks. With None, there are as many as there are animals in sight together.
         """
-        motion = Motion.fitted_to(
-            (frame, points) for (block,) in in_step([poses]) for _, frame, _, points, _ in _found_in(block)
-        )
+        motion = Motion.fitted_to(_frames_of(poses))
         doubts, numbers, frames = Doubts(_ENCOUNTER * motion.step), Spool(), 0
         link = Linker(motion, doubts)
-        for (block,) in in_step([poses]):
-            own = np.full(block.confidence.shape[:2], -1, np.int32)
-            for row, frame, places, points, confidence in _found_in(block):
-                own[row, places], frames = link(frame, points, confidence), frames + 1
-            numbers.append(own)
+        together = min(math.ceil(_POINTS_IN_A_ROW / len(poses.columns)), _MOST_BLOCKS)
+        for blocks in in_groups((block for (block,) in in_step([poses])), together):
+            found, cells = _found_in(group := joined(blocks))
+            own = np.full(group.confidence.shape[:2], -1, np.int32)
+            own[cells] = link(found)
+            frames += int((own >= 0).any(axis=1).sum())
+            for start in range(0, len(own), BLOCK_FRAMES):
+                numbers.append(own[start : start + BLOCK_FRAMES])
 
         visits = self._join(link.tracklets, motion, animals, frames, doubts) if link.tracklets else []
         tracks = visits if animals else shared_tracks(visits, link.tracklets, motion, self.max_gap)
@@ -122,12 +126,22 @@ class Tracker:
         return tracks
 
 
-def _found_in(block: PoseTracks) -> Iterator[tuple[int, int, np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield each row that has poses: the row, its frame, and the D poses' places, points and confidences."""
-    is_found = np.isfinite(block.keypoints).all(axis=-1)
-    confidence = np.where(is_found, np.nan_to_num(block.confidence), 0).mean(axis=-1)
+def _found_in(block: PoseTracks) -> tuple[Poses, tuple[np.ndarray, np.ndarray]]:
+    """Return the P poses in a `block`, and their (P,) rows and places in it."""
+    x, y = block.keypoints[..., 0], block.keypoints[..., 1]
+    is_found = np.isfinite(sums := x + y)
+    confidence = np.where(is_found & np.isfinite(block.confidence), block.confidence, 0).mean(axis=-1)
+    rows, places = np.nonzero(is_found.any(axis=-1))
     # Sorting by position makes the result the same for any order of the input.
-    order = np.argsort(np.nansum(block.keypoints, axis=(2, 3)), axis=1, kind="stable")
-    for row in np.flatnonzero(is_found.any(axis=(1, 2))).tolist():
-        places = order[row][is_found[row, order[row]].any(axis=-1)]
-        yield row, int(block.frame_index[row]), places, block.keypoints[row, places], confidence[row, places]
+    places = places[np.lexsort((np.where(is_found, sums, 0).sum(axis=-1)[rows, places], rows))]
+    points = np.stack([x[rows, places], y[rows, places]], axis=-1, dtype=float)
+    return Poses(block.frame_index[rows].astype(int), points, confidence[rows, places]), (rows, places)
+
+
+def _frames_of(poses: PoseTracks) -> Iterator[Frame]:
+    """Yield each frame that has poses. They are copied, so that keeping one does not keep its block."""
+    for (block,) in in_step([poses]):
+        found, _ = _found_in(block)
+        frames, firsts, counts = np.unique(found.frames, return_index=True, return_counts=True)
+        for frame, first, count in zip(frames.tolist(), firsts.tolist(), counts.tolist(), strict=True):
+            yield frame, found.points[first : first + count].copy()
