@@ -1,8 +1,10 @@
 """Tables that are made from other tracks, fresh or in any tool's files: post-processed ones, and tracked poses."""
 
 import logging
+import math
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
@@ -21,6 +23,7 @@ from posefeed.errors import InputError, PosefeedError, some_of
 from posefeed.formats.ensemble_tracks import EnsembleTracks
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import video_name
+from posefeed.formats.spool import ReadOnce
 from posefeed.formats.tracks import open_poses, open_tracks, record_of
 from posefeed.jobs.inputs import distinct_names
 from posefeed.jobs.tables import GrowingTable
@@ -31,6 +34,7 @@ from posefeed.tracks import PoseTracks
 log = logging.getLogger(__name__)
 
 SessionFiles = dict[str, list[Path]]  # By the name of each view's results, its file, or those of an ensemble's members.
+_SECONDS_BETWEEN_NOTES = 2  # Each note waits for the disk.
 _OF_THE_PREDICTION = ("model_error", "created", "paths", "seconds", "frames_per_second")
 
 
@@ -51,6 +55,7 @@ def process_files(session: SessionFiles, postprocess: Postprocess, folder: Outpu
     sources = {name: record_of(view) for name, view in zip(session, views, strict=True)}
     version = [{"path": str(file.absolute()), **describe_file(file)} for file in files]
     tables = [folder.path / f"{name}.csv" for name in session]
+    views = [ReadOnce(view, folder.path) for view in views]
     return tables, write_processed(views, postprocess, sources, version, folder, files)
 
 
@@ -125,16 +130,17 @@ def _fill(tables: list[GrowingTable], views: Sequence[PoseTracks], postprocess: 
         for table in tables:
             table.open(0)
         done, rows, results = 0, 0, postprocess(deepcopy(views))
-    animals = [len(view.individuals) for view in views]
+    animals, noted = [len(view.individuals) for view in views], -math.inf
     for number, blocks in enumerate(results, done + 1):
         if isinstance(blocks, PoseTracks) or [len(block.individuals) for block in blocks] != animals:
             raise InputError(f"{name} must yield lists with one PoseTracks, of the same animals, for each view.")
         for table, block in zip(tables, blocks, strict=True):
             table.append(block)
         rows += len(blocks[0])
-        if isinstance(postprocess, Resumable):
+        if isinstance(postprocess, Resumable) and time.monotonic() > noted + _SECONDS_BETWEEN_NOTES:
             for table in tables:
                 table.note(blocks=number)
+            noted = time.monotonic()
     if not rows:
         raise InputError(f"{name} yielded no frames.")
 
@@ -175,6 +181,7 @@ class Tracking:
             return False
         table.check_nothing_is_lost()
         folder.check_free([swaps_path])
+        source, poses = record_of(poses), ReadOnce(poses, folder.path)
         tracks, swaps = self._tracked(poses)
         table.open(0)
         kept = 0
@@ -188,7 +195,6 @@ class Tracking:
         with folder.staged(stem) as staging:
             (staging / swaps_path).parent.mkdir()
             swaps.to_csv(staging / swaps_path, sep="\t", index=False, float_format="%.3g")
-        source = record_of(poses)
         table.finish(**facts_of(tracks, source) | source.entries(*_OF_THE_PREDICTION) | {"skeleton": poses.skeleton})
         log.info("%s: tracks: %d. Places to check for a swap: %d.", stem, len(tracks.individuals), len(swaps))
         return True
