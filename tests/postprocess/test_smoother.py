@@ -111,6 +111,12 @@ def test_uneven_times_are_used():
     assert timed < 0.8 * blind
 
 
+@pytest.mark.parametrize("pause", [10**4, 10**9])
+def test_long_pauses_between_frames_do_no_harm(pause):
+    truth, steps = wandering(), np.where(np.arange(300) % 50, 1, pause)
+    assert errors(smoothed(seen(truth, frame_index=steps.cumsum())), truth).max() < 4
+
+
 def two_views():
     """Return the truth in two views that share their x."""
     top = wandering(400, 3)

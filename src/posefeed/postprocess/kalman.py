@@ -21,6 +21,7 @@ _MEMORY = 54  # The rows after which a filter has forgotten how it began, ...
 _RECOVERY = 256  # ... and the same for one that distrusts what it did not foresee, and so can lose its point for long.
 _DEGREES = 4  # Of freedom, in the Student's t that lets a sighting be far off.
 _LEAST_JITTER = 0.05
+_LONGEST_STEP = 10_000  # Frames. A point is forgotten by then, and a longer step would only lose digits.
 _NEGLIGIBLE = -40  # The logarithm of a weight. Much smaller ones are subnormal numbers, which are slow.
 
 
@@ -42,11 +43,9 @@ class _State(NamedTuple):
     def advanced(self, time: np.ndarray, agility: np.ndarray) -> "_State":
         place, velocity, pp, pv, vv = self
         gained = time * agility
-        shared = time / 2 * gained
-        covariance = pv + time * vv + shared
-        return _State(
-            place + time * velocity, velocity, pp + time * (pv + covariance - shared / 3), covariance, vv + gained
-        )
+        new_pv = pv + time * (vv + gained / 2)
+        new_pp = pp + time * (pv + new_pv - time / 6 * gained)
+        return _State(place + time * velocity, velocity, new_pp, new_pv, vv + gained)
 
     def updated(self, surprise: np.ndarray, weight: np.ndarray) -> "_State":
         place, velocity, pp, pv, vv = self
@@ -195,7 +194,7 @@ def _log_likelihoods(
 
 
 def _steps(times: np.ndarray) -> np.ndarray:
-    return np.diff(times, axis=0, prepend=times[:1])
+    return np.diff(times, axis=0, prepend=times[:1]).clip(max=_LONGEST_STEP)
 
 
 def _distrust(distance: np.ndarray) -> np.ndarray:

@@ -129,8 +129,8 @@ def _viterbi(times: np.ndarray, least: float, points: np.ndarray, gains: np.ndar
         step = where[:, now] - where[:, past].reshape(2, -1).take(cells, axis=1)
         velocity[:, now] = goes_on * step / elapsed.take(cells)
 
-        leaving, which = _highest(score[past][:each])
-        ended, ended_score = np.where(leaving > ended_score, past.start + which, ended), np.fmax(ended_score, leaving)
+        for state, leaving in enumerate(score[past][:each], past.start):
+            ended, ended_score = np.where(leaving > ended_score, state, ended), np.maximum(ended_score, leaving)
 
     is_chosen, last = np.zeros(score.shape, bool), np.where(score.max(axis=0) > least, score.argmax(axis=0), 0)
     while last.any():

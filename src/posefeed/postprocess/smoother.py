@@ -27,7 +27,7 @@ _LEAST_AMONG_CANDIDATES, _LEAST_ALONE = 0.02, 0.1
 _LEAST_FOR_LONG = 0.2  # A model whose best guess stays below it has lost the point.
 _STRETCH, _MOST_STRETCHES = 256, 32
 _OVERLAP = 256
-_POINTS_IN_A_WINDOW, _MOST_BLOCKS = 250_000, 8  # Blocks are smoothed together, within these limits.
+_POINTS_IN_A_WINDOW, _MOST_BLOCKS = 300_000, 8  # Blocks are smoothed together, within these limits.
 _NOWHERE = complex(np.nan, np.nan)
 
 
