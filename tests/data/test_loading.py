@@ -11,8 +11,10 @@ from torch.utils.data import DataLoader
 from posefeed import PrepareDALI, read_labels
 from posefeed.data.caches import DiskCache, GdsCache, NoCache, RamCache
 from posefeed.data.dataset import PoseDataset, collate_animals
-from posefeed.data.frames import LabelledFrames
+from posefeed.data.frames import LabelledFrames, warm_together
 from posefeed.data.loader import LabelledLoader, LoaderSettings
+from posefeed.formats import images
+from posefeed.formats.labels.model import concatenate
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.portable_graph import to_images
@@ -144,3 +146,18 @@ class TestPoseDataset:
 def test_one_hot_classes_keep_their_places_in_a_subset(labels):
     dataset = PoseDataset(labels, (32, 32), target="classes", class_names=["aardvark", "mouse"])
     assert dataset[0][1].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_an_image_is_decoded_once_for_all_its_crops(labels, tmp_path, monkeypatch, workers):
+    decoded, usual = [], images.read_image_file
+    monkeypatch.setattr(images, "read_image_file", lambda path, **rest: decoded.append(path) or usual(path, **rest))
+    boxed = [[replace(each, box=(x, 0, 30, 30)) for each in labels.instances] for x in (0, 20)]
+    crops = concatenate([replace(labels, instances=instances) for instances in boxed])
+    cache, ticks = DiskCache(dir=tmp_path / "cache"), []
+    datasets = [LabelledFrames(crops, SIZE, crop=True, cache=cache), LabelledFrames(labels, SIZE, cache=cache)]
+    warm_together(datasets, workers, lambda: ticks.append(1))
+    cached = datasets[0][len(labels)]["frame"], datasets[1][1]["frame"]
+    assert (sorted(decoded), len(ticks)) == (sorted(set(labels.image_paths)), 3 * len(labels))
+    fresh = LabelledFrames(crops, SIZE, crop=True)[len(labels)]["frame"], LabelledFrames(labels, SIZE)[1]["frame"]
+    torch.testing.assert_close(cached, fresh)

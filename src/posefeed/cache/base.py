@@ -120,6 +120,12 @@ class CachedDataset(Dataset[Any]):
         select_device = partial(torch.cuda.set_device, self._device) if on_gpu else None
         return ([self._finish(sample) for sample in samples] for samples in prefetch(fetched(), depth, select_device))
 
+    def fill(self, index: int, chain: Transform | None = None) -> None:
+        """Compute the entry at `index` if it is missing. A thread may bring its own copy of the cached `chain`."""
+        item = self.data[index]
+        if self._store and (key := self._key(item)) and not self._store.holds(key.name):
+            self._compute(item, key, chain or self._split.cached)
+
     def warm(self, workers: int = 1, progress: Callable[[], None] | None = None) -> None:
         """Compute the missing entries in `workers` threads. `progress` is called once per item, in this thread."""
         self._split_again_if_replaced()
@@ -128,9 +134,7 @@ class CachedDataset(Dataset[Any]):
         local = threading.local()
 
         def fill(index: int) -> None:
-            item = self.data[index]
-            if self._store and (key := self._key(item)) and not self._store.holds(key.name):
-                self._compute(item, key, local.chain)
+            self.fill(index, local.chain)
 
         count = len(chains)
         pool = ThreadPoolExecutor(count, "posefeed-warm", lambda: setattr(local, "chain", chains.pop()))

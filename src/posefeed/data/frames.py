@@ -1,8 +1,11 @@
 """Labelled frames, decoded and resized once, and then read from a cache."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -12,10 +15,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from posefeed.cache import deterministic
+from posefeed.cache.base import CachedDataset
+from posefeed.core.prefetch import run_in_order
 from posefeed.core.self_checks import Choice
 from posefeed.data.caches import Cache, NoCache
 from posefeed.errors import PosefeedError
-from posefeed.formats.images import ImageRef, read_images, shared_bit_depth
+from posefeed.formats.images import ImageRef, read_images, shared_bit_depth, videos_kept_open
 from posefeed.formats.labels import Instance, Labels
 from posefeed.geometry.boxes import jitter_reach, jittered, whole_pixels
 from posefeed.geometry.spaces import Size
@@ -126,7 +131,7 @@ class LabelledFrames(Dataset[Sample]):
         """How the cache reads its frames, and why."""
         return getattr(self.cached, "read_path", Choice(type(self._cache).__name__, "asked for"))
 
-    def warm(self, workers: int, progress: Callable[[], None]) -> None:
+    def warm(self, workers: int, progress: Callable[[], None] | None = None) -> None:
         """Fill the cache in `workers` threads, if it can be filled ahead. `progress` is called after each frame."""
         if hasattr(self.cached, "warm"):
             self.cached.warm(workers, progress)
@@ -157,6 +162,27 @@ class LabelledFrames(Dataset[Sample]):
             context = torch.cat([frames[:middle], frames[middle + 1 :]])
             samples.append(Sample(frame=frames[middle], context=context, bbox=bbox, index=row))
         return samples
+
+
+def warm_together(datasets: Sequence[LabelledFrames], workers: int, progress: Callable[[], None]) -> None:
+    """Fill the caches of the `datasets` in `workers` threads, and call `progress` after each of their frames.
+
+    All the crops of one image are made in a row by one thread, which decodes it once.
+    """
+    uses = defaultdict(list)
+    for each in datasets:
+        for row, instance in enumerate(each.labels.instances if isinstance(each.cached, CachedDataset) else ()):
+            uses[instance.image].append(partial(each.cached.fill, row))
+
+    def fill(image: ImageRef) -> list[None]:
+        return [use() for use in uses[image]]
+
+    in_order = sorted(uses, key=lambda image: (image.path, image.frame or 0))
+    with videos_kept_open():
+        for _ in chain.from_iterable(run_in_order((partial(fill, image) for image in in_order), workers)):
+            progress()
+        for each in datasets:  # A cache of another kind fills itself here, and ours only trims itself.
+            each.warm(workers, None if isinstance(each.cached, CachedDataset) else progress)
 
 
 def _part_of_frame(instance: Instance) -> list[int] | None:

@@ -35,10 +35,11 @@ _MOST_CHANNELS = 4
 
 
 class _KeptVideo(threading.local):
-    """A thread's last `reader`, and for each open block of `videos_kept_open`, all the readers that it is to close."""
+    """A thread's last `reader`. Each open block of `videos_kept_open` has the readers that it is to close."""
 
     reader: VideoReader | None = None
     blocks: ClassVar[list[set[VideoReader]]] = []
+    last_images: ClassVar[dict[int, dict["ImageRef", np.ndarray]]] = {}  # By thread.
 
     def open(self, path: Path) -> VideoReader:
         readers = self.blocks[-1]
@@ -107,7 +108,6 @@ def read_images(images: Sequence[ImageRef]) -> list[np.ndarray]:
         is_kept = _kept.blocks and len({image.path for image in images}) == 1
         return _kept.open(path) if is_kept else stack.enter_context(VideoReader(path))
 
-    @cache
     def read(image: ImageRef) -> np.ndarray:
         if image.frame is None:
             return read_image_file(image.path, upright=image.upright)
@@ -116,17 +116,25 @@ def read_images(images: Sequence[ImageRef]) -> list[np.ndarray]:
         image_size(image)
         return reader(image.path)[image.frame]
 
+    last = _kept.last_images.get(threading.get_ident(), {})
     with ExitStack() as stack:
-        return [read(image) for image in images]
+        found = {image: last[image] if image in last else read(image) for image in dict.fromkeys(images)}
+    if _kept.blocks:
+        _kept.last_images[threading.get_ident()] = found
+    return [found[image] for image in images]
 
 
 @contextmanager
 def videos_kept_open() -> Iterator[None]:
-    """Within the block, each thread keeps its last video open, so that frames read in order need no seek each."""
+    """Within the block, each thread keeps its last video open and its last images, which callers must not change.
+
+    Frames that are read in order then need no seek each, and one that is read again at once is not decoded again.
+    """
     _kept.blocks.append(set())
     try:
         yield
     finally:
+        _kept.last_images.clear()
         for reader in _kept.blocks.pop():
             reader.close()
 

@@ -9,10 +9,10 @@ from lightning import LightningDataModule
 
 from posefeed.core.console import ProgressBar
 from posefeed.core.timing import timed
+from posefeed.data.frames import warm_together
 from posefeed.data.loader import LabelledBatch, LabelledLoader
 from posefeed.data.splits import Splits
 from posefeed.data.unlabelled import UnlabelledVideo, VideoSample
-from posefeed.formats.images import videos_kept_open
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.training.ranks import Ranks
 
@@ -59,10 +59,9 @@ class PoseData(LightningDataModule):
             progress: Called after each frame. None shows a progress bar.
         """
         total = sum(len(loader.frames) for loader in self.loaders.values())
-        with videos_kept_open(), ExitStack() as stack:
+        with ExitStack() as stack:
             progress = progress or stack.enter_context(ProgressBar("Caching frames", total, "frames")).advance
-            for loader in self.loaders.values():
-                loader.frames.warm(workers or torch.get_num_threads(), progress)
+            warm_together([each.frames for each in self.loaders.values()], workers or torch.get_num_threads(), progress)
 
     def train_dataloader(self) -> Iterator[Step]:
         """Yield one endless epoch. It begins at the trainer's step, so resuming needs no state of the loader's."""
