@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from posefeed.geometry.detection import Detection
-from posefeed.inference.one_pose import surest_poses
+from posefeed.inference.one_pose import followed_poses, surest_poses
 
 DETECTION = Detection(anchor=None, crop_side=41, scale=1, channels=8, most_animals=1, one_animal=True)
 ANIMAL, HAND, SHADOW = (200, 100), (50, 50), (300, 40)
@@ -50,3 +50,35 @@ def test_a_faint_peak_is_posed_only_if_it_is_the_best_and_lowers_the_confidence(
 def test_a_pose_does_not_depend_on_the_other_frames():
     frames = [[(*HAND, 0.9), (210, 100, 0.1)], [(*ANIMAL, 0.9), (*HAND, 0)], [(*SHADOW, 0.1), (*HAND, 0.05)]]
     np.testing.assert_array_equal(posed(*frames)[0], [posed(frame)[0][0] for frame in frames])
+
+
+def followed(path):
+    """Return the poses of an animal that walks along the (T, 2) `path`, and the frames that the detector has seen."""
+    searched = []
+
+    def detect(rows):
+        searched.extend(rows.tolist())
+        return np.array([[(*path[row], 0.9), (*HAND, 0.1)] for row in rows], float)
+
+    def pose(rows, crops):
+        is_shown = np.abs(crops[:, :2] + 20 - path[rows]).max(axis=1) < 20
+        found = np.zeros((len(rows), 1, 5, 4), np.float32)
+        found[:, 0, 0, :2] = np.where(is_shown[:, None], path[rows], crops[:, :2] + 20)
+        found[:, 0, 0, 2] = np.where(is_shown, 0.9, 0.1)
+        return found
+
+    return followed_poses(len(path), detect, pose, DETECTION, (240, 320), None, 0.3)[:, 0, 0, :2], sorted(searched)
+
+
+@pytest.mark.parametrize("count", [1, 2, 16])
+def test_an_animal_that_walks_evenly_is_searched_for_only_at_both_ends(count):
+    path = ANIMAL + np.arange(count)[:, None] * [2, 1]
+    found, searched = followed(path)
+    assert (found.tolist(), searched) == (path.tolist(), sorted({0, count - 1}))
+
+
+def test_an_animal_is_searched_for_wherever_it_leaves_the_middle_of_its_crop():
+    path = np.tile(ANIMAL, (16, 1))
+    path[5], path[9] = (210, 100), (100, 200)
+    found, searched = followed(path)
+    assert (found.tolist(), searched) == (path.tolist(), [0, 5, 9, 15])

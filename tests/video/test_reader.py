@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
+from posefeed.pipelines.clips import StoredFrame
+from posefeed.pipelines.resample import resample
 from posefeed.video import decoding
 from posefeed.video import index as index_module
 from posefeed.video.index import frame_times, index_video
@@ -343,3 +345,16 @@ def test_a_decoder_that_begins_with_a_seek_knows_of_an_old_encoder(tmp_path):
     # The file now claims a fault that it does not have, so its pixels change only if the decoder has read that claim.
     with VideoReader(path) as reader:
         assert not np.array_equal([reader[number] for number in range(4, 32)], as_new[4:])
+
+
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuvj420p"])
+@pytest.mark.parametrize("size", [(240, 320), (250, 336)])
+def test_a_crop_of_the_decoders_planes_equals_that_of_the_whole_frame(tmp_path, pixels, size):
+    random, path = np.random.default_rng(0), tmp_path / "noise.mp4"
+    write_frames(path, random.integers(256, size=(2, *size, 3), dtype=np.uint8), **H264 | {"pix_fmt": pixels})
+    with VideoReader(path) as reader:
+        picture, whole = reader.decode(1), reader[1]
+        for x, y in [(-9, -9), (300, 220), *random.integers(220, size=(20, 2)).tolist()]:
+            assert reader.part_to_rgb(picture, (x, y, 50, 70))
+            found = StoredFrame(reader, picture).resample((32, 48), (x, y, 50, 70))
+            np.testing.assert_array_equal(found, resample(whole, (32, 48), (x, y, 50, 70)))

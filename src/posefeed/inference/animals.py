@@ -1,7 +1,7 @@
 """The two stages of a model with a detector: finding the animals in each frame, and posing a crop around each."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from math import prod
@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from posefeed.geometry.detection import Detection
 from posefeed.geometry.spaces import Size, to_source
-from posefeed.inference.one_pose import FAINT, surest_poses
+from posefeed.inference.one_pose import FAINT, followed_poses, surest_poses
 from posefeed.inference.poses import Poses
 from posefeed.inference.runner import ModelRunner
 from posefeed.models.forward import candidates_of
 from posefeed.models.protocols import StagedModel
-from posefeed.pipelines.resample import resample_on_device
+from posefeed.pipelines.clips import Frame, cut_from
 from posefeed.pipelines.wrapper import CLIP_LENGTHS
 from posefeed.runs.ensembles import EnsembleFiles
 from posefeed.runtimes.loading import Auto, OpenVino, load_model
@@ -65,14 +64,15 @@ class AnimalFinder:
         if size not in self._detectors:
             file, runtime = model.model_file, model.loaded.runtime
             file = (file.members[0] if isinstance(file, EnsembleFiles) else file).detector(size)
-            runtime = Auto() if isinstance(runtime, OpenVino) else runtime  # It is too light to gain by int8.
+            if isinstance(runtime, OpenVino):  # It is too light to gain by int8.
+                file, runtime = replace(file, card=replace(file.card, prefers_bfloat16=runtime.bfloat16)), Auto()
             self._detectors[size] = load_model(
                 runtime, file, model.device, min(model.batch_size, CLIP_LENGTHS[0])
             ).stages
         return self._detectors[size]
 
     def all_animals(
-        self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, numbers: Sequence[int]
+        self, model: ModelRunner, frames: Sequence[Frame], normalise: Any, numbers: Sequence[int]
     ) -> PoseTracks:
         """Return the poses of all the animals in T (H, W, 3) uint8 `frames` of one size, which have these `numbers`."""
         peaks = self._peaks(model, frames, normalise, self.detection, self.min_detection)
@@ -91,7 +91,14 @@ class AnimalFinder:
         return PoseTracks.of_points(points, columns, numbers)
 
     def one_animal(
-        self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, regions: np.ndarray, mend: Mend
+        self,
+        model: ModelRunner,
+        frames: Sequence[Frame],
+        normalise: Any,
+        regions: np.ndarray,
+        mend: Mend,
+        *,
+        follows: bool = False,
     ) -> np.ndarray:
         """Return the (T, K, C, 4) candidates, in source pixels, of the animal in T (H, W, 3) uint8 `frames`.
 
@@ -103,6 +110,7 @@ class AnimalFinder:
                 crop's than to the labelled images' is the animal's box, and replaces the detector. Any other stands for
                 a labelled image, and is searched.
             mend: Keeps a pose that was searched for on one body.
+            follows: Whether the frames are consecutive ones of a video, in which the animal may be followed.
         """
         card = model.card
         found = np.full((len(frames), len(card.keypoint_names), CANDIDATES, 4), np.nan, np.float32)
@@ -125,22 +133,29 @@ class AnimalFinder:
                 found[rows] = _posed(model, frames, normalise, np.array(rows), crops)
             else:
                 parts = [_part_of(frames[row], regions[row].tolist()) for row in rows]
-                found[rows] = mend(self._search(model, parts, normalise, detection), regions[rows])
+                found[rows] = mend(self._search(model, parts, normalise, detection, follows), regions[rows])
                 found[rows, :, :, :2] += regions[rows, None, None, :2]
         return found
 
-    def _search(self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, detection: Detection) -> np.ndarray:
-        peaks, pose = self._peaks(model, frames, normalise, detection, FAINT), partial(_posed, model, frames, normalise)
+    def _search(
+        self, model: ModelRunner, frames: Sequence[Frame], normalise: Any, detection: Detection, follows: bool
+    ) -> np.ndarray:
+        def detect(rows: np.ndarray) -> np.ndarray:
+            return self._peaks(model, [frames[row] for row in rows], normalise, detection, FAINT)[:, 0]
+
         anchor = model.card.keypoint_names.index(detection.anchor) if detection.anchor else None
-        return surest_poses(peaks[:, 0], pose, detection, _size_of(frames[0]), anchor, self.min_detection)
+        rest = partial(_posed, model, frames, normalise), detection, _size_of(frames[0]), anchor, self.min_detection
+        if follows:
+            return followed_poses(len(frames), detect, *rest)
+        return surest_poses(detect(np.arange(len(frames))), *rest)
 
     def _peaks(
-        self, model: ModelRunner, frames: Sequence[Tensor], normalise: Any, detection: Detection, least: float
+        self, model: ModelRunner, frames: Sequence[Frame], normalise: Any, detection: Detection, least: float
     ) -> np.ndarray:
         """Return (T, 1 + unique parts, P, 3) x, y and score, best first. P is enough for the anchors from `least`."""
         height, width = _size_of(frames[0])
         size = detection.input_size((height, width))
-        small = torch.stack([resample_on_device(frame, size) for frame in frames])
+        small = torch.stack([cut_from(frame, size) for frame in frames])
         found = model.predict_resized(self.detector(model, size), small, None, normalise).candidates
         assert found is not None
         peaks = found[..., :3].numpy(force=True)
@@ -150,17 +165,17 @@ class AnimalFinder:
         return peaks
 
 
-def _size_of(frame: Tensor) -> Size:
+def _size_of(frame: Frame) -> Size:
     return frame.shape[0], frame.shape[1]
 
 
-def _part_of(frame: Tensor, region: list[int]) -> Tensor:
+def _part_of(frame: Frame, region: list[int]) -> Frame:
     is_whole = region == [0, 0, *_size_of(frame)]
-    return frame if is_whole else resample_on_device(frame, (region[2], region[3]), region)
+    return frame if is_whole else cut_from(frame, (region[2], region[3]), region)
 
 
 def _posed(
-    model: ModelRunner, frames: Sequence[Tensor], normalise: Any, rows: np.ndarray, crops: np.ndarray
+    model: ModelRunner, frames: Sequence[Frame], normalise: Any, rows: np.ndarray, crops: np.ndarray
 ) -> np.ndarray:
     """Return the (D, K, C, 4) candidates, in source pixels, in (D, 4) `crops` of these (D,) `rows` of the `frames`."""
     size = model.card.image_size
@@ -168,7 +183,7 @@ def _posed(
     for start in range(0, len(rows), model.batch_size):
         part = slice(start, start + model.batch_size)
         cuts = zip(rows[part], crops[part].tolist(), strict=True)
-        images = torch.stack([resample_on_device(frames[row], size, cut) for row, cut in cuts])
+        images = torch.stack([cut_from(frames[row], size, cut) for row, cut in cuts])
         shown = torch.tensor(crops[part], dtype=torch.float32)
         found = candidates_of(model.predict_resized(model.stages, images, shown, normalise))
         candidates = Poses.of_candidates(found, shown, size).candidates

@@ -1,7 +1,7 @@
 """The one pose that a model of two stages gives for a frame of one animal.
 
 The detector is small, and a hand or a shadow may fool it. So it only proposes places, and the network that poses the
-crops decides between them. A frame's pose depends on no other frame.
+crops decides between them. In a video, the detector is spared wherever the animal can be followed.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from posefeed.geometry.spaces import Size
 SURE = 0.5  # Of a peak's score, of a point's confidence, and of the mean confidence of a pose.
 FAINT = 0.02  # A peak with a lower score is posed only if it is the best.
 _PEAKS = 3
+_STILL_THERE = 0.8  # Of the mean confidence that the animal had where it was searched for.
 _APART, _OFF_CENTRE = 1 / 4, 1 / 8  # Of a crop's side.
 
 PoseCrops = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -49,10 +50,8 @@ def surest_poses(
     poses, crops, scores = poses[order], crops[order], scores[order]
 
     middles = _middles(poses[:, 0], anchor)
-    rows = every[np.isfinite(middles[:, 0])]
-    centred = detection.crops(middles[rows], frame_size)
-    is_off = np.abs(centred - crops[rows, 0]).max(axis=1) > _OFF_CENTRE * detection.crop_side
-    rows, again = rows[is_off], pose(rows[is_off], centred[is_off])
+    rows = every[_shifts(middles, crops[:, 0], detection, frame_size) > _OFF_CENTRE]
+    again = pose(rows, detection.crops(middles[rows], frame_size))
     is_surer = _sureness(again) > _sureness(poses[rows, 0])
     poses[rows[is_surer], 0] = again[is_surer]
 
@@ -61,6 +60,48 @@ def surest_poses(
     has_rival = is_posed.any(axis=1)
     poses[has_rival, 0, :, -1] = poses[has_rival, 1, :, 0]
     return poses[:, 0]
+
+
+def followed_poses(
+    count: int,
+    detect: Callable[[np.ndarray], np.ndarray],
+    pose: PoseCrops,
+    detection: Detection,
+    frame_size: Size,
+    anchor: int | None,
+    min_detection: float,
+) -> np.ndarray:
+    """Return the (count, K, C, 4) candidates of one pose in each of so many consecutive frames.
+
+    The first and the last frame are searched. If the detector is sure of one place in each, the crops between them move
+    evenly from the one pose to the other. A frame is searched after all if its pose is less sure than those two, or
+    lies off the middle of its crop. `detect` returns the peaks in some rows, and the rest is as in `surest_poses`.
+    """
+
+    def search(rows: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+        return surest_poses(
+            peaks, lambda some, crops: pose(rows[some], crops), detection, frame_size, anchor, min_detection
+        )
+
+    ends, lost = np.unique([0, count - 1]), np.arange(1, count - 1)
+    found = search(ends, peaks := detect(ends))
+    poses = np.empty((count, *found.shape[1:]), found.dtype)
+    poses[ends], (first, last) = found, _middles(found[[0, -1]], anchor)
+    is_clear = ((_distinct(peaks, detection, frame_size)[1] >= max(SURE, min_detection)).sum(axis=1) == 1).all()
+    if is_clear and np.abs(last - first).max() <= detection.crop_side:
+        crops = detection.crops(np.linspace(first, last, count)[lost], frame_size)
+        poses[lost] = between = pose(lost, crops)
+        is_centred = _shifts(_middles(between, anchor), crops, detection, frame_size) <= _OFF_CENTRE
+        lost = lost[~(is_centred & (_sureness(between) >= _STILL_THERE * _sureness(found).min()))]
+    if len(lost):
+        poses[lost] = search(lost, detect(lost))
+    return poses
+
+
+def _shifts(middles: np.ndarray, crops: np.ndarray, detection: Detection, frame_size: Size) -> np.ndarray:
+    """Return how far (T, 4) `crops` are from those around the (T, 2) `middles`, in crops' sides. NaN stays NaN."""
+    shifts = np.abs(detection.crops(np.nan_to_num(middles), frame_size) - crops).max(axis=1) / detection.crop_side
+    return np.where(np.isnan(middles[:, 0]), np.nan, shifts)
 
 
 def _distinct(peaks: np.ndarray, detection: Detection, frame_size: Size) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ import torch
 from posefeed.core.prefetch import run_in_order
 from posefeed.core.process import available_cpus
 from posefeed.geometry.spaces import Size
-from posefeed.pipelines.resample import resample
+from posefeed.pipelines.resample import resample, resample_on_device
 from posefeed.video.index import VideoIndex
 from posefeed.video.reader import Picture, VideoReader
 
@@ -53,6 +53,39 @@ class Clip:
     frames: range
 
 
+class StoredFrame:
+    """A `picture` as its `reader` has decoded it. Its pixels become RGB only where they are looked at."""
+
+    def __init__(self, reader: VideoReader, picture: Picture) -> None:
+        self.shape, self._reader, self._picture = (reader.index.height, reader.index.width, 3), reader, picture
+        self._whole: np.ndarray | None = None
+
+    def resample(self, size: Size, region: Sequence[int] | None) -> np.ndarray:
+        """Return the (H, W, 3) uint8 pixels of this `size` that `resample` gives for a `region` of the RGB frame."""
+        if region and self._whole is None and (part := self._reader.part_to_rgb(self._picture, region)):
+            pixels, x, y = part
+            return resample(pixels, size, (region[0] - x, region[1] - y, region[2], region[3]))
+        if self._whole is None:
+            self._whole = self._reader.to_rgb(self._picture, padded=True)
+        return resample(self._whole, size, region)
+
+
+Frame = StoredFrame | torch.Tensor  # A whole frame. A tensor is (H, W, 3) uint8.
+
+
+def cut_from(frame: Frame, size: Size, region: Sequence[int] | None = None) -> torch.Tensor:
+    """Return a `region` (x, y, h, w) of the `frame`, or all of it, as (H, W, 3) uint8 pixels of this `size`."""
+    if isinstance(frame, StoredFrame):
+        return torch.from_numpy(frame.resample(size, region))
+    return resample_on_device(frame, size, region)
+
+
+def read_stored(video: VideoIndex, spans: Sequence[range]) -> Generator[list[StoredFrame], None, None]:
+    """Yield the frames of the `video` that have each span's numbers, decoded and not yet converted."""
+    with VideoReader(video) as reader:
+        yield from ([StoredFrame(reader, reader.decode(number)) for number in span] for span in spans)
+
+
 def read_with_pyav(clips: Sequence[Clip], size: Size) -> Generator[torch.Tensor, None, None]:
     """Yield a (frames, H, W, 3) uint8 tensor on the CPU for each clip. Only one file is open at a time.
 
@@ -80,5 +113,5 @@ def _resize(
 ) -> np.ndarray | None:
     """Fill the rows of `frames` from `start` on, and return the array if they were its last."""
     for row, picture in enumerate(pictures, start):
-        frames[row] = resample(reader.to_rgb(picture, padded=True), frames.shape[1:3], cuts[row])
+        frames[row] = StoredFrame(reader, picture).resample(frames.shape[1:3], cuts[row])
     return frames if start + len(pictures) == len(frames) else None

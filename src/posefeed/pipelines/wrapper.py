@@ -1,6 +1,6 @@
 """The iterators that carry a plan out: windows whose batches say where they came from, and whole frames."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from posefeed.core.files import StrPath
+from posefeed.core.prefetch import prefetch
 from posefeed.core.process import available_cpus
 from posefeed.core.self_checks import Choice
-from posefeed.core.timing import spent_on
+from posefeed.core.timing import spent_on, timed
 from posefeed.geometry.spaces import Size
 from posefeed.pipelines.augment import Augmentation, affines_of
-from posefeed.pipelines.clips import Clip, Source
+from posefeed.pipelines.clips import Clip, Frame, Source, read_stored
 from posefeed.pipelines.decoders import DecoderName, choose_decoders, read_clips
 from posefeed.pipelines.graphs import AutoPipeline, Pipeline
 from posefeed.pipelines.streams import run_ahead, upload
@@ -28,7 +29,7 @@ from posefeed.video.plan import Purpose, Window, predict_plan, random_for, train
 Video = StrPath | VideoIndex
 Stage = Literal["train", "predict"]
 CLIP_LENGTHS = (16, 8, 4, 2, 1)  # Each divides the first, so that clips begin at the same frames after a restart.
-_PIXELS_PER_CLIP = 1 << 24
+_PIXELS_PER_CLIP = 1 << 25
 
 
 class VideoBatch(TypedDict):
@@ -246,7 +247,7 @@ def _padded(frames: Tensor, window: Window) -> Tensor:
 
 
 class FullFrames:
-    """Yields frame numbers, with a (T, H, W, 3) uint8 tensor on the device for each view. Large frames come in fewer.
+    """Yields frame numbers, with those whole frames of each view. Large frames come in fewer.
 
     Its `route` has the decoders that were chosen for the synchronised `sources`, whose regions are left for the caller
     to cut. `decoder` is as in `PrepareDALI`.
@@ -267,14 +268,15 @@ class FullFrames:
         numbers = range(videos[0].frame_count)[frames]
         self._spans = [numbers[start : start + length] for start in range(0, len(numbers), length)]
 
-    def __iter__(self) -> Generator[tuple[range, list[torch.Tensor]], None, None]:
-        route, views = self.route, []
+    def __iter__(self) -> Generator[tuple[range, list[list[Frame]]], None, None]:
         with ExitStack() as stack:
-            for video in (each.video for each in self.sources):
-                source = Source(video)
-                clips, size = [Clip(source, span) for span in self._spans], (video.height, video.width)
-                views.append(
-                    stack.enter_context(closing(read_clips(clips, size, route.decoders, route.device, route.threads)))
-                )
+            views = [stack.enter_context(closing(self._read(source.video))) for source in self.sources]
             for span, *clips_of_views in zip(self._spans, *views, strict=True):
-                yield span, clips_of_views
+                yield span, list(map(list, clips_of_views))
+
+    def _read(self, video: VideoIndex) -> Generator[Iterable[Frame], None, None]:
+        route, source = self.route, Source(video)
+        if route.decoders[video.path].name == "pyav":
+            return prefetch(timed("decoding", read_stored(video, self._spans)))
+        clips = [Clip(source, span) for span in self._spans]
+        return read_clips(clips, (video.height, video.width), route.decoders, route.device, route.threads)

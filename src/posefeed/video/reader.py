@@ -1,6 +1,7 @@
 """Reading any frame of a video or a stack as upright RGB."""
 
 import threading
+from collections.abc import Sequence
 from typing import Self
 
 import av
@@ -15,6 +16,7 @@ from posefeed.video.index import VideoIndex, index_video
 from posefeed.video.stacks import stack_type
 
 Picture = av.VideoFrame | np.ndarray  # A frame as its file stores it.
+_BLOCK = 32  # FFmpeg converts pixels in groups, which a part that is cut at multiples of this keeps whole.
 
 
 class DamagedFrameError(InputError):
@@ -98,3 +100,29 @@ class VideoReader:
         if index.transposed:
             pixels = pixels.transpose(1, 0, 2)
         return pixels[:: -1 if index.flipped_y else 1, :: -1 if index.flipped_x else 1]
+
+    def part_to_rgb(self, picture: Picture, region: Sequence[int]) -> tuple[np.ndarray, int, int] | None:
+        """Return the padded RGB pixels around a `region` (x, y, h, w) of a `picture`, and the x and y of their corner.
+
+        They equal those of `to_rgb`. Return None if converting only a part would save little, or give other pixels.
+        """
+        index, (x, y, height, width) = self.index, region
+        if isinstance(picture, np.ndarray) or picture.format.name not in ("yuv420p", "yuvj420p"):
+            return None
+        if index.transposed or index.flipped_x or index.flipped_y or index.height % 2 or index.width % 16:
+            return None
+        left, top = (max(start // _BLOCK * _BLOCK, 0) for start in (x, y))
+        right = min(-(-(x + width) // _BLOCK) * _BLOCK, index.width)
+        bottom = min(-(-(y + height) // _BLOCK) * _BLOCK, index.height)
+        if right <= left or bottom <= top or 2 * (right - left) * (bottom - top) > index.height * index.width:
+            return None
+        part = av.VideoFrame(right - left, bottom - top, picture.format.name)
+        part.colorspace, part.color_range = picture.colorspace, picture.color_range
+        for source, target, step in zip(picture.planes, part.planes, (1, 2, 2), strict=True):
+            _values(target)[:] = _values(source)[top // step : bottom // step, left // step : right // step]
+        return self.to_rgb(part, padded=True), left, top
+
+
+def _values(plane: av.video.plane.VideoPlane) -> np.ndarray:
+    """Return a (height, width) view of an 8-bit `plane`, without the padding of its rows."""
+    return np.asarray(plane).view(np.uint8).reshape(plane.height, -1)[:, : plane.width]
