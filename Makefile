@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest
 DEMO := outputs/demo
 UV := build/uv/bin/uv
 FLOORS := build/floors
-USERS_EXTRAS := $(addprefix --extra=,gpu h5 int8 jax nwb onnx sleap sweeps tensorboard wandb)
+USERS_EXTRAS := $(addprefix --extra=,gpu h5 jax nwb onnx sleap sweeps tensorboard wandb)
 ACCELERATOR := gpu
 GPU_TESTS := tests/cache tests/pipelines tests/data tests/inference tests/cli/test_train.py tests/cli/test_methods.py tests/cli/test_predict.py
 

@@ -37,7 +37,7 @@ def train(rig: str, seed: int, options: argparse.Namespace) -> None:
     run, root = options.out / rig / str(seed), folder_of(rig, options)
     kind, suffix = ("sleap", "slp") if (root / "train.slp").exists() else ("project", "csv")
     data = f"dataset={kind}", f"dataset.root={root}", f"dataset.labels=train.{suffix}"
-    rest = f"dataset.test_labels=heldout.{suffix}", f"run_dir={run}", f"seed={seed}", "resume=true", "precompile=false"
+    rest = f"dataset.test_labels=heldout.{suffix}", f"run_dir={run}", f"seed={seed}", "resume=true"
     threads = thread_limits(max(1, available_cpus() // options.jobs))
     environment = os.environ | threads | {"PYTHONPATH": str(options.clone / "src")}
     if not (run / "metrics.json").exists():

@@ -5,7 +5,6 @@
 whole      video to CSV and diagnostics, beside bare PyAV with the same threads
 per_frame  geometry, diagnostics and writing alone, beside bare decoding
 clips      a folder of 100 short clips, beside one long video
-winograd   the real model in RUN, with and without Winograd's convolutions
 
 Everything runs in this process, so the one start-up is left out. Contenders take turns, and the figures are medians.
 """
@@ -57,7 +56,7 @@ class FreeModel(nn.Module):
 
 class Bench:
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
-        self.data, self.rounds, self.run, self.scratch = options.data, options.rounds, options.run, scratch
+        self.data, self.rounds, self.scratch = options.data, options.rounds, scratch
         labels = posefeed.read_labels(self.data / "mirror-mouse/train.csv")
         priors = Priors.fit(labels, [], PriorSettings())
         card = ModelCard({"_target_": "__main__.FreeModel"}, labels.keypoint_names, SIZE, priors=priors)
@@ -111,23 +110,6 @@ class Bench:
             f"{CLIPS} clips of {CLIP_FRAMES} frames: {frames / apart:.0f} frames/s, {joined / apart:.2f} of one video"
         )
 
-    def winograd(self) -> None:
-        """The turns are short and many, because the machine's speed drifts by more than the difference."""
-
-        def seconds(predictor: posefeed.Predictor) -> float:
-            started = now()
-            predictor.predict_video(self.data / MOUSE, frames=slice(0, 64))
-            return now() - started
-
-        winograd = posefeed.Predictor.load(self.run, runtime="openvino")
-        with (
-            patch.dict(os.environ, POSEFEED_CACHE_DIR=str(self.scratch / "plain")),
-            patch("posefeed.runtimes.openvino.with_winograd", lambda model, _: model),
-        ):
-            plain = posefeed.Predictor.load(self.run, runtime="openvino")
-        gain = statistics.median(seconds(plain) / seconds(winograd) for _ in range(8))
-        print(f"Winograd's convolutions: {gain:.2f} times the rate of OpenVINO's own")
-
 
 def now() -> float:
     return time.perf_counter()
@@ -147,8 +129,7 @@ def bare_pyav(video: str, scaling_threads: int) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parts = ["whole", "per_frame", "clips"]
-    parser.add_argument("--parts", nargs="+", choices=[*parts, "winograd"], default=parts)
-    parser.add_argument("--run", type=Path, help="a run with the default model, for the part winograd")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--data", type=Path, default=os.environ.get("POSEFEED_DATA"), help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -2,7 +2,7 @@ defaults:
   - quiet_hydra
   - _self_
   - pipeline: auto
-  - runtime: torch
+  - runtime: auto
   - dataset: null
 
 checkpoint: null # a run folder, or several for an ensemble, ...

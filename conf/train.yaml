@@ -27,8 +27,8 @@ init_from: null # a run or a model file, whose weights a new run starts from
 freeze_after_init: true # with init_from, model.frozen_stride still freezes the early layers
 calibrate_confidence: true # on the validation frames, so that it is the chance that a point is right
 report: true # write report.html when training ends
-precompile: true # after training on a CPU, compile the model so that predict.py starts at once
-prefer_int8: false # predicting on a CPU then runs this model in int8, unless another runtime is asked for
+precompile: true # end by choosing the fastest harmless precision and compiling the model, so that predict.py starts at once
+prefer_int8: null # null measures whether int8 and bfloat16 harm the model on a CPU; true is always int8, and false float32
 
 preset: {} # an experiment's values for the heatmap model and its loss; a model of your own takes only those that it asks for
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PYPROJECT, CONSTRAINTS = REPOSITORY / "pyproject.toml", REPOSITORY / "constraints.txt"
-USUAL_EXTRAS = {"h5", "int8", "onnx", "sweeps", "tensorboard", "wandb"}
+USUAL_EXTRAS = {"h5", "onnx", "sweeps", "tensorboard", "wandb"}
 FIRST_DRIVER_FOR_CUDA_13 = 580
 FIRST_CAPABILITY_FOR_CUDA_13 = 7.5  # torch for CUDA 13 has no kernels for older GPUs, such as the V100 and GTX 1080.
 FIRST_CAPABILITY_PAST_CUDA_12 = 10  # The torch below has no kernels for Blackwell.

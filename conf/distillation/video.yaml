@@ -6,6 +6,7 @@ defaults:
   - _self_
 
 real_share: 0.33 # people's labels are repeated until they are this share of the training frames
+max_error_rise: 0.05 # a student whose mean error is more above its teacher's gives way to the teacher; null always keeps it
 labeller:
   _target_: posefeed.distillation.labeller.Labeller
   frames: 10000 # the most that the teacher looks at, in stretches that are spread over the videos
@@ -28,4 +29,5 @@ own_teacher:
     batch_size: null
   trainer:
     max_steps: null # the default for the labelled frames, and at most the student's
-    steps_scale: 80
+    steps_scale: 200
+    learn_all: null

@@ -4,7 +4,6 @@ defaults:
   - override /augment: student
   - override /distillation: video
 
-prefer_int8: true
 image_side: 128
 preset:
   frozen_stride: 0

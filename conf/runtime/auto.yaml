@@ -1,2 +1,2 @@
-# OpenVINO on a CPU, in int8 for a student, and torch on a GPU. It falls back with a warning.
+# OpenVINO on a CPU, in the fastest precision that training found harmless, and torch on a GPU. It falls back with a warning.
 _target_: posefeed.runtimes.loading.Auto

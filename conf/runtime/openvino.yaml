@@ -1,2 +1,3 @@
-# OpenVINO on a CPU, in float32.
+# OpenVINO on a CPU.
 _target_: posefeed.runtimes.loading.OpenVino
+bfloat16: false # in place of float32, on a CPU that has it

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,10 @@ import pytest
 import torch
 
 from posefeed import Predictor, read_labels
+from posefeed.distillation.rival import Rival
 from posefeed.distillation.teacher import Teacher
+from posefeed.pipelines.graphs import PortablePipeline
+from posefeed.runs.model_file import ModelFile
 from posefeed.runtimes.ensemble import Augmented
 from posefeed.video.reader import VideoReader
 from tests import projects
@@ -59,6 +63,32 @@ def test_a_student_gets_right_and_varied_labels_and_none_near_held_out_frames(fi
     assert read("student/metrics.json")["val"]["instances"] == 3
 
 
+def test_a_poor_student_gives_way_to_its_teacher_and_can_go_on_training(filmed, trained):
+    few = "distillation.labeller.count=30", "resume=true"
+    assert "So the teacher is the run's model" in distil(filmed, "run", trained, *few)
+    metrics = read("run/metrics.json")
+    assert ModelFile.open("run").digest == ModelFile.open(trained).digest
+    assert metrics["test"] == read(trained / "metrics.json")["test"]
+    assert metrics["distillation"]["student_in_video"] > 2 * metrics["distillation"]["teacher_on_labels"]
+    assert len(read("run/model_labels.json")["unseen"]) == 5
+    assert "checkpoint=RUN/student" in Path("run/report.html").read_text().replace(str(Path("run").resolve()), "RUN")
+    student = ModelFile.open("run/student")
+    assert student.samples is not None
+    assert student.card.image_size != ModelFile.open("run").card.image_size
+
+    assert "So the student is" in distil(filmed, "run", trained, *few, "distillation.max_error_rise=1000", steps=3)
+    assert ModelFile.open("run").card.image_size == student.card.image_size
+    assert not Path("run/student/model.safetensors").exists()
+
+
+def test_a_student_that_is_right_on_the_labels_and_wrong_in_the_video_is_not_kept(project, trained):
+    model, labels = ModelFile.open(trained), read_labels(project / "heldout.csv")
+    own = Predictor.load(model, device="cpu").poses_in(labels)[0][..., :2]
+    for shift, kept in ((0, "student"), (3, "teacher")):
+        rival = Rival(model, replace(labels, keypoints=own + shift), 0.05)
+        assert rival.judge(model, labels, torch.device("cpu"), PortablePipeline())["kept"] == kept
+
+
 def test_a_teacher_follows_the_new_names(filmed, trained):
     distil(filmed, "student", trained, "distillation.labeller.count=5", "dataset.rename={nose:snout}")
     labelled = read("student/model_labels.json")
@@ -84,17 +114,16 @@ def test_a_killed_student_resumes_to_the_same_weights_without_its_teachers_help(
 
 
 @pytest.mark.slow
-def test_without_a_teacher_one_is_trained_first_and_the_student_runs_in_int8(filmed, trained):
+def test_without_a_teacher_one_is_trained_first(filmed, trained):
     own = "+distillation.own_teacher.init_from=" + json.dumps(str(trained), ensure_ascii=False)
     settings = [own, "distillation.own_teacher.model.channels=16", "distillation.own_teacher.image_size=[56,72]"]
-    settings += [*like(trained), "resume=true", "dataset.crop=keypoints"]
+    settings += [*like(trained), "resume=true", "dataset.crop=keypoints", "prefer_int8=true"]
     assert "Stopped at step" in distil(filmed, "student", None, *settings, "trainer.max_minutes=1e-6", steps=20)
     assert not Path("student/model_labels.json").exists()
     distil(filmed, "student", None, *settings, steps=20)
     assert read("student/teacher/metrics.json")["steps"] == 20
     assert "had already finished" in distil(filmed, "student", None, *settings, steps=20)
     assert Predictor.load("student", device="cpu").runtime.name == "int8"
-    assert Predictor.load("student/teacher", device="cpu").runtime.name == "openvino"
     Path("student/samples.safetensors").unlink()
     assert Predictor.load("student", device="cpu").runtime.name == "openvino"
 
@@ -112,7 +141,7 @@ def test_the_cache_reads_a_videos_frames_in_one_pass(filmed, trained, monkeypatc
     distil(filmed, "first", trained)
     opened, usual = [], VideoReader.__init__
     monkeypatch.setattr(VideoReader, "__init__", lambda *arguments: opened.append(1) or usual(*arguments))
-    distil(filmed, "second", trained, "image_size=[32,48]", "cache.dir=cache")
+    distil(filmed, "second", trained, "image_size=[32,48]", "cache.dir=cache", "distillation.max_error_rise=null")
     assert 2 <= len(opened) <= 2 * torch.get_num_threads() + 2 < len(read("second/model_labels.json")["poses"])
 
 

@@ -6,6 +6,7 @@ import sys
 import threading
 from contextlib import nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from torch import nn
 
 import posefeed
 from posefeed import Predictor
+from posefeed.core.devices import cpu_has_bfloat16
 from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.models.building import build_model
@@ -33,8 +35,8 @@ from posefeed.runtimes.agreement import (
     predict_samples,
 )
 from posefeed.runtimes.export import export_onnx
+from posefeed.runtimes.layers import ChannelNorm, with_faster_layers
 from posefeed.runtimes.openvino import _core
-from posefeed.runtimes.winograd import WinogradConv, with_winograd
 from tests.marked_videos import decode_in_order, write_marked
 
 SIZE = 96, 128
@@ -197,19 +199,26 @@ def test_int8_rounds_the_first_convolution_only_if_asked_to(round_first, weights
     assert {op.input_value(1).get_node().get_type_name() for op in others} == {"Multiply"}  # Integers times a scale.
 
 
-@pytest.mark.parametrize("size", [(16, 16), (13, 22)])
-def test_winograd_is_the_same_convolution(size):
+def test_a_convnexts_faster_layers_compute_the_same():
     torch.manual_seed(0)
-    conv, maps = nn.Conv2d(5, 7, 3, padding=1), torch.randn(2, 5, *size)
-    torch.testing.assert_close(WinogradConv(conv, *size)(maps), conv(maps), rtol=0, atol=1e-4)
+    model, frames = HeatmapModel(3, SIZE, backbone="convnext_atto", pretrained=False).eval(), torch.randn(1, 3, *SIZE)
+    for parameter in model.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    faster = with_faster_layers(model)
+    assert sum(isinstance(layer, ChannelNorm) for layer in faster.modules()) > 10
+    torch.testing.assert_close(faster.encode(frames), model.encode(frames), rtol=1e-3, atol=1e-3)
 
 
-def test_winograd_replaces_the_default_backbones_wide_layers():
-    torch.manual_seed(0)
-    model, frames = HeatmapModel(3, (256, 256), pretrained=False).eval(), torch.randn(1, 3, 256, 256)
-    faster = with_winograd(model, frames)
-    assert sum(isinstance(layer, WinogradConv) for layer in faster.modules()) >= 6
-    torch.testing.assert_close(faster.encode(frames), model.encode(frames), rtol=0, atol=1e-3)
+def test_a_model_that_prefers_bfloat16_runs_in_float32_on_a_cpu_without_it(tmp_path, videos, monkeypatch):
+    file = ModelFile.open(saved(tmp_path))
+    save_model(file.path, file.network(), replace(file.card, prefers_bfloat16=True))
+    assert load(file.path, "auto").loaded.runtime.precision == ("bfloat16" if cpu_has_bfloat16() else "float32")
+    identity = load(file.path, "auto").identity
+    monkeypatch.setattr(runtimes, "cpu_has_bfloat16", lambda: False)
+    assert load(file.path, "auto").identity == identity
+    assert_agree(points(load(file.path, "auto"), videos), points(load(file.path, "torch"), videos))
+    with pytest.raises(UnavailableError, match="no instructions for bfloat16"):
+        load(file.path, runtimes.OpenVino(bfloat16=True))
 
 
 @pytest.mark.parametrize("kind", KINDS)

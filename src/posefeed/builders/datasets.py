@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.detection import scaled_size
 from posefeed.geometry.spaces import Size
 
+if TYPE_CHECKING:
+    from posefeed.distillation.rival import Rival
+
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -43,6 +46,7 @@ class SplitDataset:
         source_sizes: The commonest heights and widths of the labelled images.
         boxes_from: As in `ModelCard`.
         animals: For a model of two stages, what its detector needs.
+        rival: For a student, the teacher that it is compared with.
     """
 
     project: Project
@@ -52,6 +56,7 @@ class SplitDataset:
     source_sizes: list[Size]
     boxes_from: str | None = None
     animals: AnimalSamples | None = None
+    rival: "Rival | None" = None
 
 
 def check_and_split(project: Project, config: TrainConfig) -> SplitDataset:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from itertools import chain, groupby
 
+import numpy as np
 import xxhash
 
 from posefeed.builders.datasets import SplitDataset
@@ -19,7 +20,8 @@ from posefeed.data.animals import with_crops
 from posefeed.data.crops import Cropper
 from posefeed.data.renaming import renamed_names
 from posefeed.data.splits import HeldOut
-from posefeed.distillation.labeller import FILE_NAME, load_model_labels, save_model_labels
+from posefeed.distillation.labeller import FILE_NAME, ModelLabels, load_model_labels, save_model_labels
+from posefeed.distillation.rival import Rival
 from posefeed.distillation.teacher import Teacher
 from posefeed.errors import InputError, some_of
 from posefeed.formats.images import ImageRef, image_size
@@ -28,8 +30,9 @@ from posefeed.formats.labels.model import concatenate
 from posefeed.geometry.boxes import BoxRule
 from posefeed.geometry.detection import Detection
 from posefeed.models.card import ModelCard
+from posefeed.models.forward import staged
 from posefeed.pipelines.graphs import Pipeline
-from posefeed.runs.ensembles import Models, open_models
+from posefeed.runs.ensembles import EnsembleFiles, Models, open_models
 from posefeed.runs.folder import OWN_TEACHER, RunResult
 from posefeed.training.callbacks import TIME_LIMIT
 from posefeed.video.index import index_video
@@ -65,7 +68,6 @@ def _teachers_config(student: TrainConfig, dataset: SplitDataset, most_steps: in
     assert student.distillation is not None
     values, own = student.model_dump(), dict(student.distillation.own_teacher)
     values |= {"run_dir": student.run_dir / OWN_TEACHER, "distillation": None, "logger": None, "init_from": None}
-    values |= {"precompile": False, "prefer_int8": False}
     values["unlabelled"] |= {"input": None, "sessions": None}
     values["dataset"]["rename"] = dataset.project.renamed or None  # The other names are those of init_from.
     if dataset.box_rule and not (dataset.project.box_dir or student.detection):  # The videos have no boxes.
@@ -101,7 +103,7 @@ def with_model_labels(
     rename = config.dataset.rename if config.teacher else None  # A run's own teacher has the new names already.
     names = renamed_names(models.card.keypoint_names, rename or {}, "The teacher")
     _check_teacher(replace(models.card, keypoint_names=names), card, dataset)
-    labelled = _model_labels(models, names, dataset, make, pipeline)
+    labelled, is_unseen = _model_labels(models, names, dataset, make, pipeline)
     if dataset.animals:
         labelled = _with_own_crops(labelled, dataset.animals.detection, card)
     elif dataset.boxes_from not in (None, "keypoints", "labels"):
@@ -109,13 +111,27 @@ def with_model_labels(
     elif not dataset.box_rule:
         cuts = {video: dataset.project.cut_of(video) for video in set(labelled.image_paths)}
         labelled = replace(labelled, instances=[replace(i, cut=cuts[i.image.path]) for i in labelled.instances])
+    labelled, unseen = (labelled.take(np.flatnonzero(rows)) for rows in (~is_unseen, is_unseen))
     real, share = dataset.splits.train, config.distillation.real_share
     repeats = max(1, round(share / (1 - share) * len(labelled) / len(real)))
     log.info("The student also trains on %s model-labelled poses.", f"{len(labelled):,}")
     splits = replace(dataset.splits, train=concatenate([*[real] * repeats, labelled]))
-    return replace(dataset, splits=splits), replace(
-        card, trained_on=sorted({*card.trained_on, *models.card.trained_on})
-    )
+    rival = _rival(models, card, unseen, config.distillation.max_error_rise)
+    card = replace(card, trained_on=sorted({*card.trained_on, *models.card.trained_on}))
+    return replace(dataset, splits=splits, rival=rival), card
+
+
+def _rival(models: Models, student: ModelCard, unseen: Labels, max_error_rise: float | None) -> Rival | None:
+    """Return the teacher, or an ensemble's first member, if it takes and gives what the `student` does."""
+    if max_error_rise is None:
+        return None
+    teacher = models.members[0] if isinstance(models, EnsembleFiles) else models
+    stages, card = staged(teacher.network()), teacher.card
+    is_alike = (card.keypoint_names, card.needs_boxes) == (student.keypoint_names, student.needs_boxes)
+    if is_alike and not stages.margin and stages.num_views == 1:
+        return Rival(teacher, unseen, max_error_rise)
+    log.warning("The teacher has other inputs or keypoints, so the student is kept even if its error is greater.")
+    return None
 
 
 def _with_own_crops(labels: Labels, detection: Detection, card: ModelCard) -> Labels:
@@ -138,7 +154,7 @@ def _check_teacher(teacher: ModelCard, student: ModelCard, dataset: SplitDataset
 
 def _model_labels(
     models: Models, names: list[str], dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline
-) -> Labels:
+) -> ModelLabels:
     """Read the run's model labels, and make them first unless it has those that this config asks for.
 
     `names` are what the student calls the keypoints of the `models`.

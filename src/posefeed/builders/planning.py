@@ -8,6 +8,7 @@ from posefeed.builders.datasets import options
 from posefeed.builders.schema import TrainConfig
 from posefeed.core import migrations
 from posefeed.core.components import flattened
+from posefeed.core.devices import cpu_has_bfloat16
 from posefeed.data.project import Project
 from posefeed.data.selection import Selection
 from posefeed.models.card import ModelCard
@@ -36,7 +37,7 @@ def planned(
         plan,
         Survey.of(options(Selection, config.dataset).apply(project.labels)),
         earlier_backbone=earlier.architecture.get("backbone") if earlier else None,
-        has_bfloat16=device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16")),
+        has_bfloat16=device.type == "cpu" and cpu_has_bfloat16(),
     )
     values = plan.config
     if plan["detection.animals"] == "none":

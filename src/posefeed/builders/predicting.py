@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 _SMALLER = "a model trained with experiment=fast"
 _FASTER = {
     "torch": f"runtime=auto on a CPU, runtime=compile on a GPU, or {_SMALLER} is faster",
-    "openvino": f"runtime=int8, or {_SMALLER}, is faster",
 }
 
 

@@ -65,6 +65,9 @@ def open_run(parts: Parts, make: TrainComponents) -> Iterator[TrainingRun]:
             config=values,
             started=make.started,
             calibrates=config.calibrate_confidence,
+            compiles=config.precompile,
+            tries_precisions=config.prefer_int8 is None,
+            rival=parts.dataset.rival,
         )
         if was_finished := run.is_finished:
             log.info("%s had already finished.", run.dir)

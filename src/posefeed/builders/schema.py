@@ -154,6 +154,7 @@ class DistillationConfig(Schema):
     labeller: Node
     real_share: Annotated[float, Field(ge=0, le=0.95)]
     own_teacher: Node
+    max_error_rise: Annotated[float, Field(ge=0)] | None = None
 
 
 class TriangulationConfig(Schema):
@@ -176,7 +177,7 @@ class TrainConfig(Schema):
     freeze_after_init: bool
     calibrate_confidence: bool
     precompile: bool
-    prefer_int8: bool
+    prefer_int8: bool | None
     report: bool
     preset: Node = Field({}, exclude=True)  # Other keys take their values from it.
     image_size: tuple[Side, Side] | None

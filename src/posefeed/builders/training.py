@@ -78,7 +78,7 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
         boxes_from=dataset.boxes_from,
         trained_on=sorted(trained_on),
         detection=dataset.animals.detection if dataset.animals else None,
-        prefers_int8=make.config.prefer_int8,
+        prefers_int8=bool(make.config.prefer_int8),
         cuts=dataset.project.crops if is_whole else {},
         spans=spans_of(labels.keypoints) if is_whole and not priors.mirrored else None,  # A mirror shows it twice.
     )

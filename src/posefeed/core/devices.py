@@ -38,6 +38,11 @@ def mixed_precision_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
 
 
+def cpu_has_bfloat16() -> bool:
+    """Return whether this CPU has instructions for bfloat16."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def default_precision(device: torch.device) -> torch.autocast:
     """Return a context in which a model on `device` computes in `mixed_precision_dtype`."""
     return torch.autocast(device.type, mixed_precision_dtype(device), enabled=device.type == "cuda")

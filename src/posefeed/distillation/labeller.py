@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _LEAST_SHARE = 0.3  # Of a pose's keypoints. With fewer that are sure, the teacher has probably lost the animal.
 FILE_NAME = "model_labels.json"
 FORMAT_VERSION = 1
+ModelLabels = tuple[Labels, np.ndarray]  # N poses, and (N,) whether each is kept from the student.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +114,14 @@ def _warn_of_unplaced(splits: Splits, videos: Sequence[Path], views: Sequence[st
         )
 
 
+def unseen_rows(count: int) -> list[int]:
+    """Return which of so many model labels, in the order of the videos, are kept from the student to test it.
+
+    They are a tenth, in five stretches, so that few of them have a neighbour that the student learns from.
+    """
+    return [row for part in np.array_split(range(count), 5) for row in part[max(1, len(part) * 9 // 10) :].tolist()]
+
+
 def save_model_labels(path: Path, labels: Labels, videos: Sequence[Path], key: str) -> None:
     """Write the `labels`, which lie on these `videos`, to `path`. `key` is a hash of all that decided them."""
     numbers = {video.absolute(): number for number, video in enumerate(videos)}
@@ -127,11 +136,12 @@ def save_model_labels(path: Path, labels: Labels, videos: Sequence[Path], key: s
         for each, points, hidden in zip(labels.instances, labels.keypoints, labels.hidden, strict=True)
     ]
     record = {"format_version": FORMAT_VERSION, "key": key, "keypoint_names": labels.keypoint_names}
+    record["unseen"] = unseen_rows(len(labels))
     with atomic_path(path) as partial:
         partial.write_text(json.dumps(record | {"videos": list(map(str, videos)), "poses": poses}), encoding="ascii")
 
 
-def load_model_labels(path: Path, videos: Sequence[Path], key: str) -> Labels | None:
+def load_model_labels(path: Path, videos: Sequence[Path], key: str) -> ModelLabels | None:
     """Read what `save_model_labels` wrote to `path`, or return None if the file is damaged or has another `key`.
 
     The `videos` are in the same order as then, and may have been moved.
@@ -140,7 +150,8 @@ def load_model_labels(path: Path, videos: Sequence[Path], key: str) -> Labels | 
     if (record.get("format_version"), record.get("key")) != (FORMAT_VERSION, key):
         return None
     try:
-        return _labels_in(record, videos, str(path))
+        labels = _labels_in(record, videos, str(path))
+        return labels, np.isin(range(len(labels)), record.get("unseen", []))
     except (LookupError, TypeError, ValueError):
         return None
 

@@ -28,13 +28,14 @@ from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.inference.runner import ModelRunner
 from posefeed.inference.second_animal import OneAnimal
+from posefeed.pipelines.clips import Frame
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline, describe_own_pipeline
 from posefeed.pipelines.prepare import Boxes, ModelType, PrepareDALI, Video, gather_sources
 from posefeed.pipelines.wrapper import CLIP_LENGTHS, FullFrames, LitDaliWrapper
 from posefeed.runs.ensembles import Models, open_models
 from posefeed.runtimes.ensemble import in_passes
-from posefeed.runtimes.loading import AnyRuntime, Int8, load_model
+from posefeed.runtimes.loading import AnyRuntime, Int8, Torch, load_model
 from posefeed.tracks import Columns, PoseTracks, joined
 from posefeed.video.index import VideoIndex, index_video
 from posefeed.video.plan import ALL
@@ -107,10 +108,15 @@ class Predictor(ModelRunner):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """All that decides its poses, as records store it. Exact runtimes, devices and batch sizes only round apart."""
+        """All that decides its poses, as records store it.
+
+        Exact runtimes, devices and batch sizes only round apart. `runtime=auto` counts as one on every machine.
+        """
         runtime = self.loaded.runtime
+        if self.loaded.is_automatic:
+            runtime = Int8() if self.card.prefers_int8 else Torch()
         identity = {"xxh3": self.model_file.digest, "int8": isinstance(runtime, Int8), **self.settings}
-        if not (runtime.is_exact or identity["int8"]):
+        if not (runtime.is_exact or runtime == Int8()):
             identity["runtime"] = settings_of(runtime)
         if own_pipeline := describe_own_pipeline(self.pipeline):
             identity["pipeline"] = own_pipeline
@@ -354,15 +360,16 @@ class AnimalPredictor(Predictor):
             graph = loader.route.pipeline.graph(self.device, 1)
             menders = [OneAnimal(self.card, source.video.path.name) for source in loader.sources]
 
-            def in_view(view: int, frames: Sequence[torch.Tensor], numbers: range) -> PoseTracks:
+            def in_view(view: int, frames: Sequence[Frame], numbers: range) -> PoseTracks:
                 if self.card.finds_several:
                     return self._finder.all_animals(self, frames, graph, numbers)
                 regions, mend = loader.sources[view].shown(np.array(numbers)), menders[view].in_window
-                return self._tracks_of(self._finder.one_animal(self, frames, graph, regions, mend), numbers)
+                candidates = self._finder.one_animal(self, frames, graph, regions, mend, follows=True)
+                return self._tracks_of(candidates, numbers)
 
             with closing(iter(loader)) as clips:
                 for numbers, views in timed("waiting", clips):
-                    yield [in_view(view, list(frames), numbers) for view, frames in enumerate(views)]
+                    yield [in_view(view, frames, numbers) for view, frames in enumerate(views)]
 
         start = partial(select_device, self.device)
         with closing(prefetch(timed("model", found()), prefetch_depth(self.device), start)) as results:

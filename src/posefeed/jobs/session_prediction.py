@@ -172,6 +172,7 @@ class SessionPrediction:
 
     def _finish(self, boxes: Sequence[Path | None], route: Route, provenance: dict[str, Any]) -> None:
         predictor, runtime = self.predictor, self.predictor.loaded.runtime
+        inexact = getattr(runtime, "precision", runtime.name)
         for camera, video, box_file, table in zip(self._cameras, self.videos, boxes, self.tables, strict=True):
             table.finish(
                 created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -186,7 +187,7 @@ class SessionPrediction:
                 bbox=box_file and str(box_file.absolute()),
                 paths={
                     "device": str(predictor.device),
-                    "precision": str(predictor.dtype).removeprefix("torch.") if runtime.is_exact else runtime.name,
+                    "precision": str(predictor.dtype).removeprefix("torch.") if runtime.is_exact else inexact,
                     "runtime": asdict(predictor.runtime),
                     "pipeline": asdict(route.graph),
                     "decoder": asdict(route.decoders[video.path]),

@@ -48,6 +48,7 @@ class ModelCard:
         confidence: What calibrates its confidence, or None if that is used as the network gives it.
         detection: How it finds its animals in a frame, or None for a model of one stage.
         prefers_int8: Whether `runtime=auto` runs it in int8 on a CPU.
+        prefers_bfloat16: Whether `runtime=auto` uses bfloat16 in place of float32, on a CPU that has it.
         cuts: For a model of whole images that were cut from their videos, each video's region, by its name.
         spans: For a model of one animal in whole images, (2, K, K) the least and the greatest distance in source pixels
             between each two keypoints in the labels. By these, it notices a second animal.
@@ -70,6 +71,7 @@ class ModelCard:
     prefers_int8: bool = False
     cuts: dict[str, Cut] = field(default_factory=dict)
     spans: list[list[list[float]]] | None = None
+    prefers_bfloat16: bool = False
 
     @property
     def finds_several(self) -> bool:

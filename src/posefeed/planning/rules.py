@@ -28,7 +28,8 @@ def follow_rules(plan: Plan, survey: Survey, *, earlier_backbone: str | None, ha
     choose_network(plan, earlier_backbone)
     choose_length(plan)
     is_clipped = plan["trainer.gradient_clip_val"] or plan["trainer.lightning.gradient_clip_val"]
-    if has_bfloat16 and plan["model.backbone"] == BACKBONE and not is_clipped:
+    is_known = plan["model.backbone"] in (BACKBONE, RESNET) and not has_own_model(plan)
+    if has_bfloat16 and is_known and not is_clipped:
         plan.decide({"trainer.precision": "bf16-mixed"}, "This CPU trains that network faster so.")
 
 

@@ -9,12 +9,11 @@ from posefeed.core.files import read_record
 from posefeed.core.sharing import without_folders
 from posefeed.errors import InputError
 from posefeed.report.page import embedded_file
-from posefeed.runs.folder import METRICS, OWN_TEACHER, stored_config
+from posefeed.runs.folder import METRICS, STUDENT, stored_config
 
 _SPLITS = {"val": "Validation", "test": "Test"}
 _FEW_FRAMES, _FEW_HELD_OUT = 100, 10
 _POOR_KEYPOINT, _MANY_OUTLIERS = 3, 2  # Mean errors, as multiples of the median.
-_POOR_STUDENT = 1.2  # Its median error, as a multiple of its teacher's.
 _BYTES_OF_ALL_PICTURES = 7_000_000
 _DIFFER_ANYWAY = ("run_id", "run_dir")
 
@@ -93,12 +92,12 @@ def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frame
         yield "Some animals were missed or falsely found. Check that every animal in a frame is labelled.", ""
     for camera in errors.get("disagreeing_cameras", {}).values():
         yield f"The labels of the camera {camera} disagree with the other views. Calibrate the cameras again.", ""
-    teacher: dict[str, Any] = next(iter(_measured(read_record(folder / OWN_TEACHER / METRICS)).values()), {})
-    if median and (teachers_median := teacher.get("pixel_error_median")) and median > _POOR_STUDENT * teachers_median:
+    if (verdict := read_record(folder / METRICS).get("distillation", {})).get("kept") == "teacher":
+        error = max(verdict["student_on_labels"], verdict["student_in_video"])
         yield (
-            f"The median error is {median:.1f} pixels, and the teacher's is {teachers_median:.1f}. If that matters "
-            "more than speed, predict with the teacher, or train a student with a larger image_side.",
-            f"posefeed predict checkpoint=RUN/{OWN_TEACHER} input=VIDEOS",
+            f"This model is the teacher, with a mean error of {verdict['teacher_on_labels']:.1f} pixels against about "
+            f"{error:.1f} for its student. If speed matters more, predict with the student.",
+            f"posefeed predict checkpoint=RUN/{STUDENT} input=VIDEOS",
         )
     by_name = {name: each["pixel_error_mean"] or 0 for name, each in errors["keypoints"].items()}
     if poor := [name for name, error in by_name.items() if median and error > _POOR_KEYPOINT * median]:

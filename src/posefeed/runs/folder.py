@@ -16,6 +16,7 @@ MODEL, LAST_CHECKPOINT, CONFIG = Path("model.safetensors"), Path("checkpoints", 
 METRICS = Path("metrics.json")
 VALIDATED = Path("checkpoints", "validated.safetensors")  # The model before it learnt from the validation frames.
 OWN_TEACHER = Path("teacher")  # The run that a student trains first, if it is given no teacher.
+STUDENT = Path("student")  # Holds a student whose teacher has taken its place.
 
 
 @dataclass(frozen=True)

@@ -82,19 +82,33 @@ class ModelFile:
         """The file's path and digest, as predictions record them."""
         return {"path": str(self.path.absolute()), "xxh3": self.digest}
 
+    @property
+    def network_digest(self) -> str:
+        """A hash of the weights and of what the network is built from. The rest of the card does not change it."""
+        card = self.card
+        return _checksum(json.dumps([card.architecture, card.image_size, card.views], sort_keys=True), self.weights)
+
+    @property
+    def folder(self) -> Path:
+        """The folder of its run."""
+        return self.path.parents[1] if self.path.parent.name == "checkpoints" else self.path.parent
+
     @cached_property
     def samples(self) -> Tensor | None:
-        """The (N, H, W, 3) uint8 training frames that lie beside the file, or None."""
-        return load_samples(self.path, self.card.image_size)
+        """The (N, H, W, 3) uint8 training frames in that folder, or None if there are none of the model's size."""
+        try:
+            frames = safetensors.torch.load_file(self.folder / SAMPLES)["frames"]
+        except (OSError, KeyError, safetensors.SafetensorError):
+            return None
+        return frames if frames.shape[1:] == (*self.card.image_size, 3) and len(frames) else None
 
     def detector(self, size: Size) -> Self:
         """Return a multi-animal model's detector as a model of its own, for frames of this `size` (H, W)."""
         found, prefix = self.card.detection, f"{DETECTOR}."
         assert found is not None
         target = f"{AnchorDetector.__module__}.{AnchorDetector.__name__}"
-        card = ModelCard(
-            {"_target_": target, "channels": found.channels}, [found.anchor or "middle", *found.unique_parts], size
-        )
+        names = [found.anchor or "middle", *found.unique_parts]
+        card = ModelCard({"_target_": target, "channels": found.channels}, names, size)
         weights = {name.removeprefix(prefix): each for name, each in self.weights.items() if name.startswith(prefix)}
         return type(self)(self.path, f"{self.digest} detector {size}", card, weights)
 
@@ -177,12 +191,3 @@ def save_samples(run_dir: Path, frames: LabelledFrames) -> None:
         partial.write_bytes(
             safetensors.torch.save({"frames": images}, {"format_version": str(_SAMPLES_FORMAT_VERSION)})
         )
-
-
-def load_samples(model_file: Path, size: Size) -> Tensor | None:
-    """Return the (N, H, W, 3) uint8 frames beside `model_file`, or None if there are none of this `size` (H, W)."""
-    try:
-        frames = safetensors.torch.load_file(model_file.with_name(SAMPLES))["frames"]
-    except (OSError, KeyError, safetensors.SafetensorError):
-        return None
-    return frames if frames.shape[1:] == (*size, 3) and len(frames) else None

@@ -1,17 +1,19 @@
 """The runtimes that come with posefeed, each of which holds its compiled form to eager torch before it is used."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import nn
 
 from posefeed.core.components import build
-from posefeed.core.devices import default_precision
+from posefeed.core.devices import cpu_has_bfloat16, default_precision
 from posefeed.errors import InputError, PosefeedError, UnavailableError, check_choice
+from posefeed.models.card import ModelCard
 from posefeed.models.confidence import calibrated
 from posefeed.models.forward import staged
 from posefeed.runs.ensembles import EnsembleFiles, Models
@@ -25,12 +27,13 @@ from posefeed.runtimes.agreement import (
     sample_frames,
 )
 from posefeed.runtimes.ensemble import ensemble_of
-from posefeed.runtimes.openvino import CompiledModel, Graphs, cache_path, convert
+from posefeed.runtimes.openvino import CompiledModel, Graphs, cache_path, convert, rounds_first
 from posefeed.runtimes.protocols import LoadedModel, Runtime
 from posefeed.runtimes.torch_compiled import TorchCompiled
 
 log = logging.getLogger(__name__)
 
+_SMALL_FRAME = 160 * 160  # Pixels.
 AnyRuntime = Runtime | str | Mapping[str, Any]  # A runtime, the name of one of `RUNTIMES`, or a config node.
 
 
@@ -71,58 +74,82 @@ class Compile:
         return LoadedModel(stages, self, batch_size, "agreed with eager torch")
 
 
+@dataclass(frozen=True)
 class OpenVino:
-    """OpenVINO on a CPU, in float32."""
+    """OpenVINO on a CPU, in float32, or in `bfloat16` if the CPU has instructions for that."""
 
-    name, is_exact = "openvino", True
+    bfloat16: bool = False
+    name = "openvino"
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether all of it is in float32."""
+        return not (self.bfloat16 or isinstance(self, Int8))
+
+    @property
+    def precision(self) -> str:
+        """The kinds of number that it computes with, as in `"int8 and bfloat16"`."""
+        kinds = ["int8"] * isinstance(self, Int8) + ["bfloat16"] * self.bfloat16
+        return " and ".join(kinds) or "float32"
 
     def load(self, file: ModelFile, device: torch.device, batch_size: int | None) -> LoadedModel:
         """Compile the model in `file`, or read it from the cache, which needs neither timm nor another check."""
         if device.type != "cpu":
             raise UnavailableError(f"runtime={self.name} runs on a CPU. Add device=cpu, or use runtime=auto.")
-        single, int8 = batch_size == 1, not self.is_exact
+        if self.bfloat16 and not cpu_has_bfloat16():
+            raise UnavailableError("This CPU has no instructions for bfloat16. Leave out runtime.bfloat16.")
+        single, int8 = batch_size == 1, isinstance(self, Int8)
         if int8 and file.samples is None:
             raise UnavailableError(
-                f"runtime=int8 is calibrated on the training frames in {file.path.with_name(SAMPLES)}, which is "
+                f"runtime=int8 is calibrated on the training frames in {file.folder / SAMPLES}, which is "
                 "missing or damaged. Copy it from the run folder."
             )
         with _compiling(self, file):
-            stored = cache_path(file, int8=int8, single=single)
+            stored = cache_path(file, int8=int8, bfloat16=self.bfloat16, single=single)
             if graphs := Graphs.load(stored):
-                stages = CompiledModel(graphs, single=single)
+                stages = CompiledModel(graphs, single=single, bfloat16=self.bfloat16)
             else:
-                log.info("Compiling the model for this CPU%s, once.", " in int8" if int8 else "")
+                log.info("Compiling the model for this CPU in %s, once.", self.precision)
                 model, frames = file.network(), sample_frames(file.samples, file.card.image_size)
-                graphs = convert(model, frames, int8=int8, single=single, round_first=file.card.prefers_int8)
-                stages, check = CompiledModel(graphs, single=single), check_close if int8 else check_identical
+                graphs = convert(model, frames, int8=int8, single=single, round_first=rounds_first(file.card))
+                stages = CompiledModel(graphs, single=single, bfloat16=self.bfloat16)
+                check = check_identical if self.is_exact else check_close
                 check(predict_samples(stages, frames), predict_samples(staged(model), frames))
                 graphs.save(stored)
-        reason = "OpenVINO, calibrated on training frames" if int8 else "float32, agreed with torch"
-        # Cores fall idle at the end of each batch, so a student, whose batches are soon over, gets longer ones.
-        return LoadedModel(stages, self, max(96 if file.card.prefers_int8 else 32, 8 * stages.streams), reason)
+        # Cores fall idle at the end of each batch, so small frames, whose batches are soon over, get longer ones.
+        frames_per_batch = 96 if math.prod(file.card.image_size) <= _SMALL_FRAME else 32
+        return LoadedModel(
+            stages, self, max(frames_per_batch, 8 * stages.streams), f"{self.precision}, agreed with torch"
+        )
 
 
 class Int8(OpenVino):
-    """OpenVINO with 8-bit numbers, calibrated on the training frames that lie beside the model."""
+    """OpenVINO with 8-bit convolutions, calibrated on the training frames that lie beside the model."""
 
-    name, is_exact = "int8", False
+    name = "int8"
+
+
+def preferred_by(card: ModelCard) -> OpenVino:
+    """Return the runtime that the model with this `card` prefers, as far as this CPU can run it."""
+    return (Int8 if card.prefers_int8 else OpenVino)(card.prefers_bfloat16 and cpu_has_bfloat16())
 
 
 class Auto:
-    """OpenVINO on a CPU, in int8 if the model prefers that, and torch elsewhere. It falls back with a warning."""
+    """OpenVINO on a CPU, in the precision that the model prefers, and torch elsewhere. It falls back with a warning."""
 
     name, is_exact = "auto", True
 
     def load(self, file: ModelFile, device: torch.device, batch_size: int | None) -> LoadedModel:
         """Load the model in `file` in the first runtime that works on `device`, which the result names."""
-        on_a_cpu, reason = [Int8(), OpenVino()] if file.card.prefers_int8 else [OpenVino()], f"on {device}"
+        preferred, reason = preferred_by(file.card), f"on {device}"
+        on_a_cpu = dict.fromkeys([preferred, OpenVino(preferred.bfloat16), OpenVino()])
         for runtime in on_a_cpu if device.type == "cpu" else ():
             try:
-                return runtime.load(file, device, batch_size)
+                return replace(runtime.load(file, device, batch_size), is_automatic=True)
             except UnavailableError as error:
                 reason = f"OpenVINO failed: {error}"
-                log.warning("runtime=%s is not used, so predicting is slower: %s", runtime.name, error)
-        return replace(Torch().load(file, device, batch_size), reason=reason)
+                log.warning("OpenVINO is not used in %s, so predicting is slower: %s", runtime.precision, error)
+        return replace(Torch().load(file, device, batch_size), reason=reason, is_automatic=True)
 
 
 RUNTIMES: dict[str, Runtime] = {each.name: each for each in (Auto(), Torch(), Compile(), OpenVino(), Int8())}

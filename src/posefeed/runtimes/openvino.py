@@ -1,4 +1,4 @@
-"""A model as OpenVINO's graphs, in float32 or int8: making them, caching them, and running them on every CPU."""
+"""A model as OpenVINO's graphs, in any precision: making them, caching them, and running them on every CPU."""
 
 import inspect
 import json
@@ -25,15 +25,14 @@ from torch import Tensor, nn
 
 import posefeed
 from posefeed.core.components import targets_in
-from posefeed.core.extras import import_extra
 from posefeed.core.files import atomic_path, user_cache_dir
 from posefeed.core.process import available_cpus
+from posefeed.models.card import ModelCard
 from posefeed.models.forward import candidates_of, encode_window, staged
 from posefeed.models.protocols import Prediction, StagedModel
 from posefeed.runs.model_file import ModelFile
 from posefeed.runtimes.agreement import as_window, predict_samples, sample_frames
 from posefeed.runtimes.padding import decode_in_pieces, padded
-from posefeed.runtimes.winograd import with_winograd
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +40,8 @@ FORMAT_VERSION = 1
 _KEPT = 64  # Compiled models in the cache.
 _GRAPH_PACKAGES = ("models", "geometry", "runtimes")
 _OWN_NETWORKS = ("posefeed.models.heatmap.", "posefeed.models.detector.")  # All their code is in those packages.
+# Between a ConvNeXt's convolutions, a few channels are far larger than the rest, and 8 bits would lose the others.
+_OF_CONVNEXT = ["Add", "Divide", "GroupConvolution", "Multiply", "Power", "ReduceMean", "ReduceSum", "Sqrt", "Subtract"]
 _OF_DECODING = ["Divide", "Multiply", "ReduceMean", "ReduceSum", "Softmax"]  # Kept in float in a model of one stage.
 # Several small frames go into one request, so that the weights are read once for all of them. A context model always
 # takes several, because each request repeats some work at both ends.
@@ -100,11 +101,11 @@ class Graphs:
         return _digest([bytes([self.margin, self.num_views, self.moments]), *parts])
 
 
-def cache_path(file: ModelFile, *, int8: bool, single: bool) -> Path:
-    """Return where the model in `file` is kept once `convert` has compiled it with this `int8` and `single`.
+def cache_path(file: ModelFile, *, int8: bool, bfloat16: bool, single: bool) -> Path:
+    """Return where the model in `file` is kept once it has been compiled and checked with these options.
 
-    The name changes with the weights, the libraries' versions and the code. A user's network may have code anywhere,
-    so its output on sample frames counts too.
+    The name changes with the weights, the libraries' versions, the code and the CPU's instructions. A user's network
+    may have code anywhere, so its output on sample frames counts too.
     """
     package, targets = Path(posefeed.__file__).parent, targets_in(file.card.architecture)
     sources = [path for name in _GRAPH_PACKAGES for path in sorted((package / name).rglob("[!.]*.py"))]
@@ -115,9 +116,20 @@ def cache_path(file: ModelFile, *, int8: bool, single: bool) -> Path:
         own_file = getattr(inspect.getmodule(model), "__file__", None)
         sources += [Path(own_file)] if own_file and type(model).__module__ != "__main__" else []
     has_own_graph = single and not int8  # An int8 graph takes one frame at a time in any case.
-    versions = f"{file.digest} {has_own_graph} {posefeed.__version__} {version('openvino')} {version('timm')}"
-    key = _digest([versions.encode(), *(each.numpy().tobytes() for each in tensors), *map(Path.read_bytes, sources)])
+    options = file.network_digest, int8 and rounds_first(file.card), bfloat16, has_own_graph
+    instructions = sorted(name for name, has in torch.cpu.get_capabilities().items() if has is True)
+    setup = repr((options, instructions, posefeed.__version__, version("openvino"), version("timm")))
+    key = _digest([setup.encode(), *(each.numpy().tobytes() for each in tensors), *map(Path.read_bytes, sources)])
     return user_cache_dir() / "compiled" / f"{key}.v{FORMAT_VERSION}.safetensors"
+
+
+def rounds_first(card: ModelCard) -> bool:
+    """Return whether int8 also rounds the first convolution of the model with this `card`, which is faster.
+
+    That suits a ResNet that has trained the layer. Rounding ImageNet's own first filters can move points by pixels.
+    """
+    is_resnet = str(card.architecture.get("backbone")).startswith("resnet")
+    return card.prefers_int8 and is_resnet and card.architecture.get("frozen_stride") == 0
 
 
 def _digest(parts: Iterable[bytes]) -> str:
@@ -133,11 +145,11 @@ def _core() -> Any:
 class _Pool:
     """One graph, whose `streams` share the CPUs. One for each CPU does most work, and one alone answers soonest."""
 
-    def __init__(self, xml: bytes, weights: bytes, streams: int) -> None:
+    def __init__(self, xml: bytes, weights: bytes, streams: int, precision: str) -> None:
         openvino = import_module("openvino")
         core = _core()
-        # Left to itself it would use bfloat16 where the CPU has it, and pin its threads to cores that other jobs use.
-        options = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
+        # Left to itself, it would pin its threads to cores that other jobs use.
+        options = {"INFERENCE_PRECISION_HINT": precision, "ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
         options |= {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": available_cpus()}
         model = core.compile_model(core.read_model(xml, weights), "CPU", options)
         self._direct, self._queue = model.create_infer_request(), openvino.AsyncInferQueue(model, 2 * streams)
@@ -164,13 +176,14 @@ def _keep_outputs(request: Any, result: list[Tensor]) -> None:
 class CompiledModel:
     """A `StagedModel` that runs `graphs`. Their shapes are fixed, so a call is cut into requests, and padded.
 
-    With `single`, all the CPUs work on each request.
+    With `single`, all the CPUs work on each request. With `bfloat16`, that replaces float32 up to the last convolution.
     """
 
-    def __init__(self, graphs: Graphs, *, single: bool = False) -> None:
+    def __init__(self, graphs: Graphs, *, single: bool = False, bfloat16: bool = False) -> None:
         self.margin, self.num_views, self._moments = graphs.margin, graphs.num_views, graphs.moments
         self.streams = 1 if single else available_cpus()
-        self._pools = {name: _Pool(*files, self.streams) for name, files in graphs.files.items()}
+        precision = "bf16" if bfloat16 else "f32"
+        self._pools = {name: _Pool(*files, self.streams, precision) for name, files in graphs.files.items()}
 
     def encode(self, frames: Tensor) -> Tensor:
         """Return the (N, ...) features of (N, 3, H, W) normalised `frames`."""
@@ -213,11 +226,13 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool, single: bool = Fals
         int8: Quantise the encoder. The heads and the sub-pixel sums need their precision, and stay in float32.
         single: Predict one moment in each request. In int8 that is always so, since its weights are small, and the same
             graph then serves both videos and live frames.
-        round_first: Quantise the first convolution too, which is faster. That suits a student, which trains that layer.
-            Rounding ImageNet's own first filters can move points by pixels.
+        round_first: Quantise the first convolution too.
     """
+    from posefeed.runtimes.layers import ChannelNorm, with_faster_layers  # It imports timm, which is slow to import.
+
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it looks for CUDA.
-    nncf = import_extra("nncf", "int8", "runtime=int8") if int8 else None
+    nncf = import_module("nncf") if int8 else None
+    model = with_faster_layers(model)
     stages = staged(model)
     pixels = stages.num_views * frames.shape[-2] * frames.shape[-1]
     moments = _MOST_MOMENTS if stages.margin else min(max(_PIXELS_PER_REQUEST // pixels, 1), _MOST_MOMENTS)
@@ -229,7 +244,7 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool, single: bool = Fals
     graphs = {"decode": _trace(_Decoder(model), features, affines)}
     if isinstance(model, StagedModel):
         batch = window[:together].flatten(0, 1)
-        graphs["encode"] = _trace(_Encoder(model if int8 else with_winograd(model, batch)), batch)
+        graphs["encode"] = _trace(_Encoder(model), batch)
     if nncf:
         name = "encode" if "encode" in graphs else "decode"
         requests = max(1, len(frames) // stages.num_views // together)
@@ -237,7 +252,8 @@ def convert(model: nn.Module, frames: Tensor, *, int8: bool, single: bool = Fals
         inputs = [[sample.numpy(), affines.numpy()] for sample in samples]
         inputs = [each[: len(graphs[name].inputs)] for each in inputs]
         layers = [op.friendly_name for op in graphs[name].get_ordered_ops() if op.get_type_name() == "Convolution"]
-        spared = {"names": [] if round_first else layers[:1], "types": _OF_DECODING if name == "decode" else []}
+        types = _OF_CONVNEXT if any(isinstance(layer, ChannelNorm) for layer in model.modules()) else []
+        spared = {"names": [] if round_first else layers[:1], "types": types + _OF_DECODING * (name == "decode")}
         graphs[name] = _quantise(nncf, graphs[name], inputs, spared)
     if "encode" in graphs and not stages.margin:
         graphs = {"decode": _joined(graphs["encode"], graphs["decode"])}

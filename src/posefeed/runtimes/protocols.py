@@ -10,16 +10,18 @@ from posefeed.runs.model_file import ModelFile
 
 
 class Runtime(Protocol):
-    """Makes saved models ready to run. posefeed then calibrates their confidence, and joins an ensemble's members.
+    """Makes saved models ready to run. posefeed then calibrates their confidence, and joins an ensemble's members."""
 
-    Attributes:
-        name: What logs and records call it.
-        is_exact: Whether its points equal torch's but for rounding. If not, a video that was predicted in another
-            runtime, or with other settings of this one, is predicted again.
-    """
+    @property
+    def name(self) -> str:
+        """What logs and records call it."""
 
-    name: str
-    is_exact: bool
+    @property
+    def is_exact(self) -> bool:
+        """Whether its points equal torch's but for rounding.
+
+        If not, a video that was predicted in another runtime, or with other settings of this one, is predicted again.
+        """
 
     def load(self, file: ModelFile, device: torch.device, batch_size: int | None) -> "LoadedModel":
         """Make the model in `file` ready to run on `device`, or raise `UnavailableError`.
@@ -38,9 +40,11 @@ class LoadedModel:
         runtime: What runs it.
         batch_size: The number of frames that suits it.
         reason: Why that runtime is used, as a phrase for the log.
+        is_automatic: Whether `runtime=auto` has chosen it.
     """
 
     stages: StagedModel
     runtime: Runtime
     batch_size: int
     reason: str = "asked for"
+    is_automatic: bool = False

@@ -20,6 +20,7 @@ from posefeed.core.files import read_record, write_json
 from posefeed.core.signals import DeferredSignals
 from posefeed.core.timing import Stopwatch, spent_on
 from posefeed.data.views import Rig
+from posefeed.distillation.rival import Rival, has_given_way, restore_student
 from posefeed.errors import InputError
 from posefeed.evaluation.comparison import Comparison
 from posefeed.evaluation.scores import pixel_errors, reliability_curve
@@ -27,11 +28,12 @@ from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard, frame_hashes
 from posefeed.models.confidence import ConfidenceCurve
 from posefeed.pipelines.streams import off_the_default_stream
-from posefeed.runs.folder import METRICS, MODEL, VALIDATED, RunResult, save_config
+from posefeed.runs.folder import METRICS, MODEL, RunResult, before_validation, save_config
 from posefeed.runs.model_file import ModelFile, is_intact, save_model, save_samples
 from posefeed.training.callbacks import EARLY_STOPPING, Recorder
 from posefeed.training.checkpoints import DIGESTS_BY_NAME, SafeCheckpointIO
 from posefeed.training.data import PoseData
+from posefeed.training.precision import with_fastest_precision
 from posefeed.training.ranks import Ranks
 from posefeed.training.settings import TrainerSettings
 from posefeed.training.sources import file_digests
@@ -41,6 +43,7 @@ log = logging.getLogger(__name__)
 
 METRICS_FORMAT_VERSION = 1
 _LEAST_TOLERANCE = 2  # Of the calibrated confidence, in the model's pixels.
+_POSES_FOR_PRECISION = 100
 
 
 class TrainingRun:
@@ -61,6 +64,9 @@ class TrainingRun:
         config: The whole config as plain values, for `config.yaml` and the loggers.
         started: When the work began, by `time.perf_counter`.
         calibrates: Whether the saved model's confidence is calibrated on the validation frames.
+        compiles: Whether the saved model is measured in the runtime that predicting uses, which compiles it.
+        tries_precisions: Whether it is also given the fastest precision that does not harm it.
+        rival: The teacher that takes the saved model's place unless that is as good.
 
     Attributes:
         steps: The length of the run.
@@ -82,10 +88,14 @@ class TrainingRun:
         config: dict[str, Any],
         started: float,
         calibrates: bool = False,
+        compiles: bool = False,
+        tries_precisions: bool = False,
+        rival: Rival | None = None,
     ) -> None:
         self.dir, self.data, self.settings, self.ranks, self.checkpoint = run_dir, data, settings, ranks, checkpoint
         self.steps, self.signals, self.config = settings.steps_for(len(data.splits.train)), DeferredSignals(), config
         self._rig, self._calibrates, self._stack = rig, calibrates, ExitStack()
+        self._compiles, self._tries_precisions, self._rival = compiles, tries_precisions, rival
         self._loggers: list[RunLogger] = []
 
         digests, video = data.splits.contents(), data.unlabelled
@@ -124,13 +134,16 @@ class TrainingRun:
 
     @property
     def _validated(self) -> Path:
-        """The file of the last model that has not seen the validation frames."""
-        return self.dir / (VALIDATED if self._has_learnt_all else MODEL)
+        """The file or the folder of the last model that has not seen the validation frames."""
+        return before_validation(self.dir) if self._has_learnt_all or has_given_way(self.dir) else self.dir
 
     @contextmanager
     def recording(self, trainer: Trainer) -> Iterator[None]:
         """Wrap the `fit` of `trainer`: write the config and the split first, and make signals wait for a checkpoint."""
         if self.ranks.is_first:
+            if has_given_way(self.dir):
+                restore_student(self.dir)
+                self._measured_steps = None
             save_config(self.dir, self.config)
             write_json(self.dir / "split.json", self.data.splits.record())
             save_samples(self.dir, self.data.loaders["train"].frames)
@@ -147,7 +160,8 @@ class TrainingRun:
             self.data.close()
         if self.signals.caught:
             self.signals.deliver(self.signals.caught)
-        self._metrics = self._describe(trainer, stopwatch.read())
+        verdict = self._metrics.get("distillation") if trainer.global_step == self._measured_steps else None
+        self._metrics = self._describe(trainer, stopwatch.read()) | ({"distillation": verdict} if verdict else {})
 
     def measure_best_model(self) -> None:
         """Calibrate the saved model, measure it on held-out frames, and write `metrics.json` and the plots."""
@@ -201,14 +215,25 @@ class TrainingRun:
         """Measuring the saved file, not the module, shows that the file is enough to predict with."""
         data, comparisons = self.data, {}
         # A model that is only measured on other test labels keeps its bytes, by which predictions know it.
-        if self._calibrates and "val" in data.loaders and self._metrics["steps"] != self._measured_steps:
+        is_new = self._metrics["steps"] != self._measured_steps
+        if is_new and self._calibrates and "val" in data.loaders:
             comparisons["Validation, uncalibrated"] = self._calibrate_confidence()
+        if is_new and self._compiles and self._tries_precisions:
+            self._choose_precision()
+        if is_new and self._rival:
+            student = ModelFile.open(self._validated)
+            self._metrics["distillation"] = self._rival.judge(student, data.splits.val, data.device, data.pipeline)
+            if self._metrics["distillation"]["kept"] == "teacher":
+                self._rival.take_over(self.dir)
+                comparisons.clear()
         files = {"val": ModelFile.open(self._validated), "test": ModelFile.open(self.dir)}
         curve = files["test"].card.confidence
         metrics: dict[str, Any] = {"confidence": curve and asdict(curve), "val": None, "test": None}
         for split, title in (("val", "Validation frames"), ("test", "Test frames")):
             if split in data.loaders:
-                comparisons[title] = found = self._compare(self._predictor(files[split]), split)
+                predictor = self._predictor(files[split])
+                comparisons[title] = found = self._compare(predictor, split)
+                metrics["runtime"] = asdict(predictor.runtime)
                 labels, points = data.loaders[split].frames.labels, found.predicted[..., :2]
                 found.write_csv(self.dir / f"predictions_{split}.csv")
                 plot_predictions(self.dir / f"predictions_{split}.png", title, labels, points)
@@ -232,16 +257,30 @@ class TrainingRun:
             log.info("Confidence is now the chance that a point is in sight, and within %.1f px.", curve.tolerance)
         else:
             log.warning("The validation frames have too few labelled points to calibrate the confidence.")
-        for each in map(ModelFile.open, {self._validated, self.dir / MODEL}):
-            save_model(each.path, each.network(), replace(each.card, confidence=curve))
+        self._store(confidence=curve)
         return before
 
+    def _choose_precision(self) -> None:
+        """Store the fastest harmless precision in the model file. It is measured on frames that are not for testing."""
+        labels = self.data.splits.train_and_val
+        moments = np.arange(len(labels)) // (len(self._rig.views) or 1)
+        spread = labels.take(np.flatnonzero(moments % math.ceil(len(labels) / _POSES_FOR_PRECISION) == 0))
+        card = with_fastest_precision(ModelFile.open(self.dir), spread, self.data.pipeline)
+        self._store(prefers_int8=card.prefers_int8, prefers_bfloat16=card.prefers_bfloat16)
+
+    def _store(self, **facts: Any) -> None:
+        """Change these `facts` in the card of the run's model, and in that of its validated weights."""
+        for each in map(ModelFile.open, {self._validated, self.dir}):
+            save_model(each.path, each.network(), replace(each.card, **facts))
+
     def _predictor(self, file: ModelFile) -> Predictor:
-        return Predictor.load(file, device=self.data.device, runtime="torch", pipeline=self.data.pipeline)
+        runtime = "auto" if self._compiles or file.card.prefers_int8 else "torch"
+        return Predictor.load(file, device=self.data.device, runtime=runtime, pipeline=self.data.pipeline)
 
     def _compare(self, predictor: Predictor, split: str) -> Comparison:
         frames = self.data.loaders[split].frames
-        return Comparison.by_points(frames.labels, *predictor.poses_in(frames.labels, frames))
+        fitting = frames if frames.size == predictor.card.image_size else None  # A teacher's size is another.
+        return Comparison.by_points(frames.labels, *predictor.poses_in(frames.labels, fitting))
 
 
 @runtime_checkable
