@@ -6,7 +6,7 @@ defaults:
   - _self_
 
 real_share: 0.33 # people's labels are repeated until they are this share of the training frames
-max_error_rise: 0.05 # a student whose mean error is more above its teacher's gives way to the teacher; null always keeps it
+max_error_rise: 0.05 # a student whose error exceeds its teacher's by more than this share gives way to it; null always keeps it
 labeller:
   _target_: posefeed.distillation.labeller.Labeller
   frames: 10000 # the most that the teacher looks at, in stretches that are spread over the videos

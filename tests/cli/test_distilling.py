@@ -69,7 +69,7 @@ def test_a_poor_student_gives_way_to_its_teacher_and_can_go_on_training(filmed, 
     metrics = read("run/metrics.json")
     assert ModelFile.open("run").digest == ModelFile.open(trained).digest
     assert metrics["test"] == read(trained / "metrics.json")["test"]
-    assert metrics["distillation"]["student_in_video"] > 2 * metrics["distillation"]["teacher_on_labels"]
+    assert metrics["distillation"]["student"]["mean in video"] > 2 * metrics["distillation"]["teacher"]["mean in video"]
     assert len(read("run/model_labels.json")["unseen"]) == 5
     assert "checkpoint=RUN/student" in Path("run/report.html").read_text().replace(str(Path("run").resolve()), "RUN")
     student = ModelFile.open("run/student")

@@ -31,7 +31,7 @@ class Rival:
     Attributes:
         teacher: Its model from before it learnt from the validation frames.
         unseen: Its model labels on frames of video that the student does not learn from.
-        max_error_rise: The share by which the student's mean error may exceed the teacher's.
+        max_error_rise: The share by which the student's error may exceed the teacher's.
     """
 
     teacher: ModelFile
@@ -39,21 +39,27 @@ class Rival:
     max_error_rise: float
 
     def judge(self, student: ModelFile, val: Labels, device: torch.device, pipeline: Pipeline) -> dict[str, Any]:
-        """Return which model is to be `kept`, and the mean errors in source pixels that decide it.
+        """Return which model is to be `kept`, and the errors in source pixels that decide it.
 
-        A few `val` frames can hide a student that fails in the video. So its distance from the teacher's sure points
-        there counts too, as an error that is independent of the teacher's own.
+        A few `val` frames can hide a student that fails in the video. So its mean distance from the teacher's sure
+        points there counts too, as an error that is independent of the teacher's own.
         """
         pupil, teacher = (Predictor.load(each, device=device, pipeline=pipeline) for each in (student, self.teacher))
-        ours, theirs, apart = _mean_error(pupil, val), _mean_error(teacher, val), _mean_error(pupil, self.unseen)
-        in_video = math.hypot(theirs, apart)
-        kept = "student" if max(ours, in_video) <= (1 + self.max_error_rise) * theirs else "teacher"
-        log.info(
-            "The student's mean error is %.2f px on validation frames and about %.2f px in video that it has not seen, "
-            "against its teacher's %.2f px. So the %s is the run's model.",
-            *(ours, in_video, theirs, kept),
-        )
-        return {"kept": kept, "teacher_on_labels": theirs, "student_on_labels": ours, "student_in_video": in_video}
+        ours, theirs = _errors(pupil, val), _errors(teacher, val)
+        apart = _errors(pupil, self.unseen).mean() if len(self.unseen) else 0
+        pairs = {
+            "mean on labels": (ours.mean(), theirs.mean()),
+            "median on labels": (np.median(ours), np.median(theirs)),
+            "mean in video": (math.hypot(theirs.mean(), apart), theirs.mean()),
+        }
+        is_as_good = all(own <= (1 + self.max_error_rise) * other for own, other in pairs.values())
+        kept = "student" if is_as_good else "teacher"
+        figures = ", ".join(f"{name} {own:.2f} and {other:.2f} px" for name, (own, other) in pairs.items())
+        log.info("Errors of the student and its teacher: %s. So the %s is the run's model.", figures, kept)
+        return {"kept": kept} | {
+            model: {name: float(pair[side]) for name, pair in pairs.items()}
+            for side, model in enumerate(("student", "teacher"))
+        }
 
     def take_over(self, run_dir: Path) -> None:
         """Make the teacher the model in `run_dir`, and keep the student in a folder of its own there."""
@@ -74,14 +80,12 @@ def restore_student(run_dir: Path) -> None:
     (run_dir / STUDENT / MODEL).unlink()
 
 
-def _mean_error(predictor: Predictor, labels: Labels) -> float:
-    """A point that is not predicted counts as far off as its animal is long."""
-    if not len(labels):
-        return 0.0
+def _errors(predictor: Predictor, labels: Labels) -> np.ndarray:
+    """Return each labelled point's error. One that is not predicted counts as far off as its animal is long."""
     with videos_kept_open():
         found = Comparison.by_points(labels, *predictor.poses_in(labels))
     errors = np.where(np.isnan(found.errors), found.sizes.max(axis=1, keepdims=True), found.errors)
-    return float(errors[np.isfinite(labels.keypoints[..., 0])].mean())
+    return errors[np.isfinite(labels.keypoints[..., 0])]
 
 
 def _copy_model(source: Path, target: Path) -> None:

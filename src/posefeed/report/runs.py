@@ -92,11 +92,9 @@ def _advice(folder: Path, metrics: dict[str, Any], errors: dict[str, Any], frame
         yield "Some animals were missed or falsely found. Check that every animal in a frame is labelled.", ""
     for camera in errors.get("disagreeing_cameras", {}).values():
         yield f"The labels of the camera {camera} disagree with the other views. Calibrate the cameras again.", ""
-    if (verdict := read_record(folder / METRICS).get("distillation", {})).get("kept") == "teacher":
-        error = max(verdict["student_on_labels"], verdict["student_in_video"])
+    if read_record(folder / METRICS).get("distillation", {}).get("kept") == "teacher":
         yield (
-            f"This model is the teacher, with a mean error of {verdict['teacher_on_labels']:.1f} pixels against about "
-            f"{error:.1f} for its student. If speed matters more, predict with the student.",
+            "This model is the teacher, because its student was less accurate. If speed matters more, use the student.",
             f"posefeed predict checkpoint=RUN/{STUDENT} input=VIDEOS",
         )
     by_name = {name: each["pixel_error_mean"] or 0 for name, each in errors["keypoints"].items()}
