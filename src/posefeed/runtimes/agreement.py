@@ -70,10 +70,11 @@ def check_identical(actual: Prediction, expected: Prediction) -> float:
     return distance
 
 
-def check_close(actual: Prediction, expected: Prediction) -> None:
+def check_close(actual: Prediction, expected: Prediction) -> bool:
     """Raise unless `actual`, which has less precision, lies within a pixel of `expected`.
 
-    Only the points that `expected` is sure of are compared. Elsewhere, less precision may well move the peak.
+    Only the points that `expected` is sure of are compared. Elsewhere, less precision may well move the peak. Return
+    whether there were enough of them.
     """
     distances, sure = (actual.keypoints - expected.keypoints).norm(dim=-1), expected.confidence > 0.5
     judged = [each[kept].median() for each, kept in zip(distances.T, sure.T, strict=True) if kept.sum() >= _FEWEST]
@@ -82,7 +83,12 @@ def check_close(actual: Prediction, expected: Prediction) -> None:
         raise UnavailableError(
             f"In this runtime, the model's points are {distance:.3g} px from torch's. Use runtime=auto."
         )
-    if not judged:
+    return bool(judged)
+
+
+def check_int8(actual: Prediction, expected: Prediction) -> None:
+    """Raise as `check_close` does, and warn if that could compare nothing."""
+    if not check_close(actual, expected):
         log.warning("The model is sure of too few points for this runtime to be checked against torch.")
 
 

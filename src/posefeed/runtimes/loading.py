@@ -19,10 +19,10 @@ from posefeed.models.forward import staged
 from posefeed.runs.ensembles import EnsembleFiles, Models
 from posefeed.runs.model_file import SAMPLES, ModelFile
 from posefeed.runtimes.agreement import (
-    check_close,
     check_features,
     check_half_precision,
     check_identical,
+    check_int8,
     predict_samples,
     sample_frames,
 )
@@ -113,7 +113,7 @@ class OpenVino:
                 model, frames = file.network(), sample_frames(file.samples, file.card.image_size)
                 graphs = convert(model, frames, int8=int8, single=single, round_first=rounds_first(file.card))
                 stages = CompiledModel(graphs, single=single, bfloat16=self.bfloat16)
-                check = check_identical if self.is_exact else check_close
+                check = check_int8 if int8 else check_half_precision if self.bfloat16 else check_identical
                 check(predict_samples(stages, frames), predict_samples(staged(model), frames))
                 graphs.save(stored)
         # Cores fall idle at the end of each batch, so small frames, whose batches are soon over, get longer ones.
