@@ -81,6 +81,14 @@ def test_a_poor_student_gives_way_to_its_teacher_and_can_go_on_training(filmed, 
     assert not Path("run/student/model.safetensors").exists()
 
 
+def test_a_teacher_that_is_one_file_of_any_name_can_take_over(trained):
+    shutil.copytree(trained, "run")
+    shutil.copy(trained / "model.safetensors", "mine.safetensors")
+    Rival(ModelFile.open("mine.safetensors"), None, 0).take_over(Path("run"))
+    assert ModelFile.open("run").samples is None
+    assert ModelFile.open("run/student").samples is not None
+
+
 def test_a_student_that_is_right_on_the_labels_and_wrong_in_the_video_is_not_kept(project, trained):
     model, labels = ModelFile.open(trained), read_labels(project / "heldout.csv")
     own = Predictor.load(model, device="cpu").poses_in(labels)[0][..., :2]

@@ -163,7 +163,8 @@ def test_an_experiment_leaves_a_model_of_ones_own_as_its_file_has_it(project, tr
     Path("conf/model").mkdir(parents=True)
     Path("conf/model/narrow.yaml").write_text(f"_target_: {__name__}.NarrowModel\nwidth: 5")
     own = "--config-dir=conf", "model=narrow", f"losses={losses}", f"experiment={experiment}", "image_side=32"
-    teacher = [f"teacher={trained}", "distillation.labeller.passes=1"] if experiment == "distil" else []
+    teacher = [f"teacher={trained}", "distillation.labeller.passes=1", "distillation.max_error_rise=null"]
+    teacher = teacher if experiment == "distil" else []
     data = "dataset=project", f"dataset.root={project}"
     command("train", *own, *data, *teacher, "run_dir=run", "trainer.max_steps=2", "precompile=false", "report=false")
     assert Predictor.load("run", runtime="torch").card.architecture == {

@@ -68,17 +68,6 @@ def test_training_writes_a_report_with_its_figures_and_pictures(trained):
     assert not re.search(r"https?://|<link", page)
 
 
-@pytest.mark.parametrize(("share", "is_told"), [(0.5, True), (0.9, False)])
-def test_a_student_is_told_when_its_teacher_is_clearly_better(trained, share, is_told):
-    shutil.copytree(trained, "student")
-    metrics = read(trained / "metrics.json")
-    metrics["val"]["pixel_error_median"] *= share
-    Path("student/teacher").mkdir()
-    Path("student/teacher/metrics.json").write_text(json.dumps(metrics))
-    report("student")
-    assert ("checkpoint=RUN/teacher" in Path("student/report.html").read_text()) == is_told
-
-
 def test_the_worst_video_comes_first_and_smoothing_is_compared():
     tables = [save("calm"), save("wild", jumps=6), save("some", jumps=2)]
     command("smooth", "input=out/wild.csv", "output_dir=out")

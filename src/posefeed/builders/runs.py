@@ -95,7 +95,7 @@ def _write_report(run_dir: Path) -> None:
 
 
 def as_begun(config: TrainConfig) -> TrainConfig:
-    """Return `config`, with the split, the meaning of empty labels and the freezing of the run that it resumes."""
+    """Return `config`, with those settings of the run that it resumes whose defaults have since changed."""
     stored, dataset = stored_settings(config), config.dataset
     if not stored:
         return config
@@ -107,6 +107,10 @@ def as_begun(config: TrainConfig) -> TrainConfig:
         dataset = dataset.model_copy(update={"split_method": "shuffle"})
     if stored["meaning of an empty label"] == "unknown" and dataset.blank == "auto":
         dataset = dataset.model_copy(update={"blank": "unknown"})
+    if config.distillation and "max_error_rise" not in (stored_config(config.run_dir).get("distillation") or {}):
+        config = config.model_copy(
+            update={"distillation": config.distillation.model_copy(update={"max_error_rise": None})}
+        )
     return config.model_copy(update={"dataset": dataset, "freeze_after_init": stored["freezing after init_from"]})
 
 

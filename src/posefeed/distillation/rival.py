@@ -63,8 +63,11 @@ class Rival:
 
     def take_over(self, run_dir: Path) -> None:
         """Make the teacher the model in `run_dir`, and keep the student in a folder of its own there."""
-        _copy_model(run_dir, run_dir / STUDENT)
-        _copy_model(self.teacher.folder, run_dir)
+        sources, path = _files_in(self.teacher.folder), self.teacher.path
+        if path != sources.get(VALIDATED) or MODEL not in sources:  # It was given as a file, with any name.
+            sources = {name: source for name, source in sources.items() if name == Path(SAMPLES)} | {MODEL: path}
+        _copy_model(_files_in(run_dir), run_dir / STUDENT)
+        _copy_model(sources, run_dir)
         log.info("The faster student is in %s.", run_dir / STUDENT)
 
 
@@ -76,7 +79,7 @@ def has_given_way(run_dir: Path) -> bool:
 def restore_student(run_dir: Path) -> None:
     """Undo `Rival.take_over`, so that the student in `run_dir` can go on training."""
     (run_dir / METRICS).unlink(missing_ok=True)
-    _copy_model(run_dir / STUDENT, run_dir)
+    _copy_model(_files_in(run_dir / STUDENT), run_dir)
     (run_dir / STUDENT / MODEL).unlink()
 
 
@@ -88,10 +91,15 @@ def _errors(predictor: Predictor, labels: Labels) -> np.ndarray:
     return errors[np.isfinite(labels.keypoints[..., 0])]
 
 
-def _copy_model(source: Path, target: Path) -> None:
+def _files_in(run_dir: Path) -> dict[Path, Path]:
+    return {name: run_dir / name for name in _MODEL_FILES if (run_dir / name).exists()}
+
+
+def _copy_model(sources: dict[Path, Path], run_dir: Path) -> None:
+    """Copy the `sources` to their names in `run_dir`, and remove the other files of the model that was there."""
     for name in _MODEL_FILES:
-        if (source / name).exists():
-            with atomic_path(target / name) as partial:
-                shutil.copyfile(source / name, partial)
+        if name in sources:
+            with atomic_path(run_dir / name) as partial:
+                shutil.copyfile(sources[name], partial)
         else:
-            (target / name).unlink(missing_ok=True)
+            (run_dir / name).unlink(missing_ok=True)

@@ -81,7 +81,7 @@ class Teacher:
         views = [self._tracks(values, stretch) for values in self._cached_points(stretch)]
         if self.card.finds_several:
             return views
-        smoothed = map(joined, zip(*Smoother()(views), strict=True))
+        smoothed = map(joined, zip(*Smoother(model_error=0)(views), strict=True))  # Its `std` is replaced.
         return [_with_disagreement(tracks, raw) for tracks, raw in zip(smoothed, views, strict=True)]
 
     def _tracks(self, values: np.ndarray, stretch: Stretch) -> PoseTracks:
