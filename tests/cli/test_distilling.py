@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ import torch
 from posefeed import Predictor, read_labels
 from posefeed.distillation.rival import Rival
 from posefeed.distillation.teacher import Teacher
-from posefeed.pipelines.graphs import PortablePipeline
 from posefeed.runs.model_file import ModelFile
 from posefeed.runtimes.ensemble import Augmented
 from posefeed.video.reader import VideoReader
@@ -64,7 +64,7 @@ def test_a_student_gets_right_and_varied_labels_and_none_near_held_out_frames(fi
 
 
 def test_a_poor_student_gives_way_to_its_teacher_and_can_go_on_training(filmed, trained):
-    few = "distillation.labeller.count=30", "resume=true"
+    few = "distillation.labeller.count=30", "resume=true", "image_size=[32,48]"
     assert "So the teacher is the run's model" in distil(filmed, "run", trained, *few)
     metrics = read("run/metrics.json")
     assert ModelFile.open("run").digest == ModelFile.open(trained).digest
@@ -76,6 +76,9 @@ def test_a_poor_student_gives_way_to_its_teacher_and_can_go_on_training(filmed, 
     assert student.samples is not None
     assert student.card.image_size != ModelFile.open("run").card.image_size
 
+    assert metrics["distillation"]["student's test"]["pixel_error_mean"] > metrics["test"]["pixel_error_mean"]
+    distil(filmed, "run", trained, *few, "distillation.max_error_rise=null")
+    assert ModelFile.open("run").network_digest == student.network_digest
     assert "So the student is" in distil(filmed, "run", trained, *few, "distillation.max_error_rise=1000", steps=3)
     assert ModelFile.open("run").card.image_size == student.card.image_size
     assert not Path("run/student/model.safetensors").exists()
@@ -91,10 +94,30 @@ def test_a_teacher_that_is_one_file_of_any_name_can_take_over(trained):
 
 def test_a_student_that_is_right_on_the_labels_and_wrong_in_the_video_is_not_kept(project, trained):
     model, labels = ModelFile.open(trained), read_labels(project / "heldout.csv")
-    own = Predictor.load(model, device="cpu").poses_in(labels)[0][..., :2]
-    for shift, kept in ((0, "student"), (3, "teacher")):
-        rival = Rival(model, replace(labels, keypoints=own + shift), 0.05)
-        assert rival.judge(model, labels, torch.device("cpu"), PortablePipeline())["kept"] == kept
+    unseen, student = replace(labels, keypoints=labels.keypoints + 0.5), replace(model)
+
+    def load(file, slip):
+        predictor = Predictor.load(file, runtime="torch")
+        poses = predictor.poses_in(labels)[0]
+        predictor.poses_in = lambda given: (poses + slip * (file is student and given is unseen), None)
+        return predictor
+
+    verdicts = [Rival(model, unseen, 0.05).judge(student, labels, partial(load, slip=slip)) for slip in (0, -3)]
+    assert [verdict["kept"] for verdict in verdicts] == ["student", "teacher"]
+
+
+def test_a_run_in_a_folder_called_student_is_left_alone(filmed, trained):
+    train(filmed, "run")
+    before = ModelFile.open(shutil.copytree(trained, "run/student")).digest
+    train(filmed, "run", "resume=true", steps=3)
+    shutil.copytree(trained, "other/student")
+    assert "is another run" in distil(filmed, "other", trained, "distillation.labeller.count=5", status=1)
+    assert ModelFile.open("run/student").digest == ModelFile.open("other/student").digest == before
+
+
+def test_without_validation_frames_the_student_is_kept(filmed, trained):
+    log = distil(filmed, "run", trained, "distillation.labeller.count=5", "dataset.val_fraction=0")
+    assert "There are no validation frames" in log
 
 
 def test_a_teacher_follows_the_new_names(filmed, trained):

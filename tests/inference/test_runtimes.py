@@ -215,7 +215,7 @@ def test_a_model_that_prefers_bfloat16_runs_in_float32_on_a_cpu_without_it(tmp_p
     assert load(file.path, "auto").loaded.runtime.precision == ("bfloat16" if cpu_has_bfloat16() else "float32")
     identity = load(file.path, "auto").identity
     monkeypatch.setattr(runtimes, "cpu_has_bfloat16", lambda: False)
-    assert load(file.path, "auto").identity == identity
+    assert load(file.path, "auto").identity == identity != load(file.path, "openvino").identity
     assert_agree(points(load(file.path, "auto"), videos), points(load(file.path, "torch"), videos))
     with pytest.raises(UnavailableError, match="no instructions for bfloat16"):
         load(file.path, runtimes.OpenVino(bfloat16=True))

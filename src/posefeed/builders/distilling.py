@@ -33,7 +33,7 @@ from posefeed.models.card import ModelCard
 from posefeed.models.forward import staged
 from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.ensembles import EnsembleFiles, Models, open_models
-from posefeed.runs.folder import OWN_TEACHER, RunResult
+from posefeed.runs.folder import CONFIG, OWN_TEACHER, STUDENT, RunResult
 from posefeed.training.callbacks import TIME_LIMIT
 from posefeed.video.index import index_video
 
@@ -116,21 +116,25 @@ def with_model_labels(
     repeats = max(1, round(share / (1 - share) * len(labelled) / len(real)))
     log.info("The student also trains on %s model-labelled poses.", f"{len(labelled):,}")
     splits = replace(dataset.splits, train=concatenate([*[real] * repeats, labelled]))
-    rival = _rival(models, card, unseen, config.distillation.max_error_rise)
+    rival = _rival(models, card, dataset.splits.val, unseen, config)
     card = replace(card, trained_on=sorted({*card.trained_on, *models.card.trained_on}))
     return replace(dataset, splits=splits, rival=rival), card
 
 
-def _rival(models: Models, student: ModelCard, unseen: Labels, max_error_rise: float | None) -> Rival | None:
-    """Return the teacher, or an ensemble's first member, if it takes and gives what the `student` does."""
-    if max_error_rise is None:
+def _rival(models: Models, student: ModelCard, val: Labels, unseen: Labels, config: TrainConfig) -> Rival | None:
+    """Return the teacher, or an ensemble's first member, if it can be compared with the `student` and replace it."""
+    assert config.distillation is not None
+    if config.distillation.max_error_rise is None:
         return None
+    if (config.run_dir / STUDENT / CONFIG).exists():
+        raise InputError(f"{config.run_dir / STUDENT} is another run, and this one needs that folder. Move it away.")
     teacher = models.members[0] if isinstance(models, EnsembleFiles) else models
     stages, card = staged(teacher.network()), teacher.card
     is_alike = (card.keypoint_names, card.needs_boxes) == (student.keypoint_names, student.needs_boxes)
-    if is_alike and not stages.margin and stages.num_views == 1:
-        return Rival(teacher, unseen, max_error_rise)
-    log.warning("The teacher has other inputs or keypoints, so the student is kept even if its error is greater.")
+    if len(val) and is_alike and not stages.margin and stages.num_views == 1:
+        return Rival(teacher, unseen, config.distillation.max_error_rise)
+    reason = "The teacher has other inputs or keypoints" if len(val) else "There are no validation frames"
+    log.warning("%s, so the student is kept even if its error is greater.", reason)
     return None
 
 

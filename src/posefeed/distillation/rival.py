@@ -1,27 +1,26 @@
 """Whether a student is as good as its teacher, which otherwise takes its place as the run's model."""
 
 import logging
-import math
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from posefeed.core.files import atomic_path
+from posefeed.core.files import atomic_path, write_json
 from posefeed.evaluation.comparison import Comparison
 from posefeed.formats.images import videos_kept_open
 from posefeed.formats.labels import Labels
 from posefeed.inference.predictor import Predictor
-from posefeed.pipelines.graphs import Pipeline
 from posefeed.runs.folder import METRICS, MODEL, STUDENT, VALIDATED
 from posefeed.runs.model_file import SAMPLES, ModelFile
 
 log = logging.getLogger(__name__)
 
 _MODEL_FILES = (Path(SAMPLES), VALIDATED, MODEL)
+_MARKER = STUDENT / "gave_way.json"  # It tells that folder from a run of the same name.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +37,19 @@ class Rival:
     unseen: Labels
     max_error_rise: float
 
-    def judge(self, student: ModelFile, val: Labels, device: torch.device, pipeline: Pipeline) -> dict[str, Any]:
+    def judge(self, student: ModelFile, val: Labels, load: Callable[[ModelFile], Predictor]) -> dict[str, Any]:
         """Return which model is to be `kept`, and the errors in source pixels that decide it.
 
-        A few `val` frames can hide a student that fails in the video. So its mean distance from the teacher's sure
-        points there counts too, as an error that is independent of the teacher's own.
+        A few `val` frames can hide a student that fails in the video. So each model's mean distance from the model
+        labels there counts too, as an error that is independent of the teacher's on people's labels.
         """
-        pupil, teacher = (Predictor.load(each, device=device, pipeline=pipeline) for each in (student, self.teacher))
+        pupil, teacher = map(load, (student, self.teacher))
         ours, theirs = _errors(pupil, val), _errors(teacher, val)
-        apart = _errors(pupil, self.unseen).mean() if len(self.unseen) else 0
+        apart = [_errors(each, self.unseen).mean() if len(self.unseen) else 0 for each in (pupil, teacher)]
         pairs = {
             "mean on labels": (ours.mean(), theirs.mean()),
             "median on labels": (np.median(ours), np.median(theirs)),
-            "mean in video": (math.hypot(theirs.mean(), apart), theirs.mean()),
+            "mean in video": tuple(np.hypot(theirs.mean(), apart)),
         }
         is_as_good = all(own <= (1 + self.max_error_rise) * other for own, other in pairs.values())
         kept = "student" if is_as_good else "teacher"
@@ -67,20 +66,22 @@ class Rival:
         if path != sources.get(VALIDATED) or MODEL not in sources:  # It was given as a file, with any name.
             sources = {name: source for name, source in sources.items() if name == Path(SAMPLES)} | {MODEL: path}
         _copy_model(_files_in(run_dir), run_dir / STUDENT)
+        write_json(run_dir / _MARKER, {"format_version": 1, "teacher": self.teacher.digest})
         _copy_model(sources, run_dir)
         log.info("The faster student is in %s.", run_dir / STUDENT)
 
 
 def has_given_way(run_dir: Path) -> bool:
     """Return whether the model in `run_dir` is a teacher that has taken its student's place."""
-    return (run_dir / STUDENT / MODEL).exists()
+    return (run_dir / _MARKER).exists() and (run_dir / STUDENT / MODEL).exists()
 
 
 def restore_student(run_dir: Path) -> None:
     """Undo `Rival.take_over`, so that the student in `run_dir` can go on training."""
     (run_dir / METRICS).unlink(missing_ok=True)
     _copy_model(_files_in(run_dir / STUDENT), run_dir)
-    (run_dir / STUDENT / MODEL).unlink()
+    (run_dir / _MARKER).unlink()
+    _copy_model({}, run_dir / STUDENT)
 
 
 def _errors(predictor: Predictor, labels: Labels) -> np.ndarray:

@@ -35,7 +35,7 @@ from posefeed.pipelines.prepare import Boxes, ModelType, PrepareDALI, Video, gat
 from posefeed.pipelines.wrapper import CLIP_LENGTHS, FullFrames, LitDaliWrapper
 from posefeed.runs.ensembles import Models, open_models
 from posefeed.runtimes.ensemble import in_passes
-from posefeed.runtimes.loading import AnyRuntime, Int8, Torch, load_model
+from posefeed.runtimes.loading import AnyRuntime, Int8, OpenVino, load_model
 from posefeed.tracks import Columns, PoseTracks, joined
 from posefeed.video.index import VideoIndex, index_video
 from posefeed.video.plan import ALL
@@ -114,7 +114,7 @@ class Predictor(ModelRunner):
         """
         runtime = self.loaded.runtime
         if self.loaded.is_automatic:
-            runtime = Int8() if self.card.prefers_int8 else Torch()
+            runtime = (Int8 if self.card.prefers_int8 else OpenVino)(self.card.prefers_bfloat16)
         identity = {"xxh3": self.model_file.digest, "int8": isinstance(runtime, Int8), **self.settings}
         if not (runtime.is_exact or runtime == Int8()):
             identity["runtime"] = settings_of(runtime)

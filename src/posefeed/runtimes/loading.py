@@ -89,8 +89,9 @@ class OpenVino:
     @property
     def precision(self) -> str:
         """The kinds of number that it computes with, as in `"int8 and bfloat16"`."""
-        kinds = ["int8"] * isinstance(self, Int8) + ["bfloat16"] * self.bfloat16
-        return " and ".join(kinds) or "float32"
+        if isinstance(self, Int8):
+            return "int8 and bfloat16" if self.bfloat16 else "int8"
+        return "bfloat16" if self.bfloat16 else "float32"
 
     def load(self, file: ModelFile, device: torch.device, batch_size: int | None) -> LoadedModel:
         """Compile the model in `file`, or read it from the cache, which needs neither timm nor another check."""
@@ -102,7 +103,7 @@ class OpenVino:
         if int8 and file.samples is None:
             raise UnavailableError(
                 f"runtime=int8 is calibrated on the training frames in {file.folder / SAMPLES}, which is "
-                "missing or damaged. Copy it from the run folder."
+                "missing or damaged. Keep it beside the model, as training wrote it."
             )
         with _compiling(self, file):
             stored = cache_path(file, int8=int8, bfloat16=self.bfloat16, single=single)

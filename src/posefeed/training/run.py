@@ -187,6 +187,7 @@ class TrainingRun:
         is_trained = taken == self.steps or (stops_early and metrics.get("stopped_by") == EARLY_STOPPING)
         has_test = "test" in self.data.loaders or metrics.get("test")
         is_measured = not has_test or metrics.get("test_digests") == self._test_digests
+        is_measured &= bool(self._rival) or not has_given_way(self.dir)
         return is_trained and is_measured and self._measured_steps == taken
 
     def _describe(self, trainer: Trainer, seconds: dict[str, float]) -> dict[str, Any]:
@@ -222,8 +223,11 @@ class TrainingRun:
             self._choose_precision()
         if is_new and self._rival:
             student = ModelFile.open(self._validated)
-            self._metrics["distillation"] = self._rival.judge(student, data.splits.val, data.device, data.pipeline)
+            self._metrics["distillation"] = self._rival.judge(student, data.splits.val, self._predictor)
             if self._metrics["distillation"]["kept"] == "teacher":
+                if "test" in data.loaders:
+                    found = self._compare(self._predictor(ModelFile.open(self.dir)), "test")
+                    self._metrics["distillation"]["student's test"] = pixel_errors(found, self._rig)
                 self._rival.take_over(self.dir)
                 comparisons.clear()
         files = {"val": ModelFile.open(self._validated), "test": ModelFile.open(self.dir)}
@@ -274,12 +278,12 @@ class TrainingRun:
             save_model(each.path, each.network(), replace(each.card, **facts))
 
     def _predictor(self, file: ModelFile) -> Predictor:
-        runtime = "auto" if self._compiles or file.card.prefers_int8 else "torch"
+        runtime = "auto" if self._compiles or file.card.prefers_int8 or file.card.prefers_bfloat16 else "torch"
         return Predictor.load(file, device=self.data.device, runtime=runtime, pipeline=self.data.pipeline)
 
     def _compare(self, predictor: Predictor, split: str) -> Comparison:
         frames = self.data.loaders[split].frames
-        fitting = frames if frames.size == predictor.card.image_size else None  # A teacher's size is another.
+        fitting = None if has_given_way(self.dir) else frames  # A teacher sees other pixels than its student.
         return Comparison.by_points(frames.labels, *predictor.poses_in(frames.labels, fitting))
 
 
