@@ -178,6 +178,12 @@ class PoseTracks:
 class LazyTracks(PoseTracks):
     """The arrays are loaded when one is first used, and `blocks` never loads them. A subclass gives `read_blocks`."""
 
+    def describe_like(self, tracks: PoseTracks) -> None:
+        """Take the names, the video and all else of these `tracks` that is not given frame by frame."""
+        vars(self).update(
+            {each.name: getattr(tracks, each.name) for each in fields(tracks) if each.name not in PER_FRAME}
+        )
+
     def __len__(self) -> int:
         return sum(map(len, self.read_blocks()))
 

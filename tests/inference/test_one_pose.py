@@ -82,3 +82,7 @@ def test_an_animal_is_searched_for_wherever_it_leaves_the_middle_of_its_crop():
     path[5], path[9] = (210, 100), (100, 200)
     found, searched = followed(path)
     assert (found.tolist(), searched) == (path.tolist(), [0, 5, 9, 15])
+
+
+def test_a_peak_that_cannot_beat_a_sure_pose_is_not_posed():
+    assert posed([(*ANIMAL, 0.45), (*HAND, 0.3)])[1] == [ANIMAL]

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import fields
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
@@ -46,8 +45,7 @@ class ReadOnce(LazyTracks):
     """`tracks` that wait in temporary files in `folder` from their first use, since parsing a CSV again is slow."""
 
     def __init__(self, tracks: PoseTracks, folder: Path) -> None:
-        names = (each.name for each in fields(tracks) if each.name not in PER_FRAME)
-        vars(self).update({name: getattr(tracks, name) for name in names})
+        self.describe_like(tracks)
         self._tracks, self._folder, self.path = tracks, folder, file_of(tracks)
 
     def read_blocks(self) -> Iterator[PoseTracks]:

@@ -25,8 +25,8 @@ def surest_poses(
 ) -> np.ndarray:
     """Return the (T, K, C, 4) candidates of one pose in each of T frames.
 
-    The best peak is always posed. So are the next two, if they are sure, or if the best or its pose is not. The pose
-    with the highest product of score and confidence wins. If it lies off the middle of its crop, the crop is moved
+    The best peak is always posed. So are the next two, if they are sure or might win, or if its pose is unsure. The
+    pose with the highest product of score and confidence wins. If it lies off the middle of its crop, the crop is moved
     there and posed once more. The points of the runner-up become the last candidates, for the smoother.
 
     Args:
@@ -42,8 +42,8 @@ def surest_poses(
     first = pose(every, crops[:, 0])
     poses = np.zeros((*scores.shape, *first.shape[1:]), first.dtype)
     poses[:, 0] = first
-    is_unsure = np.minimum(scores[:, 0], _sureness(first)) < SURE
-    is_posed = scores >= np.where(is_unsure, FAINT, SURE)[:, None]
+    to_beat = np.where(_sureness(first) < SURE, 0, scores[:, 0] * _sureness(first))
+    is_posed = scores >= to_beat.clip(FAINT, SURE)[:, None]
     is_posed[:, 0] = False
     poses[is_posed] = pose(np.nonzero(is_posed)[0], crops[is_posed])
     order = every[:, None], np.argsort(-scores * _sureness(poses), axis=1, kind="stable")
@@ -73,9 +73,9 @@ def followed_poses(
 ) -> np.ndarray:
     """Return the (count, K, C, 4) candidates of one pose in each of so many consecutive frames.
 
-    The first and the last frame are searched. If the detector is sure of one place in each, the crops between them move
-    evenly from the one pose to the other. A frame is searched after all if its pose is less sure than those two, or
-    lies off the middle of its crop. `detect` returns the peaks in some rows, and the rest is as in `surest_poses`.
+    The first and the last frame are searched. If the animal is clearly in one place in each, the crops between them
+    move evenly from the one pose to the other. A frame is searched after all if its pose is less sure than those two,
+    or lies off the middle of its crop. `detect` returns the peaks in some rows, and the rest is as in `surest_poses`.
     """
 
     def search(rows: np.ndarray, peaks: np.ndarray) -> np.ndarray:
@@ -87,8 +87,9 @@ def followed_poses(
     found = search(ends, peaks := detect(ends))
     poses = np.empty((count, *found.shape[1:]), found.dtype)
     poses[ends], (first, last) = found, _middles(found[[0, -1]], anchor)
-    is_clear = ((_distinct(peaks, detection, frame_size)[1] >= max(SURE, min_detection)).sum(axis=1) == 1).all()
-    if is_clear and np.abs(last - first).max() <= detection.crop_side:
+    best, second, _ = _distinct(peaks, detection, frame_size)[1].T
+    is_clear = (best >= np.maximum(min_detection, 2 * second)) & (np.maximum(best, _sureness(found)) >= SURE)
+    if is_clear.all() and np.abs(last - first).max() <= detection.crop_side:
         crops = detection.crops(np.linspace(first, last, count)[lost], frame_size)
         poses[lost] = between = pose(lost, crops)
         is_centred = _shifts(_middles(between, anchor), crops, detection, frame_size) <= _OFF_CENTRE

@@ -1,7 +1,6 @@
 """Writing finished tracks in another format."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from posefeed.formats.sessions import session_of, video_name
 from posefeed.formats.track_kinds import Kind, kind_of
 from posefeed.formats.tracks import open_tracks
 from posefeed.formats.tracks_3d import read_tracks_3d
-from posefeed.tracks import PER_FRAME, LazyTracks, PoseTracks
+from posefeed.tracks import LazyTracks, PoseTracks
 from posefeed.video.container import videos_in
 from posefeed.video.index import VideoIndex, frame_times, index_video
 from posefeed.writers.protocols import Writer, Writer3D
@@ -76,8 +75,7 @@ class _FittedTracks(LazyTracks):
     """The `tracks` in `file`, which are checked against their video and given their times as they are read."""
 
     def __init__(self, tracks: PoseTracks, file: Path, frames_per_second: float | None) -> None:
-        for name in {field.name for field in fields(tracks)} - set(PER_FRAME):
-            setattr(self, name, getattr(tracks, name))
+        self.describe_like(tracks)
         self._tracks, self._file, self._rate, self._index = tracks, file, frames_per_second, _index_of(tracks.video)
 
     def read_blocks(self) -> Iterator[PoseTracks]:

@@ -164,7 +164,7 @@ class _Pool:
                 return [torch.from_numpy(output) for output in self._direct.infer(arrays[0]).to_tuple()]
         results: list[list[Tensor]] = [[] for _ in requests]
         for inputs, result in zip(arrays, results, strict=True):
-            self._queue.start_async(inputs, result, share_inputs=False)
+            self._queue.start_async(inputs, result, share_inputs=True)
         self._queue.wait_all()
         return [torch.cat(outputs) for outputs in zip(*results, strict=True)]
 
