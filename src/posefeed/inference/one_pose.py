@@ -74,7 +74,7 @@ def followed_poses(
     """Return the (count, K, C, 4) candidates of one pose in each of so many consecutive frames.
 
     The first and the last frame are searched. If the animal is clearly in one place in each, the crops between them
-    move evenly from the one pose to the other. A frame is searched after all if its pose is less sure than those two,
+    move evenly from the one peak to the other. A frame is searched after all if its pose is less sure than those two,
     or lies off the middle of its crop. `detect` returns the peaks in some rows, and the rest is as in `surest_poses`.
     """
 
@@ -86,7 +86,7 @@ def followed_poses(
     ends, lost = np.unique([0, count - 1]), np.arange(1, count - 1)
     found = search(ends, peaks := detect(ends))
     poses = np.empty((count, *found.shape[1:]), found.dtype)
-    poses[ends], (first, last) = found, _middles(found[[0, -1]], anchor)
+    poses[ends], (first, last) = found, peaks[[0, -1], 0, :2]
     best, second, _ = _distinct(peaks, detection, frame_size)[1].T
     is_clear = (best >= np.maximum(min_detection, 2 * second)) & (np.maximum(best, _sureness(found)) >= SURE)
     if is_clear.all() and np.abs(last - first).max() <= detection.crop_side:
