@@ -23,7 +23,8 @@ def errors(root: Path, run: Path, seed: int, overrides: list[str]) -> list[tuple
     fraction = LABELS / len(Splitter()(posefeed.read_labels(root / "train.csv"), root=root.absolute()).train)
     data = ["dataset=project", f"dataset.root={root}", "dataset.labels=train.csv", "dataset.test_labels=heldout.csv"]
     if not (run / "metrics.json").exists():
-        own = ["experiment=distil", f"dataset.fraction={fraction}", f"seed={seed}", f"run_dir={run}", "resume=true"]
+        own = ["experiment=distil", "distillation.max_error_rise=null", f"dataset.fraction={fraction}", f"seed={seed}"]
+        own += [f"run_dir={run}", "resume=true"]
         subprocess.run([sys.executable, Path(__file__).parents[1] / "train.py", *data, *own, *overrides], check=True)
     assert len(json.loads((run / "split.json").read_text())["train"]) == LABELS
     tests = (json.loads((folder / "metrics.json").read_text())["test"] for folder in (run / "teacher", run))

@@ -4,7 +4,7 @@
 
 It first trains the models that DIR lacks. Every measurement is a command of its own, and contenders take turns.
 Rates are medians, and ratios are medians of each round's ratio to the first contender. See peers.py for NAME.
-Errors are the middle of three seeds. A peer has its own recipe for training, so the chart takes its from --peer-error.
+The default's errors are the middle of three seeds. The chart takes a peer's from --peer-error.
 """
 
 import argparse
@@ -12,10 +12,9 @@ import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
-from itertools import cycle, product
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -27,20 +26,19 @@ from matplotlib.figure import Figure
 
 import posefeed
 from posefeed import read_tracks
-from posefeed.video.reader import VideoReader
-from posefeed.video.writer import write_video
 
 REPOSITORY = Path(__file__).parents[1]
-MODELS = {"default": [], "fast": ["experiment=fast"], "student": ["experiment=distil", "teacher={runs}/default"]}
-SEEDS = range(3)
+STUDENT = ["experiment=distil", "teacher={runs}/default/0", "distillation.max_error_rise=null"]
+MODELS = {"default": [], "fast": ["experiment=fast"], "student": STUDENT}
+SEEDS = {"default": range(3), "fast": range(1), "student": range(1)}
 PEERS = {"lightning-pose": "Lightning Pose"}
 OUR_COLOURS, PEER_COLOURS = ("C3", "C1", "C2", "C0", "C4", "C5", "C6", "C8", "C9"), ("#777777", "#000000")
 ON_CPU = {
     "runtime=torch": ("default", "device=cpu", "runtime=torch"),
-    "default settings": ("default", "device=cpu"),
-    "runtime=int8": ("default", "device=cpu", "runtime=int8"),
+    "runtime=openvino": ("default", "device=cpu", "runtime=openvino"),
+    "the plain command": ("default", "device=cpu"),
     "experiment=fast": ("fast", "device=cpu"),
-    "experiment=distil": ("student", "device=cpu"),
+    "its student": ("student", "device=cpu"),
 }
 ON_GPU = {
     "GPU": ("default", "device=cuda"),
@@ -62,26 +60,19 @@ class Ours:
 
     def __init__(self, runs: Path, video: Path, model: str, *overrides: str) -> None:
         self.folder, self._video = runs / "-".join([model, *overrides]), video
-        self._seeds, self._settings = [runs / model / str(seed) for seed in SEEDS], overrides
+        self._seeds, self._settings = [runs / model / str(seed) for seed in SEEDS[model]], overrides
         self._overrides = f"checkpoint={self._seeds[0]}", f"output_dir={self.folder}", "overwrite=true", *overrides
         self.busy: list[float] = []  # The slowest stage's share of the whole time.
 
     def __call__(self) -> float:
-        self.predict(self._video)
+        script("predict.py", f"input={self._video}", *self._overrides)
         record = json.loads((self.folder / f"{self._video.stem}.json").read_text())
         self.busy.append(max(record["stage_seconds"].values()) / record["seconds"])
         return record["frames_per_second"]
 
-    def predict(self, source: Path) -> float:
-        """Returns the seconds from starting Python to its exit."""
-        started = time.perf_counter()
-        script("predict.py", f"input={source}", *self._overrides)
-        return time.perf_counter() - started
-
     def errors(self, labels: Path) -> np.ndarray:
         """Returns the mean and median error in this runtime, each as the middle of the seeds. This also compiles."""
-        settings = "runtime=auto", *self._settings  # That is predict's default, and evaluate's is torch.
-        found = [posefeed.evaluate(*settings, checkpoint=run, labels=labels) for run in self._seeds]
+        found = [posefeed.evaluate(*self._settings, checkpoint=run, labels=labels) for run in self._seeds]
         errors = [[each["pixel_error_mean"], each["pixel_error_median"]] for each in found]
         print(self.folder.name, "by seed:", np.round(errors, 2).tolist())
         return np.median(errors, axis=0)
@@ -97,9 +88,9 @@ def peer(name: str, python: str, model: str, video: Path) -> float:
 
 def train(root: Path, runs: Path) -> None:
     data = "dataset=project", f"dataset.root={root}", "dataset.labels=train.csv", "dataset.test_labels=heldout.csv"
-    for (model, overrides), seed in product(MODELS.items(), SEEDS):
+    for model, seed in ((model, seed) for model, seeds in SEEDS.items() for seed in seeds):
         if not (record := runs / model / str(seed) / "metrics.json").exists():
-            own = [each.format(runs=runs) for each in overrides]
+            own = [each.format(runs=runs) for each in MODELS[model]]
             script("train.py", *data, *own, f"seed={seed}", f"run_dir={record.parent}", "resume=true")
         print(f"Training {model}, seed {seed}: {json.loads(record.read_text())['train_seconds']:.0f} s")
 
@@ -145,13 +136,8 @@ def main(root: Path, options: argparse.Namespace) -> None:
     if options.chart:
         draw(options.chart, rounds.median(), errors, set(ours))
 
-    default = ours["default settings"]
-    apart = np.linalg.norm(default.keypoints() - ours["runtime=torch"].keypoints(), axis=-1)
-    print(f"Default settings against torch: at most {apart.max():.4f} px; {(apart > 0.05).sum()} points over 0.05.")
-    with VideoReader(video) as reader:
-        write_video(runs / "clip.mp4", (reader[number] for number in range(30)), 30)
-    seconds = np.median([default.predict(runs / "clip.mp4") for _ in range(options.rounds)])
-    print(f"A clip of 30 frames takes {seconds:.1f} s from starting Python to its exit.")
+    apart = np.linalg.norm(ours["the plain command"].keypoints() - ours["runtime=torch"].keypoints(), axis=-1)
+    print("The plain command against torch, median and 99th percentile in px:", np.nanquantile(apart, [0.5, 0.99]))
 
 
 if __name__ == "__main__":
