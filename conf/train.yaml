@@ -32,6 +32,7 @@ prefer_int8: null # null measures whether int8 and bfloat16 harm the model on a 
 
 preset: {} # an experiment's values for the heatmap model and its loss; a model of your own takes only those that it asks for
 
+sized_for: auto # cpu, or gpu for a larger model that trains for longer; auto goes by the machine
 image_size: null # [height, width] that the model sees; null keeps the images' aspect ratio ...
 image_side: null # ... at about this many pixels squared; null leaves it to the plan (docs/plan.md)
 

@@ -29,5 +29,4 @@ own_teacher:
     batch_size: null
   trainer:
     max_steps: null # the default for the labelled frames, and at most the student's
-    steps_scale: 200
     learn_all: null

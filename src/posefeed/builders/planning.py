@@ -26,17 +26,19 @@ def planned(
     Args:
         config: As the user gave it.
         project: Its dataset.
-        device: Where it will train.
+        device: Where this process computes.
         earlier: The card of the model that `init_from` names, if there is one.
         recipe: The settings in the checkpoint that it resumes, if any. That run's values come before the rules.
     """
     begun = migrations.config(flattened(stored_config(config.run_dir)) | recipe) if recipe else {}
     begun.pop("trainer.precision", None)  # That follows the machine.
     plan = Plan(config.model_dump(), begun)
+    accelerator = config.trainer.get("accelerator") or "auto"  # `check` plans for it too, though it runs on the CPU.
     follow_rules(
         plan,
         Survey.of(options(Selection, config.dataset).apply(project.labels)),
         earlier_backbone=earlier.architecture.get("backbone") if earlier else None,
+        has_gpu=accelerator in ("gpu", "cuda") or (accelerator == "auto" and torch.cuda.is_available()),
         has_bfloat16=device.type == "cpu" and cpu_has_bfloat16(),
     )
     values = plan.config

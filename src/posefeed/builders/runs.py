@@ -11,7 +11,6 @@ from posefeed.builders.train_components import TrainComponents, stored_settings
 from posefeed.builders.training import Parts
 from posefeed.core.components import flattened
 from posefeed.core.timing import where_it_went
-from posefeed.data.loader import LoaderSettings
 from posefeed.errors import InputError
 from posefeed.formats.rigs import bad_camera_message
 from posefeed.geometry.boxes import BoxRule
@@ -183,8 +182,6 @@ def log_plan(run: TrainingRun, losses: Iterable[WeightedLoss]) -> None:
     log.info("Device %s, pipeline %s, cache %s.", data.device, loader.graph, loader.frames.read_path)
     if loader.flip_pairs:
         log.info("Flips swap %s.", ", ".join(f"{a} and {b}" for a, b in loader.flip_pairs))
-    if data.device.type == "cuda" and loader.batch_size == LoaderSettings.batch_size:
-        log.info("The default recipe is sized for a CPU. On this GPU, experiment=gpu trains a larger model for longer.")
 
 
 def log_result(result: RunResult) -> None:

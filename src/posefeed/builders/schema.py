@@ -180,6 +180,7 @@ class TrainConfig(Schema):
     prefer_int8: bool | None
     report: bool
     preset: Node = Field({}, exclude=True)  # Other keys take their values from it.
+    sized_for: Literal["auto", "cpu", "gpu"] = "auto"
     image_size: tuple[Side, Side] | None
     image_side: Side | None
     dataset: DatasetConfig

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import closing
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import torch
@@ -18,6 +18,7 @@ from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
 from posefeed.models.building import model_component
 from posefeed.pipelines.portable_graph import to_images
+from posefeed.planning.budgets import BUDGETS
 from posefeed.planning.plan import Plan
 from posefeed.planning.rules import choose_network
 from posefeed.viz.plots import plot_batches
@@ -82,10 +83,13 @@ def cache(config: CacheConfig) -> None:
 
 
 def fetch(config: FetchConfig) -> None:
-    """Build the models in `config` at an arbitrary size, which downloads whatever they need."""
-    for model in config.models:
+    """Build the models in `config` at an arbitrary size, which downloads whatever they need.
+
+    A login node cannot tell what will train them, so they are built for each kind of machine.
+    """
+    for model, budget in product(config.models, BUDGETS.values()):
         plan = Plan({"model": model}, {})
-        choose_network(plan)
+        choose_network(plan, budget)
         model_component(plan.config["model"])(num_keypoints=1, image_size=(224, 224), num_views=2)
     if any(model.get("pretrained") is True for model in config.models):
         log.info("The weights are in %s. Training needs no network on a machine that sees that folder.", HF_HUB_CACHE)

@@ -28,6 +28,7 @@ _IMPLIED_CONFIG = {  # Both releases trained so, unless a run's config.yaml says
     **dict.fromkeys(("augment.any_angle", "augment.gamma", "augment.colour", "trainer.learn_all"), 0),
     **dict.fromkeys(("model.freeze_depthwise", "model.backbone_lr", "model.label_offset")),  # The class's defaults.
     "trainer.steps_scale": 80,
+    "sized_for": "cpu",
 }
 _MARKS = {".html": b'<meta name="generator" content="posefeed', ".onnx": b"needs_crops"}
 

@@ -17,6 +17,7 @@ from torch.nn.functional import pad
 from posefeed.core.files import existing_file
 from posefeed.errors import InputError, UnavailableError
 from posefeed.geometry.spaces import Size
+from posefeed.models.precision import first_convolution, keep_in_float32
 from posefeed.pipelines.augment import MEAN, STD
 
 _FINEST_STRIDE = 4
@@ -84,6 +85,7 @@ class Backbone(nn.Module):
         self.network = _create(name, pretrained, **options)
         if blocks or width < 1:
             shrink(self.network, name, blocks, width)
+        keep_in_float32(*first_convolution(self.network))
         self.channels: list[int] = self.network.feature_info.channels()
         self._gives_nhwc = str(getattr(self.network, "output_fmt", "")).endswith("NHWC")
         self._memory_format = _fastest_memory_format(self.network)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import max_pool2d
 
 from posefeed.models.heatmap import DilatedBlock, TopDownDecoder
+from posefeed.models.precision import first_convolution, keep_in_float32
 from posefeed.models.protocols import Prediction
 
 DETECTOR = "anchor_detector"  # Its name within the network that poses the crops, and so among the weights.
@@ -36,6 +37,7 @@ class AnchorDetector(nn.Module):
         self.scores, self.offsets = nn.Conv2d(fine, num_keypoints, 1), nn.Conv2d(fine, 2 * num_keypoints, 1)
         assert self.scores.bias is not None
         nn.init.constant_(self.scores.bias, _PRIOR_LOGIT)
+        keep_in_float32(*first_convolution(self), self.scores, self.offsets)
 
     def maps(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Return (B, K, h, w) logits and (B, K, 2, h, w) offsets in cells, for (B, 3, H, W) normalised `frames`."""

@@ -13,6 +13,7 @@ from posefeed.errors import InputError
 from posefeed.geometry.heatmaps import decode_heatmaps, heatmap_size
 from posefeed.geometry.spaces import Size
 from posefeed.models.fusion import ViewFusion
+from posefeed.models.precision import keep_in_float32
 from posefeed.models.protocols import Prediction
 from posefeed.video.plan import CONTEXT
 
@@ -91,6 +92,7 @@ class HeatmapModel(nn.Module):
         size = heatmap_size(self.backbone.padded_size, STRIDE)
         self.decoder = TopDownDecoder([*fine, dilated_channels or coarsest], channels, size)
         self.head = nn.Conv2d(channels, num_keypoints, 1)
+        keep_in_float32(self.head)
         self.recurrent = RecurrentHead(channels, recurrent_channels, num_keypoints) if recurrent_channels else None
         self.fusion = ViewFusion(num_views, num_keypoints, STRIDE, view_votes) if view_votes else None
         self.label_offset = LabelOffset() if label_offset else None
@@ -211,6 +213,7 @@ class RecurrentHead(nn.Module):
             nn.ReLU(inplace=True),
             nn.Conv2d(in_channels, num_keypoints, 1),
         )
+        keep_in_float32(self.output[-1])
 
     def forward(self, features: Tensor) -> Tensor:
         """Return (T * N, K, h, w) logits for the middle T frames of (T + 4, N, C, h, w) `features`."""

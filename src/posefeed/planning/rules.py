@@ -2,35 +2,47 @@
 
 import math
 
+from posefeed.planning.budgets import BUDGETS, Budget
 from posefeed.planning.plan import Plan
 from posefeed.planning.survey import Survey
 
-BACKBONE, RESNET = "convnext_atto.d2_in1k", "resnet18.a1_in1k"
+RESNET = "resnet18.a1_in1k"
 _LABEL_LOSSES = {"heatmap", "coordinates", "anchors"}
 _SMALL_SHARE = 1 / 3  # Of the frame. Zooming in on a larger crop gains too little to pay for a detector.
-_LARGEST_SIDE, _SMALLEST_SIDE = 256, 128
-_STEPS_SCALE = 200
+_SMALL_FRAME = 256 * 256  # Pixels.
 
 
-def follow_rules(plan: Plan, survey: Survey, *, earlier_backbone: str | None, has_bfloat16: bool) -> None:
+def follow_rules(
+    plan: Plan, survey: Survey, *, earlier_backbone: str | None, has_gpu: bool, has_bfloat16: bool
+) -> None:
     """Decide all the open keys of the `plan`.
 
     Args:
         plan: The config.
         survey: What the labels say.
         earlier_backbone: The backbone of the model that `init_from` names, if it names one.
-        has_bfloat16: Whether training runs on a CPU that has instructions for bfloat16.
+        has_gpu: Whether training runs on an NVIDIA GPU.
+        has_bfloat16: Whether it runs on a CPU that has instructions for bfloat16.
     """
+    budget = choose_budget(plan, has_gpu)
     choose_stages(plan, survey)
-    choose_resolution(plan, survey)
+    choose_resolution(plan, survey, budget)
     choose_turns(plan, survey)
     choose_other_changes(plan)
-    choose_network(plan, earlier_backbone)
-    choose_length(plan)
-    is_clipped = plan["trainer.gradient_clip_val"] or plan["trainer.lightning.gradient_clip_val"]
-    is_known = plan["model.backbone"] in (BACKBONE, RESNET) and not has_own_model(plan)
-    if has_bfloat16 and is_known and not is_clipped:
+    choose_network(plan, budget, earlier_backbone)
+    choose_length(plan, budget)
+    is_known = plan["model.backbone"] in (RESNET, *(each.backbone for each in BUDGETS.values()))
+    if has_bfloat16 and is_known and not has_own_model(plan):
         plan.decide({"trainer.precision": "bf16-mixed"}, "This CPU trains that network faster so.")
+
+
+def choose_budget(plan: Plan, has_gpu: bool) -> Budget:
+    """Decide which kind of machine the model and its training are sized for, and return what that can afford."""
+    if has_gpu:
+        plan.decide({"sized_for": "gpu"}, "A GPU can afford a larger model, on larger pictures and for more steps.")
+    else:
+        plan.decide({"sized_for": "cpu"}, "Without an NVIDIA GPU, training is kept to minutes.")
+    return BUDGETS[plan["sized_for"]]
 
 
 def has_own_model(plan: Plan) -> bool:
@@ -55,7 +67,7 @@ def choose_stages(plan: Plan, survey: Survey) -> None:
         animals, reason = "several", f"A frame has up to {survey.most_animals} animals, so each is found and posed."
     elif has_own_model(plan) or plan["image_size"]:
         animals, reason = "none", "A model of your own, or one with a given image_size, sees whole frames."
-    elif math.prod(survey.frame) <= _LARGEST_SIDE**2:
+    elif math.prod(survey.frame) <= _SMALL_FRAME:
         animals, reason = "none", "The frames are small, so the model can look at them whole."
     elif share < _SMALL_SHARE:
         animals, reason = "one", f"{size}, so it is found first and then posed in a crop."
@@ -66,17 +78,17 @@ def choose_stages(plan: Plan, survey: Survey) -> None:
         plan.decide({"dataset.unique_parts": plan["detection.unique_parts"]}, "The detector can learn those too.")
 
 
-def choose_resolution(plan: Plan, survey: Survey) -> None:
+def choose_resolution(plan: Plan, survey: Survey, budget: Budget) -> None:
     """Decide how large the model's pictures are, and how many of them make a batch."""
+    smallest, largest, batch_size = budget.smallest_side, budget.largest_side, budget.batch_size
     if plan["detection.animals"] == "several":
-        values = {"image_side": _SMALLEST_SIDE, "loader.batch_size": 8}
-        plan.decide(values, "Small crops keep a frame with many animals fast.")
+        side, batch_size, reason = smallest, 2 * batch_size, "Small crops keep a frame with many animals fast."
     elif plan["detection.animals"] == "one":
-        side = min(max(round(math.sqrt(math.prod(survey.crop))), _SMALLEST_SIDE), _LARGEST_SIDE)
-        reason = f"The crop keeps its own resolution, within {_SMALLEST_SIDE} to {_LARGEST_SIDE} pixels squared."
-        plan.decide({"image_side": side, "loader.batch_size": 4}, reason)
+        side = min(max(round(math.sqrt(math.prod(survey.crop))), smallest), largest)
+        reason = f"The crop keeps its own resolution, within {smallest} to {largest} pixels squared."
     else:
-        plan.decide({"image_side": _LARGEST_SIDE, "loader.batch_size": 4}, "A CPU trains on this size in minutes.")
+        side, reason = largest, f"This is the size that {budget.machine} can afford."
+    plan.decide({"image_side": side, "loader.batch_size": batch_size}, reason)
 
 
 def choose_turns(plan: Plan, survey: Survey) -> None:
@@ -124,7 +136,7 @@ def choose_other_changes(plan: Plan) -> None:
         plan.decide({"augment.shift": 0.05, "dataset.jitter": 0.1}, "The animal may be a little to one side.")
 
 
-def choose_network(plan: Plan, earlier_backbone: str | None = None) -> None:
+def choose_network(plan: Plan, budget: Budget, earlier_backbone: str | None = None) -> None:
     """Decide the backbone, which is the `earlier_backbone` if there is one, and how its weights are trained."""
     if earlier_backbone:
         backbone, reason = earlier_backbone, "The model of init_from has it."
@@ -133,7 +145,7 @@ def choose_network(plan: Plan, earlier_backbone: str | None = None) -> None:
     ):
         backbone, reason = RESNET, "It can be shrunk, learns well from scratch, and fits any decoder."
     else:
-        backbone, reason = BACKBONE, "It is the most accurate of the small backbones that were tried."
+        backbone, reason = budget.backbone, f"A ConvNeXt is accurate for its cost, and this one suits {budget.machine}."
     plan.decide({"model.backbone": backbone}, reason)
 
     if str(plan["model.backbone"]).startswith("convnext") and plan["model.pretrained"] and not has_own_model(plan):
@@ -148,10 +160,10 @@ def choose_network(plan: Plan, earlier_backbone: str | None = None) -> None:
     plan.leave_out("model", "freeze_depthwise", "backbone_lr", "label_offset")
 
 
-def choose_length(plan: Plan) -> None:
+def choose_length(plan: Plan, budget: Budget) -> None:
     """Decide how long training takes, and whether its last steps also learn from the validation frames."""
     reason = "The steps are this many times the square root of the number of training frames."
-    plan.decide({"trainer.steps_scale": _STEPS_SCALE}, reason)
+    plan.decide({"trainer.steps_scale": budget.steps_scale}, reason)
 
     needs_validation = plan["trainer.keep"] == "best" or plan["callbacks.early_stopping._target_"]
     is_trial = (plan["trainer.max_steps"] or math.inf) < 1000 or plan["trainer.overfit_batches"]

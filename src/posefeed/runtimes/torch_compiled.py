@@ -46,7 +46,7 @@ class TorchCompiled:
         return self._encode(frames).clone()  # The next replay overwrites a graph's outputs.
 
     def _decode_copy(self, features: Tensor, to_source: Tensor) -> Tensor:
-        return candidates_of(self._decode(features, to_source))
+        return candidates_of(self._decode(features, to_source)).clone()  # A detector's are the graph's own.
 
     def _call(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None

@@ -13,7 +13,6 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from posefeed.data.loader import LabelledBatch
 from posefeed.data.views import Rig
-from posefeed.errors import InputError
 from posefeed.evaluation.comparison import Comparison
 from posefeed.evaluation.scores import pixel_errors
 from posefeed.formats.labels import Labels
@@ -81,8 +80,8 @@ class PoseModule(LightningModule):
         for backbone in slower:
             trained = [weights for weights in backbone.parameters() if weights.requires_grad]
             optimizer.add_param_group({"params": trained, "lr": backbone.lr_share * optimizer.defaults["lr"]})
-        if self.trainer.gradient_clip_val and self.trainer.precision != "32-true" and optimizer.defaults.get("fused"):
-            raise InputError("In mixed precision, gradient clipping needs optimizer.fused=false.")
+        if self.trainer.gradient_clip_val:  # A fused optimiser would unscale the gradients too late for clipping.
+            optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
         scheduler = self._make_scheduler(optimizer=optimizer, total_steps=self.trainer.max_steps)
         schedule: dict[str, Any] = {"scheduler": scheduler, "interval": "step"}
         if isinstance(scheduler, ReduceLROnPlateau):  # The one epoch never ends, so Lightning only stores its state.
