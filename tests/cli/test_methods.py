@@ -11,7 +11,7 @@ import yaml
 from pynwb import NWBHDF5IO
 
 from posefeed import Predictor, read_tracks
-from posefeed.formats.boxes import read_boxes, write_boxes
+from posefeed.formats.boxes import read_boxes
 from posefeed.formats.calibration import read_calibration, write_calibration
 from posefeed.formats.track_tables import keypoint_csv
 from posefeed.geometry.boxes import BoxRule
@@ -24,33 +24,12 @@ from posefeed.writers.protocols import Session
 from tests import projects
 from tests.cli import commands
 from tests.cli.commands import assert_same_weights, command, signalled_at, train
-from tests.marked_videos import write_frames
-
-FRAMES = 30
-MATRIX = np.array([[100.0, 0, 47.5], [0, 100, 31.5], [0, 0, 1]])
-TURNS = {"cam1": [0.0, 0, 0], "cam10": [0, 0.9, 0.2], "side": [0.8, -0.4, 0]}
-CAMERAS = {
-    name: Camera(name, (96, 64), MATRIX, np.zeros(5), np.array(turn), np.array([0.0, 0, 100]))
-    for name, turn in TURNS.items()
-}
-WORLD = np.array([[0, -9, 0], [-11, 6, 3], [11, 6, -3]]) + 7 * np.sin(
-    np.arange(FRAMES)[:, None, None] / 4 * np.linspace(0.6, 1.5, 9).reshape(3, 3)
-)
-LEARN = "optimizer.lr=0.02", "model.dilated_channels=0", "augment.flip=0"  # The ears are told apart by colour.
+from tests.filmed_rig import CAMERAS, FRAMES, LEARN, WORLD, write_rig
 
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    root = tmp_path_factory.mktemp("rig")
-    (root / "videos").mkdir()
-    write_calibration(root / "calibration.toml", CAMERAS.values())
-    for view, camera in CAMERAS.items():
-        points = camera.project(WORLD)
-        projects.label_table(root, f"day_{view}", points).to_csv(root / f"CollectedData_{view}.csv")
-        frames = [projects.render(pose) for pose in points]
-        write_frames(root / f"videos/day_{view}.mp4", frames, codec="libx264", options={"crf": "4"}, pix_fmt="yuv444p")
-        write_boxes(root / f"bboxes/day_{view}_bbox.csv", BoxRule(size=(48, 64)).around(points))
-    return root
+    return write_rig(tmp_path_factory.mktemp("rig"))
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import logging
 
 from posefeed.builders.evaluating import run_evaluation
 from posefeed.builders.schema import EvaluateConfig
-from posefeed.cli.sweeps import job_dir
+from posefeed.cli.sweeps import job_dir, on_the_least_busy_gpu
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,7 @@ _TITLES = {
 }
 
 
+@on_the_least_busy_gpu()
 def evaluate(config: EvaluateConfig) -> None:
     """Measure what `config` names, write the report, and log its overall figures."""
     folder = config.output_dir and job_dir(config.output_dir)

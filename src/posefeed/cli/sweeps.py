@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
@@ -114,6 +115,28 @@ def job_dir(folder: Path, *, unless_swept: str = "") -> Path:
     with suppress(OSError):
         own.rmdir()
     return folder
+
+
+@contextmanager
+def on_the_least_busy_gpu() -> Iterator[None]:
+    """Within the block, `device=auto` and `cuda` mean another GPU for each of the jobs that run side by side.
+
+    A job takes the first place that is free, and the places are dealt out over the GPUs.
+    """
+    import torch  # Most commands of a sweep do without it.
+
+    if not Sweep.workers or (gpus := torch.cuda.device_count()) < 2:
+        yield
+        return
+    for number in count():
+        with suppress(FileExistsError):
+            (place := Sweep.workers.folder / f"{number}.place").touch(exist_ok=False)
+            break
+    try:
+        torch.cuda.set_device(number % gpus)
+        yield
+    finally:
+        place.unlink(missing_ok=True)
 
 
 def output_folder(config: ResultsConfig) -> OutputFolder:

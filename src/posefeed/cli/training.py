@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from posefeed.api.training import prepare_only, run_training
 from posefeed.builders.schema import CacheConfig, CheckConfig, FetchConfig, PreviewConfig, TrainConfig
 from posefeed.cache import prune, summarise, verify
-from posefeed.cli.sweeps import job_dir, sweep_dir
+from posefeed.cli.sweeps import job_dir, on_the_least_busy_gpu, sweep_dir
 from posefeed.core.components import Component
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
@@ -26,6 +26,7 @@ from posefeed.viz.plots import plot_batches
 log = logging.getLogger(__name__)
 
 
+@on_the_least_busy_gpu()
 def train(config: TrainConfig, script: Path | None = None) -> float | None:
     """Run the `script` train.py with `config`, and return the mean validation error for a sweeper to minimise."""
     config = config.model_copy(update={"run_dir": job_dir(config.run_dir)})

@@ -15,7 +15,6 @@ from posefeed.geometry.spaces import Size, to_source
 from posefeed.inference.one_pose import FAINT, followed_poses, surest_poses
 from posefeed.inference.poses import Poses
 from posefeed.inference.runner import ModelRunner
-from posefeed.models.forward import candidates_of
 from posefeed.models.protocols import StagedModel
 from posefeed.pipelines.clips import Frame, cut_from
 from posefeed.pipelines.wrapper import CLIP_LENGTHS
@@ -156,9 +155,9 @@ class AnimalFinder:
         height, width = _size_of(frames[0])
         size = detection.input_size((height, width))
         small = torch.stack([cut_from(frame, size) for frame in frames])
-        found = model.predict_resized(self.detector(model, size), small, None, normalise).candidates
-        assert found is not None
-        peaks = found[..., :3].numpy(force=True)
+        detector = self.detector(model, size)
+        found = model.in_batches(len(small), lambda rows: model.predict_resized(detector, small[rows], None, normalise))
+        peaks = torch.cat(found)[..., :3].numpy(force=True)
         peaks = peaks[:, :, : (peaks[:, 0, :, 2] >= least).sum(axis=1).max(initial=1)].copy()
         peaks[..., :2] = to_source(peaks[..., :2], np.array([0, 0, height, width], np.float32), size)
         peaks[:, 0, :, :2] = peaks[:, 0, :, :2].clip(0, [width - 1, height - 1])
@@ -179,17 +178,18 @@ def _posed(
 ) -> np.ndarray:
     """Return the (D, K, C, 4) candidates, in source pixels, in (D, 4) `crops` of these (D,) `rows` of the `frames`."""
     size = model.card.image_size
-    parts = [np.empty((0, len(model.card.keypoint_names), CANDIDATES, 4), np.float32)]
-    for start in range(0, len(rows), model.batch_size):
-        part = slice(start, start + model.batch_size)
+
+    def pose(part: slice) -> np.ndarray:
         cuts = zip(rows[part], crops[part].tolist(), strict=True)
         images = torch.stack([cut_from(frames[row], size, cut) for row, cut in cuts])
         shown = torch.tensor(crops[part], dtype=torch.float32)
-        found = candidates_of(model.predict_resized(model.stages, images, shown, normalise))
+        found = model.predict_resized(model.stages, images, shown, normalise)
         candidates = Poses.of_candidates(found, shown, size).candidates
         assert candidates is not None
-        parts.append(candidates)
-    return np.concatenate(parts)
+        return candidates
+
+    nothing = np.empty((0, len(model.card.keypoint_names), CANDIDATES, 4), np.float32)
+    return np.concatenate([nothing, *model.in_batches(len(rows), pose)])
 
 
 def equally_wide(blocks: Sequence[PoseTracks]) -> list[PoseTracks]:

@@ -337,6 +337,11 @@ class AnimalPredictor(Predictor):
     def for_single_frames(self) -> Self:
         quick = super().for_single_frames()
         quick._one_animal = OneAnimal(self.card, "The camera")
+        # A black frame has no animal, so the second stage has not run yet. A CPU does not mind how many crops it gets.
+        most = min(self._finder.capacity, quick.batch_size) if self.device.type == "cuda" else 1
+        for count in {quick.padded_count(count) for count in range(1, most + 1)}:
+            crops = torch.zeros(count, *self.card.image_size, 3, dtype=torch.uint8, device=self.device)
+            quick.predict_resized(quick.stages, crops, torch.ones(count, 4), quick._normalise)
         return quick
 
     def _on_device(self, images: Sequence[np.ndarray]) -> list[torch.Tensor]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import copy
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -21,16 +21,19 @@ from posefeed.inference.second_animal import OneAnimal, on_one_animal
 from posefeed.models.card import ModelCard, names_for_paths
 from posefeed.models.confidence import calibrated
 from posefeed.models.forward import by_view, candidates_of, encode_window, predict_labelled
-from posefeed.models.protocols import Prediction, StagedModel
+from posefeed.models.protocols import StagedModel
 from posefeed.pipelines.graphs import AutoPipeline, Pipeline, PortablePipeline, describe_own_pipeline
 from posefeed.pipelines.resample import resample
 from posefeed.pipelines.streams import upload
 from posefeed.pipelines.wrapper import LitDaliWrapper
 from posefeed.runs.ensembles import Models
 from posefeed.runtimes.loading import Torch, load_model
+from posefeed.runtimes.padding import padded
 from posefeed.runtimes.protocols import LoadedModel
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _SHORTEST_WINDOW = 16
 
@@ -82,13 +85,28 @@ class ModelRunner:
 
     def predict_regions(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Poses:
         """Return the (N, K, 2) poses within (N, 4) `regions` of N RGB `images`: x, y, h and w in whole pixels."""
-        parts = []
-        for start in range(0, len(images), self.batch_size):
-            rows = slice(start, start + self.batch_size)
+
+        def predict(rows: slice) -> Poses:
             features = self.encode(images[rows], regions[rows])
             poses = self.decode(features.expand(2 * self.stages.margin + 1, *features.shape), regions[rows])
-            parts.append(on_one_animal(poses, regions[rows], self._one_animal))
-        return Poses.concatenate(parts)
+            return on_one_animal(poses, regions[rows], self._one_animal)
+
+        return Poses.concatenate(self.in_batches(len(images), predict))
+
+    def in_batches(self, count: int, work: Callable[[slice], T], frames_per_row: int = 1) -> list[T]:
+        """Return what `work` gives for each batch of `count` rows. `batch_size` is halved until it fits the memory."""
+        results, done = [], 0
+        while done < count:
+            rows = slice(done, min(count, done + max(1, self.batch_size // frames_per_row)))
+            try:
+                results.append(work(rows))
+                done = rows.stop
+            except torch.OutOfMemoryError:
+                if rows.stop == done + 1:
+                    raise
+                self.batch_size = (rows.stop - done) * frames_per_row // 2
+                log.warning("The GPU is short of memory, so batch_size is now %d.", self.batch_size)
+        return results
 
     def encode(self, images: Sequence[np.ndarray], regions: np.ndarray) -> Tensor:
         """Return the model's (N, ...) features of these (N, 4) `regions` of N RGB `images`."""
@@ -131,11 +149,24 @@ class ModelRunner:
             prediction = predict_labelled(self.stages, batch)
         return Poses.of(prediction, batch["bbox"], self.card.image_size)
 
-    def predict_resized(self, model: StagedModel, images: Tensor, regions: Tensor | None, normalise: Any) -> Prediction:
-        """Run any `model` on (N, H, W, 3) uint8 `images` on the device, which show (N, 4) `regions` of their source."""
-        inputs, affines = normalise(images, {}), None if regions is None else self._affines(regions)
+    def predict_resized(self, model: StagedModel, images: Tensor, regions: Tensor | None, normalise: Any) -> Tensor:
+        """Return the (N, K, C, 4) candidates that any `model` finds in one batch, in the images' pixels.
+
+        Args:
+            model: The network, or its detector.
+            images: (N, H, W, 3) uint8, on the device.
+            regions: (N, 4) x, y, h and w that they show of their source, or None if the model does not need them.
+            normalise: The pipeline's graph.
+        """
+        count = self.padded_count(len(images))
+        inputs = padded(normalise(images, {}), count)
+        affines = None if regions is None else self._affines(padded(regions, count))
         with self._computing():
-            return model.decode(model.encode(inputs)[:, None], affines)
+            return candidates_of(model.decode(model.encode(inputs)[:, None], affines))[: len(images)]
+
+    def padded_count(self, count: int) -> int:
+        """Return how long a batch of `count` crops is made. cuDNN tunes for each length, so a GPU gets powers of 2."""
+        return min(1 << (count - 1).bit_length(), max(count, self.batch_size)) if self.device.type == "cuda" else count
 
     def _run(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Tensor, Callable[[], Tensor]], None, None]:
         """The features of the frames that two windows share are carried over, so each frame is encoded once."""
@@ -156,23 +187,18 @@ class ModelRunner:
                 yield numbers, shown, fetch
 
     def _predict_rows(self, frames: Tensor, affines: Tensor, carried: Tensor) -> tuple[list[Tensor], Tensor]:
-        """In batches, which shrink until they fit the memory. `carried` holds the features that precede `frames`."""
-        parts, done, margin = [], 0, self.stages.margin
-        while done < len(frames):
-            rows = slice(done, done + max(1, self.batch_size // frames.shape[1]))
-            try:
-                features = encode_window(self.stages, frames[rows])
-                features = torch.cat([carried, features]) if margin else features
-                found = self.stages.decode(features, affines[rows].flatten(0, 1))
-            except torch.OutOfMemoryError:
-                if rows.stop == done + 1:
-                    raise
-                self.batch_size //= 2
-                log.warning("The GPU is short of memory, so batch_size is now %d.", self.batch_size)
-                continue
-            parts.append(candidates_of(found))  # Lets go of the heatmaps.
-            carried, done = features[-2 * margin :] if margin else carried, rows.stop
-        return parts, carried
+        """`carried` holds the features that precede `frames`. Those that precede the next window are returned."""
+        margin = self.stages.margin
+
+        def predict(rows: slice) -> Tensor:
+            nonlocal carried
+            features = encode_window(self.stages, frames[rows])
+            features = torch.cat([carried, features]) if margin else features
+            found = candidates_of(self.stages.decode(features, affines[rows].flatten(0, 1)))
+            carried = features[-2 * margin :] if margin else carried
+            return found
+
+        return self.in_batches(len(frames), predict, frames.shape[1]), carried
 
     def _affines(self, regions: Tensor) -> Tensor:
         """Return (..., 2, 3) affines on the device, for (..., 4) `regions` on the host."""
