@@ -3,33 +3,25 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python tools/install.py $(if $(CUDA),--cuda $(CUDA)) $(EXTRAS)
 PYTEST := $(BIN)/python -m pytest
-DEMO := outputs/demo
 UV := build/uv/bin/uv
 FLOORS := build/floors
 USERS_EXTRAS := $(addprefix --extra=,gpu h5 jax nwb onnx sleap sweeps tensorboard wandb)
 ACCELERATOR := gpu
 GPU_TESTS := tests/cache tests/pipelines tests/data tests/inference tests/cli/test_train.py tests/cli/test_methods.py tests/cli/test_predict.py
 
-.PHONY: help install install-dev demo test test-all test-slow test-gpu test-floors test-platforms test-slurm lint format docs bench constraints
+.PHONY: help install install-dev demo test test-all test-slow test-gpu test-floors test-platforms test-slurm test-windows lint format docs bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
 
-install: $(BIN)/python ## Create .venv with posefeed in it. CUDA=12 or 13 overrules the driver; EXTRAS="jax sleap" adds those
+install: $(BIN)/python ## Create .venv with posefeed in it. CUDA=12, 13 or none overrules the driver; EXTRAS="jax sleap" adds those
 	@$(INSTALL)
 
 install-dev: $(BIN)/python
 	@$(INSTALL) dev jax nwb sleap
 
 demo: install ## Generate the example project, train on it, and predict a video
-	rm -rf $(DEMO)
-	$(BIN)/python train.py experiment=demo run_dir=$(DEMO)
-	$(BIN)/python predict.py checkpoint=$(DEMO) input=outputs/demo_project/videos/unseen.mp4 output_dir=$(DEMO)/videos overlay=true
-	@echo
-	@echo "The animal and its labels are generated. Look at:"
-	@echo "  $(DEMO)/videos/unseen_overlay.mp4   a video that the model was not trained on, tracked"
-	@echo "  $(DEMO)/videos/unseen.csv           its keypoints"
-	@echo "  $(DEMO)/report.html                 how good the model is"
+	@$(BIN)/python tools/demo.py
 
 test: lint ## Lint, check types and run the quick tests
 	$(PYTEST) --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
@@ -63,6 +55,11 @@ test-platforms: $(UV) ## Check that the dependencies have wheels that fit togeth
 
 test-slurm: install-dev ## Run sweeps, ranks and a requeued job through a one-node Slurm, started on this machine
 	$(PYTEST) -m slurm tests/slurm
+
+test-windows: ## Install, run the quick tests and run the demo with Python for Windows, under Wine
+	tools/wine.sh tools/install.py dev nwb sleap
+	tools/wine.sh -m pytest --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
+	cd build/windows && ../../tools/wine.sh ../../tools/demo.py
 
 lint: install-dev
 	$(BIN)/ruff check .

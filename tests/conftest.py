@@ -7,6 +7,7 @@ import pytest
 
 from posefeed.core.extras import NO_TELEMETRY
 from posefeed.core.process import available_cpus, thread_limits
+from tests.platforms import UNDER_WINE, refuse_symlink
 
 MAY_BE_ABSENT = {
     *("nvidia", "nvidia.dali", "openvino", "nncf", "onnx", "onnxruntime", "onnxscript", "jax"),
@@ -15,6 +16,8 @@ MAY_BE_ABSENT = {
 }
 
 os.environ.update(NO_TELEMETRY)
+if UNDER_WINE:
+    os.symlink = refuse_symlink
 if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):  # Before torch is imported.
     os.environ.update(thread_limits(max(1, available_cpus() // workers)))
 

@@ -1,81 +1,106 @@
-"""`make install`'s choice of packages. The driver and pip are scripts that record or answer."""
+"""The installer's choice of packages. The driver and pip are stood in for by a function that answers or records."""
 
 import re
-import sys
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from tools import install as tool
 from tools.install import cuda_of_driver, install
 
 
 @pytest.fixture
-def venv(tmp_path, monkeypatch):
-    (tmp_path / "bin").mkdir()
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    # The Python is not bin/python, just as it is not on Windows.
-    program(tmp_path, "python.exe", f'echo "$@" >> "{tmp_path}/calls"')
-    monkeypatch.setattr(sys, "executable", str(tmp_path / "bin/python.exe"))
-    return tmp_path
+def machine(monkeypatch):
+    """A Linux machine without a driver, until a test says otherwise. `calls` has pip's command lines."""
+
+    def run(command, **_):
+        if command[0] != "nvidia-smi":
+            machine.calls.append(" ".join(map(str, command)))
+            return subprocess.CompletedProcess(command, 0)
+        if (answer := getattr(machine, command[1].removeprefix("--query-gpu="))) is None:
+            raise subprocess.CalledProcessError(9, command)
+        return subprocess.CompletedProcess(command, 0, answer)
+
+    machine = SimpleNamespace(platform="linux", driver_version=None, compute_cap=None, calls=[], exit=tool.sys.exit)
+    monkeypatch.setattr(tool, "sys", machine)
+    monkeypatch.setattr(subprocess, "run", run)
+    monkeypatch.delenv("TORCH_INDEX", raising=False)
+    return machine
 
 
-def program(venv, name, line):
-    (venv / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
-    (venv / "bin" / name).chmod(0o755)
-
-
-def calls(venv):
-    return (venv / "calls").read_text().splitlines()
-
-
-@pytest.mark.parametrize(
-    ("answer", "gpu"), [("echo 580.65.06; echo 580.65.06", True), ("echo no driver; exit 9", False)]
-)
-def test_kvikio_comes_with_a_driver(venv, answer, gpu):
-    program(venv, "nvidia-smi", answer)
-    install(venv, None, [])
-    (call,) = calls(venv)
+@pytest.mark.parametrize(("driver", "gpu"), [("580.65.06\n580.65.06", True), (None, False)])
+def test_kvikio_comes_with_a_driver(machine, tmp_path, driver, gpu):
+    machine.driver_version = driver
+    install(tmp_path, None, [])
+    (call,) = machine.calls
     assert ("[gpu," in call) == gpu
 
 
-def test_an_older_driver_gets_cuda_12_throughout(venv):
-    program(venv, "nvidia-smi", 'case "$1" in *compute_cap) echo 8.0;; *) echo 550.54.15;; esac')
-    install(venv, None, [])
-    torch, rest, own = calls(venv)
+def test_an_older_driver_gets_cuda_12_throughout(machine, tmp_path):
+    machine.driver_version, machine.compute_cap = "550.54.15", "8.0"
+    install(tmp_path, None, [])
+    torch, rest, own = machine.calls
     assert "cu126 torch>=" in torch
     assert ("nvidia-dali-cuda120" in rest, "kvikio-cu12" in rest, "--no-deps" in own) == (True, True, True)
-    assert not any(name in rest + (venv / "constraints-cuda12.txt").read_text() for name in ("cu13", "cuda13"))
+    assert not any(name in rest + (tmp_path / "constraints.txt").read_text() for name in ("cu13", "cuda13"))
 
 
-def test_a_gpu_that_is_too_new_for_cuda_12_needs_the_newer_driver(venv):
-    program(venv, "nvidia-smi", 'case "$1" in *compute_cap) echo 12.0;; *) echo 570.86.10;; esac')
+@pytest.mark.parametrize(
+    ("driver", "first_call"),
+    [
+        ("581.15", r"whl/cu130 torch==\S+\+cu130 torchvision==\S+\+cu130$"),
+        ("560.94", "whl/cu126 torch>="),
+        (None, "--editable"),
+    ],
+)
+def test_windows_gets_a_torch_for_its_gpu(machine, tmp_path, driver, first_call):
+    machine.platform, machine.driver_version, machine.compute_cap = "win32", driver, "8.6"
+    install(tmp_path, None, [])
+    assert machine.calls[0].startswith(str(tmp_path / "Scripts/python.exe"))
+    assert re.search(first_call, machine.calls[0])
+
+
+def test_the_packages_for_a_gpu_can_be_left_out_for_good(machine, tmp_path):
+    machine.driver_version = "580.65.06"
+    install(tmp_path, "none", [])
+    install(tmp_path, None, ["gpu", "jax"])
+    assert [bool(re.search(r"whl/cpu torch==\S+\+cpu ", call)) for call in machine.calls] == [True, False, False] * 2
+    assert not re.search(r" (nvidia|kvikio|jax\[)", " ".join(machine.calls))
+    with pytest.raises(SystemExit, match="holds the packages for the CPU alone"):
+        install(tmp_path, 13, [])
+
+
+def test_a_gpu_that_is_too_new_for_cuda_12_needs_the_newer_driver(machine, tmp_path):
+    machine.driver_version, machine.compute_cap = "570.86.10", "12.0"
     with pytest.raises(SystemExit, match="driver 580"):
-        install(venv, None, [])
+        install(tmp_path, None, [])
 
 
-def test_a_login_nodes_choice_is_remembered_and_never_mixed(venv):
-    install(venv, 12, [])
-    install(venv, None, [])
-    assert len(calls(venv)) == 3
-    install(venv, None, ["jax"])
-    assert "cuda120" in calls(venv)[-2]
+def test_a_login_nodes_choice_is_remembered_and_never_mixed(machine, tmp_path):
+    install(tmp_path, 12, [])
+    install(tmp_path, None, [])
+    assert len(machine.calls) == 3
+    install(tmp_path, None, ["jax"])
+    assert "cuda120" in machine.calls[-2]
     with pytest.raises(SystemExit, match="holds the packages for CUDA 12"):
-        install(venv, 13, [])
+        install(tmp_path, 13, [])
 
 
 @pytest.mark.parametrize(
     ("driver", "capabilities", "cuda"),
     [
-        ("580.65.06", "echo 9.0", 13),
-        ("580.65.06", "echo 7.5; echo 12.0", 13),
-        ("580.65.06", "echo 7.0", 12),
-        ("581.15", "echo 8.6; echo 6.1", 12),
-        ("580.65.06", "echo '[N/A]'", 13),
-        ("550.54.15", "echo 9.0", 12),
-        ("470.57.02", "echo 'Field \"compute_cap\" is not a valid field to query.'; exit 2", 12),
+        ("580.65.06", "9.0", 13),
+        ("580.65.06", "7.5\n12.0", 13),
+        ("580.65.06", "7.0", 12),
+        ("581.15", "8.6\n6.1", 12),
+        ("580.65.06", "[N/A]", 13),
+        ("550.54.15", "9.0", 12),
+        ("470.57.02", None, 12),
     ],
 )
-def test_cuda_13_needs_a_new_driver_and_no_old_gpu(venv, driver, capabilities, cuda):
-    program(venv, "nvidia-smi", f'case "$1" in *=driver_version) echo {driver};; *=compute_cap) {capabilities};; esac')
+def test_cuda_13_needs_a_new_driver_and_no_old_gpu(machine, driver, capabilities, cuda):
+    machine.driver_version, machine.compute_cap = driver, capabilities
     assert cuda_of_driver() == cuda
 
 
@@ -83,6 +108,6 @@ def test_cuda_13_needs_a_new_driver_and_no_old_gpu(venv, driver, capabilities, c
     ("cuda", "extras", "plugins"),
     [(13, ["jax"], ["jax[cuda13]"]), (12, ["jax"], ["jax[cuda12]"]), (None, ["jax"], []), (13, [], [])],
 )
-def test_jax_gets_the_plugin_for_the_chosen_cuda(venv, cuda, extras, plugins):
-    install(venv, cuda, extras)
-    assert re.findall(r"jax\[\w+]", " ".join(calls(venv))) == plugins
+def test_jax_gets_the_plugin_for_the_chosen_cuda(machine, tmp_path, cuda, extras, plugins):
+    install(tmp_path, cuda, extras)
+    assert re.findall(r"jax\[\w+]", " ".join(machine.calls)) == plugins

@@ -1,4 +1,4 @@
-"""Install posefeed into the venv of the Python that runs this, with the packages for the right version of CUDA.
+"""Install posefeed with the packages for the right version of CUDA, into the venv that runs this, or else into .venv.
 
 The venv remembers its CUDA version and its extras, so a choice made on a login node holds for later commands.
 """
@@ -13,6 +13,8 @@ import sys
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, Literal
+from venv import create
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PYPROJECT, CONSTRAINTS = REPOSITORY / "pyproject.toml", REPOSITORY / "constraints.txt"
@@ -20,7 +22,10 @@ USUAL_EXTRAS = {"h5", "onnx", "sweeps", "tensorboard", "wandb"}
 FIRST_DRIVER_FOR_CUDA_13 = 580
 FIRST_CAPABILITY_FOR_CUDA_13 = 7.5  # torch for CUDA 13 has no kernels for older GPUs, such as the V100 and GTX 1080.
 FIRST_CAPABILITY_PAST_CUDA_12 = 10  # The torch below has no kernels for Blackwell.
-TORCH_FOR_CUDA_12 = "https://download.pytorch.org/whl/cu126"  # PyPI's torch is built for CUDA 13.
+TORCH_INDEXES = "https://download.pytorch.org/whl"
+TORCH_BUILDS = {12: "cu126", 13: "cu130", "none": "cpu"}
+
+Cuda = Literal[12, 13, "none"]
 
 
 def ask_driver(field: str) -> list[float]:
@@ -33,7 +38,7 @@ def ask_driver(field: str) -> list[float]:
     return [float(version) for version in re.findall(r"(?m)^\d+\.\d+", answer)]
 
 
-def cuda_of_driver() -> int | None:
+def cuda_of_driver() -> Cuda | None:
     """Return the newest major version of CUDA that the driver and every GPU can run, or None without a driver."""
     if not (drivers := ask_driver("driver_version")):
         return None
@@ -48,69 +53,103 @@ def cuda_of_driver() -> int | None:
     return 12 if has_old_gpu or drivers[0] < FIRST_DRIVER_FOR_CUDA_13 else 13
 
 
-def pip_calls(cuda: int | None, extras: Iterable[str], venv: Path) -> list[list[str]]:
+def cuda_on_pypi() -> Cuda:
+    """Return the version of CUDA that PyPI's torch is built for on this platform."""
+    return 13 if sys.platform == "linux" else "none"
+
+
+def pip_calls(cuda: Cuda | None, extras: Iterable[str], venv: Path) -> list[list[str]]:
     """Return the arguments of each `pip install`.
 
     Args:
-        cuda: The major version of CUDA, or None. With one, KvikIO and CuPy are added, and JAX gets its GPU plugin.
+        cuda: The major version of CUDA, which adds KvikIO and CuPy, and gives JAX its GPU plugin. "none" leaves out
+            every package for a GPU, and None takes what PyPI gives.
         extras: The names of the package's extras.
-        venv: The venv's folder, in which the pins for CUDA 12 are written.
+        venv: The venv's folder, in which the pins are written if they differ from constraints.txt.
     """
-    extras = sorted({*extras, "gpu"} if cuda else extras)
-    jax_plugin = [f"jax[cuda{cuda}]; sys_platform == 'linux'"] if cuda and "jax" in extras else []
-    if cuda != 12:
+    has_gpu = cuda in (12, 13)
+    extras = sorted({*extras, "gpu"} if has_gpu else extras)
+    jax_plugin = [f"jax[cuda{cuda}]; sys_platform == 'linux'"] if has_gpu and "jax" in extras else []
+    if cuda is None or cuda == cuda_on_pypi():
         return [["--constraint", str(CONSTRAINTS), "--editable", f"{REPOSITORY}[{','.join(extras)}]", *jax_plugin]]
-    project = tomllib.loads(PYPROJECT.read_text())["project"]
+    project, pins, build = read_project(), CONSTRAINTS.read_text(), TORCH_BUILDS[cuda]
     wanted = project["dependencies"] + [each for extra in extras for each in project["optional-dependencies"][extra]]
-    wanted = [each.replace("-cuda130", "-cuda120").replace("-cu13", "-cu12") for each in wanted]
-    torch = [each for each in wanted if each.startswith("torch")]
-    pins = venv / "constraints-cuda12.txt"
-    pins.write_text(
-        re.sub(r"(?m)^(nvidia-|cuda-|cupy|(lib)?kvikio|triton|torch(vision)?=).*\n", "", CONSTRAINTS.read_text())
-    )
+    # Naming the build makes pip replace a torch of the same version from PyPI.
+    torch = [f"{pin}+{build}" for pin in re.findall(r"(?m)^torch(?:vision)?==.*", pins)]
+    if cuda == 12:
+        wanted = [each.replace("-cuda130", "-cuda120").replace("-cu13", "-cu12") for each in wanted]
+        torch = [each for each in wanted if each.startswith("torch")]  # The pinned one need not exist for CUDA 12.
+    elif cuda == "none":
+        wanted = [each for each in wanted if not each.startswith(("nvidia-", "kvikio"))]
+    other_pins = venv / "constraints.txt"
+    other_pins.write_text(re.sub(r"(?m)^(nvidia-|cuda-|cupy|(lib)?kvikio|triton|torch(vision)?=).*\n", "", pins))
     return [
-        ["--index-url", os.environ.get("TORCH_INDEX", TORCH_FOR_CUDA_12), *torch],
-        ["--constraint", str(pins), *wanted, *jax_plugin],
+        ["--index-url", os.environ.get("TORCH_INDEX", f"{TORCH_INDEXES}/{build}"), *torch],
+        ["--constraint", str(other_pins), *wanted, *jax_plugin],
         ["--no-deps", "--editable", str(REPOSITORY)],
     ]
 
 
-def install(venv: Path, cuda: int | None, extras: Iterable[str]) -> None:
-    """Install into the running Python, unless nothing has changed since the last time.
+def read_project() -> dict[str, Any]:
+    """Return the table of pyproject.toml that has the dependencies and the extras."""
+    return tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
+
+
+def python_of(venv: Path) -> Path:
+    """Return where the `venv` has its Python."""
+    return venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
+def chosen_venv() -> Path:
+    """Return the venv that runs this, or else the clone's .venv, which is created if it is missing."""
+    if sys.prefix != sys.base_prefix:
+        return Path(sys.prefix)
+    if not python_of(venv := REPOSITORY / ".venv").exists():
+        create(venv, with_pip=True, symlinks=sys.platform != "win32")
+    return venv
+
+
+def install(venv: Path, cuda: Cuda | None, extras: Iterable[str]) -> None:
+    """Install posefeed, unless nothing has changed since the last time.
 
     Args:
-        venv: That Python's venv, which keeps the record of what was chosen.
-        cuda: The major version of CUDA. None takes the recorded one, or else asks the driver.
+        venv: Where to install it. The venv keeps the record of what was chosen.
+        cuda: The major version of CUDA, or "none". None takes the recorded one, or else asks the driver.
         extras: The extras to add to the usual and the recorded ones.
     """
     record = venv / "posefeed.json"
     before = json.loads(record.read_text()) if record.exists() else {}
     cuda = cuda or before.get("cuda") or cuda_of_driver()
-    if before and (cuda == 12) != (before["cuda"] == 12):
-        sys.exit(f"{venv} holds the packages for CUDA {before['cuda'] or 13}. Remove it, to install those for {cuda}.")
+    held, needed = (each or cuda_on_pypi() for each in (before.get("cuda"), cuda))
+    if before and held != needed:
+        sys.exit(f"{venv} holds the packages for {name_of(held)}. Remove it, to install those for {name_of(needed)}.")
     extras = sorted({*USUAL_EXTRAS, *before.get("extras", ()), *extras})
-    if (
-        unknown := set(extras)
-        - (known := tomllib.loads(PYPROJECT.read_text())["project"]["optional-dependencies"]).keys()
-    ):
+    if unknown := set(extras) - (known := read_project()["optional-dependencies"]).keys():
         sys.exit(f"{min(unknown)} is not an extra. Choose from {', '.join(known)}.")
     digest = hashlib.sha256(PYPROJECT.read_bytes() + CONSTRAINTS.read_bytes()).hexdigest()
     if before == (now := {"cuda": cuda, "extras": extras, "digest": digest}):
         return
-    target = f"{venv}, for CUDA {cuda}" if cuda else venv
-    print(f"Installing posefeed into {target}. The first time, this downloads several GB.", flush=True)
+    print(f"Installing posefeed into {venv}, for {name_of(needed)}. The first time, this takes minutes.", flush=True)
     record.write_text(json.dumps(now | {"digest": None}))  # The choice holds even if pip fails midway.
     for arguments in pip_calls(cuda, extras, venv):
-        if subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *arguments]).returncode:
+        if subprocess.run([python_of(venv), "-m", "pip", "install", "--quiet", *arguments]).returncode:
             sys.exit("pip failed. Its message is above.")
     record.write_text(json.dumps(now))
+
+
+def name_of(cuda: Cuda) -> str:
+    """Return what the packages of this choice are for, in a message."""
+    return "the CPU alone" if cuda == "none" else f"CUDA {cuda}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--cuda", type=int, choices=(12, 13), help="by default, the newest that the driver and GPUs can run"
+        "--cuda",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        choices=TORCH_BUILDS,
+        help="by default, the newest that the driver and GPUs can run; none leaves out the packages for a GPU",
     )
     parser.add_argument("extras", nargs="*")
     options = parser.parse_args()
-    install(Path(sys.prefix), options.cuda, options.extras)
+    install(chosen_venv(), options.cuda, options.extras)

@@ -1,3 +1,3 @@
 # Writes logs/version_N/metrics.csv in the run folder, and sends nothing anywhere.
-_target_: lightning.pytorch.loggers.CSVLogger
+_target_: posefeed.training.csv_logger.PatientCSVLogger
 name: logs

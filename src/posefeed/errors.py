@@ -2,12 +2,17 @@
 
 import errno
 import logging
+import os
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 log = logging.getLogger(__name__)
+
+_LONG_ON_WINDOWS = 190  # Its limit is 260 characters, and a file's temporary path is up to 70 longer than its own.
 
 
 class PosefeedError(Exception):
@@ -57,7 +62,18 @@ def describe(error: Exception) -> str:
             f"{error.filename or 'A file'} cannot be written: {error.strerror}. What was saved before is intact. "
             "Make room, and then continue."
         )
-    return f"{error.filename or 'A file'} cannot be used: {error.strerror}. Mend that, or choose another path."
+    return f"{error.filename or 'A file'} cannot be used: {error.strerror.rstrip('.')}. {_remedy(error)}"
+
+
+def _remedy(error: OSError) -> str:
+    """Windows reports a file that is open elsewhere as forbidden, and a path that is too long as missing."""
+    if sys.platform == "win32" and error.filename:
+        path = Path(str(error.filename))
+        if isinstance(error, PermissionError) and os.path.isfile(path):  # noqa: PTH113 (it never raises)
+            return "If it is open in another program, such as Excel or a video player, close it there and try again."
+        if error.errno in (errno.ENOENT, errno.EINVAL) and len(str(path.absolute())) > _LONG_ON_WINDOWS:
+            return "The path may be too long for Windows. Choose a shorter one, or turn on long paths in Windows."
+    return "Mend that, or choose another path."
 
 
 def is_out_of_space(error: Exception) -> bool:

@@ -43,7 +43,7 @@ def process_state():
         "argv": list(sys.argv),
         "path": list(sys.path),
         "logging": [(each.level, each.propagate, list(each.handlers)) for each in loggers],
-        "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)],
+        "signals": [signal.getsignal(number) for number in sorted(signal.valid_signals())],
         "warnings": list(warnings.filters),
         "random": torch.get_rng_state().tolist(),
         "threads": (torch.get_num_threads(), os.environ.get("OMP_NUM_THREADS")),

@@ -1,7 +1,5 @@
 import errno
-import fcntl
 import os
-import resource
 import shutil
 import tempfile
 from contextlib import contextmanager
@@ -14,6 +12,7 @@ import torch
 
 from posefeed.cache import PersistentDataset, deterministic, entry, verify
 from tests.cache.helpers import Counted, assert_same, entries, flip_bit, marked_ramp, one_warning, ramp
+from tests.platforms import files_limited_to, needs_posix_files
 
 NOBODY = 65534
 
@@ -43,7 +42,9 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    "damage", [pytest.param(name, marks=[needs_posix_files] if "pipe" in name else []) for name in DAMAGE]
+)
 def test_damage_after_a_verified_read_is_rebuilt_with_one_warning(damage, cache):
     transform = Counted()
     dataset = PersistentDataset([1], transform, cache)
@@ -136,13 +137,8 @@ def test_the_folder_may_be_deleted_under_a_dataset(cache):
 
 def test_a_write_that_runs_out_of_room_leaves_nothing_and_later_ones_succeed(cache):
     dataset = PersistentDataset(range(3), marked_ramp, cache)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with one_warning("File too large"):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (6000, limits[1]))
-        try:
-            samples = list(dataset)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with files_limited_to(6000), one_warning("File too large"):
+        samples = list(dataset)
     assert_same(samples, [ramp(0), ramp(1), ramp(2)])
     assert list(cache.iterdir()) == []
     dataset[0]
@@ -163,6 +159,7 @@ def read_only(folder):
 
 
 @pytest.mark.parametrize("max_bytes", [None, 10**6])
+@needs_posix_files
 def test_a_read_only_folder_serves_what_it_has_and_warns_once_about_the_rest(max_bytes):
     with tempfile.TemporaryDirectory() as name:
         transform = Counted()
@@ -174,18 +171,20 @@ def test_a_read_only_folder_serves_what_it_has_and_warns_once_about_the_rest(max
     assert transform.calls == 3
 
 
+@needs_posix_files
 def test_a_folder_that_cannot_be_created():
     with tempfile.TemporaryDirectory() as name, one_warning("Permission denied"), read_only(Path(name)):
         samples = list(PersistentDataset(range(2), marked_ramp, Path(name, "cache")))
     assert_same(samples, [ramp(0), ramp(1)])
 
 
+@needs_posix_files
 def test_a_file_system_without_locks_links_or_settable_times(cache, monkeypatch):
     def refuse(*args, **kwargs):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    for module, name in [(fcntl, "flock"), (fcntl, "lockf"), (fcntl, "fcntl"), (os, "link"), (os, "utime")]:
-        monkeypatch.setattr(module, name, refuse)
+    for name in ("fcntl.flock", "fcntl.lockf", "fcntl.fcntl", "os.link", "os.utime"):
+        monkeypatch.setattr(name, refuse)
     transform = Counted()
     dataset = PersistentDataset([1], transform, cache, max_bytes=10**6)
     assert_same([dataset[0], dataset[0]], [ramp(1), ramp(1)])

@@ -20,6 +20,7 @@ from posefeed.cache import (
     pickle_hashing,
 )
 from tests.cache.helpers import Counted, Load, assert_same, entries, identity, marked_ramp, one_warning
+from tests.platforms import needs_symlinks
 
 
 @deterministic
@@ -93,7 +94,7 @@ def test_a_file_edited_while_it_is_read_leaves_no_entry(tmp_path, cache):
     assert entries(cache) == []
 
 
-@pytest.mark.parametrize("route", ["relative", "home", "link"])
+@pytest.mark.parametrize("route", ["relative", "home", pytest.param("link", marks=needs_symlinks)])
 def test_one_name_for_two_files_of_equal_size_and_time(route, tmp_path, cache, monkeypatch):
     link = tmp_path / "link"
     dataset = PersistentDataset([{"relative": "x", "home": "~/x", "link": str(link)}[route]], read_text, cache)
@@ -103,8 +104,10 @@ def test_one_name_for_two_files_of_equal_size_and_time(route, tmp_path, cache, m
         os.utime(folder / "x", (1000, 1000))
         monkeypatch.chdir(folder if route == "relative" else tmp_path)
         monkeypatch.setenv("HOME", str(folder))
-        link.unlink(missing_ok=True)
-        link.symlink_to(folder / "x")
+        monkeypatch.setenv("USERPROFILE", str(folder))
+        if route == "link":
+            link.unlink(missing_ok=True)
+            link.symlink_to(folder / "x")
         assert dataset[0] == name
 
 

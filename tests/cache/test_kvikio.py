@@ -15,6 +15,7 @@ from posefeed.cache import GDSDataset, deterministic
 from posefeed.cache.arrays import to_device
 from posefeed.errors import UnavailableError
 from tests.cache.helpers import Counted, assert_same, entries, flip_bit, marked_ramp, one_warning, ramp
+from tests.platforms import needs_fork
 
 
 def why_kvikio_cannot_run():
@@ -125,6 +126,7 @@ def test_kvikio_asked_for_by_name_fails_where_it_cannot_run(cache):
     assert list(cache.iterdir()) == []
 
 
+@needs_fork
 def test_a_dataset_on_a_gpu_refuses_a_forked_worker(cache):
     dataset = GDSDataset([0], marked_ramp, cache, "cpu")
     dataset._device = "cuda:0"  # The refusal comes before any use of CUDA.

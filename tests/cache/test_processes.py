@@ -9,6 +9,11 @@ from torch.utils.data import DataLoader
 from posefeed.cache import GDSDataset, PersistentDataset, RamDataset, summarise, verify
 from tests.cache.helpers import HERE, assert_same, entries, marked_ramp, output_of, ramp, start_python
 
+START_METHODS = [
+    pytest.param("fork", marks=needs_fork),
+    pytest.param("spawn", marks=[] if ON_WINDOWS else pytest.mark.slow),
+]
+
 
 @pytest.fixture
 def helpers(monkeypatch):
@@ -16,7 +21,7 @@ def helpers(monkeypatch):
     return importlib.import_module("helpers")
 
 
-@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("context", START_METHODS)
 def test_data_loader_workers_and_their_parent_share_entries(context, helpers, cache):
     transform = helpers.Counted()
     dataset = GDSDataset(range(6), [transform, helpers.jitter], cache, "cpu")
@@ -29,7 +34,7 @@ def test_data_loader_workers_and_their_parent_share_entries(context, helpers, ca
     assert (transform.calls, len(entries(cache))) == (1, 6)
 
 
-@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("context", START_METHODS)
 def test_workers_inherit_a_warm_ram_cache(context, helpers):
     dataset = RamDataset(range(2), helpers.Counted())
     dataset.warm()

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from posefeed.cache.second_thread import run_ahead
+from tests.platforms import needs_fork
 
 
 def assert_two_calls_overlap():
@@ -13,6 +14,7 @@ def assert_two_calls_overlap():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@needs_fork
 def test_a_forked_process_gets_a_thread_of_its_own():
     assert_two_calls_overlap()
     child = multiprocessing.get_context("fork").Process(target=assert_two_calls_overlap)

@@ -14,6 +14,7 @@ import torch
 
 from posefeed.cli.main import run
 from posefeed.training.module import PoseModule
+from tests.platforms import ON_WINDOWS
 
 REPOSITORY = Path(__file__).parents[2]
 ACCELERATOR = os.environ.get("POSEFEED_TEST_ACCELERATOR", "cpu")
@@ -86,8 +87,11 @@ def script(name, *arguments, status=0, **options):
 
 
 def kill(process):
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
+    if ON_WINDOWS:
+        process.kill()
+    else:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
     process.wait()
 
 

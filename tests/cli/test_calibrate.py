@@ -16,6 +16,7 @@ from posefeed.video.index import index_video
 from tests.boards import CAMERAS, CHARUCO, CHESS, baselines, board_poses, photographs, seen_corners
 from tests.cli.commands import command
 from tests.marked_videos import write_frames
+from tests.platforms import files_limited_to
 
 
 def film(folder, board, **options):
@@ -56,13 +57,8 @@ def test_a_picture_that_is_somebody_elses_or_cannot_be_written_leaves_no_calibra
     Path("calibration_coverage.png").write_text("mine")
     assert "calibration_coverage.png is not posefeed's" in calibrate(videos, CHARUCO, status=1)
     Path("calibration_coverage.png").unlink()
-    resource = pytest.importorskip("resource")
-    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, usual[1]))
-    try:
+    with files_limited_to(10_000):
         log = calibrate(videos, CHARUCO, "frames=5", status=1)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     assert "calibration_coverage.png cannot be written" in log
     assert not list(Path().glob("calibration*"))
 

@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from posefeed.api.overrides import quote_overrides
 from tests.cli.commands import REPOSITORY, command
+from tests.platforms import ON_WINDOWS
 
 ODD = ["1.10", "1e3", "007", "1_000", "-1", "true", "null", "nan", "nose"]
 
@@ -74,6 +75,8 @@ def test_pairs_keep_their_names_and_numbers_stay_numbers(override, value):
 )
 def test_other_forms_are_answered_with_keys_and_values(typed, shown):
     name, *arguments = shlex.split(typed)
+    if ON_WINDOWS and '"' not in shown:
+        shown = shown.replace("'", '"')
     assert f"\n  posefeed {name} {shown}\n" in command(name, *arguments, status=1)
 
 

@@ -3,9 +3,7 @@
 import os
 import random
 import re
-import resource
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -25,19 +23,9 @@ from tests.cli.commands import (
     wait_until,
 )
 from tests.marked_videos import H264, marked_frame, write_frames, write_marked
+from tests.platforms import files_limited_to
 
 KILLS = int(os.environ.get("POSEFEED_KILLS", 3))
-
-
-@contextmanager
-def files_limited_to(size):
-    """As on a full disk, the kernel writes what fits and refuses the rest."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def files_in(folder):

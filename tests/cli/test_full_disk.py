@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tests.cli.commands import command
-from tests.cli.test_faults import files_limited_to
 from tests.generated_tracks import seen, wandering
 from tests.marked_videos import write_frames
+from tests.platforms import files_limited_to
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 

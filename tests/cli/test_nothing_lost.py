@@ -15,6 +15,7 @@ from tests import projects
 from tests.cli.commands import command, predict, read, train, training
 from tests.cli.test_faults import files_limited_to
 from tests.marked_videos import marked_frame, write_frames, write_marked
+from tests.platforms import needs_proc
 
 
 def interrupt(run, video):
@@ -154,7 +155,7 @@ def test_one_missing_input_does_not_stop_the_others(trained):
     assert len(read_tracks("out/a.csv")) == 5
 
 
-@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs /proc")
+@needs_proc
 def test_no_file_is_renamed_while_it_is_open(project, monkeypatch):
     """Windows refuses that."""
     renamed = []

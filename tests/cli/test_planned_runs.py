@@ -1,5 +1,6 @@
 """What the plan decides reaches the run, and the last steps learn from all the labels."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -88,8 +89,7 @@ def test_a_new_run_starts_from_the_weights_that_have_not_seen_its_validation_fra
 
 
 def test_a_sweep_teaches_with_the_weights_that_have_not_seen_their_validation_frames(learnt_all):
-    Path("sweep").mkdir()
-    Path("sweep/0").symlink_to(learnt_all[0])
+    shutil.copytree(learnt_all[0], "sweep/0")
     assert open_models("sweep", validated=True).path.name == "validated.safetensors"
     assert open_models("sweep").path.name == "model.safetensors"
 

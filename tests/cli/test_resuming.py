@@ -21,6 +21,7 @@ from tests.cli.commands import (
     train,
     training,
 )
+from tests.platforms import ON_WINDOWS
 
 OPTIONS = "trainer.val_check_interval=3", "augment=dlc", "resume=true"
 
@@ -32,7 +33,10 @@ def unbroken(project, tmp_path_factory):
     return run_dir
 
 
-@pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 7), (signal.SIGTERM, 5), (signal.SIGUSR1, 0)])
+@pytest.mark.parametrize(
+    ("number", "step"),
+    [(signal.SIGINT, 7), (signal.SIGTERM, 5), (signal.SIGBREAK if ON_WINDOWS else signal.SIGUSR1, 0)],
+)
 def test_a_signal_saves_first_and_the_run_resumes_to_the_same_weights(project, unbroken, number, step):
     with signalled_at(step, number):
         assert f"continues from step {step + 1}" in train(project, "run", *OPTIONS, steps=12, status=128 + number)

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 
 from tests.cli.commands import command, finish, read, script, signalled_at, start, train, training, wait_until
 from tests.figures import is_drawn, saved_figures
+from tests.platforms import needs_posix_signals
 
 
 @pytest.mark.slow
@@ -95,12 +96,13 @@ def test_a_launcher_spreads_a_folder_of_videos_into_one_output_folder(project, t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
+@needs_posix_signals
+@pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, "killpg"), (signal.SIGTERM, "kill")])
 def test_stopping_a_joblib_sweep_saves_the_jobs_that_run_and_starts_no_more(project, number, send):
     options = "--multirun", "launcher=joblib", "seed=0,1,2", "trainer.val_check_interval=9999"
     process = start("train", *training(project, "sweep", *options, steps=9999))
     wait_until(lambda: len(list(Path("sweep").glob("*/logs/*/metrics.csv"))) == 2, process)
-    send(process.pid, number)
+    getattr(os, send)(process.pid, number)
     log = finish(process, 128 + number)
     assert (log.count("Interrupted, and saved"), "Traceback" in log) == (2, False)
     assert sorted(path.parts[1] for path in Path("sweep").glob("*/checkpoints/last.ckpt")) == ["0", "1"]

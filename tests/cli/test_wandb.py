@@ -12,6 +12,7 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
+from posefeed.training.wandb import _in_netrc
 from tests.cli.commands import signalled_at, train
 
 
@@ -76,7 +77,8 @@ def test_a_sweep_is_a_group_with_one_run_for_each_job(project):
 def test_a_run_is_closed_when_it_fails_and_continued_when_it_resumes(project):
     with signalled_at(1):
         train(project, "run", "logger=wandb", steps=4, status=130)
-    Path("run/wandb/latest-run").resolve().rename("run/wandb/offline-run-0")  # Its name has only the second in it.
+    (first,) = Path("run/wandb").glob("offline-run-*")
+    first.rename("run/wandb/offline-run-0")  # Its name has only the second in it.
     train(project, "run", "logger=wandb", "resume=true", steps=4)
     before, after = sessions("run")
     assert before["run"][0].run_id == after["run"][0].run_id
@@ -112,3 +114,13 @@ def test_the_default_logger_leaves_wandb_alone(project, monkeypatch):
     monkeypatch.delattr(wandb, "init")
     train(project, "run")
     assert not list(Path().rglob("*wandb*"))
+
+
+@pytest.mark.parametrize("name", [".netrc", "_netrc"])
+def test_a_login_is_found_under_the_name_that_either_system_gives_it(tmp_path, monkeypatch, name):
+    monkeypatch.delenv("NETRC")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    assert not _in_netrc("https://wandb.example")
+    (tmp_path / name).write_text(f"machine wandb.example login user password {'0' * 40}")
+    assert (_in_netrc("https://wandb.example"), _in_netrc("https://other.example")) == (True, False)

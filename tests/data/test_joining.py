@@ -12,6 +12,7 @@ from posefeed.data.unlabelled import UnlabelledSettings
 from posefeed.errors import InputError, MissingFileError, Problems
 from tests import projects
 from tests.marked_videos import write_frames
+from tests.platforms import needs_symlinks
 
 
 def joined(*roots, rename=None, **keys):
@@ -95,6 +96,7 @@ def test_a_video_is_not_cut_like_its_namesake(tmp_path):
     assert (list(project.crops), project.whole_sizes) == (["007 (project 1)"], {(64, 96)})
 
 
+@needs_symlinks
 def test_a_project_that_is_given_twice_is_refused(tmp_path):
     (tmp_path / "link").symlink_to(table(tmp_path / "a"))
     with pytest.raises(InputError, match="the same labelled frames twice"):

@@ -16,6 +16,7 @@ from posefeed.pipelines.augment import WINDOW_PRESETS
 from posefeed.pipelines.decoders import DECODER_TOLERANCE
 from posefeed.pipelines.portable_graph import to_images
 from tests.marked_videos import HEIGHT, WIDTH, dot_at, find_dot, read_number
+from tests.platforms import needs_proc
 
 L, SIZE = 8, (64, 80)
 CONFIG = {
@@ -160,7 +161,7 @@ def test_it_agrees_with_the_portable_pipeline(rig):
             np.testing.assert_allclose(dots(ours["frames"]), dots(theirs["frames"]), atol=0.1)
 
 
-@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs /proc")
+@needs_proc
 @pytest.mark.parametrize("stepping", [iter, lambda batches: batches], ids=["iter", "next"])
 def test_abandoning_it_releases_threads_and_files(rig, stepping):
     def held():

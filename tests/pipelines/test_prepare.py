@@ -1,5 +1,4 @@
 import pickle
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ from omegaconf import OmegaConf
 
 from posefeed import LitDaliWrapper, PrepareDALI
 from tests.marked_videos import write_marked
+from tests.platforms import limited
 
 
 @pytest.fixture(scope="module")
@@ -169,13 +169,9 @@ def test_a_stride_beyond_the_end_gives_the_first_frame(videos, model):
 
 
 def test_a_thousand_videos_need_few_open_files(videos):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (128, hard))
-    try:
+    with limited("RLIMIT_NOFILE", 128):
         loader = prepare([videos[3]] * 1000, dali_config={"base": {"predict": {"sequence_length": 3}}})()
         assert sum(int(batch["valid"].sum()) for batch in loader) == 3000
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ from tests.marked_videos import (
     write_frames,
     write_marked,
 )
+from tests.platforms import needs_posix_files
 
 COUNT = 50
 OPEN_GOP = {
@@ -319,6 +320,7 @@ class TestBadFiles:
         with pytest.raises(ValueError, match=f"{name} is damaged"):
             index_video(path)
 
+    @needs_posix_files
     def test_a_pipe_is_not_waited_for(self, tmp_path):
         os.mkfifo(tmp_path / "a.mp4")
         with pytest.raises(FileNotFoundError, match="is not a file"):

@@ -127,7 +127,7 @@ def _value(key: str, text: str, sweeping: bool) -> str:
     is_path, exists = key in _PATH_KEYS or key.startswith(_NWB_DETAILS), os.path.lexists(text)
     if text == "null":
         return text
-    if exists and (is_path or "/" in text):
+    if exists and (is_path or "/" in text or os.sep in text):
         return _quoted(text)
     if _NAME_KEYS.get(key) and "," in text and text[0] not in "[$" and not sweeping:
         text = f"[{text}]"

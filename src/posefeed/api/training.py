@@ -30,7 +30,7 @@ from posefeed.builders.training import Parts
 from posefeed.core.devices import resolve_device
 from posefeed.core.explain import explain
 from posefeed.core.process import available_cpus, set_up_process, thread_limits
-from posefeed.core.signals import DeferredSignals
+from posefeed.core.signals import CAN_SEND_SIGNALS, DeferredSignals
 from posefeed.errors import PosefeedError
 from posefeed.runs.folder import RunResult
 from posefeed.training.trainer import quiet_lightning
@@ -81,7 +81,7 @@ def run_ranks(count: int, function: Callable[..., T], *arguments: Any) -> T:
     ranks: list[Any] = []
 
     def pass_on(number: int) -> None:
-        for rank in ranks:
+        for rank in ranks if CAN_SEND_SIGNALS else ():
             with suppress(ProcessLookupError):
                 os.kill(rank.pid, number)
 

@@ -18,10 +18,11 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
 )
 
 from posefeed.core.components import all_keys, missing_key, unknown_key, wrong_value
-from posefeed.core.files import expand_home
+from posefeed.core.files import check_can_be_made, expand_home
 from posefeed.errors import InputError
 
 Node = dict[str, Any]
@@ -38,6 +39,12 @@ def _listed(value: Any) -> Any:
     return value if value is None or isinstance(value, list) else [value]
 
 
+def _possible(path: Path, info: ValidationInfo) -> Path:
+    check_can_be_made(path, str(info.field_name))
+    return path
+
+
+OutputPath = Annotated[UserPath, AfterValidator(_possible)]
 Inputs = Annotated[list[UserPath], BeforeValidator(_listed), Field(min_length=1)]
 Names = Annotated[list[str] | None, BeforeValidator(_listed)]
 
@@ -59,6 +66,8 @@ class Schema(BaseModel):
             raise missing_key(str(error.full_key)) from None
         except ValidationError as error:
             problem = error.errors()[0]
+            if isinstance(own := problem.get("ctx", {}).get("error"), InputError):
+                raise own from None
             key = ".".join(part for part in problem["loc"] if isinstance(part, str))
             if problem["type"] == "extra_forbidden":
                 raise unknown_key(key, all_keys(OmegaConf.to_container(config)) - {key}) from None
@@ -171,7 +180,7 @@ class TrainConfig(Schema):
 
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     run_id: str
-    run_dir: UserPath
+    run_dir: OutputPath
     resume: bool
     init_from: UserPath | None
     freeze_after_init: bool
@@ -227,7 +236,7 @@ class FetchConfig(Schema):
 class PreviewConfig(TrainConfig):
     """The keys of conf/preview.yaml."""
 
-    output: UserPath
+    output: OutputPath
     overwrite: bool
     batches: Annotated[int, Field(ge=1, le=64)]
 
@@ -243,7 +252,7 @@ class CacheConfig(TrainConfig):
 class ResultsConfig(Schema):
     """The keys of every command that fills a folder with results."""
 
-    output_dir: UserPath
+    output_dir: OutputPath
     overwrite: bool
 
 
@@ -296,7 +305,7 @@ class ExportConfig(Schema):
     """The keys of conf/export.yaml."""
 
     checkpoint: UserPath
-    output: UserPath | None
+    output: OutputPath | None
     overwrite: bool
 
 
@@ -304,7 +313,7 @@ class DoctorConfig(Schema):
     """The keys of conf/doctor.yaml."""
 
     device: str
-    cache_dir: UserPath | None
+    cache_dir: OutputPath | None
     video: UserPath | None
 
 
@@ -333,7 +342,7 @@ class EvaluateConfig(Schema):
     labels: Inputs | None
     dataset: Node | None = None
     rename: dict[str, str] | None = None
-    output_dir: UserPath | None
+    output_dir: OutputPath | None
     overwrite: bool
     blank: Blank | dict[str, Literal["hidden", "unknown"]]
     identities: bool | Literal["auto"]
@@ -369,9 +378,9 @@ class CalibrateConfig(Schema):
 
     board: UserPath
     input: Inputs | None
-    output: UserPath
+    output: OutputPath
     overwrite: bool
-    draw: UserPath | None
+    draw: OutputPath | None
     frames: Annotated[int, Field(ge=3, le=2000)]
     distortions: Literal[0, 1, 2, 4, 5] | None
     max_error: PositiveFloat
@@ -392,7 +401,7 @@ class FramesConfig(Schema):
     """The keys of conf/frames.yaml."""
 
     input: Inputs
-    project: UserPath
+    project: OutputPath
     format: Node
     count: Annotated[int, Field(ge=1, le=5000)]
     candidates: Annotated[int, Field(ge=1, le=10_000)]
@@ -411,7 +420,7 @@ class ReportConfig(Schema):
     """The keys of conf/report.yaml."""
 
     input: UserPath
-    output: UserPath | None
+    output: OutputPath | None
     overwrite: bool
     min_confidence: Fraction
     max_jump: PositiveFloat | None

@@ -40,6 +40,7 @@ from posefeed.runs.model_file import ModelFile
 from posefeed.runs.trust import TRUSTED_MODULES, trust
 from posefeed.runs.weights import copy_weights, follow_keypoint_names
 from posefeed.training.checkpoints import SafeCheckpointIO
+from posefeed.training.csv_logger import PatientCSVLogger
 from posefeed.training.ranks import Ranks
 from posefeed.training.run import TrainingRun
 from posefeed.training.settings import TrainerSettings
@@ -221,4 +222,4 @@ class TrainComponents:
         except ModuleNotFoundError as error:
             advice = install_command("tensorboard") if "tensorboard" in str(error) else str(error)
             raise UnavailableError(f"The logger needs a library that is not installed. {advice}") from error
-        return [logger] if isinstance(logger, CSVLogger) else [logger, CSVLogger(self.config.run_dir, "logs")]
+        return [logger] if isinstance(logger, CSVLogger) else [logger, PatientCSVLogger(self.config.run_dir, "logs")]

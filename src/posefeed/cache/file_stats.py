@@ -21,6 +21,7 @@ _MAX_PATH_LENGTH = 4096
 # These formats keep a volume in two files, so naming one brings the other into the key.
 _DATA_SUFFIXES = {".hdr": (".img",), ".img": (".hdr",), ".mhd": (".raw", ".zraw"), ".nhdr": (".raw", ".raw.gz")}
 _SPLIT_FORMATS = tuple(_DATA_SUFFIXES)
+_NO_NAME = "./~\\ " if os.name == "nt" else "./~"  # Windows drops the spaces at the end of a name.
 
 
 class FileStats:
@@ -95,7 +96,7 @@ class FileStats:
 
 def may_be_path(text: str) -> bool:
     """Return whether `text` is worth looking up as a path. A lone "." or "/" is usually only a separator."""
-    return len(text) < _MAX_PATH_LENGTH and bool(text.strip("./~"))
+    return len(text) < _MAX_PATH_LENGTH and bool(text.strip(_NO_NAME))
 
 
 def outwait_clock_tick(file_stats: Iterable[FileStat]) -> None:

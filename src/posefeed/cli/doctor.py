@@ -3,6 +3,7 @@
 import platform
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,7 @@ from posefeed.core.extras import install_command
 from posefeed.core.files import existing_file
 from posefeed.core.process import available_cpus
 from posefeed.core.self_checks import check_in_subprocess
+from posefeed.core.shell import installer
 from posefeed.data.caches import DiskCache
 from posefeed.errors import UnavailableError
 from posefeed.models.heatmap import HeatmapModel
@@ -30,7 +32,7 @@ from posefeed.runtimes.agreement import check_identical, predict_samples, sample
 from posefeed.runtimes.openvino import CompiledModel, convert
 from posefeed.video.writer import write_video
 
-_RIGHT_CUDA = "Install with `make install CUDA=13`, or `CUDA=12` for a driver before 580 or a GPU before the T4."
+_RIGHT_CUDA = f"Install with `{installer(cuda=13)}`, or with 12 for a driver before 580 or a GPU before the T4."
 
 
 class Finding(NamedTuple):
@@ -94,26 +96,27 @@ def _findings(wanted: str | int, cache: Path, video: Path | None) -> Iterator[Fi
         yield found if on_gpu or not not_compatible else Finding("KvikIO", "absent", f"{kvikio} needs an NVIDIA driver")
     else:
         not_direct = "it is reached through KvikIO"
+        can_add = on_gpu and sys.platform == "linux"
         yield Finding(
-            "KvikIO", "off" if on_gpu else "absent", "not installed", install_command("gpu") if on_gpu else ""
+            "KvikIO", "off" if can_add else "absent", "not installed", install_command("gpu") if can_add else ""
         )
     remedy = (
         "It needs the nvidia-fs kernel module, and cache.dir on a file system that cuFile supports; see `gdscheck -p`."
     )
-    if on_gpu:
+    if on_gpu and sys.platform == "linux":
         yield Finding(
             "GPUDirect", "off" if not_direct else "ok", not_direct or f"reads from {cache} bypass the host", remedy
         )
     else:
-        yield Finding("GPUDirect", "absent", "it needs a GPU")
+        yield Finding("GPUDirect", "absent", "it needs Linux" if on_gpu else "it needs a GPU")
 
     if openvino := _installed("openvino"):
         (failure,) = check_in_subprocess(try_openvino, [{}])
-        remedy = "Run `make install` again, or use runtime=torch."
+        remedy = f"Run `{installer()}` again, or use runtime=torch."
         yield _tried("OpenVINO", failure, f"{openvino} agrees with torch", remedy)
     else:
         yield Finding(
-            "OpenVINO", "absent", "not installed", "It speeds up predicting on a CPU. `make install` adds it."
+            "OpenVINO", "absent", "not installed", f"It speeds up predicting on a CPU. `{installer()}` adds it."
         )
 
 

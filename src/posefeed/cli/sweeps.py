@@ -26,17 +26,19 @@ from posefeed.core.console import console
 from posefeed.core.explain import explain, fail, plain_errors, print_error
 from posefeed.core.files import read_record, write_json
 from posefeed.core.ownership import OutputFolder
+from posefeed.core.signals import CAN_SEND_SIGNALS
 from posefeed.errors import some_of
 from posefeed.runs.folder import LAST_CHECKPOINT, checkpoint_to_resume
 
 log = logging.getLogger(__name__)
 
 _ENDING = (signal.SIGINT, signal.SIGTERM)
+_STOP_JOB = signal.SIGTERM if CAN_SEND_SIGNALS else signal.SIGINT  # The parent sends the first, the console the second.
 
 
 @dataclass(frozen=True)
 class Workers:
-    """Each worker keeps a file in `folder`, named after its process, for as long as it has a job."""
+    """Each worker keeps a file open in `folder`, named after its process, for as long as it has a job."""
 
     folder: Path
     parent: int
@@ -58,34 +60,40 @@ class Workers:
             yield
             return
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, _exit)
+        signal.signal(_STOP_JOB, _exit)
         mark = self.folder / f"{os.getpid()}.busy"
         try:
-            mark.touch()
-            if (self.folder / "stop").exists():
-                _exit(signal.SIGTERM)
-            yield
+            with mark.open("wb"):
+                if (self.folder / "stop").exists():
+                    _exit(_STOP_JOB)
+                yield
         finally:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            mark.unlink(missing_ok=True)
+            signal.signal(_STOP_JOB, signal.SIG_IGN)
+            with suppress(OSError):
+                mark.unlink()
 
     def _stop(self, number: int, _: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C does not wait.
         with suppress(OSError):
             (self.folder / "stop").touch()
-        self._signal_all(signal.SIGTERM)
-        while self._signal_all(0):
+        for mark in self.folder.glob("*.busy") if CAN_SEND_SIGNALS else ():
+            with suppress(ProcessLookupError):
+                os.kill(int(mark.stem), _STOP_JOB)
+        while any(map(_is_alive, self.folder.glob("*.busy"))):
             time.sleep(0.05)
         _exit(number)
 
-    def _signal_all(self, number: int) -> int:
-        """Returns how many are alive and busy."""
-        reached = 0
-        for mark in self.folder.glob("*.busy"):
-            with suppress(ProcessLookupError):
-                os.kill(int(mark.stem), number)
-                reached += 1
-        return reached
+
+def _is_alive(mark: Path) -> bool:
+    """Return whether the worker that made `mark` still runs. Windows tells by refusing to remove an open file."""
+    try:
+        if CAN_SEND_SIGNALS:
+            os.kill(int(mark.stem), 0)
+            return True
+        mark.unlink()
+    except OSError as error:
+        return isinstance(error, PermissionError) and not CAN_SEND_SIGNALS
+    return False
 
 
 def _exit(number: int, _: object = None) -> NoReturn:

@@ -1,10 +1,10 @@
 """Answering a command line that is written as for other programs with the same line in `key=value` form."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from posefeed.api.overrides import is_override, list_of
+from posefeed.core.shell import command_line
 from posefeed.errors import InputError
 
 # Hydra's own flags, each with the values that may follow it.
@@ -40,7 +40,7 @@ def check_form(program: str, usage: str, arguments: Sequence[str]) -> None:
             overrides.append(override)
     if {"-h", "--help"} & set(arguments) or not (strays := strays + bare):
         return
-    line = shlex.join(_filled_in(usual, overrides, bare))
+    line = command_line(*_filled_in(usual, overrides, bare))
     raise InputError(
         f"{strays[0]!r} is not in the form key=value. Write the command like this:\n  {program} {line}\n"
         f"Quote a value that has spaces, and put several in brackets. `{program} --help` lists the keys."

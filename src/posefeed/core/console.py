@@ -1,5 +1,6 @@
 """What long jobs show on standard error while they run, and what happens to output that nobody reads."""
 
+import errno
 import logging
 import os
 import sys
@@ -34,7 +35,7 @@ def unread_output_dropped() -> Iterator[None]:
 
 
 class _Output:
-    """A standard `stream`, which leads nowhere once its pipe is broken."""
+    """A standard `stream`, which escapes letters that it cannot encode, and leads nowhere once its pipe is broken."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -44,7 +45,11 @@ class _Output:
 
     def write(self, text: str) -> int:
         with self._unless_broken():
-            self._stream.write(text)
+            try:
+                self._stream.write(text)
+            except UnicodeEncodeError:  # Windows gives a file or a pipe a code page, which lacks most letters.
+                encoding = self._stream.encoding
+                self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
 
     def flush(self) -> None:
@@ -55,7 +60,9 @@ class _Output:
     def _unless_broken(self) -> Iterator[None]:
         try:
             yield
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # The second is a broken pipe on Windows.
+                raise
             with Path(os.devnull).open("wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
 

@@ -4,6 +4,7 @@ import os
 from importlib import import_module
 from typing import Any
 
+from posefeed.core.shell import installer
 from posefeed.errors import UnavailableError
 
 NO_TELEMETRY = {
@@ -16,7 +17,7 @@ NO_TELEMETRY = {
 
 def install_command(extra: str) -> str:
     """Return a sentence that tells the user how to install the package's `extra`, such as "jax"."""
-    return f'In the posefeed folder, run `make install EXTRAS={extra}`, or `pip install ".[{extra}]"`.'
+    return f'In the posefeed folder, run `{installer(extra)}`, or `pip install ".[{extra}]"`.'
 
 
 def turn_off_telemetry() -> None:

@@ -4,6 +4,9 @@ import errno
 import glob
 import json
 import os
+import re
+import sys
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +25,25 @@ HIDDEN_FOLDER = ".posefeed"  # In a folder of results, it holds the lock files a
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
 # Jupyter's `.ipynb_checkpoints` and macOS's `._` files, the folder that macOS adds to a ZIP, and Synology's thumbnails.
 _HIDDEN = (".", "__MACOSX", "@eaDir")
+_NOT_A_NAME_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\.|$)', re.I)
+_SECONDS_FOR_OTHERS_TO_CLOSE = 5
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename the file `source` to `target`, and replace what is there.
+
+    Windows refuses while either is open, as it is for a moment in a virus scanner or in another job, so this waits.
+    """
+    deadline = time.monotonic() + _SECONDS_FOR_OTHERS_TO_CLOSE
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if sys.platform != "win32" or target.is_dir() or time.monotonic() > deadline:
+                error.filename = str(target if target.exists() else source)
+                raise
+        time.sleep(0.05)
 
 
 @contextmanager
@@ -39,7 +61,7 @@ def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
         if durable:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-        partial.replace(path)
+        move(partial, path)
     except OSError as error:
         if error.filename is None or str(error.filename) == str(partial):
             error.filename = str(path)
@@ -104,6 +126,19 @@ def existing_file(path: StrPath, what: str) -> Path:
 def expand_home(path: Path) -> Path:
     """Expand a leading `~` in `path`. A `~name` that is nobody's home stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def check_can_be_made(path: Path, key: str) -> None:
+    """Raise `InputError` on Windows if it does not allow a name in `path`, which the user gave as `key`.
+
+    It would take `nul.csv` for a device, and `a:b` for a hidden part of the file `a`.
+    """
+    for name in path.parts[1 if path.anchor else 0 :] if sys.platform == "win32" else ():
+        if name != ".." and _NOT_A_NAME_ON_WINDOWS.search(name):
+            raise InputError(
+                f"{key} is {path}, but Windows does not allow the name {name!r}. A name cannot hold any of "
+                '< > : " | ? *, end in a dot or a space, or be that of a device, such as CON, AUX, NUL or COM1.'
+            )
 
 
 def fingerprint(path: Path) -> str:

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import xxhash
 
-from posefeed.core.files import digest_of, file_lock, prefixes_for, std_table
+from posefeed.core.files import digest_of, file_lock, move, prefixes_for, std_table
 from posefeed.core.notes import Note, hidden_path
 from posefeed.errors import InputError, some_of
 
@@ -166,7 +166,7 @@ class OutputFolder:
         target.parent.mkdir(parents=True, exist_ok=True)
         either = [file, target] if self.is_ours(name) else [file]  # After a kill here, either may be there.
         self._note(name).save(either, self.sources or {}, self.settings)
-        file.replace(target)
+        move(file, target)
 
     def check_no_edit_depends_on(self, name: str | Path) -> None:
         """Raise `InputError` if somebody has corrected a file that was made from the result `name`."""
@@ -207,7 +207,7 @@ class OutputFolder:
         place = next(each for each in places if not any((each / name).exists() for name in names))
         for name in names:
             (place / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.path / name).rename(place / name)
+            move(self.path / name, place / name)
         log.info("Moved %s to %s, to make way for the new results.", some_of(reversed(names)), place)
 
     def _note(self, name: str | Path) -> Note:

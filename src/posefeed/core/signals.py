@@ -2,12 +2,16 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from typing import Self
 
-# Schedulers warn with SIGUSR1 or SIGUSR2; submitit requeues its job on the latter.
-_ENDING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+# Schedulers warn with SIGUSR1 or SIGUSR2; submitit requeues its job on the latter. SIGBREAK is Windows's Ctrl-Break.
+_NAMES = "SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGBREAK"
+_ENDING = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+# On Windows, `os.kill` ends a process on the spot, and the console itself gives Ctrl-C to all of a command's processes.
+CAN_SEND_SIGNALS = sys.platform != "win32"
 
 
 class Stopped(SystemExit):
@@ -72,3 +76,6 @@ def leave_signals_to_parent(_: int) -> None:
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
         threading.Thread(target=end_when_told, daemon=True).start()
+    else:  # The sender is unknown here, and a parent ends its workers with SIGTERM.
+        for number in set(_ENDING) - {signal.SIGTERM}:
+            signal.signal(number, signal.SIG_IGN)

@@ -3,7 +3,6 @@
 import glob
 import logging
 import re
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -14,6 +13,7 @@ from typing import Literal, Self
 
 from posefeed.core.files import visible
 from posefeed.core.ownership import OutputFolder
+from posefeed.core.shell import command_line
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.formats.anipose import pose_folders
 from posefeed.formats.images import IMAGE_SUFFIXES
@@ -71,7 +71,7 @@ def _files(path: Path) -> list[Path]:
     if path.is_dir():
         if found := _footage(sorted(path.iterdir())):
             return found
-        deeper = shlex.quote(f"input={path}/**/*.mp4")
+        deeper = command_line(f"input={path / '**' / '*.mp4'}")
         raise MissingFileError(f"input {path} holds no video or image. {deeper} searches its folders too.")
     if path.exists():
         return [path]

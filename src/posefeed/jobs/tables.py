@@ -12,7 +12,7 @@ from typing import Any
 
 from posefeed import __version__
 from posefeed.core import migrations
-from posefeed.core.files import digest_of, remove_partials, std_table
+from posefeed.core.files import digest_of, move, remove_partials, std_table
 from posefeed.core.ownership import OutputFolder, has_same_bytes
 from posefeed.errors import InputError
 from posefeed.formats.records import Record
@@ -169,7 +169,7 @@ class GrowingTable:
         return (header + rows_text(block.frame_index, values)).encode()
 
     def _move_record(self) -> None:
-        self.partial.with_suffix(".json").replace(self.path.with_suffix(".json"))
+        move(self.partial.with_suffix(".json"), self.path.with_suffix(".json"))
 
     def _has_same_rows(self, other: Record) -> bool:
         return (other.identity, other.made_from) == (self._record.identity, self._record.made_from)

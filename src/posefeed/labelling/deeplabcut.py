@@ -1,7 +1,6 @@
 """A DeepLabCut project, which napari-deeplabcut labels."""
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
@@ -17,6 +16,7 @@ from pydantic import Field
 
 from posefeed.core.extras import import_extra
 from posefeed.core.files import atomic_path, remove_partials, visible
+from posefeed.core.shell import command_line
 from posefeed.errors import InputError, Problems
 from posefeed.formats.hdf5 import save_table
 from posefeed.formats.images import IMAGE_SUFFIXES, ImageRef, image_size, read_image
@@ -119,12 +119,10 @@ class DeepLabCutProject:
 
     def _next_step(self, folders: list[Path], *, is_filled: bool) -> str:
         config = self._folder / "config.yaml"  # It tells napari the keypoints, where no table does.
-        lines = [
-            shlex.join(map(str, ["napari", each, *([] if visible(each, "*.h5") else [config])])) for each in folders
-        ]
+        lines = [command_line("napari", each, *([] if visible(each, "*.h5") else [config])) for each in folders]
         work = "Correct the layer `machinelabels` and save it once" if is_filled else "Place the points and save them"
-        train = ["posefeed", "train", "dataset=project", f"dataset.root={self._folder}"]
-        return "\n  ".join([f"{work}, in each folder:", *lines]) + f"\nThen train:\n  {shlex.join(train)}"
+        train = command_line("posefeed", "train", "dataset=project", f"dataset.root={self._folder}")
+        return "\n  ".join([f"{work}, in each folder:", *lines]) + f"\nThen train:\n  {train}"
 
     def _our_tables(self) -> list[Path]:
         tables = visible(self._folder, f"{_IMAGES}/*/machinelabels*.h5")

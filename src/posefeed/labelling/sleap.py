@@ -1,6 +1,5 @@
 """A SLEAP project, with the frames to label as its suggestions."""
 
-import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from posefeed.core.files import HIDDEN_FOLDER, atomic_path, visible
+from posefeed.core.shell import command_line
 from posefeed.errors import InputError, some_of
 from posefeed.formats.hdf5 import save_sleap
 from posefeed.formats.images import ImageRef
@@ -82,9 +82,9 @@ class SleapProject:
                 shutil.copyfile(self._path, partial)
         save_sleap(labels, self._path)
         work = "Double-click each prediction and correct it" if poses else "Label each frame"
-        train = shlex.join(["dataset=sleap", f"dataset.root={self._path}"])
+        train = command_line("dataset=sleap", f"dataset.root={self._path}")
         return (
-            f"{work} under Labeling Suggestions, and save:\n  sleap-label {shlex.quote(str(self._path))}\n"
+            f"{work} under Labeling Suggestions, and save:\n  sleap-label {command_line(self._path)}\n"
             f"Then train:\n  posefeed train {train}"
         )
 

@@ -1,6 +1,5 @@
 """What the report on predictions says of each video."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from PIL import Image
 from posefeed.core import migrations
 from posefeed.core.console import ProgressBar
 from posefeed.core.sharing import message_without_folders
+from posefeed.core.shell import command_line
 from posefeed.errors import InputError, PosefeedError, Problems
 from posefeed.formats.calibration import read_calibration
 from posefeed.formats.in_step import in_step, side_by_side
@@ -108,7 +108,7 @@ class PredictionsReport:
             ],
             "pictures": _pictures(quality, picture_bytes),
             "swaps": _swaps(table),
-            "smooth_command": shlex.join(["posefeed", "smooth", f"input=OUT/{table.name}", "output_dir=OUT"]),
+            "smooth_command": command_line("posefeed", "smooth", f"input=OUT/{table.name}", "output_dir=OUT"),
         }
 
 

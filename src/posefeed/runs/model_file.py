@@ -97,7 +97,7 @@ class ModelFile:
     def samples(self) -> Tensor | None:
         """The (N, H, W, 3) uint8 training frames in that folder, or None if there are none of the model's size."""
         try:
-            frames = safetensors.torch.load_file(self.folder / SAMPLES)["frames"]
+            frames = safetensors.torch.load((self.folder / SAMPLES).read_bytes())["frames"]
         except (OSError, KeyError, safetensors.SafetensorError):
             return None
         return frames if frames.shape[1:] == (*self.card.image_size, 3) and len(frames) else None

@@ -59,7 +59,7 @@ class Ranks:
             torch.cuda.set_device(device)
         if "SLURM_STEP_NODELIST" in os.environ:
             _meet_on_first_node_of_step()
-        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
         dist.init_process_group(backend, rank=self.rank, world_size=self.count, timeout=_PATIENCE)
         yield
         dist.destroy_process_group()  # Not after an error, when it could wait for a rank that is gone.

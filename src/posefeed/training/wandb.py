@@ -3,7 +3,6 @@
 import logging
 import netrc
 import os
-import shlex
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +13,8 @@ from urllib.parse import urlparse
 from lightning.pytorch import loggers
 
 from posefeed.core.extras import import_extra
-from posefeed.core.files import read_record, write_json
+from posefeed.core.files import expand_home, read_record, write_json
+from posefeed.core.shell import command_line
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class WandbLogger(loggers.WandbLogger):
             log.info(
                 "W&B is offline: %s. To upload later: wandb sync %s/wandb/offline-run-*",
                 obstacle,
-                shlex.quote(str(self._folder)),
+                command_line(self._folder),
             )
         self.experiment.config.update(config, allow_val_change=True)
         self.experiment.define_metric(
@@ -126,6 +126,9 @@ def _new_id() -> str:
 
 
 def _in_netrc(url: str) -> bool:
-    with suppress(OSError, netrc.NetrcParseError):
-        return urlparse(url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts
+    """Look where `wandb login` writes, which on Windows is `_netrc`."""
+    names = [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]
+    for file in (expand_home(Path(name)) for name in names):
+        with suppress(OSError, netrc.NetrcParseError):
+            return urlparse(url).netloc in netrc.netrc(file).hosts
     return False

@@ -1,0 +1,40 @@
+"""What some tests need and Windows lacks. Each reason to skip a test there, or only under Wine, is here."""
+
+import ctypes
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+ON_WINDOWS = sys.platform == "win32"
+UNDER_WINE = ON_WINDOWS and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
+
+windows_only = pytest.mark.skipif(not ON_WINDOWS, reason="only Windows behaves so")
+needs_dali = pytest.mark.skipif(ON_WINDOWS, reason="DALI does not exist for Windows")
+needs_fork = pytest.mark.skipif(ON_WINDOWS, reason="Windows cannot fork")
+needs_posix_signals = pytest.mark.skipif(ON_WINDOWS, reason="Windows cannot send a signal to one process")
+needs_posix_files = pytest.mark.skipif(ON_WINDOWS, reason="Windows has no FIFOs, fcntl or modes of folders")
+needs_symlinks = pytest.mark.skipif(ON_WINDOWS, reason="Windows lets few users make symbolic links")
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="there is no /proc")
+
+
+@contextmanager
+def limited(kind, most):
+    """Lower a limit of this process, such as "RLIMIT_NOFILE", or skip the test."""
+    resource = pytest.importorskip("resource", reason="Windows cannot limit a process's files")
+    before = resource.getrlimit(limit := getattr(resource, kind))
+    resource.setrlimit(limit, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(limit, before)
+
+
+def files_limited_to(size):
+    """As on a full disk, the kernel writes what fits and refuses the rest."""
+    return limited("RLIMIT_FSIZE", size)
+
+
+def refuse_symlink(*_, **__):
+    """Answer as Windows answers most users. Wine reports success, and makes no link."""
+    raise OSError(0, "A required privilege is not held by the client", None, 1314)
