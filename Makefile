@@ -3,13 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python tools/install.py $(if $(CUDA),--cuda $(CUDA)) $(EXTRAS)
 PYTEST := $(BIN)/python -m pytest
+QUICK := --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
 UV := build/uv/bin/uv
 FLOORS := build/floors
 USERS_EXTRAS := $(addprefix --extra=,gpu h5 jax nwb onnx sleap sweeps tensorboard wandb)
 ACCELERATOR := gpu
-GPU_TESTS := tests/cache tests/pipelines tests/data tests/inference tests/cli/test_train.py tests/cli/test_methods.py tests/cli/test_predict.py
+GPU_TESTS := tests/cache tests/pipelines tests/data tests/inference tests/cli tests/api
+PYTHONS := 3.12 3.13 3.14
 
-.PHONY: help install install-dev demo test test-all test-slow test-gpu test-floors test-platforms test-slurm test-windows lint format docs bench constraints
+.PHONY: help install install-dev demo test test-all test-slow test-gpu test-floors test-platforms test-pythons test-slurm test-windows lint format docs bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -24,7 +26,7 @@ demo: install ## Generate the example project, train on it, and predict a video
 	@$(BIN)/python tools/demo.py
 
 test: lint ## Lint, check types and run the quick tests
-	$(PYTEST) --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
+	$(PYTEST) $(QUICK)
 
 test-all: test test-slow ## All of `test`, then the slow tests
 
@@ -33,7 +35,7 @@ test-slow: install-dev
 
 # This needs no network if .venv, or else the python3 on the PATH, already has posefeed and pytest.
 test-gpu: export PATH := $(abspath $(BIN)):$(PATH)
-test-gpu: ## Run doctor and the loader, cache and training tests on the GPU, and list those that could not run
+test-gpu: ## Run doctor and all the tests that take a device on the GPU, and list those that could not run
 	@python3 -c "import posefeed, pytest" 2> /dev/null || $(MAKE) install-dev
 	posefeed doctor device=$(ACCELERATOR); doctor=$$?; \
 	POSEFEED_TEST_ACCELERATOR=$(ACCELERATOR) python3 -m pytest -ra --skip-absent -m "gpu or not (slow or cpu_only)" $(GPU_TESTS) \
@@ -44,7 +46,7 @@ test-floors: $(UV) ## Run the quick tests with the oldest version of each depend
 	$(PYTHON) -m venv --clear $(FLOORS)
 	$(UV) pip install --quiet --python $(FLOORS) --resolution lowest-direct --requirements pyproject.toml $(USERS_EXTRAS)
 	$(UV) pip install --quiet --python $(FLOORS) --compile-bytecode --editable ".[dev]"
-	$(FLOORS)/bin/python -m pytest --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
+	$(FLOORS)/bin/python -m pytest $(QUICK)
 
 # Hydra's parser, antlr4, has no wheel, but is pure Python.
 test-platforms: $(UV) ## Check that the dependencies have wheels that fit together on Windows and on Apple silicon
@@ -53,12 +55,21 @@ test-platforms: $(UV) ## Check that the dependencies have wheels that fit togeth
 			--resolution $$versions --only-binary :all: --no-binary antlr4-python3-runtime > /dev/null || exit 1; \
 	done; done
 
+test-pythons: $(addprefix test-python-,$(PYTHONS)) ## Run the quick tests on each newer Python, with the newest PyAV. Needs micromamba
+
+test-python-%: $(UV)
+	[ -d build/python$* ] || micromamba create --quiet --yes --prefix build/python$* --channel conda-forge python=$*
+	grep -v '^av==' constraints.txt > build/python$*/constraints.txt
+	$(UV) pip install --quiet --python build/python$* --constraint build/python$*/constraints.txt --upgrade-package av \
+		--editable ".[dev,h5,jax,nwb,onnx,sleap,sweeps,tensorboard,wandb]"
+	build/python$*/bin/python -m pytest $(QUICK)
+
 test-slurm: install-dev ## Run sweeps, ranks and a requeued job through a one-node Slurm, started on this machine
 	$(PYTEST) -m slurm tests/slurm
 
 test-windows: ## Install, run the quick tests and run the demo with Python for Windows, under Wine
 	tools/wine.sh tools/install.py dev nwb sleap
-	tools/wine.sh -m pytest --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
+	tools/wine.sh -m pytest $(QUICK)
 	cd build/windows && ../../tools/wine.sh ../../tools/demo.py
 
 lint: install-dev

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 
 from posefeed.cache import GDSDataset, PersistentDataset, RamDataset, summarise, verify
 from tests.cache.helpers import HERE, assert_same, entries, marked_ramp, output_of, ramp, start_python
+from tests.platforms import ON_WINDOWS, needs_fork
 
 START_METHODS = [
     pytest.param("fork", marks=needs_fork),

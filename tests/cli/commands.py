@@ -23,6 +23,7 @@ TINY = [
     "model.pretrained=false",
     "model.channels=16",
     "precompile=false",
+    *(["sized_for=cpu"] if ACCELERATOR == "gpu" else []),  # Tests count on its batches.
     "dataset.split=frame",  # Tests count on its frames. Those of the default split give dataset.split=auto.
     f"trainer.accelerator={ACCELERATOR}",
 ]

@@ -57,12 +57,14 @@ def test_doctor_explains_a_missing_gpu(capsys):
     assert "inside a job that has a GPU" in capsys.readouterr().out
 
 
-def test_fetch_gets_the_backbone_of_a_students_own_teacher_too(monkeypatch):
+def test_fetch_gets_the_backbones_of_a_students_own_teacher_for_either_machine(monkeypatch):
     built = []
     monkeypatch.setattr("posefeed.cli.training.model_component", lambda node: built.append(node["backbone"]) or dict)
     command("fetch", "experiment=distil")
+    assert set(built) == {"resnet18.a1_in1k", "convnext_atto.d2_in1k", "convnext_pico.d1_in1k"}
+    built.clear()
     command("fetch", "experiment=distil", "teacher=run")
-    assert built == ["resnet18.a1_in1k", "convnext_atto.d2_in1k", "resnet18.a1_in1k"]
+    assert set(built) == {"resnet18.a1_in1k"}
 
 
 def test_fetch_has_nothing_to_do_for_a_model_without_pretraining():

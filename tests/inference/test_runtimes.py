@@ -23,6 +23,7 @@ from posefeed.errors import UnavailableError
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.models.building import build_model
 from posefeed.models.card import ModelCard
+from posefeed.models.detector import AnchorDetector
 from posefeed.models.heatmap import HeatmapModel
 from posefeed.models.protocols import Prediction
 from posefeed.runs.model_file import ModelFile, save_model
@@ -37,9 +38,12 @@ from posefeed.runtimes.agreement import (
 from posefeed.runtimes.export import export_onnx
 from posefeed.runtimes.layers import ChannelNorm, with_faster_layers
 from posefeed.runtimes.openvino import _core
+from tests.cli.commands import ACCELERATOR
+from tests.darts import labelled_poses, render
 from tests.marked_videos import decode_in_order, write_marked
 
 SIZE = 96, 128
+DARTS = Path(__file__).parents[1] / "releases/8915c18/animals"  # A trained model with a detector.
 KINDS = {
     "base": {},
     "context": {"recurrent_channels": 8},
@@ -82,11 +86,11 @@ def points(predictor, videos):
     return np.stack([poses.keypoints for poses in predictor.predict_views(videos)], axis=1)
 
 
-def assert_agree(actual, expected):
+def assert_agree(actual, expected, pixels=0.01):
     """Between two equal peaks, rounding may pick either."""
     assert actual.shape == expected.shape
     assert expected.std(axis=0).mean() > 0.5
-    assert np.quantile(np.linalg.norm(actual - expected, axis=-1), 0.95) < 0.01
+    assert np.quantile(np.linalg.norm(actual - expected, axis=-1), 0.95) < pixels
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -99,10 +103,13 @@ def test_openvino_agrees_with_torch(tmp_path, videos, kind):
     assert_agree(compiled.predict(images).keypoints, eager.predict(images).keypoints)
 
 
+@pytest.mark.gpu
 @pytest.mark.slow
-def test_torch_compile_agrees_with_torch(tmp_path, videos):
-    file = saved(tmp_path)
-    assert_agree(points(load(file, "compile"), videos), points(load(file, "torch"), videos))
+@pytest.mark.parametrize("runtime", ["torch", "compile"])
+def test_both_stages_give_the_cpus_points_on_the_device_under_test(runtime):
+    device, pixels = ("cuda", 0.25) if ACCELERATOR == "gpu" else ("cpu", 0.01)
+    found = darts_found(Predictor.load(DARTS, device=device, runtime=runtime, batch_size=4))
+    assert_agree(found, darts_found(load(DARTS, "torch")), pixels)
 
 
 @pytest.mark.slow
@@ -146,31 +153,48 @@ def test_a_compiled_model_is_cached_until_it_is_damaged_or_a_weight_or_the_code_
     assert len(conversions) == 4
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_torch_compile_gets_one_shape_in_one_thread_and_may_reuse_its_outputs(tmp_path, videos, monkeypatch, kind):
-    """CUDA graphs need the first two, and do the third."""
+@pytest.fixture
+def graph_calls(monkeypatch):
+    """Makes `torch.compile` reuse its outputs as a CUDA graph does, and gives each call's name, thread and shapes."""
     calls = set()
 
     def like_a_cuda_graph(function, **_):
-        outputs = []
+        outputs = {}
+
+        def reused(name, fresh):
+            return outputs.setdefault(name, fresh).copy_(fresh) if isinstance(fresh, torch.Tensor) else fresh
 
         def replay(*tensors):
             calls.add((function.__name__, threading.get_ident(), *(each.shape for each in tensors)))
-            found = function(*tensors)
-            fresh = [found] if isinstance(found, torch.Tensor) else [found.keypoints, found.confidence]
-            outputs[:] = [old.copy_(new) for old, new in zip(outputs or fresh, fresh, strict=True)]
-            return outputs[0] if len(outputs) == 1 else Prediction(*outputs)
+            if isinstance(found := function(*tensors), torch.Tensor):
+                return reused("features", found)
+            return Prediction(**{name: reused(name, fresh) for name, fresh in vars(found).items()})
 
         return replay
 
     monkeypatch.setattr(torch, "compile", like_a_cuda_graph)
+    return calls
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_torch_compile_gets_one_shape_in_one_thread_and_may_reuse_its_outputs(tmp_path, videos, graph_calls, kind):
+    """CUDA graphs need the first two, and do the third."""
     file = saved(tmp_path, kind)
     compiled, eager = load(file, "compile", batch_size=6), load(file, "torch")
     assert_agree(points(compiled, videos), points(eager, videos))
     images = decode_in_order(videos[0])[::2]
     assert_agree(compiled.predict(images).keypoints, eager.predict(images).keypoints)
-    assert sorted(name for name, *_ in calls) == ["decode", "encode"]
-    assert len({thread for _, thread, *_ in calls}) == 1
+    assert sorted(name for name, *_ in graph_calls) == ["decode", "encode"]
+    assert len({thread for _, thread, *_ in graph_calls}) == 1
+
+
+def darts_found(predictor):
+    return predictor.predict([render(poses) for poses in labelled_poses(11)]).keypoints
+
+
+@pytest.mark.usefixtures("graph_calls")
+def test_a_compiled_detectors_peaks_outlast_its_next_call():
+    assert_agree(darts_found(load(DARTS, "compile", batch_size=4)), darts_found(load(DARTS, "torch")))
 
 
 def test_a_graph_that_disagrees_is_not_used(tmp_path, monkeypatch):
@@ -240,6 +264,20 @@ def test_batches_shrink_until_they_fit_the_memory(tmp_path, videos, monkeypatch)
     expected, predictor = points(load(file, "torch"), videos[:1]), load(file, "torch", batch_size=16)
     monkeypatch.setattr(HeatmapModel, "encode", encode_four_at_most)
     assert_agree(points(predictor, videos[:1]), expected)
+    assert predictor.batch_size == 4
+
+
+@pytest.mark.parametrize("stage", [AnchorDetector, HeatmapModel])
+def test_either_stage_shrinks_its_batches_until_they_fit_the_memory(monkeypatch, stage):
+    def run_four_at_most(model, frames):
+        if len(frames) > 4:
+            raise torch.OutOfMemoryError
+        return run(model, frames)
+
+    expected, predictor = darts_found(load(DARTS, "torch")), load(DARTS, "torch", batch_size=16)
+    run = getattr(stage, method := "maps" if stage is AnchorDetector else "encode")
+    monkeypatch.setattr(stage, method, run_four_at_most)
+    assert_agree(darts_found(predictor), expected)
     assert predictor.batch_size == 4
 
 

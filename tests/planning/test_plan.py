@@ -1,13 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from posefeed.api.overrides import compose, default_conf
 from posefeed.builders.schema import TrainConfig
+from posefeed.core.components import flattened
 from posefeed.data.absence import with_absences
 from posefeed.formats.labels import Labels
+from posefeed.planning.budgets import BUDGETS
 from posefeed.planning.plan import Plan
-from posefeed.planning.rules import BACKBONE, RESNET, follow_rules
+from posefeed.planning.rules import RESNET, follow_rules
 from posefeed.planning.survey import Survey
 
 NAMES = ["nose", "ear_left", "ear_right", "tail"]
@@ -23,9 +27,9 @@ def labels_at(folder, places, size=(480, 640), names=NAMES, sessions=1):
     return Labels.from_arrays(names, paths, BODY + np.array(places)[:, None])
 
 
-def plan_for(survey, *overrides, begun=None, earlier=None):
+def plan_for(survey, *overrides, begun=None, earlier=None, has_gpu=False):
     plan = Plan(TrainConfig.read(compose(default_conf(), "train", list(overrides))).model_dump(), begun or {})
-    follow_rules(plan, survey, earlier_backbone=earlier, has_bfloat16=True)
+    follow_rules(plan, survey, earlier_backbone=earlier, has_gpu=has_gpu, has_bfloat16=not has_gpu)
     return plan
 
 
@@ -80,10 +84,29 @@ def test_what_cannot_use_a_detector_gets_none(override):
 
 
 def test_the_backbone_fits_the_weights_that_it_starts_from():
-    assert plan_for(ROAMING)["model.backbone"] == BACKBONE
+    assert plan_for(ROAMING)["model.backbone"] == BUDGETS["cpu"].backbone
     assert plan_for(ROAMING, earlier="resnet34")["model.backbone"] == "resnet34"
     for override in ("model.pretrained=resnet18.safetensors", "model.blocks=1", "experiment=distil"):
         assert plan_for(ROAMING, override)["model.backbone"] == RESNET
+
+
+@pytest.mark.parametrize("model", ["heatmap", "context", "multiview", "multiview_context", "multi_animal"])
+def test_a_gpu_gets_a_larger_recipe_and_every_model_keeps_the_rest_of_its_own(model):
+    survey = replace(ROAMING, crop=(100, 100))
+    small, large = (flattened(plan_for(survey, f"model={model}", has_gpu=has_gpu).config) for has_gpu in (False, True))
+    sizes = {"image_side", "loader.batch_size", "trainer.steps_scale"}
+    assert all(large[key] > small[key] for key in sizes)
+    others = {key for key in small if small[key] != large[key]} - sizes
+    assert others == {"sized_for", "model.backbone", "trainer.precision"}
+    assert flattened(plan_for(survey, f"model={model}", "experiment=gpu", has_gpu=True).config) == large
+    asked = plan_for(survey, f"model={model}", "experiment=gpu")
+    assert all(asked[key] == large[key] for key in (*sizes, "model.backbone"))
+
+
+def test_a_student_is_as_small_on_a_gpu_and_a_resumed_run_keeps_its_size():
+    small, large = (plan_for(ROAMING, "experiment=distil", has_gpu=has_gpu) for has_gpu in (False, True))
+    assert (large.config["model"], large["image_side"]) == (small.config["model"], small["image_side"])
+    assert plan_for(ROAMING, has_gpu=True, begun={"sized_for": "cpu"})["model.backbone"] == BUDGETS["cpu"].backbone
 
 
 def test_a_resumed_runs_values_come_before_the_rules_and_after_given_keys():

@@ -360,3 +360,11 @@ def test_a_crop_of_the_decoders_planes_equals_that_of_the_whole_frame(tmp_path, 
             assert reader.part_to_rgb(picture, (x, y, 50, 70))
             found = StoredFrame(reader, picture).resample((32, 48), (x, y, 50, 70))
             np.testing.assert_array_equal(found, resample(whole, (32, 48), (x, y, 50, 70)))
+
+
+def test_a_tag_that_is_not_utf8_is_no_obstacle(tmp_path):
+    path = write_marked(tmp_path / "a.mkv", 3, **H264, prepare=lambda stream: stream.metadata.update(title="Kaefig"))
+    assert path.read_bytes().count(b"Kaefig") == 1
+    path.write_bytes(path.read_bytes().replace(b"Kaefig", "Käfig1".encode("cp1252")))
+    with VideoReader(path) as reader:
+        assert read_number(reader[2]) == 2

@@ -1,5 +1,6 @@
 """The `posefeed` command, and what `train.py` and `predict.py` call: Hydra in, a command's function out."""
 
+import argparse
 import os
 import sys
 from collections.abc import Sequence
@@ -186,6 +187,8 @@ def run(
         with plain_errors():
             return work()
 
+    # Since Python 3.14, argparse refuses one of Hydra 1.3's help texts, which is no string.
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # This makes Hydra raise errors instead of printing them.
     sys.argv[1:] = adding_or_setting(with_run_id(overrides) if name == "train" else overrides)
     with plain_errors(), similar_keys(conf, command.config_name, overrides), Sweep.concluded(trains=name == "train"):

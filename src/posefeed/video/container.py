@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import av
 from av.container import InputContainer
@@ -27,6 +27,8 @@ VIDEO_SUFFIXES = frozenset(
 )
 # FFmpeg also "plays" text files, and playlists that name other files or servers.
 _NOT_VIDEO = frozenset({"tty", "bin", "xbin", "concat", "hls", "dash"})
+# A camera may write tags that are not UTF-8. PyAV 19 accepts those unasked, but it does not exist for Python 3.11.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"wide", b"sidx", b"uuid")
 _EBML, _SEGMENT, _CLUSTER = "1a45dfa3", "18538067", "1f43b675"
 # The Matroska elements that may stand in a segment, then in a cluster, then anywhere.
@@ -57,7 +59,7 @@ def videos_in(folder: Path) -> list[Path]:
 def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
     """Open `path` with FFmpeg. Return its container, which the caller closes, and its first video stream."""
     try:
-        container = av.open(f"file:{path.absolute()}", options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+        container = av.open(f"file:{path.absolute()}", options={"protocol_whitelist": "file"}, **_LENIENT_TAGS)
     except av.FFmpegError as error:
         with path.open("rb") as file:
             start = file.read(8)
