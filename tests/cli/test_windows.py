@@ -131,7 +131,7 @@ def test_ctrl_c_reaches_every_process_and_the_work_is_saved(project, options, jo
 def test_drive_letters_and_backslashes_arrive_as_typed(path):
     assert parsed(f"output_dir={path}").value() == path
     assert parsed(f"input=[{path},{path}]").value() == [path, path]
-    assert parsed(f"run_dir={path},{path}", "--multirun").value().list == [path, path]
+    assert [each.text for each in parsed(f"run_dir={path},{path}", "--multirun").value().list] == [path, path]
 
 
 @windows_only

@@ -88,9 +88,9 @@ def points(predictor, videos):
 
 def assert_agree(actual, expected, pixels=0.01):
     """Between two equal peaks, rounding may pick either."""
-    assert actual.shape == expected.shape
-    assert expected.std(axis=0).mean() > 0.5
-    assert np.quantile(np.linalg.norm(actual - expected, axis=-1), 0.95) < pixels
+    np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
+    assert np.nanmean(np.nanstd(expected, axis=0)) > 0.5
+    assert np.nanquantile(np.linalg.norm(actual - expected, axis=-1), 0.95) < pixels
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -189,7 +189,7 @@ def test_torch_compile_gets_one_shape_in_one_thread_and_may_reuse_its_outputs(tm
 
 
 def darts_found(predictor):
-    return predictor.predict([render(poses) for poses in labelled_poses(11)]).keypoints
+    return predictor.predict([render(poses) for poses in labelled_poses(11)]).keypoints[:, :2]
 
 
 @pytest.mark.usefixtures("graph_calls")

@@ -28,7 +28,7 @@ def labels_at(folder, places, size=(480, 640), names=NAMES, sessions=1):
 
 
 def plan_for(survey, *overrides, begun=None, earlier=None, has_gpu=False):
-    plan = Plan(TrainConfig.read(compose(default_conf(), "train", list(overrides))).model_dump(), begun or {})
+    plan = Plan(TrainConfig.read(compose(default_conf(), "train", ["run_id=1", *overrides])).model_dump(), begun or {})
     follow_rules(plan, survey, earlier_backbone=earlier, has_gpu=has_gpu, has_bfloat16=not has_gpu)
     return plan
 

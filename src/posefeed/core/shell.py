@@ -20,5 +20,7 @@ def _quoted_for_windows(word: str) -> str:
 def installer(extra: str = "", *, cuda: int | None = None) -> str:
     """Return the command that installs posefeed in a clone, with this `extra` or for this version of `cuda`."""
     if sys.platform == "win32":
-        return " ".join(filter(None, [r"py tools\install.py", cuda and f"--cuda {cuda}", extra]))
-    return " ".join(filter(None, ["make install", cuda and f"CUDA={cuda}", extra and f"EXTRAS={extra}"]))
+        words = [r"py tools\install.py", f"--cuda {cuda}" if cuda else "", extra]
+    else:
+        words = ["make install", f"CUDA={cuda}" if cuda else "", f"EXTRAS={extra}" if extra else ""]
+    return " ".join(filter(None, words))

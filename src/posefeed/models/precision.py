@@ -15,7 +15,7 @@ def keep_in_float32(*layers: nn.Module) -> None:
         layer.forward = partial(_in_float32, layer)
 
 
-def first_convolution(network: nn.Module) -> list[nn.Module]:
+def first_convolution(network: nn.Module) -> list[nn.Conv2d]:
     """Return the convolution of `network` that sees the frames in a list, which is empty if it has none."""
     return [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)][:1]
 
