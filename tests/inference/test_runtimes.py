@@ -40,7 +40,7 @@ from posefeed.runtimes.layers import ChannelNorm, with_faster_layers
 from posefeed.runtimes.openvino import _core
 from tests.cli.commands import ACCELERATOR
 from tests.darts import labelled_poses, render
-from tests.marked_videos import decode_in_order, write_marked
+from tests.marked_videos import H264, decode_in_order, write_frames, write_marked
 
 SIZE = 96, 128
 DARTS = Path(__file__).parents[1] / "releases/8915c18/animals"  # A trained model with a detector.
@@ -106,7 +106,7 @@ def test_openvino_agrees_with_torch(tmp_path, videos, kind):
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["torch", "compile"])
-def test_both_stages_give_the_cpus_points_on_the_device_under_test(runtime):
+def test_both_stages_give_the_cpus_points_on_the_device_under_test(darts_found, runtime):
     device, pixels = ("cuda", 0.25) if ACCELERATOR == "gpu" else ("cpu", 0.01)
     found = darts_found(Predictor.load(DARTS, device=device, runtime=runtime, batch_size=4))
     assert_agree(found, darts_found(load(DARTS, "torch")), pixels)
@@ -188,13 +188,24 @@ def test_torch_compile_gets_one_shape_in_one_thread_and_may_reuse_its_outputs(tm
     assert len({thread for _, thread, *_ in graph_calls}) == 1
 
 
-def darts_found(predictor):
-    return predictor.predict([render(poses) for poses in labelled_poses(11)]).keypoints[:, :2]
+@pytest.fixture(scope="module")
+def darts_found(tmp_path_factory):
+    """Gives a predictor's points in a video of 16 frames, in which the darts jump about."""
+    video = tmp_path_factory.mktemp("darts") / "a.mp4"
+    write_frames(video, list(map(render, labelled_poses(16))), **H264)
+    return lambda predictor: predictor.predict_video(video).keypoints[:, :2]
 
 
 @pytest.mark.usefixtures("graph_calls")
-def test_a_compiled_detectors_peaks_outlast_its_next_call():
+def test_a_compiled_detectors_peaks_outlast_its_next_call(darts_found):
     assert_agree(darts_found(load(DARTS, "compile", batch_size=4)), darts_found(load(DARTS, "torch")))
+    detector, frames = ModelFile.open(DARTS / "model.safetensors").detector(SIZE), torch.randn(8, 3, *SIZE)
+    found, expected = (
+        runtimes.load_model(runtime, detector, torch.device("cpu"), 4).stages for runtime in ("compile", "torch")
+    )
+    with torch.inference_mode():
+        peaks = [each.decode(each.encode(frames)[:, None], None).candidates for each in (found, expected)]
+    torch.testing.assert_close(*peaks, atol=1e-3, rtol=0)
 
 
 def test_a_graph_that_disagrees_is_not_used(tmp_path, monkeypatch):
@@ -268,7 +279,7 @@ def test_batches_shrink_until_they_fit_the_memory(tmp_path, videos, monkeypatch)
 
 
 @pytest.mark.parametrize("stage", [AnchorDetector, HeatmapModel])
-def test_either_stage_shrinks_its_batches_until_they_fit_the_memory(monkeypatch, stage):
+def test_either_stage_shrinks_its_batches_until_they_fit_the_memory(darts_found, monkeypatch, stage):
     def run_four_at_most(model, frames):
         if len(frames) > 4:
             raise torch.OutOfMemoryError
