@@ -135,6 +135,7 @@ def write_sleap(root, *, embed=False):
     ]
     path = root / ("a.pkg.slp" if embed else "a.slp")
     sleap_io.Labels(frames).save(str(path), embed=embed, verbose=False)
+    video.close()
     original.unlink() if embed else original.rename(root / "videos/a.mp4")
     return path
 

@@ -1,3 +1,4 @@
+import os
 import threading
 from graphlib import TopologicalSorter
 
@@ -7,6 +8,7 @@ import pytest
 from posefeed.core.files import atomic_path
 from posefeed.core.prefetch import prefetch
 from posefeed.core.self_checks import check_in_subprocess
+from tests.platforms import KILLED
 
 
 def test_a_failed_write_leaves_the_old_file_and_names_it(tmp_path):
@@ -63,12 +65,12 @@ def test_closing_a_prefetch_closes_its_source_and_its_thread():
 def test_a_self_check_that_raises_crashes_or_hangs_fails_alone(tmp_path, monkeypatch):
     (tmp_path / "risky.py").write_text("import os, time\ndef attempt(code):\n    exec(code)\n")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     from risky import attempt
 
     codes = ["print('noise', end='')", "raise ValueError('wrong pixels')", "os.kill(os.getpid(), 9)", "pass"]
     verdicts = check_in_subprocess(attempt, [{"code": code} for code in codes])
-    assert verdicts == [None, "wrong pixels", "its self-check died with status -9.", None]
+    assert verdicts == [None, "wrong pixels", f"its self-check died with status {KILLED}.", None]
     assert check_in_subprocess(attempt, [{"code": "time.sleep(600)"}], seconds_per_case=1) == [
         "its self-check did not end within 1 s"
     ]

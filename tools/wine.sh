@@ -5,7 +5,8 @@ set -euo pipefail
 home="$(cd "$(dirname "$0")/.." && pwd)/build/windows"
 
 export WINEPREFIX="$home/prefix" WINEDEBUG=-all
-export WINEDLLOVERRIDES="ucrtbase=n,b"  # Microsoft's C library, which comes with Python, and not Wine's.
+# Take Microsoft's C library, which comes with Python, and let no crash wait for a debugger.
+export WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d"
 export KMP_AFFINITY=disabled  # Wine cannot tell torch's OpenMP how the processors are laid out.
 
 if ! command -v wine > /dev/null || ! command -v x86_64-w64-mingw32-ld > /dev/null; then
@@ -20,10 +21,11 @@ if [[ ! -e "$home/venv/Scripts/pip.exe" ]]; then
     micromamba create --quiet --yes --prefix "$home/python" --platform win-64 --channel conda-forge python=3.11
     wine winecfg -v win10
 
-    # Extensions that are written in Rust need one function that Wine 8 has only under an older name.
+    # Extensions that are written in Rust or Go need one function that Wine 8 has only under an older name.
     printf 'LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n' > "$home/random.def"
     x86_64-w64-mingw32-as /dev/null -o "$home/empty.o"
-    x86_64-w64-mingw32-ld --shared -e 0 -o "$home/python/bcryptprimitives.dll" "$home/empty.o" "$home/random.def"
+    x86_64-w64-mingw32-ld --shared -e 0 -o "$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll" \
+        "$home/empty.o" "$home/random.def"
 
     wine "$home/python/python.exe" -m venv "$home/venv" < /dev/null 2>&1 | cat
 fi

@@ -110,7 +110,7 @@ def test_only_a_header_equal_to_the_one_verified_last_is_not_read_again(cache, m
 
 def test_a_large_entry_is_read_without_preadv_as_on_windows(cache, monkeypatch):
     monkeypatch.setattr(entry, "_MAX_BUFFERS", 0)
-    monkeypatch.delattr(os, "preadv")
+    monkeypatch.delattr(os, "preadv", raising=False)
     sample = [np.arange(2**21, dtype=np.int32), np.ones(3)]
     dataset = PersistentDataset([0], deterministic(lambda _: sample), cache, hash_transform=None)
     assert_same([dataset[0], dataset[0], dataset[0]], [sample] * 3)

@@ -124,7 +124,7 @@ def signalled_at(step, number=signal.SIGINT):
 
 
 def read(path):
-    return json.loads(Path(path).read_text())
+    return json.loads(Path(path).read_bytes())
 
 
 def last_weights(run_dir):

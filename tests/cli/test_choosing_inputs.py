@@ -38,7 +38,7 @@ def test_a_proofread_sleap_file_is_taken_for_the_table_beside_it(name, option, r
     command("convert", "input=poses/rec.csv", "to=[csv,slp]", "output_dir=out")
     assert prediction_files([Path("out")]) == [Path("out/rec.csv")]
     proofread("out/rec.slp", 5)
-    assert "Using out/rec.slp" in command(name, "input=out", option, "output_dir=new")
+    assert f"Using {Path('out/rec.slp')}" in command(name, "input=out", option, "output_dir=new")
     assert first_x(Path("new", result)) == pytest.approx(125, abs=1)
     save_tracks("out/rec.csv", shift=1)
     assert "have each been changed" in command(name, "input=out", option, "output_dir=new", status=1)

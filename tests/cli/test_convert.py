@@ -13,6 +13,7 @@ from nwbinspector import Importance, inspect_nwbfile
 from pynwb import NWBHDF5IO
 
 from posefeed import PoseTracks, read_tracks
+from posefeed.core.shell import installer
 from posefeed.formats.sleap_tracks import predicted_instance
 from posefeed.tracks import BLOCK_FRAMES, LazyTracks
 from tests import projects
@@ -155,7 +156,7 @@ def test_mistakes_are_named_and_leave_no_file(monkeypatch):
     assert "its own input" in command("convert", "input=day.csv", "to=csv", "output_dir=.", status=1)
     for module, to, extra in (("ndx_pose", "nwb", "nwb"), ("sleap_io", "slp", "sleap")):
         monkeypatch.setitem(sys.modules, module, None)
-        assert f"make install EXTRAS={extra}" in convert("day.csv", to, status=1)
+        assert installer(extra) in convert("day.csv", to, status=1)
     assert not list(Path("made").glob("day*"))
 
 

@@ -7,13 +7,13 @@ import pytest
 from torch import nn
 
 import posefeed
-from examples.grey_pipeline import GreyPipeline
 from posefeed import Predictor, read_tracks
 from posefeed.geometry.heatmaps import decode_heatmaps
 from posefeed.models.protocols import Prediction
 from posefeed.pipelines.portable_graph import to_images
 from tests import projects
 from tests.cli.commands import REPOSITORY, assert_same_weights, command, predict, read, train
+from tests.platforms import needs_dali
 
 EXAMPLES = f"--config-dir={REPOSITORY / 'examples/conf'}"
 
@@ -32,7 +32,10 @@ def test_the_cache_changes_no_weight_and_is_read_the_second_time(project):
 
 
 @pytest.mark.slow
+@needs_dali
 def test_the_pipelines_operator_runs_in_training_and_on_every_kind_of_input(project, trained):
+    from examples.grey_pipeline import GreyPipeline
+
     video, images = project / "videos/clip.MP4", project / "labeled-data/007"
     train(project, "run", EXAMPLES, "pipeline=grey")
     assert "GreyPipeline" in read("run/metrics.json")["paths"]["pipeline"]["reason"]

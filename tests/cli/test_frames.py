@@ -1,6 +1,5 @@
 import json
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,11 +12,13 @@ import yaml
 from PIL import Image
 
 from posefeed import read_labels
+from posefeed.core.shell import command_line
 from posefeed.labelling.rounds import Moment, choose_unsure
 from posefeed.video.reader import VideoReader
 from tests import projects
 from tests.cli.commands import command, read, train
 from tests.marked_videos import write_frames
+from tests.platforms import needs_symlinks, words_of
 
 KEYPOINTS = f"keypoints=[{','.join(projects.NAMES)}]"
 POINTS = projects.make_points(40)
@@ -60,7 +61,7 @@ def test_a_new_project_has_the_rare_poses_of_every_video():
         np.testing.assert_array_equal(Image.open(f"lab/labeled-data/b é/img{number:02}.png"), video[number])
     config = yaml.safe_load(Path("lab/config.yaml").read_text())
     assert (config["bodyparts"], config["skeleton"]) == (projects.NAMES, [["nose", "left_ear"]])
-    assert f"napari '{Path.cwd()}/lab/labeled-data/b é'" in log
+    assert command_line("napari", Path.cwd() / "lab/labeled-data/b é") in log
 
 
 def test_a_model_adds_frames_whose_points_are_no_labels_until_they_are_saved(project, trained):
@@ -177,6 +178,7 @@ def test_the_round_trip_through_napari_deeplabcuts_own_reader_and_writer(project
     train("lab", "run", *(["model=multi_animal", "image_side=32"] if animals > 1 else []))
 
 
+@needs_symlinks
 def test_a_video_that_has_moved_is_linked_again_and_another_of_its_name_is_refused():
     film("first/clip.mp4", POINTS)
     film("other/clip.mp4", POINTS + 20)
@@ -190,6 +192,6 @@ def test_a_video_that_has_moved_is_linked_again_and_another_of_its_name_is_refus
 def test_the_printed_command_trains_on_a_table_at_the_top_and_on_the_new_labels():
     projects.write_csv(Path("lab"))
     film("clip.mp4", POINTS)
-    overrides = shlex.split(frames("clip.mp4", "count=3").splitlines()[-1])[2:]
+    overrides = words_of(frames("clip.mp4", "count=3").splitlines()[-1])[2:]
     label(numbers("clip"))
     assert f"{projects.COUNT + 3} instances" in command("check", *overrides)

@@ -1,6 +1,5 @@
 """What `posefeed frames` does with a project that was interrupted, saved empty, or has awkward names."""
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from tests.cli.test_frames import KEYPOINTS, POINTS, film, frames, label, number
 from tests.inference import test_cut_videos as cut
 from tests.inference.dots import Dots
 from tests.marked_videos import H264, write_frames
+from tests.platforms import words_of
 
 
 def two_cameras():
@@ -119,7 +119,7 @@ def test_the_printed_command_works_whatever_the_video_is_called():
     name = "it's day 1, [left] é"
     projects.write_csv(Path("lab"))
     film(f"{name}.mp4", POINTS)
-    overrides = shlex.split(frames(f"{name}.mp4", "count=3").splitlines()[-1])[2:]
+    overrides = words_of(frames(f"{name}.mp4", "count=3").splitlines()[-1])[2:]
     label(numbers(name), name)
     assert f"{projects.COUNT + 3} instances" in command("check", *overrides)
 

@@ -110,7 +110,7 @@ def test_a_partial_csv_is_continued_from_its_first_bad_row(trained, junk):
     interrupt(trained, "a.mp4")
     rows = [line.split(",") for line in Path("out/a.partial.csv").read_text().splitlines()]
     rows[3 + 7][2] = junk
-    Path("out/a.partial.csv").write_text("".join(",".join(row) + "\n" for row in rows))
+    Path("out/a.partial.csv").write_text("".join(",".join(row) + "\n" for row in rows), newline="")
     assert "continuing after 7 of 40" in predict(trained, "a.mp4")
     assert Path("out/a.csv").read_bytes() == Path("unbroken/a.csv").read_bytes()
 

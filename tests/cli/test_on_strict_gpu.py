@@ -1,5 +1,6 @@
 """Every command that takes a device, on the stand-in for a GPU. Its points must be those of the CPU."""
 
+import shutil
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,7 +130,8 @@ def live(run, videos, device):
     """Return the points, and the convolutions whose shapes the warm-up had not met."""
     predictor = Predictor.load(run, device=device, runtime="torch")
     moments = list(read_moments(videos, range(30)))
-    poses = predictor.stream(moments if predictor.stages.num_views > 1 else [views[0] for views in moments])
+    frames = moments if predictor.stages.num_views > 1 else [views[0] for views in moments]
+    poses = predictor.stream(frames, bbox=(16, 8, 48, 64) if predictor.card.needs_boxes else None)
     warmed = set(strict_gpu.convolutions)
     return np.array([pose.keypoints for pose in poses]), strict_gpu.convolutions - warmed
 
@@ -145,11 +147,11 @@ def test_live_poses_need_no_convolution_that_was_not_warmed_up(gpu, runs, kind):
 def test_a_smoothed_ensemble_and_choosing_frames(gpu, runs):
     (_, videos, first), second = runs("whole frames"), runs("convnext")[2]
     for folder, call, device in (("cpu", lambda f, *a: f(*a), ON_CPU), ("gpu", gpu, [f"device={gpu.device}"])):
-        video = f"input={videos[0]}", *device
+        video = f"input={videos[0].parent}", *device
         call(command, "predict", *video, f"checkpoint=[{first},{second}]", "postprocess=smooth", f"output_dir={folder}")
         call(command, "frames", *video, f"checkpoint={first}", f"project={folder}/project", "count=3")
     assert_same_tables("gpu/smoothed", "cpu/smoothed")
-    assert len(list(Path("gpu/project").rglob("img*.png"))) == 3
+    assert len(list(Path("gpu/project").rglob("img*.png"))) == 3 * len(videos)
 
 
 @pytest.mark.parametrize(
@@ -173,12 +175,18 @@ def test_the_plain_training_stops_and_resumes(gpu, rig, keys):
 
 def test_distilling_labels_the_video_as_the_cpu_does_and_compiles_for_a_cpu(gpu, runs):
     root, videos, teacher = runs("whole frames")
+    (unlabelled := Path("videos")).mkdir()
+    for video in videos:  # Under these names, none of their frames is labelled.
+        shutil.copy(video, unlabelled / video.name.replace("day", "night"))
     student = "experiment=distil", "model.blocks=null", "model.width=1", "image_side=48", "dataset.val_fraction=0.05"
-    keys = *student, f"teacher={teacher}", "distillation.labeller.near=0", f"unlabelled.input={videos[0]}"
+    keys = *student, f"teacher={teacher}", "distillation.labeller.min_confidence=0", f"unlabelled.input={unlabelled}"
     train(root, "cpu", *keys)
     gpu(train_there, gpu.device, root, "gpu", *keys, "precompile=true")
     found, expected = (
-        {pose["frame"]: [point or [np.nan] * 2 for point in pose["points"]] for pose in read(path)["poses"]}
+        {
+            (pose["video"], pose["frame"]): [point or [np.nan] * 2 for point in pose["points"]]
+            for pose in read(path)["poses"]
+        }
         for path in ("gpu/model_labels.json", "cpu/model_labels.json")
     )
     assert_close(*(np.array([each[frame] for frame in sorted(expected)]) for each in (found, expected)))
@@ -187,7 +195,7 @@ def test_distilling_labels_the_video_as_the_cpu_does_and_compiles_for_a_cpu(gpu,
 
 def test_gradients_are_clipped_with_the_default_optimiser(gpu, runs):
     root, _, run = runs("whole frames")
-    keys = "image_side=48", f"init_from={run}", "optimizer.weight_decay=0", "scheduler=constant"
+    keys = "image_side=48", *LEARN, f"init_from={run}", "optimizer.weight_decay=0", "scheduler=constant"
     gpu(train_there, gpu.device, root, "free", *keys, steps=6)
     gpu(train_there, gpu.device, root, "clipped", *keys, "+trainer.gradient_clip_val=1e-14", steps=6)
     before = Predictor.load(run, device="cpu", runtime="torch").model_file.weights["head.weight"]

@@ -41,9 +41,9 @@ def test_a_video_becomes_a_csv_in_source_pixels(trained, project, pipeline):
     assert 0 <= found[1, 0, 2] < 0.5 < np.median(found[..., 2]) <= 1
     record = json.loads(Path("out/clip.json").read_text())
     assert (record["frames"], record["paths"]["decoder"]["name"]) == (40, "pyav")
-    assert record["paths"]["pipeline"]["name"] == {"auto": "dali" if find_spec("nvidia.dali") else "portable"}.get(
-        pipeline, pipeline
-    )
+    assert record["paths"]["pipeline"]["name"] == {
+        "auto": "dali" if find_spec("nvidia") and find_spec("nvidia.dali") else "portable"
+    }.get(pipeline, pipeline)
     assert record["frames_per_second"] == pytest.approx(40 / record["seconds"])
 
 

@@ -12,6 +12,7 @@ from posefeed import read_tracks
 from tests import projects
 from tests.cli.commands import predict, read, train
 from tests.marked_videos import VP9, write_marked
+from tests.platforms import needs_dali, needs_posix_files
 
 
 def table(path):
@@ -65,6 +66,7 @@ def test_another_programs_files_are_not_replaced(trained):
     assert (read("out/cam.json"), tables()) == ({"exposure": 3}, ["other"])
 
 
+@needs_posix_files
 def test_a_file_name_that_is_not_utf8(trained):
     Path("in").mkdir()
     write_marked("a.mp4", 3)
@@ -108,7 +110,9 @@ def test_a_label_file_is_measured_as_training_measures_it(trained, project):
     assert table("out/heldout_predictions_errors.csv").mean(axis=None) == pytest.approx(expected, abs=0.01)
 
 
-@pytest.mark.parametrize(("model", "decoder"), [("heatmap", "native"), ("context", "pyav")])
+@pytest.mark.parametrize(
+    ("model", "decoder"), [pytest.param("heatmap", "native", marks=needs_dali), ("context", "pyav")]
+)
 def test_a_range_and_a_stride_give_those_rows_of_the_whole(project, model, decoder):
     train(project, "run", f"model={model}")
     write_marked("a.webm", 70, **VP9)

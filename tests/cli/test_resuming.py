@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 from posefeed.core.files import file_lock
+from posefeed.runs.folder import LAST_CHECKPOINT
 from tests.cli.commands import (
     assert_same_weights,
     before_step,
@@ -108,7 +109,7 @@ def test_two_processes_do_not_share_a_folder(project):
 def test_a_model_without_its_checkpoint_is_not_resumed_over(project, trained):
     Path("run").mkdir()
     shutil.copy(trained / "model.safetensors", "run")
-    assert "holds a model, and no checkpoints/last.ckpt" in train(project, "run", "resume=true", status=1)
+    assert f"holds a model, and no {LAST_CHECKPOINT}" in train(project, "run", "resume=true", status=1)
 
 
 def test_a_run_killed_between_its_checkpoint_and_its_model_gets_the_model_back(project):

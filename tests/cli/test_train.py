@@ -12,6 +12,7 @@ from posefeed.training.schedules import default_steps
 from tests import projects
 from tests.cli.commands import ACCELERATOR, before_step, command, like, read, train
 from tests.figures import is_drawn, saved_figures
+from tests.platforms import USUAL_PIPELINE, needs_dali
 
 
 def test_it_learns_and_reports_its_error_in_source_pixels(trained):
@@ -78,21 +79,22 @@ def test_each_format_trains(tmp_path, kind):
             {"initial_lr": 1e-3, "decoupled_weight_decay": False},
             0,
         ),
-        (
+        pytest.param(
             "cache=ram pipeline=dali augment=top_down optimizer=sgd scheduler=multi_step callbacks=early_stopping",
             ("dali", "ram", "32-true"),
             {"momentum": 0.9, "nesterov": True},
             0.05 / 8,
+            marks=needs_dali,
         ),
         (
             "cache=none augment=none losses=coordinates scheduler=constant loader.num_workers=1 dataset.fold=4",
-            ("dali", "uncached", "32-true"),
+            (USUAL_PIPELINE, "uncached", "32-true"),
             {"decoupled_weight_decay": True},
             4e-3,
         ),
         (
             "experiment=gpu image_side=64 trainer.precision=bf16-mixed dataset.val_fraction=0 optimizer.lr=0.01",
-            ("dali", "host", "bf16-mixed"),
+            (USUAL_PIPELINE, "host", "bf16-mixed"),
             {"initial_lr": 0.01},
             0,
         ),
@@ -146,7 +148,7 @@ def test_divergence_is_an_error_and_no_model(project):
         ("dataset.labels=gone.csv", "gone.csv does not exist"),
         ("optimizer.lr=true", "optimizer.lr is True, but should be a number"),
         ("+optimizer.foreach=true", "optimizer: `fused` and `foreach`"),
-        ("dataset.root=~nobody-here/a", "~nobody-here/a does not exist"),
+        ("dataset.root=~nobody-here/a", f"{Path('nobody-here/a')} does not exist"),
         ("seed=0,1", "--multirun"),
     ],
 )

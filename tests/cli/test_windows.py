@@ -20,7 +20,7 @@ from posefeed.core.shell import command_line
 from posefeed.errors import InputError, describe
 from tests.cli.commands import REPOSITORY, before_step, command, predict, train, training
 from tests.cli.test_command_line import parsed
-from tests.platforms import windows_only
+from tests.platforms import UNDER_WINE, needs_gloo, windows_only
 
 # This runs a command, presses Ctrl-C in their console once enough files match a glob, and ends as the command did.
 PRESS_CTRL_C = """
@@ -61,7 +61,7 @@ def test_a_file_that_is_open_for_a_moment_is_replaced_afterwards():
 @pytest.mark.parametrize("options", [(), ("overwrite=true",)])
 def test_a_table_that_is_open_in_excel_is_named_and_kept_until_it_is_closed(project, trained, monkeypatch, options):
     monkeypatch.setattr(files, "_SECONDS_FOR_OTHERS_TO_CLOSE", 0.1)
-    predict(trained, project / "videos", "frames.stop=10")
+    predict(trained, project / "videos", "stop=10")
     with open_in_excel("out/clip.csv"):
         log = predict(trained, project / "videos", *options, status=1)
     assert re.search(r"clip\.csv cannot be used: .* close it there", log)
@@ -107,7 +107,7 @@ with file_lock(Path("lock"), "it"):
     ("options", "jobs"),
     [
         (["loader.num_workers=1"], ["run"]),
-        (["trainer=ddp", "trainer.devices=2"], ["run"]),
+        pytest.param(["trainer=ddp", "trainer.devices=2"], ["run"], marks=needs_gloo),
         (["--multirun", "launcher=joblib", "seed=0,1,2"], ["run/0", "run/1"]),
     ],
     ids=["workers", "ranks", "sweep"],
@@ -143,9 +143,10 @@ def test_a_name_that_windows_does_not_allow_is_refused_before_any_work(project, 
 
 
 def test_a_long_name_in_a_deep_folder(project, trained):
-    """Under Wine this stands for Windows with long paths turned on."""
-    folder, stem = Path("d" * 100, "e" * 100).absolute(), "v" * 200
-    folder.mkdir(parents=True)
+    """Wine cannot resolve a path of over 260 characters, which Windows can with long paths turned on."""
+    folder = Path.cwd().joinpath(*[] if UNDER_WINE else ["d" * 100, "e" * 100])
+    stem = "v" * (225 - len(str(folder)) if UNDER_WINE else 200)
+    folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(project / "videos/clip.MP4", folder / f"{stem}.mp4")
     predict(trained, folder, f"output_dir={folder}", "overlay=true")
     assert len(read_tracks(folder / f"{stem}.csv")) == 40

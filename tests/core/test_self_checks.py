@@ -1,5 +1,6 @@
 """Which verdicts are remembered, and for how long."""
 
+import os
 import time
 from importlib import import_module
 
@@ -7,6 +8,7 @@ import pytest
 
 from posefeed.core import self_checks
 from posefeed.core.self_checks import check_once
+from tests.platforms import KILLED
 
 _CHECK = """
 import os
@@ -30,7 +32,7 @@ def check(tmp_path, monkeypatch):
     """A function that checks each case twice over, and returns the verdicts and the cases that really ran."""
     (tmp_path / "logged_check.py").write_text(_CHECK)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("POSEFEED_CACHE_DIR", str(tmp_path / "cache"))
 
     def run(version="1", *, new_process=True):
@@ -46,7 +48,7 @@ def check(tmp_path, monkeypatch):
 
 def test_verdicts_are_remembered_but_crashes_only_in_this_process(check):
     verdicts, ran = check()
-    assert verdicts == [None, "wrong pixels", "MemoryError", "its self-check died with status -9."] * 2
+    assert verdicts == [None, "wrong pixels", "MemoryError", f"its self-check died with status {KILLED}."] * 2
     assert ran == list(CASES)
     assert check(new_process=False) == (verdicts, [])
     remembered, ran = check()

@@ -60,7 +60,7 @@ def test_a_copy_of_a_dataset_is_split_in_the_same_way(folder):
         labels = frames_at([root / folder / f"img{n}.png" for n in range(60)])
         return {path.name for path in images(Splitter()(labels, root=root).val)}
 
-    assert validation(Path("/lab/mice")) == validation(Path("/scratch/copy"))
+    assert validation(Path("/lab/mice").absolute()) == validation(Path("/scratch/copy").absolute())
 
 
 @pytest.mark.parametrize(

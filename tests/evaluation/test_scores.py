@@ -87,7 +87,7 @@ def test_oks_map_equals_faster_coco_eval(seed):
     points[:, 1:][random.uniform(size=(55, 4)) < 0.2] = NAN
     labels = Labels.from_arrays(names, [f"/{image}.png" for image in of_label], points)
     comparison = Comparison.nearest_first(
-        labels, poses, [ImageRef(Path(f"/{image}.png")) for image in of_label[copied]]
+        labels, poses, [ImageRef(Path(f"/{image}.png").absolute()) for image in of_label[copied]]
     )
 
     truth = COCO(

@@ -40,7 +40,7 @@ def test_two_images_are_never_taken_for_one_file(tmp_path):
     def change(content):
         content["images"][0]["file_name"] = "day2/" + content["images"][1]["file_name"]
 
-    with pytest.raises(ValueError, match=r"day2/img006.png and img006.png are two images"):
+    with pytest.raises(ValueError, match=r"day2.img006.png and img006.png are two images"):
         read_labels(write_coco(tmp_path, change))
 
 

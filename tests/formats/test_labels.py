@@ -50,7 +50,7 @@ class TestProjectFolders:
         label_table(tmp_path, "a").to_csv(tmp_path / "labeled-data/a/CollectedData_x.csv")
         label_table(tmp_path, "b", names=["Nose", *NAMES[1:]]).to_csv(tmp_path / "labeled-data/b/CollectedData_x.csv")
         with pytest.raises(
-            ValueError, match=r"b/CollectedData_x.csv: keypoint names differ .* has Nose and lacks nose"
+            ValueError, match=r"b.CollectedData_x.csv: keypoint names differ .* has Nose and lacks nose"
         ):
             read_labels(tmp_path)
 
@@ -78,7 +78,7 @@ class TestUnpaired:
         (tmp_path / "labels/train/img004.txt").write_text("")
         labels = read_labels(tmp_path, problems=(problems := Problems()))
         np.testing.assert_allclose(labels.keypoints, POINTS[[0, 1, 5, 6, 7]])
-        assert [line.rpartition("/")[2] for line in problems.unpaired] == [
+        assert [line.rpartition(os.sep)[2] for line in problems.unpaired] == [
             "img003.png: no label file has its name.",
             "img002.txt: no image has its name.",
         ]
@@ -152,7 +152,7 @@ class TestBadFiles:
     def test_a_missing_extra_names_its_install_command(self, tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, "sleap_io.io.slp", None)
         (tmp_path / "a.slp").touch()
-        with pytest.raises(UnavailableError, match="make install EXTRAS=sleap"):
+        with pytest.raises(UnavailableError, match=r"install.*sleap`, or"):
             read_labels(tmp_path / "a.slp")
 
 

@@ -47,7 +47,7 @@ def test_blocks_make_up_the_table_however_large_it_is(tmp_path, monkeypatch, nam
 )
 @pytest.mark.parametrize("frames", [5, 10], ids=["block_of_its_own", "in_a_block"])
 def test_a_bad_last_row(tmp_path, row, message, frames):
-    (path := tmp_path / "a.csv").write_text(random_tracks("animal").to_dataframe().to_csv() + row + "\n")
+    (path := tmp_path / "a.csv").write_text(random_tracks("animal").to_dataframe().to_csv() + row + "\n", newline="")
     with pytest.raises(ValueError, match=rf"a\.csv, line 29: {message}"):
         list(open_tracks(path).read_blocks(frames))
 

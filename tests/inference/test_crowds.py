@@ -60,7 +60,7 @@ def test_a_table_that_has_begun_is_widened_and_a_continued_one_is_the_same(video
     assert np.isfinite(poses.unique_points).all()
 
     (partial := tmp_path / "again/detections/crowd.partial.csv").parent.mkdir(parents=True)
-    partial.write_text("".join(whole.splitlines(keepends=True)[:-1]))
+    partial.write_text("".join(whole.splitlines(keepends=True)[:-1]), newline="")
     Record.of(table).updated(status="partial").save(partial)
     assert "continuing after 49" in predict(MODEL, video, f"output_dir={tmp_path / 'again'}")
     assert partial.with_name("crowd.csv").read_text() == whole

@@ -11,6 +11,7 @@ from posefeed.geometry.spaces import apply_affine, inside
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import as_pipeline
 from posefeed.pipelines.portable_graph import to_images
+from tests.platforms import needs_dali
 
 
 def share_lost(augmentation, size):
@@ -57,7 +58,7 @@ def test_only_the_given_share_of_frames_is_turned_to_any_angle():
     assert degrees.max() > 175
 
 
-@pytest.mark.parametrize("pipeline", ["dali", "portable"])
+@pytest.mark.parametrize("pipeline", [pytest.param("dali", marks=needs_dali), "portable"])
 def test_gamma_and_colour_change_each_channel_as_drawn(pipeline):
     frames = np.random.default_rng(0).integers(0, 256, (4, 16, 24, 3), np.uint8)
     draws = Augmentation(gamma=0.5, colour=0.3).draw(np.random.default_rng(0), (16, 24), 4)

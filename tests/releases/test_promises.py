@@ -15,6 +15,7 @@ from hydra.utils import get_object
 from posefeed import PersistentDataset, Predictor, __version__, read_tracks
 from tests.cli.commands import command, predict, read, train, training
 from tests.darts import write_darts
+from tests.platforms import ON_WINDOWS, needs_dali, needs_linux_files
 from tests.releases import user_transforms
 from tests.releases.record import (
     ANIMAL_STEPS,
@@ -56,11 +57,13 @@ def test_its_model_predicts_the_same_points(release, runtime):
     np.testing.assert_allclose(poses.table().reshape(40, -1), values("finished/clip.csv"), atol=0.01)
 
 
+@needs_linux_files
 def test_its_interrupted_run_continues_as_it_would_have(release):
     assert "Resuming from" in train(write_dataset(Path("data")), "run", *OPTIONS, "dataset.split=auto", steps=STEPS)
     np.testing.assert_allclose(losses_of("run"), read("losses.json"), rtol=1e-3)
 
 
+@needs_dali
 def test_the_same_seed_gives_the_same_losses(release):
     """Another CPU rounds differently, and training amplifies that, so only the first steps are compared."""
     as_then = ("dataset.split_method=shuffle", "dataset.blank=unknown") if release == "ddaff43" else ()
@@ -115,7 +118,7 @@ def test_every_name_in_its_manual_and_its_configs_is_still_there(release):
 
     names = Path("names.txt").read_text().split()
     assert len(names) > 200
-    assert [name for name in names if not exists(name)] == []
+    assert [name for name in names if not exists(name) and not (ON_WINDOWS and "posefeed.jax" in name)] == []
 
 
 @ONLY_THE_LATEST
@@ -132,6 +135,7 @@ def test_its_smoothed_tracks_open_whole_and_are_not_made_again(release):
 
 
 @ONLY_THE_LATEST
+@needs_linux_files
 def test_its_model_of_several_animals_gives_the_same_tracks_and_its_own_are_kept(release):
     made = read("tracked/darts.json")["made_from"]["poses"]["modified_ns"]
     os.utime("tracked/detections/darts.csv", ns=(made, made))
@@ -152,6 +156,7 @@ def test_its_finished_run_of_several_animals_is_left_as_it_is(release):
 
 
 @ONLY_THE_LATEST
+@needs_linux_files
 def test_its_student_predicts_the_same_points_and_goes_on_learning_from_the_same_frames(release):
     predict("student", "clip.mp4")
     np.testing.assert_allclose(values("out/clip.csv"), values("by_student/clip.csv"), atol=0.01)

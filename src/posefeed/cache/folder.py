@@ -148,8 +148,10 @@ def _list(cache_dir: StrPath, *, partial: bool) -> Iterator[File]:
         listing = os.scandir(cache_dir)
     except FileNotFoundError:
         return
-    except NotADirectoryError:
-        raise InputError(f"The cache folder {cache_dir} is a file. Name a folder instead.") from None
+    except OSError as error:
+        if isinstance(error, NotADirectoryError) or Path(cache_dir).is_file():
+            raise InputError(f"The cache folder {cache_dir} is a file. Name a folder instead.") from None
+        raise
     with listing:
         for found in listing:
             if (PARTIAL_NAME if partial else ENTRY_NAME).fullmatch(found.name) and found.is_file():

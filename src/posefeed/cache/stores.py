@@ -131,7 +131,7 @@ class DiskStore:
         """Warn that the entry for `key` will be rebuilt because of `error`."""
         path = self.folder / file_name(key)
         # Say nothing about a file that is missing or was just evicted. A folder in its place is reported by the write.
-        if not isinstance(error, FileNotFoundError | IsADirectoryError) and os.path.lexists(path):
+        if not isinstance(error, FileNotFoundError) and os.path.lexists(path) and not os.path.isdir(path):  # noqa: PTH112
             self._warn_once.warn(
                 "damaged",
                 f"The cache entry {path} is being rebuilt, because it cannot be used: {error}. Any others will be "

@@ -8,7 +8,7 @@ import re
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,12 @@ def move(source: Path, target: Path) -> None:
                 error.filename = str(target if target.exists() else source)
                 raise
         time.sleep(0.05)
+
+
+def check_can_be_moved(paths: Iterable[Path]) -> None:
+    """Raise as `move` would if one of these files is open elsewhere. Files that belong together then all stay."""
+    for path in filter(Path.is_file, paths) if sys.platform == "win32" else ():
+        move(path, path)
 
 
 @contextmanager

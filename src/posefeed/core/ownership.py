@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import xxhash
 
-from posefeed.core.files import digest_of, file_lock, move, prefixes_for, std_table
+from posefeed.core.files import check_can_be_moved, digest_of, file_lock, move, prefixes_for, std_table
 from posefeed.core.notes import Note, hidden_path
 from posefeed.errors import InputError, some_of
 
@@ -146,6 +146,7 @@ class OutputFolder:
                 self.check_no_edit_depends_on(each)
             outdated = [file for each in replaced for file in self.outdated_by(each)]
             is_kept_whole = any(self.path / each in outdated for each in replaced)
+            check_can_be_moved(self.path / each for each in names)
             self.set_aside(outdated + [self.path / each for each in names if is_kept_whole])
             for each in names:
                 self.publish(staging / each, each)
@@ -202,6 +203,7 @@ class OutputFolder:
         names = [file.relative_to(self.path) for file in files if file.is_file()]
         if not names:
             return
+        check_can_be_moved(files)
         time = datetime.fromtimestamp((self.path / names[-1]).stat().st_mtime).astimezone().strftime("%Y-%m-%d_%H%M%S")
         places = (self.path / EARLIER / (f"{time}_{number}" if number > 1 else time) for number in count(1))
         place = next(each for each in places if not any((each / name).exists() for name in names))

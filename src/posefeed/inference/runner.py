@@ -140,7 +140,8 @@ class ModelRunner:
         quick = copy(self)
         if not isinstance(self.loaded.runtime, Torch) and hasattr(self, "model_file"):
             quick.stages, quick.batch_size = load_model(self.loaded.runtime, self.model_file, self.device, 1).stages, 1
-        quick.predict([np.zeros((*(self.card.source_sizes or [self.card.image_size])[0], 3), np.uint8)])
+        black = np.zeros((*(self.card.source_sizes or [self.card.image_size])[0], 3), np.uint8)
+        quick.predict([black] * self.stages.num_views)
         return quick
 
     def predict_labelled(self, batch: LabelledBatch) -> Poses:

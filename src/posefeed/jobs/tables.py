@@ -12,7 +12,7 @@ from typing import Any
 
 from posefeed import __version__
 from posefeed.core import migrations
-from posefeed.core.files import digest_of, move, remove_partials, std_table
+from posefeed.core.files import check_can_be_moved, digest_of, move, remove_partials, std_table
 from posefeed.core.ownership import OutputFolder, has_same_bytes
 from posefeed.errors import InputError
 from posefeed.formats.records import Record
@@ -132,6 +132,7 @@ class GrowingTable:
         """Give the CSV its final name, and a record with these further `facts`, unless it was finished already."""
         if self.partial not in self._rows:
             return
+        check_can_be_moved(file for table in (self.path, self.partial) for file in (table, std_table(table)))
         self._make_room(self._record.updated(**facts))
         if std_table(self.partial) in self._rows:
             self.folder.check_free([name := std_table(Path(self.path.name))])
