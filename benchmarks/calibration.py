@@ -43,7 +43,7 @@ def copy_fitted_frames(source: Path, target: Path) -> None:
     """The copy is lossless."""
     with VideoReader(source) as video, av.open(target, "w") as container:
         stream = container.add_stream("libx264", 30, options={"crf": "0", "preset": "ultrafast"})
-        stream.height, stream.width = video.index.height, video.index.width
+        stream.codec_context.height, stream.codec_context.width = video.index.height, video.index.width
         for number in FITTED:
             container.mux(
                 stream.encode(av.VideoFrame.from_ndarray(video.decode(number).to_ndarray(), format="yuv420p"))

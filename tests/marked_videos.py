@@ -42,8 +42,8 @@ def write_marked(path, count, *, first=0, size=(HEIGHT, WIDTH), **encoding):
 def write_frames(path, frames, *, codec, options, pix_fmt="yuv420p", rate=30, times=None, muxing=None, prepare=None):
     with av.open(str(path), "w", options=muxing) as container:
         stream = container.add_stream(codec, rate, options=options)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pix_fmt
         if prepare:
             prepare(stream)
         for number, pixels in enumerate(frames):

@@ -169,7 +169,7 @@ def test_a_tree_that_misdescribes_a_block_is_refused(read, tree, reason):
 
 
 def test_a_tree_nested_too_deeply_is_refused(read):
-    with pytest.raises(DamagedError, match="recursion"):
+    with pytest.raises(DamagedError, match=r"recursion|Stack overflow"):
         read(signed(with_tree("here").replace(b'\\"here\\"', b"[" * 10**5 + b"]" * 10**5)))
 
 

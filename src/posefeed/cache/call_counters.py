@@ -23,7 +23,8 @@ _WORDS = {
     **dict.fromkeys(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME", "LOAD_CLASSDEREF"), "VARIABLE"),
     **dict.fromkeys(("LOAD_FROM_DICT_OR_DEREF", "LOAD_FROM_DICT_OR_GLOBALS"), "VARIABLE"),
     **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"), "ATTR"),
-    "LOAD_CONST": "CONST",
+    **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT"), "CONST"),
+    "LOAD_FAST_BORROW": "LOAD_FAST",
 }
 _FIELD = re.compile(r"\.(\w+)(?=[^{]*})")  # As in "{0.name}".format(value).
 # With any of these, code can read a name without spelling it out.
@@ -83,12 +84,13 @@ def _names_in(member: object) -> tuple[str, ...]:
 
 
 def _bytecode_text(code: CodeType) -> str:
-    """Return the bytecode as words, such as `VARIABLE:calls ATTR:append `, that are alike in Python 3.11 and 3.12."""
+    """Return the bytecode as words, such as `VARIABLE:calls ATTR:append `, that are alike in Python 3.11 to 3.14."""
     words = []
     for step in dis.get_instructions(code):
-        argument = "" if step.arg is None or step.opname in ("LOAD_CONST", "RETURN_CONST", "KW_NAMES") else step.argval
-        if step.opname == "BINARY_OP":
-            argument = step.argrepr
-        if step.opname != "EXTENDED_ARG":
-            words.append(f"{_WORDS.get(step.opname, step.opname)}:{argument} ")
+        word = _WORDS.get(step.opname, step.opname)
+        argument = "" if step.arg is None or word in ("CONST", "RETURN_CONST", "KW_NAMES") else step.argval
+        if word == "BINARY_OP":
+            word, argument = ("BINARY_SUBSCR", "") if step.argrepr == "[]" else (word, step.argrepr)
+        if word != "EXTENDED_ARG":
+            words.append(f"{word}:{argument} ")
     return "".join(words)

@@ -28,6 +28,7 @@ AttributeFilter = Callable[[FunctionType | type, Mapping[str, Any]], Mapping[str
 
 _LIBRARIES = frozenset({"monai", "numpy", "torch", "torchvision"})  # Never the user's code, even in a checkout.
 _CODE_AND_DEFAULTS = operator.attrgetter("__code__", "__defaults__")
+_BOOKKEEPING = frozenset({"__repr__", "__annotate_func__", "_abc_impl"})
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -167,7 +168,7 @@ def _own_imports(code: _Code, namespace: dict[str, Any]) -> Iterator[ModuleType]
 
 def _affects_results(name: str, member: object) -> bool:
     """Return whether a class attribute is a method or a setting, and not the interpreter's bookkeeping."""
-    if name in ("__repr__", "_abc_impl") or isinstance(member, MemberDescriptorType | GetSetDescriptorType):
+    if name in _BOOKKEEPING or isinstance(member, MemberDescriptorType | GetSetDescriptorType):
         return False
     return not (name.startswith("_") and name.endswith("_")) or (callable(member) and not isinstance(member, type))
 

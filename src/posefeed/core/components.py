@@ -76,7 +76,8 @@ class Component:
 
 def checked_against(protocol: type, key: str, component: Any) -> Any:
     """Return the `component` that the node `key` built, or raise if it lacks a method or attribute of `protocol`."""
-    methods = [name for name, value in vars(protocol).items() if inspect.isfunction(value) and name != "__init__"]
+    functions = (name for name, value in vars(protocol).items() if inspect.isfunction(value))
+    methods = [name for name in functions if name not in ("__init__", "__annotate_func__")]  # Python adds these.
     for name in (*inspect.get_annotations(protocol), *methods):
         if not hasattr(component, name):
             raise InputError(

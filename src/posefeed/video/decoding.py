@@ -99,7 +99,8 @@ class Decoder:
         self._container, self._stream = open_video(self._index.path)
         cpus = available_cpus()
         # As when FFmpeg chooses, one more thread than there are CPUs fills the time that the others wait.
-        self._stream.thread_type, self._stream.thread_count = "AUTO", min(cpus + (cpus > 1), _MOST_THREADS)
+        decoder = self._stream.codec_context
+        decoder.thread_type, decoder.thread_count = "AUTO", min(cpus + (cpus > 1), _MOST_THREADS)
         self._untouched = True
 
     def _decode(self, number: int) -> av.VideoFrame | None:

@@ -37,7 +37,8 @@ def write_video(
         # Frames that are reordered would leave a player unsure of how long the last uneven ones last.
         options = {"crf": "20", "preset": "veryfast"} | ({"bf": "0"} if tick == _TICK else {})
         stream = container.add_stream(codec, rate, options=options)
-        stream.pix_fmt, stream.thread_count, stream.codec_context.time_base = "yuv420p", available_cpus(), tick
+        encoder = stream.codec_context
+        encoder.pix_fmt, encoder.thread_count, encoder.time_base = "yuv420p", available_cpus(), tick
         if pixel_aspect:
             stream.codec_context.sample_aspect_ratio = pixel_aspect
         durations: dict[int | None, int] = {}
@@ -51,7 +52,7 @@ def write_video(
         for frame, (start, end) in zip(frames, pairwise(stamps), strict=False):
             even = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)])
             if start == 0:
-                stream.height, stream.width = even.shape[:2]
+                encoder.height, encoder.width = even.shape[:2]
             picture = av.VideoFrame.from_ndarray(even, format="rgb24")
             picture.pts, picture.time_base, durations[start] = start, tick, end - start
             encode(picture)

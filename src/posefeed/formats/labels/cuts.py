@@ -76,7 +76,7 @@ def is_whole_frame(size: Size, video: Path) -> bool:
     """Return whether this height and width are those of the frames of `video`, which a rotation tag may swap."""
     container, stream = open_video(video)
     with container:
-        return sorted(size) == sorted((stream.height, stream.width))
+        return sorted(size) == sorted((stream.codec_context.height, stream.codec_context.width))
 
 
 def _cut_of(images: list[ImageRef], size: Size, video: Path | None, stated: Region | None) -> Cut | None:
