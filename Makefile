@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python tools/install.py $(if $(CUDA),--cuda $(CUDA)) $(EXTRAS)
+INSTALL := $(BIN)/python tools/install.py --venv $(VENV) $(if $(CUDA),--cuda $(CUDA)) $(EXTRAS)
 PYTEST := $(BIN)/python -m pytest
 QUICK := --numprocesses 2 --dist loadscope -m "not (slow or slurm)"
 UV := build/uv/bin/uv
@@ -23,7 +23,7 @@ install-dev: $(BIN)/python
 	@$(INSTALL) dev jax nwb sleap
 
 demo: install ## Generate the example project, train on it, and predict a video
-	@$(BIN)/python tools/demo.py
+	@$(BIN)/python tools/demo.py --venv $(VENV)
 
 test: lint ## Lint, check types and run the quick tests
 	$(PYTEST) $(QUICK)
@@ -35,7 +35,7 @@ test-slow: install-dev
 
 # This needs no network if .venv, or else the python3 on the PATH, already has posefeed and pytest.
 test-gpu: export PATH := $(abspath $(BIN)):$(PATH)
-test-gpu: ## Run doctor and all the tests that take a device on the GPU, and list those that could not run
+test-gpu: ## Run doctor and the tests of loaders, cache and commands on the GPU, and list those that could not run
 	@python3 -c "import posefeed, pytest" 2> /dev/null || $(MAKE) install-dev
 	posefeed doctor device=$(ACCELERATOR); doctor=$$?; \
 	POSEFEED_TEST_ACCELERATOR=$(ACCELERATOR) python3 -m pytest -ra --skip-absent -m "gpu or not (slow or cpu_only)" $(GPU_TESTS) \
@@ -68,9 +68,9 @@ test-slurm: install-dev ## Run sweeps, ranks and a requeued job through a one-no
 	$(PYTEST) -m slurm tests/slurm
 
 test-windows: ## Install, run the quick tests and run the demo with Python for Windows, under Wine
-	tools/wine.sh tools/install.py dev nwb sleap
+	tools/wine.sh tools/install.py --venv build/windows/venv dev nwb sleap
 	tools/wine.sh -m pytest $(QUICK)
-	cd build/windows && ../../tools/wine.sh ../../tools/demo.py
+	cd build/windows && ../../tools/wine.sh ../../tools/demo.py --venv venv
 
 lint: install-dev
 	$(BIN)/ruff check .

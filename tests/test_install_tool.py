@@ -111,3 +111,12 @@ def test_cuda_13_needs_a_new_driver_and_no_old_gpu(machine, driver, capabilities
 def test_jax_gets_the_plugin_for_the_chosen_cuda(machine, tmp_path, cuda, extras, plugins):
     install(tmp_path, cuda, extras)
     assert re.findall(r"jax\[\w+]", " ".join(machine.calls)) == plugins
+
+
+def test_the_clones_venv_is_used_though_another_is_active(machine, tmp_path, monkeypatch):
+    monkeypatch.setattr(tool, "REPOSITORY", tmp_path)
+    monkeypatch.setattr(tool, "create", lambda venv, **_: venv.mkdir())
+    monkeypatch.setattr("sys.argv", ["install.py"])
+    machine.prefix, machine.base_prefix = "deeplabcut", "python"
+    assert tool.install_as_asked("") == tmp_path / ".venv/bin/python"
+    assert machine.calls[0].startswith(str(tmp_path / ".venv"))

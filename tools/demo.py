@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from install import REPOSITORY, chosen_venv, install, python_of
+from install import REPOSITORY, install_as_asked
 
 RUN = Path("outputs/demo")
 TRACKS = RUN / "videos"
@@ -40,6 +40,4 @@ def run_demo(python: Path) -> None:
 
 
 if __name__ == "__main__":
-    venv = chosen_venv()
-    install(venv, None, [])
-    run_demo(python_of(venv))
+    run_demo(install_as_asked(__doc__))

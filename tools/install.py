@@ -1,4 +1,4 @@
-"""Install posefeed with the packages for the right version of CUDA, into the venv that runs this, or else into .venv.
+"""Install posefeed with the packages for the right version of CUDA, into the clone's .venv.
 
 The venv remembers its CUDA version and its extras, so a choice made on a login node holds for later commands.
 """
@@ -10,11 +10,15 @@ import os
 import re
 import subprocess
 import sys
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 from venv import create
+
+try:
+    import tomllib
+except ModuleNotFoundError:
+    sys.exit(f"posefeed needs Python 3.11 or later, and this is {sys.version.split()[0]}. Run it with a newer one.")
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PYPROJECT, CONSTRAINTS = REPOSITORY / "pyproject.toml", REPOSITORY / "constraints.txt"
@@ -100,15 +104,6 @@ def python_of(venv: Path) -> Path:
     return venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
-def chosen_venv() -> Path:
-    """Return the venv that runs this, or else the clone's .venv, which is created if it is missing."""
-    if sys.prefix != sys.base_prefix:
-        return Path(sys.prefix)
-    if not python_of(venv := REPOSITORY / ".venv").exists():
-        create(venv, with_pip=True, symlinks=sys.platform != "win32")
-    return venv
-
-
 def install(venv: Path, cuda: Cuda | None, extras: Iterable[str]) -> None:
     """Install posefeed, unless nothing has changed since the last time.
 
@@ -142,14 +137,23 @@ def name_of(cuda: Cuda) -> str:
     return "the CPU alone" if cuda == "none" else f"CUDA {cuda}"
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def install_as_asked(description: str | None) -> Path:
+    """Install what the command line asks for, and return the venv's Python. A venv that is active is left alone."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--cuda",
         type=lambda text: int(text) if text.isdecimal() else text,
         choices=TORCH_BUILDS,
         help="by default, the newest that the driver and GPUs can run; none leaves out the packages for a GPU",
     )
+    parser.add_argument("--venv", type=Path, default=REPOSITORY / ".venv", help="it is created if it is missing")
     parser.add_argument("extras", nargs="*")
     options = parser.parse_args()
-    install(chosen_venv(), options.cuda, options.extras)
+    if not python_of(venv := options.venv.absolute()).exists():
+        create(venv, with_pip=True, symlinks=sys.platform != "win32")
+    install(venv, options.cuda, options.extras)
+    return python_of(venv)
+
+
+if __name__ == "__main__":
+    install_as_asked(__doc__)

@@ -9,7 +9,7 @@ import pytest
 from posefeed import Predictor
 from posefeed.errors import InputError
 from posefeed.video.reader import VideoReader
-from tests.cli.commands import REPOSITORY, like, train
+from tests.cli.commands import ACCELERATOR, REPOSITORY, like, train
 
 
 @pytest.fixture(scope="module")
@@ -20,11 +20,12 @@ def frames(project):
 
 @pytest.mark.parametrize("runtime", ["torch", "openvino", pytest.param("int8", marks=pytest.mark.slow)])
 def test_unfiltered_it_equals_offline_prediction(trained, project, frames, runtime):
-    predictor = Predictor.load(trained, runtime=runtime, device="cpu")
+    predictor = Predictor.load(trained, runtime=runtime, device=ACCELERATOR if runtime == "torch" else "cpu")
+    pixels = 0.01 if predictor.device.type == "cpu" else 0.25  # Half precision rounds each batch differently.
     poses, offline = list(predictor.stream(iter(frames))), predictor.predict_video(project / "videos/clip.MP4")
     assert [(pose.frame_index, pose.dropped) for pose in poses] == [(number, 0) for number in range(40)]
-    np.testing.assert_allclose([pose.keypoints for pose in poses], offline.keypoints, atol=0.01)
-    np.testing.assert_allclose([pose.confidence for pose in poses], offline.confidence, atol=0.001)
+    np.testing.assert_allclose([pose.keypoints for pose in poses], offline.keypoints, atol=pixels)
+    np.testing.assert_allclose([pose.confidence for pose in poses], offline.confidence, atol=pixels / 10)
 
 
 @pytest.mark.slow

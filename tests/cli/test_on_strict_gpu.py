@@ -1,5 +1,6 @@
 """Every command that takes a device, on the stand-in for a GPU. Its points must be those of the CPU."""
 
+import os
 import shutil
 import threading
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ import torch
 
 from posefeed import Predictor, read_tracks
 from posefeed.cli.doctor import try_model
-from posefeed.cli.sweeps import Sweep, Workers, on_the_least_busy_gpu
-from posefeed.core.devices import default_precision, resolve_device
+from posefeed.cli.sweeps import Sweep, Workers
+from posefeed.core.devices import default_precision
 from posefeed.labelling.rounds import read_moments
 from posefeed.models.detector import AnchorDetector
 from posefeed.models.heatmap import HeatmapModel
@@ -228,21 +229,26 @@ def test_doctors_trial_of_the_model_passes(gpu):
     assert gpu(try_model, gpu.device) is None
 
 
-def gpus_of_overlapping_jobs(device):
-    """The first job outlasts the second and the third."""
-    torch.zeros(1, device=device)
+def beside_other_jobs(count, function, *arguments):
+    """Run a command as a sweep's job would while `count` others are running, and return the places that stay taken."""
+    (folder := Path("workers")).mkdir(exist_ok=True)
+    for number in range(count):
+        (folder / f"{number}.place").touch()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Sweep, "workers", Workers(Path(), 0))
-
-        @on_the_least_busy_gpu()
-        def job(*others):
-            return [resolve_device("auto").index, *(other()[0] for other in others)]
-
-        return job(job, job)
+        patch.setattr(Sweep, "workers", Workers(folder, os.getpid()))
+        function(*arguments)
+    return len(list(folder.glob("*.place")))
 
 
-def test_jobs_side_by_side_take_different_gpus(gpu):
-    assert gpu(gpus_of_overlapping_jobs, gpu.device) == [0, 1, 1]
+def test_jobs_side_by_side_take_the_gpus_in_turn(gpu, runs):
+    """The stand-in fails if any GPU but its own is used."""
+    (root, videos, run), others = runs("whole frames"), 2 + gpu.gpu
+    for job in (
+        (command, "predict", f"checkpoint={run}", f"input={videos[0].parent}", "output_dir=out"),
+        (command, "evaluate", f"checkpoint={run}", f"labels={root}"),
+        (train, root, "run", "image_side=32", "trainer.accelerator=gpu", "report=false"),
+    ):
+        assert gpu(beside_other_jobs, others, *job) == others
 
 
 def missing_device(device):

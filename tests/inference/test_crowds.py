@@ -9,7 +9,7 @@ from PIL import Image
 
 from posefeed import Predictor, read_tracks
 from posefeed.formats.records import Record
-from tests.cli.commands import predict
+from tests.cli.commands import ACCELERATOR, predict
 from tests.darts import SIZE, dart, render
 from tests.marked_videos import write_frames
 
@@ -30,7 +30,7 @@ def counted(keypoints):
 
 @pytest.fixture(scope="module")
 def predictor():
-    return Predictor.load(MODEL, device="cpu", runtime="torch")
+    return Predictor.load(MODEL, device=ACCELERATOR, runtime="torch")
 
 
 @pytest.fixture(scope="module")

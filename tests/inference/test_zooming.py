@@ -24,7 +24,7 @@ from posefeed.models.detector import DETECTOR
 from posefeed.pipelines.graphs import PortablePipeline
 from posefeed.runs.model_file import ModelFile, save_model
 from posefeed.runtimes.export import export_onnx
-from tests.cli.commands import predict
+from tests.cli.commands import ACCELERATOR, predict
 from tests.darts import NAMES, SIZE, dart, render
 from tests.marked_videos import write_frames
 
@@ -42,7 +42,7 @@ def one_animal(folder, **facts):
 
 
 def load(run):
-    return Predictor.load(run, device="cpu", runtime="torch")
+    return Predictor.load(run, device=ACCELERATOR, runtime="torch")
 
 
 def film(path, frames):

@@ -34,12 +34,13 @@ def planned(
     begun.pop("trainer.precision", None)  # That follows the machine.
     plan = Plan(config.model_dump(), begun)
     accelerator = config.trainer.get("accelerator") or "auto"  # `check` plans for it too, though it runs on the CPU.
+    has_gpu = accelerator in ("gpu", "cuda") or (accelerator == "auto" and torch.cuda.is_available())
     follow_rules(
         plan,
         Survey.of(options(Selection, config.dataset).apply(project.labels)),
         earlier_backbone=earlier.architecture.get("backbone") if earlier else None,
-        has_gpu=accelerator in ("gpu", "cuda") or (accelerator == "auto" and torch.cuda.is_available()),
-        has_bfloat16=device.type == "cpu" and cpu_has_bfloat16(),
+        has_gpu=has_gpu,
+        has_bfloat16=not has_gpu and device.type == "cpu" and cpu_has_bfloat16(),
     )
     values = plan.config
     if plan["detection.animals"] == "none":

@@ -18,11 +18,11 @@ _TITLES = {
 }
 
 
-@on_the_least_busy_gpu()
 def evaluate(config: EvaluateConfig) -> None:
     """Measure what `config` names, write the report, and log its overall figures."""
     folder = config.output_dir and job_dir(config.output_dir)
-    metrics = run_evaluation(config.model_copy(update={"output_dir": folder}))
+    with on_the_least_busy_gpu(config.device):
+        metrics = run_evaluation(config.model_copy(update={"output_dir": folder}))
     log.info("%(points)d labelled points in %(frames)d frames, of which %(missing)d have no prediction.", metrics)
     for key, title in _TITLES.items():
         value, interval = metrics[key], metrics["intervals"][key]

@@ -9,11 +9,11 @@ from posefeed.cli.sweeps import job_dir, on_the_least_busy_gpu
 from posefeed.errors import InputError, UnfinishedError
 
 
-@on_the_least_busy_gpu()
 def predict(config: PredictConfig, script: Path | None = None) -> None:
     """Run the `script` predict.py with `config`."""
     config = config.model_copy(update={"output_dir": job_dir(config.output_dir, unless_swept="shard")})
     try:
-        load_script("predict", script).predict(config, PredictComponents(config))
+        with on_the_least_busy_gpu(config.device):
+            load_script("predict", script).predict(config, PredictComponents(config))
     except UnfinishedError as error:  # The log has just listed the causes.
         raise InputError(error.summary) from error

@@ -126,14 +126,14 @@ def job_dir(folder: Path, *, unless_swept: str = "") -> Path:
 
 
 @contextmanager
-def on_the_least_busy_gpu() -> Iterator[None]:
-    """Within the block, `device=auto` and `cuda` mean another GPU for each of the jobs that run side by side.
+def on_the_least_busy_gpu(device: str) -> Iterator[None]:
+    """Within the block, a `device` that names no particular GPU means another for each job that runs side by side.
 
     A job takes the first place that is free, and the places are dealt out over the GPUs.
     """
     import torch  # Most commands of a sweep do without it.
 
-    if not Sweep.workers or (gpus := torch.cuda.device_count()) < 2:
+    if not Sweep.workers or device not in ("auto", "cuda", "gpu") or (gpus := torch.cuda.device_count()) < 2:
         yield
         return
     for number in count():

@@ -26,11 +26,11 @@ from posefeed.viz.plots import plot_batches
 log = logging.getLogger(__name__)
 
 
-@on_the_least_busy_gpu()
 def train(config: TrainConfig, script: Path | None = None) -> float | None:
     """Run the `script` train.py with `config`, and return the mean validation error for a sweeper to minimise."""
     config = config.model_copy(update={"run_dir": job_dir(config.run_dir)})
-    return (run_training(config, script, sweep_dir()).metrics.get("val") or {}).get("pixel_error_mean")
+    with on_the_least_busy_gpu(config.trainer.get("accelerator") or "auto"):
+        return (run_training(config, script, sweep_dir()).metrics.get("val") or {}).get("pixel_error_mean")
 
 
 def check(config: TrainConfig) -> None:
