@@ -22,6 +22,7 @@ shard: 0 # this job takes every num_shards-th video, from this one on
 num_shards: 1
 
 animals: null # for a multi-animal model, exactly this many tracks; null is as many as are in sight together
+corrections: null # a CSV of frame,animal,other for one video: from that frame on, those tracks trade animals
 min_detection: 0.3 # for a model of two stages, the score from which its detector has found an animal
 
 bbox: null # a box file, or a folder of <video>_bbox.csv

@@ -8,6 +8,7 @@ output_dir: outputs/tracks
 overwrite: false # track again what is already done, and replace files that posefeed did not write
 
 animals: null # exactly this many tracks, joined across any gap; null is as many as are in sight together
+corrections: null # a CSV of frame,animal,other for one video: from that frame on, those tracks trade animals
 
 hydra:
   sweep:

@@ -1,11 +1,12 @@
 """Building the `postprocess` and `tracker` nodes, for predict.py and for `posefeed smooth` and `track`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from posefeed.builders.schema import Node
+from posefeed.builders.schema import Node, PredictConfig, TrackConfig
 from posefeed.core.components import build
 from posefeed.errors import InputError
-from posefeed.jobs.derived import Tracking
+from posefeed.jobs.tracking import Tracking
 from posefeed.postprocess.protocols import Postprocess
 from posefeed.tracking.tracker import Identifies
 
@@ -18,6 +19,8 @@ def build_postprocess(node: Node) -> Postprocess:
     return postprocess
 
 
-def build_tracking(node: Node, animals: int | None) -> Tracking:
-    """Build the tracker that the config `node` describes, for this number of `animals` or for any."""
-    return Tracking(build(Identifies, "tracker", node), animals)
+def build_tracking(config: PredictConfig | TrackConfig, videos: Sequence[str]) -> Tracking:
+    """Build the tracker in `config`, and check its corrections against the names of the `videos` to be tracked."""
+    tracking = Tracking(build(Identifies, "tracker", config.tracker), config.animals, config.corrections)
+    tracking.check_videos(videos)
+    return tracking

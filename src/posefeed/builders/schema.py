@@ -296,6 +296,7 @@ class PredictConfig(SessionsConfig):
     pipeline: Node
     postprocess: Node | None = None
     animals: AnimalCount | None
+    corrections: UserPath | None = None
     min_detection: Fraction
     tracker: Node
     writers: dict[str, Node | None] = {}
@@ -370,6 +371,7 @@ class TrackConfig(ResultsConfig):
 
     input: Inputs
     animals: AnimalCount | None
+    corrections: UserPath | None = None
     tracker: Node
 
 

@@ -3,9 +3,7 @@
 import logging
 
 from posefeed.builders.postprocessing import build_tracking
-from posefeed.builders.schema import (
-    TrackConfig,
-)
+from posefeed.builders.schema import TrackConfig
 from posefeed.cli.sweeps import output_folder
 from posefeed.errors import Problems
 from posefeed.jobs.inputs import distinct_names, prediction_files
@@ -15,10 +13,10 @@ log = logging.getLogger(__name__)
 
 def track(config: TrackConfig) -> None:
     """Give identities to the poses in each file that `config` names. One bad file does not stop the others."""
-    tracking, problems = build_tracking(config.tracker, config.animals), Problems()
-    folder = output_folder(config)
+    folder, problems = output_folder(config), Problems()
     files = prediction_files(config.input, problems, keep="raw")
-    for file, name in zip(files, distinct_names(files), strict=True):
+    tracking = build_tracking(config, names := distinct_names(files))
+    for file, name in zip(files, names, strict=True):
         with problems.caught():
             for table, is_new in tracking.of_file(file, name, folder):
                 log.info("%-8s %s", "done" if is_new else "skipped", table)

@@ -1,21 +1,16 @@
-"""Tables that are made from other tracks, fresh or in any tool's files: post-processed ones, and tracked poses."""
+"""Tables that are made from other tracks, fresh or in any tool's files, by a postprocess."""
 
 import logging
 import math
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from copy import deepcopy
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from posefeed.core import migrations
 from posefeed.core.components import settings_of
 from posefeed.core.files import describe_file
 from posefeed.core.ownership import OutputFolder
@@ -24,18 +19,15 @@ from posefeed.formats.ensemble_tracks import EnsembleTracks
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import video_name
 from posefeed.formats.spool import ReadOnce
-from posefeed.formats.tracks import open_poses, open_tracks, record_of
-from posefeed.jobs.inputs import distinct_names
+from posefeed.formats.tracks import open_tracks, record_of
 from posefeed.jobs.tables import GrowingTable
 from posefeed.postprocess.protocols import Postprocess, Resumable
-from posefeed.tracking.tracker import Identifies
 from posefeed.tracks import PoseTracks
 
 log = logging.getLogger(__name__)
 
 SessionFiles = dict[str, list[Path]]  # By the name of each view's results, its file, or those of an ensemble's members.
 _SECONDS_BETWEEN_NOTES = 2  # Each note waits for the disk.
-_OF_THE_PREDICTION = ("model_error", "created", "paths", "seconds", "frames_per_second")
 
 
 def ensemble_name(members: Sequence[Path]) -> str:
@@ -143,68 +135,3 @@ def _fill(tables: list[GrowingTable], views: Sequence[PoseTracks], postprocess: 
             noted = time.monotonic()
     if not rows:
         raise InputError(f"{name} yielded no frames.")
-
-
-@dataclass(frozen=True)
-class Tracking:
-    """How poses become tracks. If `animals` is None, there are as many as are ever in sight together."""
-
-    tracker: Identifies
-    animals: int | None
-
-    def of_file(self, file: Path, name: str, folder: OutputFolder) -> Iterator[tuple[Path, bool]]:
-        """Track each video in a `file` of poses. Yield its table in `folder`, and whether that was written now.
-
-        The table is called `name`, followed by the video's name if the file has several videos.
-        """
-        videos = open_poses(file)
-        stems = [name] if len(videos) == 1 else [f"{name}_{video}" for video in distinct_names(list(videos))]
-        for stem, poses in zip(stems, videos.values(), strict=True):
-            folder.check_spares([file], [f"{stem}.csv"])
-            table = self.table_for(file, folder.keeping_earlier([file]).name_for(stem, [".csv"]), folder)
-            with folder.lock(table.path.name):
-                is_new = self.save(poses, table)
-            yield table.path, is_new
-
-    def table_for(self, file: Path, stem: str, folder: OutputFolder) -> GrowingTable:
-        """Return the table `<stem>.csv` in `folder`, for the tracks of the poses that are or will be in `file`."""
-        poses = describe_file(file) if file.exists() else None
-        made_from = {"tracker": settings_of(self.tracker), "animals": self.animals, "poses": poses}
-        record = Record(made_from=made_from, inputs=[str(file.resolve())])
-        return GrowingTable(folder.keeping_earlier([file]), stem, record)
-
-    def save(self, poses: PoseTracks, table: GrowingTable) -> bool:
-        """Write the tracks of the `poses` to their `table`, and list the swaps. Return False if both were there."""
-        stem, folder = table.path.stem, table.folder
-        swaps_path = Path("diagnostics", f"{stem}_swaps.tsv")
-        if table.is_finished and migrations.stored_as(folder.path / swaps_path).exists():
-            return False
-        table.check_nothing_is_lost()
-        folder.check_free([swaps_path])
-        source, poses = record_of(poses), ReadOnce(poses, folder.path)
-        tracks, swaps = self._tracked(poses)
-        table.open(0)
-        kept = 0
-        for block in tracks.blocks():
-            table.append(block)
-            kept += _count(block)
-        if left_out := sum(map(_count, poses.blocks())) - kept:
-            log.info(
-                "%s: %s of %s poses fit no track, and are left out.", stem, f"{left_out:,}", f"{left_out + kept:,}"
-            )
-        with folder.staged(stem) as staging:
-            (staging / swaps_path).parent.mkdir()
-            swaps.to_csv(staging / swaps_path, sep="\t", index=False, float_format="%.3g")
-        table.finish(**facts_of(tracks, source) | source.entries(*_OF_THE_PREDICTION) | {"skeleton": poses.skeleton})
-        log.info("%s: tracks: %d. Places to check for a swap: %d.", stem, len(tracks.individuals), len(swaps))
-        return True
-
-    def _tracked(self, poses: PoseTracks) -> tuple[PoseTracks, pd.DataFrame]:
-        match self.tracker(poses, self.animals):
-            case PoseTracks() as tracks, pd.DataFrame() as swaps:
-                return tracks, swaps
-        raise InputError(f"{type(self.tracker).__name__} must return a PoseTracks and a DataFrame of likely swaps.")
-
-
-def _count(block: PoseTracks) -> int:
-    return int(np.isfinite(block.keypoints).any(axis=(2, 3)).sum())

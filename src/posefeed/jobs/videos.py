@@ -24,9 +24,10 @@ from posefeed.formats.records import Record
 from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
-from posefeed.jobs.derived import Tracking, write_processed
+from posefeed.jobs.derived import write_processed
 from posefeed.jobs.session_prediction import Reading, SessionPrediction
 from posefeed.jobs.tasks import Recording, with_unique_names
+from posefeed.jobs.tracking import Tracking
 from posefeed.models.card import warn_if_resized
 from posefeed.postprocess.protocols import Postprocess
 from posefeed.tracks import PoseTracks
@@ -97,8 +98,11 @@ class VideoTask:
             for table in self._prediction.tables:
                 stack.enter_context(folder.lock(table.path.name))
                 table.check_nothing_is_lost()
-                if tracking and not (tracked := tracking.table_for(table.path, table.path.stem, folder)).is_finished:
-                    tracked.check_nothing_is_lost()
+                if tracking:
+                    is_stale = not (table.is_finished or folder.overwrite)
+                    tracked = tracking.table_for(table.path, table.path.stem, folder, is_stale=is_stale)
+                    if not tracked.is_finished:
+                        tracked.check_nothing_is_lost()
             check_outputs(self._session, writers, folder)
             try:
                 yield

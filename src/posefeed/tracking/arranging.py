@@ -36,10 +36,8 @@ class ArrangedTracks(LazyTracks):
         for (block,), numbers in zip(in_step([self._poses]), self._tracklets, strict=True):
             places = self._places(block.keypoints, numbers)
             for start in range(0, len(block), length):
-                part, own = block.rows(slice(start, start + length)), places[start : start + length]
-                arrays = {name: getattr(part, name) for name in ("keypoints", "confidence", "std", "candidates")}
-                arranged = {name: _taken(values, own) for name, values in arrays.items() if values is not None}
-                yield part.replace(individuals=self.individuals, **arranged)
+                rows = slice(start, start + length)
+                yield rearranged(block.rows(rows), places[rows], self.individuals)
 
     def _places(self, points: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """Return the (T, A) place of each track's pose among the (T, D, K, 2) `points`, or -1."""
@@ -56,6 +54,13 @@ class ArrangedTracks(LazyTracks):
             if beside and min(beside)[0] <= self._leap:
                 places[row, min(beside)[1]] = column
         return places
+
+
+def rearranged(block: PoseTracks, places: np.ndarray, names: list[str]) -> PoseTracks:
+    """Return tracks with these A `names`, whose poses are at (T, A) `places` in the `block`, or absent for -1."""
+    arrays = {name: getattr(block, name) for name in ("keypoints", "confidence", "std", "candidates")}
+    taken = {name: _taken(values, places) for name, values in arrays.items() if values is not None}
+    return block.replace(individuals=names, **taken)
 
 
 def _taken(values: np.ndarray, places: np.ndarray) -> np.ndarray:
