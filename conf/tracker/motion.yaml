@@ -1,4 +1,4 @@
-# Follows each pose by its motion and its shape, and joins the pieces. Distances are measured on each video itself.
+# Follows each pose by its motion and its shape, joins the pieces, and mends swaps by the animals' looks.
 _target_: posefeed.tracking.tracker.Tracker
 max_gap: 30 # without animals=N, a visit ends after this many rows without a pose, ...
 min_length: 5 # ... and one with fewer poses is taken for a false one

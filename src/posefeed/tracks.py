@@ -21,7 +21,8 @@ ONLY_ANIMAL = "animal"  # The name of an individual whose file does not name it.
 UNIQUE = "single"  # DeepLabCut puts unique body parts, such as a feeder, under an individual of this name.
 BLOCK_FRAMES = 2048
 CANDIDATES = 5  # For each point.
-PER_FRAME = ("keypoints", "confidence", "frame_index", "time", "std", "candidates", "unique_points")
+PER_FRAME = ("keypoints", "confidence", "frame_index", "time", "std", "candidates", "thumbnails", "unique_points")
+THUMBNAIL = (6, 12, 3)  # Rows, columns along the body, and RGB.
 RADIUS_95 = 2.4477  # In two dimensions, 95% of a normal distribution lies within this many standard deviations.
 
 
@@ -78,6 +79,8 @@ class PoseTracks:
         std: (T, A, K, 2) standard deviations of x and y in pixels, if the tracks are smoothed.
         candidates: (T, A, K, C, 4) the places where each point may be, if they were kept: x, y, confidence, and the
             standard deviation in pixels among an ensemble's members. The first is the point itself.
+        thumbnails: (T, A, 6, 12, 3) uint8 pictures of the animals, each turned along its body, while they are being
+            tracked. One that is absent is all 0.
         model_error: The standard deviation in pixels of a fully confident point from its label, if it is known.
         unique_parts: The names of U points that belong to no animal, such as the corners of the arena.
         unique_points: (T, U, 3) their x, y and confidence, if there are any.
@@ -96,6 +99,7 @@ class PoseTracks:
     video: Path | None = None
     std: np.ndarray | None = field(default_factory=lambda: None)
     candidates: np.ndarray | None = field(default_factory=lambda: None)
+    thumbnails: np.ndarray | None = field(default_factory=lambda: None)
     model_error: float | None = None
     unique_parts: Sequence[str] = ()
     unique_points: np.ndarray | None = field(default_factory=lambda: None)

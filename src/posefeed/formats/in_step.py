@@ -1,6 +1,7 @@
 """Several tracks of the same moments, matched by their frames' numbers and their keypoints' names."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,8 @@ class _Queue:
         rows, arrays = np.searchsorted(frames, own.frame_index), {}
         for name in PER_FRAME:
             if name != "frame_index" and (values := getattr(own, name)) is not None:
-                arrays[name] = np.full((len(frames), *values.shape[1:]), 0.0 if name == "candidates" else np.nan)
+                blank: Any = {"candidates": 0.0, "thumbnails": np.uint8(0)}.get(name, np.nan)
+                arrays[name] = np.full((len(frames), *values.shape[1:]), blank)
                 arrays[name][rows] = values
         if own.time is not None:
             drift = np.interp(frames, own.frame_index, own.time - own.frame_index * self._frame_time) if count else 0

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from posefeed.formats.in_step import in_step
 from posefeed.formats.spool import Spool
@@ -37,7 +38,7 @@ class ArrangedTracks(LazyTracks):
             places = self._places(block.keypoints, numbers)
             for start in range(0, len(block), length):
                 rows = slice(start, start + length)
-                yield rearranged(block.rows(rows), places[rows], self.individuals)
+                yield _rearranged(block.rows(rows), places[rows], self.individuals)
 
     def _places(self, points: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """Return the (T, A) place of each track's pose among the (T, D, K, 2) `points`, or -1."""
@@ -56,14 +57,51 @@ class ArrangedTracks(LazyTracks):
         return places
 
 
-def rearranged(block: PoseTracks, places: np.ndarray, names: list[str]) -> PoseTracks:
+class TradedTracks(LazyTracks):
+    """Tracks that trade their animals at some frames.
+
+    Args:
+        tracks: The A tracks as they were.
+        frames: (N,) rising frame numbers.
+        orders: (N, A) which of those tracks each one holds from each of these frames on.
+        names: The tracks' new names, if they get any.
+    """
+
+    def __init__(
+        self, tracks: PoseTracks, frames: np.ndarray, orders: np.ndarray, names: list[str] | None = None
+    ) -> None:
+        self.describe_like(tracks)
+        self.individuals = names or tracks.individuals
+        self._tracks, self._frames = tracks, frames
+        self._orders = np.vstack([np.arange(len(tracks.individuals)), orders])
+
+    def read_blocks(self) -> Iterator[PoseTracks]:
+        """Yield the frames in order."""
+        for block in self._tracks.blocks():
+            yield _rearranged(block, self._orders_in(block.frame_index), self.individuals)
+
+    def renamed(self, swaps: pd.DataFrame) -> pd.DataFrame:
+        """Return a table of likely `swaps`, with the names that its animals now have in those frames."""
+        old_names = np.take(self._tracks.individuals, self._orders_in(swaps["frame"].to_numpy(int)))
+        new_names = [dict(zip(each, self.individuals, strict=True)) for each in old_names]
+        columns = {
+            column: [names.get(name, name) for names, name in zip(new_names, swaps[column], strict=True)]
+            for column in ("individual", "other")
+        }
+        return swaps.assign(**columns)
+
+    def _orders_in(self, frames: np.ndarray) -> np.ndarray:
+        return self._orders[np.searchsorted(self._frames, frames, side="right")]
+
+
+def _rearranged(block: PoseTracks, places: np.ndarray, names: list[str]) -> PoseTracks:
     """Return tracks with these A `names`, whose poses are at (T, A) `places` in the `block`, or absent for -1."""
-    arrays = {name: getattr(block, name) for name in ("keypoints", "confidence", "std", "candidates")}
+    arrays = {name: getattr(block, name) for name in ("keypoints", "confidence", "std", "candidates", "thumbnails")}
     taken = {name: _taken(values, places) for name, values in arrays.items() if values is not None}
     return block.replace(individuals=names, **taken)
 
 
 def _taken(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     taken = values[np.arange(len(values))[:, None], places]
-    taken[places < 0] = np.nan
+    taken[places < 0] = 0 if values.dtype == np.uint8 else np.nan
     return taken

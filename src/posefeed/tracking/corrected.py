@@ -1,51 +1,37 @@
 """Tracks in which a person has mended swaps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from posefeed.errors import InputError, some_of
 from posefeed.formats.corrections import Correction
-from posefeed.tracking.arranging import rearranged
-from posefeed.tracks import LazyTracks, PoseTracks
+from posefeed.tracking.arranging import TradedTracks
+from posefeed.tracks import PoseTracks
 
 
-class CorrectedTracks(LazyTracks):
-    """The `tracks` after the `corrections`, which are in the order of their frames.
+def corrected(
+    tracks: PoseTracks, corrections: Sequence[Correction], earlier: Sequence[Correction] = ()
+) -> TradedTracks:
+    """Return the `tracks`, which have had the `earlier` corrections, with these `corrections` in their place.
 
-    Each correction names the tracks as the ones before it have left them, which is how the person saw them.
+    Both are in the order of their frames. Each names the tracks as the ones before it have left them, which is how
+    the person saw them.
     """
+    last = max((block.frame_index.max(initial=0) for block in tracks.blocks()), default=0)
+    if corrections and corrections[-1].frame > last:
+        raise InputError(f"a row is of frame {corrections[-1].frame}, but the last frame is {last}.")
+    frames = np.unique([0, *(each.frame for each in (*corrections, *earlier))])
+    old, new = (_orders(tracks.individuals, each, frames) for each in (earlier, corrections))
+    return TradedTracks(tracks, frames, np.take_along_axis(old.argsort(axis=1), new, axis=1))
 
-    def __init__(self, tracks: PoseTracks, corrections: Sequence[Correction]) -> None:
-        self.describe_like(tracks)
-        self._tracks, self._frames = tracks, [each.frame for each in corrections]
-        # Row N says which of the uncorrected tracks each track holds after N corrections.
-        self._orders = np.tile(np.arange(len(self.individuals)), (len(corrections) + 1, 1))
-        for done, correction in enumerate(corrections, 1):
-            pair = [self._place_of(name, correction.frame) for name in (correction.animal, correction.other)]
-            self._orders[done:, pair] = self._orders[done - 1, pair[::-1]]
 
-    def read_blocks(self) -> Iterator[PoseTracks]:
-        """Yield the frames in order."""
-        for block in self._tracks.blocks():
-            yield rearranged(block, self._order_in(block.frame_index), self.individuals)
-
-    def renamed(self, swaps: pd.DataFrame) -> pd.DataFrame:
-        """Return the tracker's table of likely `swaps`, with the names that its animals now have in those frames."""
-        orders = self._order_in(swaps["frame"].to_numpy(int))
-        new_names = [dict(zip(np.take(self.individuals, order), self.individuals, strict=True)) for order in orders]
-        columns = {
-            column: [names.get(name, name) for names, name in zip(new_names, swaps[column], strict=True)]
-            for column in ("individual", "other")
-        }
-        return swaps.assign(**columns)
-
-    def _order_in(self, frames: np.ndarray) -> np.ndarray:
-        return self._orders[np.searchsorted(self._frames, frames, side="right")]
-
-    def _place_of(self, name: str, frame: int) -> int:
-        for place, own in enumerate(self.individuals):
-            if own.lower() == name.lower():
-                return place
-        raise InputError(f"the row of frame {frame} names {name!r}, but the tracks are {some_of(self.individuals)}.")
+def _orders(names: list[str], corrections: Sequence[Correction], frames: np.ndarray) -> np.ndarray:
+    """Return (N, A) which of the uncorrected tracks each one holds in each of N `frames`."""
+    orders, places = np.tile(np.arange(len(names)), (len(frames), 1)), {name.lower(): n for n, name in enumerate(names)}
+    for frame, *named in corrections:
+        for name in (name for name in named if str(name).lower() not in places):
+            raise InputError(f"the row of frame {frame} names {name!r}, but the tracks are {some_of(names)}.")
+        pair, later = [places[str(name).lower()] for name in named], orders[np.searchsorted(frames, frame) :]
+        later[:, pair] = later[:, pair[::-1]]
+    return orders

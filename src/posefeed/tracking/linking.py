@@ -1,6 +1,6 @@
 """Following poses from frame to frame into pieces of track, and noting where that was doubtful."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,6 +41,9 @@ class Doubts:
         self._worst[key] = min(doubt, self._worst.get(key, doubt))
         if len(self._worst) > 2 * _MOST_KEPT:
             self._worst = dict(sorted(self._worst.items(), key=lambda item: item[1])[:_MOST_KEPT])
+
+    def __iter__(self) -> Iterator[Doubt]:
+        return iter(self._worst.values())
 
     def table(self, names: Mapping[int, str], count: int) -> pd.DataFrame:
         """Return the `count` worst encounters, worst first. `names` has the animal of each tracklet that was kept."""

@@ -17,6 +17,7 @@ from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, poss
 from posefeed.tracking.linking import Doubts, Linker, Tracklet
 from posefeed.tracking.live import LiveIdentities
 from posefeed.tracking.motion import Frame, Motion, pose_distance
+from posefeed.tracking.recognising import Junction, recognised
 from posefeed.tracks import BLOCK_FRAMES, PoseTracks, animal_names, in_groups, joined
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class LiveTracker(Protocol):
 
 
 class Tracker:
-    """Follows each pose by its motion and its shape, and then joins the pieces over the whole video.
+    """Follows each pose by its motion and its shape, joins the pieces, and then mends swaps by the animals' looks.
 
     Args:
         max_gap: If the number of animals is not given, an animal's visit ends when it has had no pose for more rows
@@ -61,6 +62,8 @@ class Tracker:
         min_length: If the number of animals is not given, a visit with fewer poses is taken for a false one.
         swaps: How many likely swaps to list.
     """
+
+    uses_appearance = True
 
     def __init__(self, max_gap: NonNegativeInt = 30, min_length: PositiveInt = 5, swaps: NonNegativeInt = 10) -> None:
         self.max_gap, self.min_length, self.swaps = max_gap, min_length, swaps
@@ -103,7 +106,12 @@ class Tracker:
             log.info("%d times, a track goes on with an animal that may be another. The swaps list each.", len(later))
             rows = [{"frame": each.start, "individual": name_of[each.number], **_NEW_VISIT} for each in later]
             swaps = pd.DataFrame(swaps.to_dict("records") + rows)
-        return ArrangedTracks(poses, numbers, track_of, names, motion.leap), swaps
+        arranged, place_of = ArrangedTracks(poses, numbers, track_of, names, motion.leap), track_of.tolist()
+        pairs = ((each, sorted((place_of[each.first], place_of[each.second]))) for each in doubts)
+        junctions = [Junction(each.frame, one, other, each.margin) for each, (one, other) in pairs if 0 <= one < other]
+        if self.uses_appearance and (mended := recognised(arranged, motion, junctions)) is not None:
+            return mended, mended.renamed(swaps)
+        return arranged, swaps
 
     def live(self, animals: int, keypoints: int, side: float) -> Identify:
         """Return what follows each animal from frame to frame, as `LiveTracker` says."""
@@ -124,6 +132,12 @@ class Tracker:
         tracks = cheapest_tracks(worth, links, animals, min(self.min_length, frames / 2) - 0.5)
         note_doubtful_joins(tracks, tracklets, links, doubts)
         return tracks
+
+
+class MotionTracker(Tracker):
+    """A `Tracker` that never goes by the animals' looks, and so reads no video."""
+
+    uses_appearance = False
 
 
 def _found_in(block: PoseTracks) -> tuple[Poses, tuple[np.ndarray, np.ndarray]]:
