@@ -23,6 +23,7 @@ num_shards: 1
 
 animals: null # for a multi-animal model, exactly this many tracks; null is as many as are in sight together
 corrections: null # a CSV of frame,animal,other for one video: from that frame on, those tracks trade animals
+reference: null # the tracks of another video of these animals, whose names they get by their looks
 min_detection: 0.3 # for a model of two stages, the score from which its detector has found an animal
 
 bbox: null # a box file, or a folder of <video>_bbox.csv

@@ -9,6 +9,8 @@ overwrite: false # track again what is already done, and replace files that pose
 
 animals: null # exactly this many tracks, joined across any gap; null is as many as are in sight together
 corrections: null # a CSV of frame,animal,other for one video: from that frame on, those tracks trade animals
+reference: null # the tracks of another video of these animals, whose names they get by their looks
+video: null # the video of the poses, for the animals' looks; null takes the one that their file names
 
 hydra:
   sweep:

@@ -14,9 +14,12 @@ import posefeed
 from examples.lane_tracker import LaneTracker
 from posefeed.demo.scene import camera_for
 from posefeed.formats.calibration import write_calibration
+from posefeed.formats.thumbnails import ThumbnailFile, WithKeptThumbnails
+from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tables import GrowingTable
 from posefeed.pipelines.resample import resample, resample_in_float
+from posefeed.tracking.thumbnails import with_thumbnails
 from posefeed.video.index import index_video
 from posefeed.video.reader import VideoReader
 from tests.cli.commands import (
@@ -236,3 +239,25 @@ def test_a_tracker_of_ones_own_serves_predicting_tracking_and_live_frames(darts,
             [pose.keypoints for pose in predictor.stream(frames, tracker=tracker)], offline, atol=0.01
         )
     assert np.isnan(next(predictor.stream(frames, tracker=LaneTracker([200]))).keypoints[1]).all()
+
+
+def test_the_thumbnails_outlast_a_kill_and_are_those_of_the_video(darts, run, monkeypatch):
+    def die_in_the_third_window(csv, block):
+        if csv.rows == 32:
+            raise KeyboardInterrupt
+        usual(csv, block)
+
+    def kept(folder):
+        poses = open_tracks(f"{folder}/detections/clip.csv")
+        return WithKeptThumbnails(poses, ThumbnailFile(poses.path, poses.record.identity)).thumbnails
+
+    usual = GrowingTable.append
+    predict(run, darts / "clip.mp4", "output_dir=unbroken")
+    with monkeypatch.context() as patch:
+        patch.setattr(GrowingTable, "append", die_in_the_third_window)
+        predict(run, darts / "clip.mp4", status=130)
+    predict(run, darts / "clip.mp4")
+    np.testing.assert_array_equal(kept("out"), kept("unbroken"))
+    decoded = with_thumbnails(open_tracks("out/detections/clip.csv")).thumbnails[::3]
+    np.testing.assert_array_equal(decoded > 0, kept("out")[::3] > 0)
+    assert np.abs(decoded.astype(int) - kept("out")[::3])[decoded > 0].mean() < 0.2 * decoded[decoded > 0].std()

@@ -9,7 +9,7 @@ import pytest
 from posefeed import read_tracks
 from posefeed.formats.corrections import Correction
 from posefeed.inference.predictor import Predictor
-from posefeed.tracking.corrected import CorrectedTracks
+from posefeed.tracking.corrected import corrected
 from tests.cli.commands import REPOSITORY, predict
 from tests.cli.test_tracking import saved, track
 from tests.darts import render, video_poses
@@ -77,7 +77,7 @@ def test_a_mistake_is_named_and_changes_nothing(before, row, cause):
 
 def test_one_videos_corrections_are_not_applied_to_several(before):
     log = track(f"[day.csv,{saved('night.csv')}]", corrections("20,animal1,animal2"), status=1)
-    assert "corrects one video, but the input has day, night" in log
+    assert "is for one video, but the input has day, night" in log
 
 
 def test_a_correction_is_never_lost(before):
@@ -88,18 +88,23 @@ def test_a_correction_is_never_lost(before):
     track("day.csv", "animals=3", "overwrite=true")
     for keys in (["animals=2"], ["animals=2", "overwrite=true"], ["animals=3", "tracker.max_gap=3"]):
         assert "has corrected swaps" in track("day.csv", *keys, status=1)
-    np.testing.assert_array_equal(corrected := points(), traded(before, 20, [1, 0, 2]))
+    np.testing.assert_array_equal(mended := points(), traded(before, 20, [1, 0, 2]))
 
     track("day.csv", "animals=3", corrections())
     np.testing.assert_array_equal(points(), before)
-    assert any(
-        np.array_equal(points(path), corrected, equal_nan=True) for path in Path("out").glob("earlier/*/day.csv")
-    )
+    assert any(np.array_equal(points(path), mended, equal_nan=True) for path in Path("out").glob("earlier/*/day.csv"))
+
+
+def test_the_table_that_the_person_saw_is_corrected_without_tracking_again(before, monkeypatch):
+    monkeypatch.setattr("posefeed.tracking.tracker.Linker", None)
+    track("day.csv", "animals=3", corrections("20,animal1,animal2"))
+    track("day.csv", "animals=3", corrections("10,animal2,animal3", "30,animal1,animal2"))
+    np.testing.assert_array_equal(points(), traded(traded(before, 10, [0, 2, 1]), 30, [1, 0, 2]))
 
 
 def test_the_likely_swaps_follow_their_animals():
     swaps = pd.DataFrame({"frame": [19, 20, 30], "individual": "animal1", "other": ["animal3", "animal3", ""]})
-    renamed = CorrectedTracks(as_tracks(THREE), [Correction(20, "animal1", "animal2")]).renamed(swaps)
+    renamed = corrected(as_tracks(THREE), [Correction(20, "animal1", "animal2")]).renamed(swaps)
     assert renamed.to_numpy().tolist() == [[19, "animal1", "animal3"], [20, "animal2", "animal3"], [30, "animal2", ""]]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from posefeed.builders.schema import Node, PredictConfig, TrackConfig
 from posefeed.core.components import build
@@ -19,8 +20,9 @@ def build_postprocess(node: Node) -> Postprocess:
     return postprocess
 
 
-def build_tracking(config: PredictConfig | TrackConfig, videos: Sequence[str]) -> Tracking:
-    """Build the tracker in `config`, and check its corrections against the names of the `videos` to be tracked."""
-    tracking = Tracking(build(Identifies, "tracker", config.tracker), config.animals, config.corrections)
+def build_tracking(config: PredictConfig | TrackConfig, videos: Sequence[str], **more: Any) -> Tracking:
+    """Build the tracking in `config` for the `videos` with these names. `more` are further fields of `Tracking`."""
+    tracker = build(Identifies, "tracker", config.tracker)
+    tracking = Tracking(tracker, config.animals, config.corrections, config.reference, **more)
     tracking.check_videos(videos)
     return tracking

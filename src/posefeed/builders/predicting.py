@@ -100,10 +100,11 @@ def _video_tasks(
     check_one_recording(PredictComponents(config).writers(), [recording.name for recording in recordings])
     reading = Reading(frames=slice(config.start, config.stop, config.stride), decoder=config.decoder)
     make_boxes = BoxMaker(predictors[0].card.box_rule or BoxRule(), **config.boxes.model_dump())
-    if config.corrections and not predictors[0].card.finds_several:
-        raise InputError(f"{config.corrections} swaps the tracks of several animals, and this model follows one.")
+    card = predictors[0].card
+    if (file := config.corrections or config.reference) and not card.finds_several:
+        raise InputError(f"{file} is for the tracks of several animals, and this model follows one.")
     videos = [camera.name for recording in recordings for camera in recording.cameras]
-    tracking = build_tracking(config, videos) if predictors[0].card.finds_several else None
+    tracking = build_tracking(config, videos, known=card.known_animals) if card.finds_several else None
     return [VideoTask(recording, folder, reading, make_boxes, tracking) for recording in recordings]
 
 

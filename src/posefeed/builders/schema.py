@@ -297,6 +297,7 @@ class PredictConfig(SessionsConfig):
     postprocess: Node | None = None
     animals: AnimalCount | None
     corrections: UserPath | None = None
+    reference: UserPath | None = None
     min_detection: Fraction
     tracker: Node
     writers: dict[str, Node | None] = {}
@@ -372,6 +373,8 @@ class TrackConfig(ResultsConfig):
     input: Inputs
     animals: AnimalCount | None
     corrections: UserPath | None = None
+    reference: UserPath | None = None
+    video: UserPath | None = None
     tracker: Node
 
 

@@ -33,6 +33,7 @@ from posefeed.training.data import PoseData
 from posefeed.video.index import index_video
 
 __all__ = ["Parts", "check_and_split", "data_module", "model_card", "unlabelled_video", "warn_if_seen"]
+from posefeed.tracking.names import known_from_labels
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
         warn_if_seen(earlier.card, earlier.path, dataset.splits)
     priors, is_whole = Priors.fit(labels, views, make.priors), dataset.box_rule is None
     is_whole |= bool(dataset.animals and dataset.animals.detection.one_animal)  # It is given whole frames too.
+    finds_several = dataset.animals and not dataset.animals.detection.one_animal
     return ModelCard(
         architecture=_architecture(make),
         keypoint_names=labels.keypoint_names,
@@ -81,6 +83,7 @@ def model_card(dataset: SplitDataset, make: TrainComponents, pipeline: Pipeline)
         prefers_int8=bool(make.config.prefer_int8),
         cuts=dataset.project.crops if is_whole else {},
         spans=spans_of(labels.keypoints) if is_whole and not priors.mirrored else None,  # A mirror shows it twice.
+        known_animals=known_from_labels(labels) if finds_several and make.trains else {},
     )
 
 

@@ -15,7 +15,7 @@ def track(config: TrackConfig) -> None:
     """Give identities to the poses in each file that `config` names. One bad file does not stop the others."""
     folder, problems = output_folder(config), Problems()
     files = prediction_files(config.input, problems, keep="raw")
-    tracking = build_tracking(config, names := distinct_names(files))
+    tracking = build_tracking(config, names := distinct_names(files), video=config.video)
     for file, name in zip(files, names, strict=True):
         with problems.caught():
             for table, is_new in tracking.of_file(file, name, folder):

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from posefeed.core.notes import hidden_path
+from posefeed.formats.in_step import file_of
 from posefeed.tracks import THUMBNAIL, LazyTracks, PoseTracks
 
 FORMAT_VERSION = 1
@@ -72,7 +73,7 @@ class WithKeptThumbnails(LazyTracks):
 
     def __init__(self, poses: PoseTracks, file: ThumbnailFile) -> None:
         self.describe_like(poses)
-        self._poses, self._file = poses, file
+        self._poses, self._file, self.path = poses, file, file_of(poses)
 
     def read_blocks(self) -> Iterator[PoseTracks]:
         """Yield the frames in order."""

@@ -20,8 +20,10 @@ from posefeed.pipelines.clips import Frame, cut_from
 from posefeed.pipelines.wrapper import CLIP_LENGTHS
 from posefeed.runs.ensembles import EnsembleFiles
 from posefeed.runtimes.loading import Auto, OpenVino, load_model
+from posefeed.tracking.arranging import rearranged
 from posefeed.tracking.motion import pose_distance
-from posefeed.tracks import CANDIDATES, Columns, PoseTracks
+from posefeed.tracking.thumbnails import thumbnail
+from posefeed.tracks import CANDIDATES, THUMBNAIL, Columns, PoseTracks
 
 _SAME_POSE = 0.06  # Of a crop's side. Two poses that are closer than this are one animal.
 
@@ -78,16 +80,19 @@ class AnimalFinder:
         scores = peaks[:, 0, :, 2]
         rows, places = np.nonzero((scores >= self.min_detection) & (scores > 0))
         crops = self.detection.crops(peaks[rows, 0, places, :2], _size_of(frames[0]))
-        poses = _posed(model, frames, normalise, rows, crops)[:, :, 0, :3]
+        pictures = np.zeros((len(rows), *THUMBNAIL), np.uint8)
+        poses = _posed(model, frames, normalise, rows, crops, pictures)[:, :, 0, :3]
 
         apart = _SAME_POSE * self.detection.crop_side
-        by_frame = [_without_repeats(poses[rows == row], apart) for row in range(len(frames))]
+        by_frame = [np.flatnonzero(rows == row) for row in range(len(frames))]
+        by_frame = [own[~_are_repeats(poses[own], apart)] for own in by_frame]
         columns = self.columns(model.card.keypoint_names, max(map(len, by_frame)))
         animals = np.full((len(frames), len(columns.individuals), *poses.shape[1:]), np.nan, np.float32)
-        for places_of_frame, own in zip(animals, by_frame, strict=True):
-            places_of_frame[: len(own)] = own
+        thumbnails = np.zeros((*animals.shape[:2], *THUMBNAIL), np.uint8)
+        for row, own in enumerate(by_frame):
+            animals[row, : len(own)], thumbnails[row, : len(own)] = poses[own], pictures[own]
         points = np.concatenate([animals.reshape(len(frames), -1, 3), peaks[:, 1:, 0]], axis=1)
-        return PoseTracks.of_points(points, columns, numbers)
+        return PoseTracks.of_points(points, columns, numbers, thumbnails=thumbnails)
 
     def one_animal(
         self,
@@ -174,9 +179,17 @@ def _part_of(frame: Frame, region: list[int]) -> Frame:
 
 
 def _posed(
-    model: ModelRunner, frames: Sequence[Frame], normalise: Any, rows: np.ndarray, crops: np.ndarray
+    model: ModelRunner,
+    frames: Sequence[Frame],
+    normalise: Any,
+    rows: np.ndarray,
+    crops: np.ndarray,
+    thumbnails: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return the (D, K, C, 4) candidates, in source pixels, in (D, 4) `crops` of these (D,) `rows` of the `frames`."""
+    """Return the (D, K, C, 4) candidates, in source pixels, in (D, 4) `crops` of these (D,) `rows` of the `frames`.
+
+    If (D, 6, 12, 3) `thumbnails` are given, they are filled in from the crops.
+    """
     size = model.card.image_size
 
     def pose(part: slice) -> np.ndarray:
@@ -184,6 +197,8 @@ def _posed(
         images = torch.stack([cut_from(frames[row], size, cut) for row, cut in cuts])
         shown = torch.tensor(crops[part], dtype=torch.float32)
         found = model.predict_resized(model.stages, images, shown, normalise)
+        if thumbnails is not None:
+            thumbnails[part] = list(map(thumbnail, images.numpy(force=True), found[:, :, 0, :2].numpy(force=True)))
         candidates = Poses.of_candidates(found, shown, size).candidates
         assert candidates is not None
         return candidates
@@ -202,18 +217,13 @@ def widened(block: PoseTracks, places: Sequence[str]) -> PoseTracks:
     """Return a predictor's `block` with empty places after its own, so that it has these `places`."""
     if len(places) <= len(block.individuals):
         return block
-    keypoints, confidence = (_padded(each, len(places)) for each in (block.keypoints, block.confidence))
-    return block.replace(keypoints=keypoints, confidence=confidence, individuals=list(places))
+    own = np.arange(len(places))
+    return rearranged(block, np.tile(np.where(own < len(block.individuals), own, -1), (len(block), 1)), list(places))
 
 
-def _padded(values: np.ndarray, places: int) -> np.ndarray:
-    widths = [(0, 0), (0, places - values.shape[1]), *[(0, 0)] * (values.ndim - 2)]
-    return np.pad(values, widths, constant_values=np.nan)
-
-
-def _without_repeats(poses: np.ndarray, distance: float) -> np.ndarray:
-    """Of (D, K, 3) `poses` that are closer than `distance`, keep the first."""
+def _are_repeats(poses: np.ndarray, distance: float) -> np.ndarray:
+    """Return (D,) whether each of the (D, K, 3) `poses` is closer than `distance` to an earlier one."""
     if len(poses) < 2:
-        return poses
+        return np.zeros(len(poses), bool)
     are_close = pose_distance(poses[:, None, :, :2], poses[None, :, :, :2], distance / 4) < distance
-    return poses[~np.tril(are_close, -1).any(axis=1)]
+    return np.tril(are_close, -1).sum(axis=1) > 0

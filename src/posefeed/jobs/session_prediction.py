@@ -17,6 +17,7 @@ from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import STAGES, Stopwatch, spent_on
 from posefeed.errors import InputError, PartialError, PosefeedError, describe
 from posefeed.formats.records import Record, RecordedVideo
+from posefeed.formats.thumbnails import ThumbnailFile
 from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tables import GrowingTable
@@ -67,6 +68,7 @@ class SessionPrediction:
             )
         self._box_digests = [each.boxes and digest_of(existing_file(each.boxes, "box file")) for each in cameras]
         shared = {"model": predictor.identity, "frames": [frames.start, frames[-1], frames.step], "cropping": cropping}
+        self._thumbnails: list[ThumbnailFile] = []
         self.tables, candidates = [], len(predictor.keypoint_names) if keep_candidates else 0
         for view, (camera, video) in enumerate(zip(cameras, self.videos, strict=True)):
             seen = slice(None) if predictor.stages.num_views > 1 else slice(view, view + 1)
@@ -80,6 +82,7 @@ class SessionPrediction:
             record = Record(identity=identity, video=RecordedVideo(path=str(video.path), **files[view], **facts))
             own = folder.keeping_earlier(identity=identity | {"frames": None})  # More frames of the same lose nothing.
             self.tables.append(GrowingTable(own, camera.name, record, frames, candidates=candidates))
+            self._thumbnails.append(ThumbnailFile(self.tables[-1].path, identity))
 
     @property
     def is_finished(self) -> bool:
@@ -95,6 +98,8 @@ class SessionPrediction:
         stopwatch = Stopwatch()
         try:
             self._done = kept = min(table.open() for table in self.tables)
+            for file in self._thumbnails:
+                file.cut_before(self.frames.start + kept * self.frames.step)
             if kept:
                 log.info("%s: continuing after %s of %s frames.", title, f"{kept:,}", f"{len(self.frames):,}")
             with ProgressBar(title, len(self.frames), "frames", done=kept) as bar:
@@ -163,7 +168,8 @@ class SessionPrediction:
         with closing(self.predictor.windows(loader)) as windows:
             for views in windows:
                 with spent_on("writing"):
-                    for table, block in zip(self.tables, views, strict=True):
+                    for table, thumbnails, block in zip(self.tables, self._thumbnails, views, strict=True):
+                        thumbnails.append(block)  # These come first, so that no row that outlasts a kill lacks its own.
                         table.append(fitted_to(table.partial, block))
                 if (row := row + len(views[0])) > self._done:
                     advance(row - self._done)

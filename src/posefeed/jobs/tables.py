@@ -47,7 +47,7 @@ class GrowingTable:
         self, folder: OutputFolder, name: str, record: Record, frames: range = range(0), *, candidates: int = 0
     ) -> None:
         self.path, self.partial = folder.path / f"{name}.csv", folder.path / f"{name}{PARTIAL_TABLE}"
-        self.folder, self._record, self._frames = folder, record, frames
+        self.folder, self.record, self._frames = folder, record, frames
         self._candidates = CandidatesFile(self.path, record.identity, len(frames), candidates) if candidates else None
         self._rows: dict[Path, int] = {}  # Of each file that is still growing.
         self._synced = time.monotonic()
@@ -78,10 +78,10 @@ class GrowingTable:
             folder.adopt([self.path], despite_notes=True)
         folder.adopt(migrations.unnoted_files(self.path, stored.entries()))
         for table, record in ((self.path, stored), (self.partial, note)):
-            if not (record.identity if self._record.identity else record.made_from):
+            if not (record.identity if self.record.identity else record.made_from):
                 folder.check_free([table.name, table.with_suffix(".json").name], keep_own=bool(record.status))
         # Without its record, nothing says which video or model a prediction is of, so it may be the only one of them.
-        folder.check_free([self.path.name], keep_own=bool(self._record.identity) and not (is_recorded or stored.status))
+        folder.check_free([self.path.name], keep_own=bool(self.record.identity) and not (is_recorded or stored.status))
         if not folder.overwrite:
             self._check_frames_are_kept(stored, note)
         if stored.status and not self.is_finished:
@@ -98,11 +98,11 @@ class GrowingTable:
         self._rows = {}
         if not self.is_finished:
             if not self._has_same_rows(note):
-                if self.partial.is_file() and _are_two_recordings(note, self._record) and not self.folder.overwrite:
+                if self.partial.is_file() and _are_two_recordings(note, self.record) and not self.folder.overwrite:
                     self.folder.set_aside([self.partial])
                 for path in csvs:
                     path.unlink(missing_ok=True)
-                (note := self._record.updated(status="partial")).save(self.partial)
+                (note := self.record.updated(status="partial")).save(self.partial)
             self._rows = {path: _cut_to_good_rows(path, self._frames, most) for path in csvs[: 1 + note.has_std]}
         if self._candidates:
             self._rows[self._candidates.path] = self._candidates.cut_to(self._rows.get(self.partial, most))
@@ -126,14 +126,14 @@ class GrowingTable:
         """Record beside the partial CSV what decides its rows, and its `progress`."""
         if self.partial in self._rows:
             entries = {"status": "partial", "frames": self.rows, "has_std": std_table(self.partial) in self._rows}
-            self._record.updated(**entries | progress).save(self.partial)
+            self.record.updated(**entries | progress).save(self.partial)
 
     def finish(self, **facts: Any) -> None:
         """Give the CSV its final name, and a record with these further `facts`, unless it was finished already."""
         if self.partial not in self._rows:
             return
         check_can_be_moved(file for table in (self.path, self.partial) for file in (table, std_table(table)))
-        self._make_room(self._record.updated(**facts))
+        self._make_room(self.record.updated(**facts))
         if std_table(self.partial) in self._rows:
             self.folder.check_free([name := std_table(Path(self.path.name))])
             self.folder.publish(std_table(self.partial), name)
@@ -173,7 +173,7 @@ class GrowingTable:
         move(self.partial.with_suffix(".json"), self.path.with_suffix(".json"))
 
     def _has_same_rows(self, other: Record) -> bool:
-        return (other.identity, other.made_from) == (self._record.identity, self._record.made_from)
+        return (other.identity, other.made_from) == (self.record.identity, self.record.made_from)
 
     def _make_room(self, new: Record) -> None:
         """Set aside the table that is about to be replaced, if it is of other inputs, and all that was made from it."""
@@ -187,7 +187,7 @@ class GrowingTable:
 
     def _check_frames_are_kept(self, stored: Record, note: Record) -> None:
         for table, record in ((self.path, stored), (self.partial, note)):
-            if not table.is_file() or _are_two_recordings(record, self._record):  # That is set aside, and not lost.
+            if not table.is_file() or _are_two_recordings(record, self.record):  # That is set aside, and not lost.
                 continue
             earlier = _frames_of(record)
             if table == self.partial:

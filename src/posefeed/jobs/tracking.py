@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,30 @@ import pandas as pd
 
 from posefeed.core import migrations
 from posefeed.core.components import settings_of
-from posefeed.core.files import describe_file
+from posefeed.core.files import describe_file, existing_file
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
 from posefeed.formats.corrections import Correction, read_corrections
+from posefeed.formats.in_step import file_of
 from posefeed.formats.records import Record
 from posefeed.formats.spool import ReadOnce
-from posefeed.formats.tracks import open_poses, record_of
+from posefeed.formats.text import as_text_cell, from_text_cell
+from posefeed.formats.thumbnails import ThumbnailFile, WithKeptThumbnails
+from posefeed.formats.tracks import TableTracks, open_poses, open_tracks, record_of
 from posefeed.jobs.derived import facts_of
 from posefeed.jobs.inputs import distinct_names
 from posefeed.jobs.tables import GrowingTable
-from posefeed.tracking.corrected import CorrectedTracks
+from posefeed.tracking.corrected import corrected
+from posefeed.tracking.names import KnownAnimals, known_from, looks_of, named_after
+from posefeed.tracking.thumbnails import with_thumbnails
 from posefeed.tracking.tracker import Identifies
 from posefeed.tracks import PoseTracks
+from posefeed.video.index import index_video
 
 log = logging.getLogger(__name__)
 
 _OF_THE_PREDICTION = ("model_error", "created", "paths", "seconds", "frames_per_second")
+_NAMES = ("individual", "other")  # The columns of a table of swaps that name animals.
 
 
 @dataclass(frozen=True)
@@ -39,20 +46,25 @@ class Tracking:
         tracker: What keeps who is who.
         animals: The number of tracks. With None, there are as many as are ever in sight together.
         corrections: A person's file of swaps in one video. With None, a table keeps those that its record holds.
+        reference: The tracks of a video of the same animals, whose names the new tracks get.
+        known: Otherwise, the animals that the model knows from its labels.
+        video: The video of the poses, if their file does not lead to it.
     """
 
     tracker: Identifies
     animals: int | None
     corrections: Path | None = None
+    reference: Path | None = None
+    known: KnownAnimals = field(default_factory=dict)
+    video: Path | None = None
 
     def check_videos(self, names: Sequence[str]) -> None:
-        """Raise `InputError` if there are corrections that cannot be read, or the `names` are of several videos."""
-        if self._given and len(names) > 1:
-            raise InputError(f"{self.corrections} corrects one video, but the input has {some_of(names)}. Give one.")
-
-    @cached_property
-    def _given(self) -> list[Correction] | None:
-        return read_corrections(self.corrections) if self.corrections else None
+        """Raise `InputError` if the files that were named cannot be used for the videos with these `names`."""
+        for file in (self._given and self.corrections, self.video):
+            if file and len(names) > 1:
+                raise InputError(f"{file} is for one video, but the input has {some_of(names)}. Give one.")
+        if self.reference:
+            existing_file(self.reference, "reference")
 
     def of_file(self, file: Path, name: str, folder: OutputFolder) -> Iterator[tuple[Path, bool]]:
         """Track each video in a `file` of poses. Yield its table in `folder`, and whether that was written now.
@@ -64,6 +76,8 @@ class Tracking:
         self.check_videos(stems)
         for stem, poses in zip(stems, videos.values(), strict=True):
             folder.check_spares([file], [f"{stem}.csv"])
+            if self.video:
+                poses.video = index_video(self.video).path
             table = self.table_for(file, folder.keeping_earlier([file]).name_for(stem, [".csv"]), folder)
             with folder.lock(table.path.name):
                 is_new = self.save(poses, table)
@@ -77,15 +91,18 @@ class Tracking:
         """
         poses, path = describe_file(file) if file.exists() and not is_stale else None, folder.path / f"{stem}.csv"
         made_from = {"tracker": settings_of(self.tracker), "animals": self.animals, "poses": poses}
-        rows, stored = list(map(list, self._corrections_of(path))), Record.of(path).made_from or {}
-        if rows and not self.corrections and _deciding_the_tracks(stored) != _deciding_the_tracks(made_from):
+        named = {"video": self.video, "reference": None if self._is_reference(path) else self.reference}
+        made_from |= {key: describe_file(each)["sampled_xxh3"] for key, each in named.items() if each}
+        earlier = _corrections_in(stored := Record.of(path))
+        if earlier and self._given is None and not _has_same_tracks(stored, made_from):
             raise InputError(
                 f"{path} has corrected swaps, which need not fit the tracks of other poses or settings. Choose another "
                 "output_dir, or give corrections=FILE for the new tracks. A file with only its header corrects nothing."
             )
-        corrected = {"corrections": rows} if rows else {}
-        record = Record(made_from=made_from | corrected, inputs=[str(file.resolve())])
-        return GrowingTable(folder.keeping_earlier([file], **corrected), stem, record)
+        rows = list(map(list, earlier if self._given is None else self._given))
+        mended = {"corrections": rows} if rows else {}
+        record = Record(made_from=made_from | mended, inputs=[str(file.resolve())])
+        return GrowingTable(folder.keeping_earlier([file], **mended), stem, record)
 
     def save(self, poses: PoseTracks, table: GrowingTable) -> bool:
         """Write the tracks of the `poses` to their `table`, and list the swaps. Return False if both were there."""
@@ -95,10 +112,8 @@ class Tracking:
             return False
         table.check_nothing_is_lost()
         folder.check_free([swaps_path])
-        source, poses = record_of(poses), ReadOnce(poses, folder.path)
-        tracks, swaps = self._tracked(poses)
-        if corrections := self._corrections_of(table.path):
-            tracks, swaps = self._corrected(tracks, swaps, corrections)
+        source, poses = record_of(poses), ReadOnce(_with_kept_thumbnails(poses), folder.path)
+        tracks, swaps = self._corrected(poses, table, migrations.stored_as(folder.path / swaps_path))
         table.open(0)
         kept = 0
         for block in tracks.blocks():
@@ -110,38 +125,98 @@ class Tracking:
             )
         with folder.staged(stem) as staging:
             (staging / swaps_path).parent.mkdir()
-            swaps.to_csv(staging / swaps_path, sep="\t", index=False, float_format="%.3g")
-        table.finish(**facts_of(tracks, source) | source.entries(*_OF_THE_PREDICTION) | {"skeleton": poses.skeleton})
+            guarded = {column: swaps[column].map(as_text_cell) for column in _NAMES if column in swaps}
+            swaps.assign(**guarded).to_csv(staging / swaps_path, sep="\t", index=False, float_format="%.3g")
+        facts = facts_of(tracks, source) | source.entries(*_OF_THE_PREDICTION) | {"skeleton": poses.skeleton}
+        if self.video:
+            facts["video"] = {"path": str(poses.video), **describe_file(self.video)}
+        table.finish(**facts)
         log.info("%s: tracks: %d. Places to check for a swap: %d.", stem, len(tracks.individuals), len(swaps))
         return True
 
-    def _tracked(self, poses: PoseTracks) -> tuple[PoseTracks, pd.DataFrame]:
+    @cached_property
+    def _given(self) -> list[Correction] | None:
+        return read_corrections(self.corrections) if self.corrections else None
+
+    def _corrected(self, poses: PoseTracks, table: GrowingTable, swaps_file: Path) -> tuple[PoseTracks, pd.DataFrame]:
+        """Corrections are made to the very table that the person saw, since tracking again could give another."""
+        stored, wanted = Record.of(table.path), _corrections_in(table.record)
+        earlier = _corrections_in(stored)
+        tracks: PoseTracks
+        if (wanted or earlier) and _has_same_tracks(stored, table.record.made_from) and stored.describes(table.path):
+            tracks, swaps = ReadOnce(open_tracks(table.path), table.folder.path), _read_swaps(swaps_file)
+        else:
+            (tracks, swaps), earlier = self._tracked(poses, table), []
+        if not (wanted or earlier):
+            return tracks, swaps
+        try:
+            tracks = corrected(tracks, wanted, earlier)
+        except InputError as error:
+            raise InputError(f"{self.corrections or table.path.with_suffix('.json')}: {error}") from None
+        log.info("%s: swaps that are corrected: %d.", table.path.stem, len(wanted))
+        return tracks, tracks.renamed(swaps)
+
+    def _tracked(self, poses: PoseTracks, table: GrowingTable) -> tuple[PoseTracks, pd.DataFrame]:
+        has_reference = self.reference and not self._is_reference(table.path)
+        if known := self._animals_of_reference if has_reference else self.known:
+            poses = ReadOnce(with_thumbnails(poses), table.folder.path)
+        if has_reference:
+            self._check_comparable(poses)
         match self.tracker(poses, self.animals):
             case PoseTracks() as tracks, pd.DataFrame() as swaps:
-                return tracks, swaps
+                named = named_after(tracks, known) if known else None
+                return (tracks, swaps) if named is None else (named, named.renamed(swaps))
         raise InputError(f"{type(self.tracker).__name__} must return a PoseTracks and a DataFrame of likely swaps.")
 
-    def _corrections_of(self, table: Path) -> list[Correction]:
-        stored = (Record.of(table).made_from or {}).get("corrections", [])
-        return [Correction(*row) for row in stored] if self._given is None else self._given
+    def _is_reference(self, table: Path) -> bool:
+        return self.reference is not None and self.reference.resolve() == table.resolve()
 
-    def _corrected(
-        self, tracks: PoseTracks, swaps: pd.DataFrame, corrections: list[Correction]
-    ) -> tuple[PoseTracks, pd.DataFrame]:
-        last = max((block.frame_index.max(initial=0) for block in tracks.blocks()), default=0)
-        try:
-            if corrections[-1].frame > last:
-                raise InputError(f"a row is of frame {corrections[-1].frame}, but the last frame is {last}.")
-            corrected = CorrectedTracks(tracks, corrections)
-        except InputError as error:
-            raise InputError(f"{self.corrections or 'The stored corrections'}: {error}") from None
-        log.info("Swaps that are corrected: %d.", len(corrections))
-        return corrected, corrected.renamed(swaps)
+    @cached_property
+    def _reference(self) -> PoseTracks:
+        assert self.reference is not None
+        return with_thumbnails(open_tracks(self.reference))
+
+    @cached_property
+    def _animals_of_reference(self) -> KnownAnimals:
+        tracks = self._reference
+        if not (tracks.video and tracks.video.is_file()):
+            raise InputError(f"The video of the reference {self.reference} cannot be found: {tracks.video}.")
+        if len(known := known_from(looks_of(tracks), tracks.individuals)) < 2:
+            raise InputError(f"The reference {self.reference} must have the tracks of several animals.")
+        return known
+
+    def _check_comparable(self, poses: PoseTracks) -> None:
+        if poses.keypoint_names != self._reference.keypoint_names:
+            raise InputError(f"{file_of(poses)} must have the keypoints of the reference {self.reference}, in order.")
+        if next(poses.blocks()).thumbnails is None:
+            raise InputError(f"The video of {file_of(poses)} is needed to name its animals. Give it as video=FILE.")
 
 
-def _deciding_the_tracks(made_from: dict[str, Any]) -> tuple[Any, ...]:
-    """Return what the uncorrected tracks depend on. Poses that were only copied or predicted again are the same."""
-    return made_from.get("tracker"), made_from.get("animals"), (made_from.get("poses") or {}).get("sampled_xxh3")
+def _with_kept_thumbnails(poses: PoseTracks) -> PoseTracks:
+    if isinstance(poses, TableTracks) and poses.record.describes(poses.path):
+        file = ThumbnailFile(poses.path, poses.record.identity)
+        return WithKeptThumbnails(poses, file) if file.exists() else poses
+    return poses
+
+
+def _corrections_in(record: Record) -> list[Correction]:
+    return [Correction(*row) for row in (record.made_from or {}).get("corrections", [])]
+
+
+def _has_same_tracks(stored: Record, made_from: dict[str, Any] | None) -> bool:
+    """Return whether both have the same uncorrected tracks. Poses that were copied or made again are the same."""
+    one, other = (
+        each | {"corrections": None, "poses": (each.get("poses") or {}).get("sampled_xxh3")}
+        for each in (stored.made_from or {}, made_from or {})
+    )
+    return one == other
+
+
+def _read_swaps(path: Path) -> pd.DataFrame:
+    if not path.exists():
+        return pd.DataFrame(columns=["frame", *_NAMES, "risk", "cause"])
+    converters = dict.fromkeys(_NAMES, from_text_cell)
+    return pd.read_csv(path, sep="\t" if path.suffix == ".tsv" else ",", converters=converters)
 
 
 def _count(block: PoseTracks) -> int:

@@ -39,6 +39,7 @@ class ModelCard:
         skeleton: Pairs of keypoint names that are joined by a line.
         box_rule: How to make the boxes that it was trained on, or None for a model of whole frames.
         individuals: The names of the animals in its labels.
+        known_animals: What each of those looks like, if they can be told apart, so that tracks get their names.
         views: The names of the project's cameras, if there are several.
         priors: What the labels say of how the animal looks and moves.
         source_sizes: The commonest heights and widths of the labelled images.
@@ -72,6 +73,7 @@ class ModelCard:
     cuts: dict[str, Cut] = field(default_factory=dict)
     spans: list[list[list[float]]] | None = None
     prefers_bfloat16: bool = False
+    known_animals: dict[str, list[float | None]] = field(default_factory=dict)
 
     @property
     def finds_several(self) -> bool:

@@ -4,7 +4,6 @@ A pose's *features* are its thumbnail and the lengths between its keypoints. A *
 surely follows one animal. The classifier is linear, so it needs only each span's mean features.
 """
 
-
 import numpy as np
 
 from posefeed.tracks import THUMBNAIL, PoseTracks
@@ -13,18 +12,30 @@ _LEAST_SHARE = 0.7  # Of its keypoints, for a pose to be looked at.
 _LEAST_SPREADS = 2.0, 0.01  # Of a grey level, and of the logarithm of a length.
 _SHRINKAGE = 0.5
 _FOLDS = 6
-_DOUBT = 1.5  # Standard errors that are taken off the measured gain.
+_RIDGE = 1
+_CIRCUMSTANCES = 7
+_FEWEST_PAIRS = 6
+_CLEAR_BY_CHANCE = 3  # Sorting animals that look alike by whatever differs makes them this clear, ...
+_CLEAR = 5  # ... and from here on, looks count in full.
 _MOST_EVIDENCE = 8  # Log odds, for one span.
 _PIXELS = int(np.prod(THUMBNAIL))
 
 
 def features_of(poses: np.ndarray, thumbnails: np.ndarray | None) -> np.ndarray:
-    """Return the (N, F) features of (N, K, 2) `poses` with (N, 6, 12, 3) `thumbnails`, NaN where they are unknown."""
-    lengths = np.log1p(np.hypot(*np.diff(poses, axis=1).T).T) / _LEAST_SPREADS[1]
-    if thumbnails is None:
-        return lengths
-    pixels = thumbnails.reshape(len(poses), _PIXELS)
-    return np.hstack([lengths, np.where(pixels, pixels / _LEAST_SPREADS[0], np.nan)])
+    """Return the (N, F) features of (N, K, 2) `poses` with (N, 6, 12, 3) `thumbnails`, NaN where they are unknown.
+
+    The first `_CIRCUMSTANCES` say where the animal is and how it faces. They serve only to be taken out of the rest.
+    """
+    points = poses[..., 0] + 1j * poses[..., 1]
+    centres = np.nansum(points, axis=1) / np.maximum(np.isfinite(points).sum(axis=1), 1)
+    headings = 100 * np.exp(1j * np.angle(np.nan_to_num(points - centres[:, None]) @ np.arange(points.shape[1])))
+    x, y = centres.real, centres.imag
+    circumstances = np.stack([x, y, x * x / 100, x * y / 100, y * y / 100, headings.real, headings.imag], axis=1)
+    parts = [circumstances, np.log1p(abs(np.diff(points))) / _LEAST_SPREADS[1]]
+    if thumbnails is not None:
+        pixels = thumbnails.reshape(len(poses), _PIXELS)
+        parts.append(np.where(pixels, pixels / _LEAST_SPREADS[0], np.nan))
+    return np.hstack(parts)
 
 
 class Looks:
@@ -36,11 +47,13 @@ class Looks:
 
     def __init__(self, count: int) -> None:
         self.counts = np.zeros(count)
-        self._sums = self._known = self._scatter = self._freedom = np.zeros(0)
+        nothing: np.ndarray = np.zeros(0)  # The first features say how many there are.
+        self._sums = self._known = self._scatter = self._freedom = nothing
 
     def add_block(self, block: PoseTracks, groups: np.ndarray) -> None:
         """Add those poses of a `block` that are nearly whole to their (T, A) `groups`."""
         is_used = np.isfinite(block.keypoints[..., 0]).mean(axis=-1) >= _LEAST_SHARE
+        is_used &= block.thumbnails is None or block.thumbnails[..., 0, 0, 0] > 0
         thumbnails = None if block.thumbnails is None else block.thumbnails[is_used]
         self.add(features_of(block.keypoints[is_used], thumbnails), groups[is_used])
 
@@ -69,75 +82,88 @@ class Looks:
         """(G, F), NaN for a feature that a group never showed."""
         return np.where(self._known > 0, self._sums / np.maximum(self._known, 1), np.nan)
 
+    def unexplained(self) -> np.ndarray:
+        """Return the groups' whitened means, without what their mean circumstances explain from group to group.
+
+        Animals that keep to their own corners would otherwise be known by those.
+        """
+        means, weights = self.whitened(self.means), np.sqrt(self.counts / max(self.counts.sum(), 1))[:, None]
+        places = np.nan_to_num(self.means[:, :_CIRCUMSTANCES])
+        places -= (weights**2 * places).sum(axis=0)
+        places /= np.linalg.norm(weights * places, axis=0) + 1
+        weighed = weights * places
+        return means - places @ np.linalg.solve(
+            weighed.T @ weighed + _RIDGE * np.eye(_CIRCUMSTANCES), weighed.T @ (weights * means)
+        )
+
     def whitened(self, features: np.ndarray) -> np.ndarray:
-        """Return (N, F) `features` in units of their spread within a group, around the mean of all. NaN becomes 0."""
+        """Return (N, F) `features` in units of their spread within a group, around the mean of all. NaN becomes 0.
+
+        Light and perspective change an animal's looks as it moves. What its circumstances explain is taken out.
+        """
         centre = self._sums.sum(axis=0, dtype=float) / np.maximum(self._known.sum(axis=0), 1)
         freedom = np.sqrt(np.maximum(self._freedom, 1))
         covariance = self._scatter / np.outer(freedom, freedom)
-        covariance += np.diag(_SHRINKAGE * covariance.diagonal() + 1)
+        covariance += np.diag(_SHRINKAGE * covariance.diagonal() * (np.arange(len(centre)) >= _CIRCUMSTANCES) + 1)
         apart = np.nan_to_num(features - centre) * (self._freedom > 0)
-        return np.linalg.solve(np.linalg.cholesky(covariance), apart.T).T
+        return np.linalg.solve(np.linalg.cholesky(covariance), apart.T).T[:, _CIRCUMSTANCES:]
 
 
 class Spans:
-    """The looks of S spans, each in three thirds, and the evidence that they give of who is who.
+    """S spans, and the evidence that their looks give of who is who.
 
     Args:
-        looks: Its groups are the thirds of each span in turn.
-        starts: (S,) each span's first frame, ...
+        means: (S, F) their whitened mean features.
+        sizes: (S,) how many poses each has.
+        starts: (S,) each one's first frame, ...
         ends: ... and the frame after its last.
-        animals: How many there are.
+        count: The number of animals.
     """
 
-    def __init__(self, looks: Looks, starts: np.ndarray, ends: np.ndarray, animals: int) -> None:
-        self._counts, self._animals = looks.counts.reshape(-1, 3), animals
-        self._thirds = looks.whitened(looks.means).reshape(len(starts), 3, -1)
-        self._sizes = self._counts.sum(axis=1)
-        self._means = np.einsum("st,stf->sf", self._counts, self._thirds) / np.maximum(self._sizes, 1)[:, None]
+    def __init__(self, means: np.ndarray, sizes: np.ndarray, starts: np.ndarray, ends: np.ndarray, count: int) -> None:
+        self._means, self._sizes, self._count = means, sizes, count
         by_start = np.argsort(starts, kind="stable")
         self._folds = np.empty(len(starts), int)
         passed = np.cumsum(self._sizes[by_start]) / (self._sizes.sum() + 1)
         self._folds[by_start] = _FOLDS * passed[np.searchsorted(starts[by_start], starts[by_start])]
+        self._usual = np.sum(self._sizes**2) / max(self._sizes.sum(), 1)
         # Spans that overlap in time are of different animals, and share any change of the light.
-        tested = by_start[self._counts[by_start, ::2].all(axis=1)]
+        tested = by_start[3 * self._sizes[by_start] > self._usual]
         first, second = tested[:-1], tested[1:]
-        overlap = np.minimum(ends[first], ends[second]) - starts[second]
-        are_together = 2 * overlap > np.maximum(ends[first], ends[second]) - starts[first]
-        self._pairs = first[are_together], second[are_together]
+        self._pairs = np.stack([first, second])[:, starts[second] < ends[first]]
 
-    def evidence(self, animals: np.ndarray, *, held_out: bool) -> np.ndarray:
-        """Return the (S, A) log odds that each span is of each animal, after learning that they are of (S,) `animals`.
+    def evidence(self, animals: np.ndarray, *, only: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+        """Learn that the spans are of these (S,) `animals`, and judge them.
 
-        With `held_out`, each sixth of the video is judged by what was learnt from the rest.
+        Args:
+            animals: Each span's animal, by its number.
+            only: (S,) the spans to learn from. With None, each sixth of the video is judged by the rest.
+
+        Returns:
+            The (S, A) log odds that each span is of each animal, if looks were clear, and their clarity: how far
+            apart two spans at the same time lie in the direction that is expected, in standard deviations.
         """
-        scores = np.zeros((*self._counts.shape, self._animals))
-        for is_judged in [self._folds == fold for fold in range(_FOLDS)] if held_out else [self._folds >= 0]:
-            weights = np.eye(self._animals)[animals] * (self._sizes * ~(is_judged & held_out))[:, None]
+        scores, (found, expected) = np.zeros((len(animals), self._count)), np.zeros((2, self._pairs.shape[1]))
+        for is_judged in [self._folds == fold for fold in range(_FOLDS)] if only is None else [self._folds >= 0]:
+            weights = np.eye(self._count)[animals] * (self._sizes * (~is_judged if only is None else only))[:, None]
             centres = weights.T @ self._means / np.maximum(weights.sum(axis=0), 1)[:, None]
-            scores[is_judged] = self._thirds[is_judged] @ centres.T - (centres**2).sum(axis=1) / 2
-        of_spans = np.einsum("st,sta->sa", self._counts, scores) / np.maximum(self._sizes, 1)[:, None]
-        evidence = self._trust(scores, animals) * (of_spans - of_spans.max(axis=1, keepdims=True))
-        usual = np.sum(self._sizes**2) / max(self._sizes.sum(), 1)
-        return np.maximum(evidence, -_MOST_EVIDENCE) * np.minimum(self._sizes / max(usual, 1), 1)[:, None]
+            scores[is_judged] = self._means[is_judged] @ centres.T - (centres**2).sum(axis=1) / 2
+            first, second = self._pairs[:, is_own := is_judged[self._pairs[0]]]
+            apart = centres[animals[first]] - centres[animals[second]]
+            found[is_own] = np.vecdot(self._means[first] - self._means[second], apart)
+            expected[is_own] = np.vecdot(apart, apart)
+        if len(found) < _FEWEST_PAIRS or not expected.any():
+            return np.zeros_like(scores), 0
+        shares = found / np.maximum(expected, 1e-9)
+        clarity = max(shares.mean(), 0) / max(shares.std(ddof=1), 1e-3)
+        evidence = 2 * _CLEAR**2 * (scores - scores.max(axis=1, keepdims=True)) / expected.mean()
+        evidence = np.maximum(evidence, -_MOST_EVIDENCE) * np.minimum(self._sizes / self._usual, 1)[:, None]
+        return evidence, clarity
 
-    def _trust(self, scores: np.ndarray, animals: np.ndarray) -> float:
-        """Return the factor that turns (S, 3, A) `scores` into log odds, or 0 if they tell nothing.
 
-        If looks tell two animals apart, the first and the last third of their spans agree on which is which. That
-        holds whether or not `animals` is right for them, so a wrong guess cannot pass for knowledge.
-        """
-        first, second = self._pairs
-        early, late = (
-            np.take_along_axis(apart := scores[first, third] - scores[second, third], animals[first, None], 1)[:, 0]
-            - np.take_along_axis(apart, animals[second, None], 1)[:, 0]
-            for third in (0, 2)
-        )
-        weights = np.minimum(self._counts[first, ::2], self._counts[second, ::2]).min(axis=1)
-        agreement = weights * early * late
-        if (signal := agreement.sum() - _DOUBT * np.linalg.norm(agreement)) <= 0:
-            return 0
-        noise = weights @ (early - late) ** 2 / 2
-        return float(2 * np.sqrt(signal * weights.sum()) / max(noise, 1e-6 * signal))
+def weight_of(clarity: float) -> float:
+    """Return how much evidence of this `clarity` counts, from 0 to 1."""
+    return float(np.interp(clarity, [_CLEAR_BY_CHANCE, _CLEAR], [0, 1]))
 
 
 def distances_to(looks: Looks, features: np.ndarray) -> np.ndarray:

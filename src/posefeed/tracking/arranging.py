@@ -10,6 +10,7 @@ from posefeed.formats.spool import Spool
 from posefeed.tracking.motion import pose_distance
 from posefeed.tracks import LazyTracks, PoseTracks
 
+DUPLICATE = -2  # In place of a tracklet's number, for a pose that lies on another.
 _POINTS_IN_A_BLOCK = 500_000
 
 
@@ -19,7 +20,7 @@ class ArrangedTracks(LazyTracks):
     Args:
         poses: The poses, in any order within each frame.
         tracklets: For each block of `in_step`, the (T, D) numbers of their tracklets, or -1 where there is no pose.
-        track_of: The place of each tracklet's track, or -1 if it has none. A last -1 stands for no pose.
+        track_of: The place of each tracklet's track, or -1. Two last -1 stand for poses without a tracklet.
         names: The tracks' names.
         leap: A pose without a track fills a track's gap if it is within this many pixels of the pose before or after.
     """
@@ -38,7 +39,7 @@ class ArrangedTracks(LazyTracks):
             places = self._places(block.keypoints, numbers)
             for start in range(0, len(block), length):
                 rows = slice(start, start + length)
-                yield _rearranged(block.rows(rows), places[rows], self.individuals)
+                yield rearranged(block.rows(rows), places[rows], self.individuals)
 
     def _places(self, points: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """Return the (T, A) place of each track's pose among the (T, D, K, 2) `points`, or -1."""
@@ -46,7 +47,7 @@ class ArrangedTracks(LazyTracks):
         rows, columns = np.nonzero(tracks >= 0)
         by_age = np.argsort(numbers[rows, columns], kind="stable")  # Where two tracklets overlap, the later one stays.
         places[rows[by_age], tracks[rows, columns][by_age]] = columns[by_age]
-        for row, column in np.argwhere((tracks < 0) & (numbers >= 0)).tolist():  # Such as an animal in mid-jump.
+        for row, column in np.argwhere((tracks < 0) & (numbers != -1)).tolist():  # Such as an animal in mid-jump.
             beside = [
                 (float(pose_distance(points[row, column], points[near, places[near, track]], 1)), track)
                 for near in range(max(row - 1, 0), min(row + 2, len(places)))
@@ -78,7 +79,7 @@ class TradedTracks(LazyTracks):
     def read_blocks(self) -> Iterator[PoseTracks]:
         """Yield the frames in order."""
         for block in self._tracks.blocks():
-            yield _rearranged(block, self._orders_in(block.frame_index), self.individuals)
+            yield rearranged(block, self._orders_in(block.frame_index), self.individuals)
 
     def renamed(self, swaps: pd.DataFrame) -> pd.DataFrame:
         """Return a table of likely `swaps`, with the names that its animals now have in those frames."""
@@ -94,7 +95,7 @@ class TradedTracks(LazyTracks):
         return self._orders[np.searchsorted(self._frames, frames, side="right")]
 
 
-def _rearranged(block: PoseTracks, places: np.ndarray, names: list[str]) -> PoseTracks:
+def rearranged(block: PoseTracks, places: np.ndarray, names: list[str]) -> PoseTracks:
     """Return tracks with these A `names`, whose poses are at (T, A) `places` in the `block`, or absent for -1."""
     arrays = {name: getattr(block, name) for name in ("keypoints", "confidence", "std", "candidates", "thumbnails")}
     taken = {name: _taken(values, places) for name, values in arrays.items() if values is not None}

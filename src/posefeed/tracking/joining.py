@@ -22,6 +22,11 @@ _DEAREST_SHORT_LINK = 2  # Dearer links to stray poses would never be chosen, an
 _LENGTHS = (1, 4, 16, 64, 256, 1024)  # Successors are sought at each, so that many short ones hide no long one.
 
 
+def link_cost(distances: np.ndarray, steps: np.ndarray | float, motion: Motion) -> np.ndarray:
+    """Return the negative log odds that an animal is found again at `distances` in pixels, after so many `steps`."""
+    return 1.5 * np.log1p((distances / motion.leap) ** 2 / steps) + 0.3 * np.log(steps)
+
+
 def possible_links(tracklets: Sequence[Tracklet], motion: Motion, max_gap: float, successors: int) -> Links:
     """Return the ways to join `tracklets` across at most `max_gap` steps, to a few `successors` of each length."""
     starts, ends, counts = np.array([(each.start, each.end, each.count) for each in tracklets]).T
@@ -39,7 +44,7 @@ def possible_links(tracklets: Sequence[Tracklet], motion: Motion, max_gap: float
         steps, overlap = np.maximum(gaps, 1), np.maximum(1 - gaps, 0)
         expected = tracklet.pose + motion.travel(tracklet.velocity, steps)
         distances = pose_distance(expected, first_poses[later], motion.noise)
-        costs = 1.5 * np.log1p((distances / motion.leap) ** 2 / steps) + 0.3 * np.log(steps) + overlap
+        costs = link_cost(distances, steps, motion) + overlap
         is_worth_it = costs < _DEAREST_SHORT_LINK + np.minimum(counts[later], tracklet.count) ** 2
         for other, cost in zip(later[is_worth_it].tolist(), costs[is_worth_it].tolist(), strict=True):
             links[tracklet.number, other] = cost

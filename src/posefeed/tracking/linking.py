@@ -12,6 +12,7 @@ from posefeed.tracking.chains import NO_POSE, RUN_UP, Chains, Poses
 from posefeed.tracking.motion import Motion
 
 _MOST_KEPT = 10_000
+_NEARLY_AS_BAD = 2  # Log odds.
 
 
 class Doubt(NamedTuple):
@@ -46,15 +47,22 @@ class Doubts:
         return iter(self._worst.values())
 
     def table(self, names: Mapping[int, str], count: int) -> pd.DataFrame:
-        """Return the `count` worst encounters, worst first. `names` has the animal of each tracklet that was kept."""
-        rows: list[tuple[int, str, str, float, str]] = []
-        for doubt in sorted(self._worst.values()):
-            if len(rows) == count:
-                break
+        """Return the `count` worst encounters, worst first, each at the frame of its first real doubt.
+
+        `names` has the animal of each tracklet that was kept.
+        """
+        encounters: list[tuple[list[str], Doubt, list[int]]] = []
+        for doubt in sorted(self):
             pair = sorted({names[number] for number in (doubt.first, doubt.second) if number in names})
-            is_listed = any(list(row[1:3]) == pair and abs(row[0] - doubt.frame) <= self._encounter for row in rows)
-            if len(pair) == 2 and not is_listed:
-                rows.append((doubt.frame, pair[0], pair[1], float(scipy.special.expit(-doubt.margin)), doubt.cause))
+            for own, worst, frames in encounters:
+                if own == pair and abs(worst.frame - doubt.frame) <= self._encounter:
+                    frames += [doubt.frame] if doubt.margin <= worst.margin + _NEARLY_AS_BAD else []
+                    break
+            else:
+                encounters += [(pair, doubt, [doubt.frame])] if len(pair) == 2 and len(encounters) < count else []
+        rows = [
+            (min(frames), *pair, scipy.special.expit(-worst.margin), worst.cause) for pair, worst, frames in encounters
+        ]
         return pd.DataFrame(rows, columns=["frame", "individual", "other", "risk", "cause"])
 
 

@@ -25,6 +25,7 @@ class Motion:
         noise: The usual distance in pixels from an expected pose to the one that is found.
         reach: The distance in pixels beyond which a pose hardly is the expected one.
         leap: The same, for an animal that was lost, and so may have jumped.
+        size: A pose's usual extent in pixels.
     """
 
     step: float
@@ -32,6 +33,7 @@ class Motion:
     noise: float
     reach: float
     leap: float
+    size: float = 0
 
     @classmethod
     def fitted_to(cls, frames: Iterable[Frame]) -> "Motion":
@@ -48,7 +50,7 @@ class Motion:
         noise = float(max(np.median(moved) if len(moved) else 0, size / 30, _LEAST_NOISE))
         gaps = [later - earlier for run in runs for (earlier, _), (later, _) in pairwise(run)]
         reach = float(max(3 * far, 6 * noise))
-        return cls(float(np.median(gaps or [1])), float(persistence), noise, reach, max(reach, size / 2))
+        return cls(float(np.median(gaps or [1])), float(persistence), noise, reach, max(reach, size / 2), size)
 
     def travel(self, velocity: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Return the (..., 1, 2) pixels that animals with a (..., 2) `velocity` are expected to go in (...) `steps`."""

@@ -39,6 +39,7 @@ def known_from_labels(labels: Labels) -> dict[str, list[float | None]]:
     Many projects call whichever animal was labelled first `individual1`. So the names are learnt from the first half
     of the frames and tried on the second, and the other way round.
     """
+    labels = labels.take(row for row, each in enumerate(labels.instances) if not each.by_model)
     names = list(dict.fromkeys(labels.individuals))
     images = list(dict.fromkeys(each.image for each in labels.instances))
     if not 2 <= len(names) <= MOST_ANIMALS or len(images) < _LEAST_IMAGES:

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Sequence
 from itertools import combinations, pairwise
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from posefeed.tracking.appearance import Looks, Spans
+from posefeed.tracking.appearance import Looks, Spans, weight_of
 from posefeed.tracking.arranging import TradedTracks
+from posefeed.tracking.joining import link_cost
 from posefeed.tracking.motion import Motion, common_shift, pose_distance
 from posefeed.tracking.thumbnails import with_thumbnails
 from posefeed.tracks import PoseTracks
@@ -17,12 +19,12 @@ log = logging.getLogger(__name__)
 
 MOST_ANIMALS = 20
 _SURE = 6  # Log odds. Motion is not questioned where it is surer.
-_BREAK_MARGIN = 3  # The log odds that two tracks keep their animals through a break that they share.
+_BREAK_MARGIN = 3.0  # The least log odds that two tracks keep their animals through a break that they share.
 _LONGEST_GAP = 5  # Steps.
 _SUDDEN = 4  # Times the noise, for a change of a pose's shape or heading.
 _LEAST_MARGIN = 0.01
 _SPAN_STEPS, _FEWEST_SPANS, _MOST_SPANS = (15, 150), 12, 4000
-_ROUNDS = (False, False, False, True, True)  # The first ones fit all the spans, to get away from a wrong start.
+_MUCH = 3
 _BEAM = 64
 
 
@@ -35,6 +37,15 @@ class Junction(NamedTuple):
     margin: float
 
 
+class Break(NamedTuple):
+    """A `track` was away or changed suddenly between the frames `before` and `after`, which have its (K, 2) `poses`."""
+
+    before: float
+    after: float
+    track: int
+    poses: np.ndarray
+
+
 def recognised(tracks: PoseTracks, motion: Motion, doubts: Sequence[Junction]) -> TradedTracks | None:
     """Return the `tracks` with the swaps mended that their looks reveal, or None if there are none.
 
@@ -44,7 +55,7 @@ def recognised(tracks: PoseTracks, motion: Motion, doubts: Sequence[Junction]) -
     if not 2 <= count <= MOST_ANIMALS:
         return None
     breaks, first, last = _breaks(tracks, motion)
-    junctions = sorted([each for each in doubts if each.margin < _SURE] + _shared(breaks, first, last))
+    junctions = sorted([each for each in doubts if each.margin < _SURE] + _shared(breaks, motion, first, last))
     if not junctions:
         return None
     steps = (last - first) / motion.step
@@ -55,17 +66,34 @@ def recognised(tracks: PoseTracks, motion: Motion, doubts: Sequence[Junction]) -
         cuts[each.second].append(each.frame)
     edges = list(map(np.unique, cuts))
     starts, ends = np.concatenate([each[:-1] for each in edges]), np.concatenate([each[1:] for each in edges])
-    animals = owners = np.repeat(np.arange(count), [len(each) - 1 for each in edges])
-    spans = Spans(_looks_of(with_thumbnails(tracks), edges), starts, ends, count)
+    owners = np.repeat(np.arange(count), [len(each) - 1 for each in edges])
+    looks = Looks(len(starts))
+    for block in with_thumbnails(tracks).blocks():
+        looks.add_block(block, _spans_at(block.frame_index, edges))
 
     # At first any track may have any animal.
     junctions = [Junction(first, *pair, 0) for pair in combinations(range(count), 2)] + junctions
     frames = np.array([each.frame for each in junctions])
-    for held_out in _ROUNDS:
-        evidence = spans.evidence(animals, held_out=held_out)
-        held = _likeliest(junctions, [(starts[owners == own], evidence[owners == own]) for own in range(count)])
-        animals = held[np.searchsorted(frames, starts, side="right") - 1, owners]
 
+    def decided(evidence: np.ndarray) -> np.ndarray:
+        return _likeliest(junctions, [(starts[owners == own], evidence[owners == own]) for own in range(count)])
+
+    def learnt_from(means: np.ndarray) -> tuple[np.ndarray, float]:
+        """Begin with one moment, whose tracks are surely different animals. Then learn from all, and then hold out."""
+        spans, animals = Spans(means, looks.counts, starts, ends, count), owners
+        for only in (_best_moment(looks.counts, edges), owners >= 0, owners >= 0, None, None):
+            evidence, _ = spans.evidence(animals, only=only)
+            animals = decided(evidence)[np.searchsorted(frames, starts, side="right") - 1, owners]
+        return spans.evidence(animals)
+
+    # The many pixels can drown the few lengths, which come first, so those are also tried alone. Taking out the
+    # circumstances blurs bold marks, so the looks are also tried as they are, and must then be much clearer.
+    means, (evidence, clarity) = looks.unexplained(), learnt_from(looks.whitened(looks.means))
+    trials = [learnt_from(means[:, :width]) for width in sorted({len(tracks.keypoint_names) - 1, means.shape[1]})]
+    evidence, clarity = max([*trials, (evidence, clarity / _MUCH)], key=itemgetter(1))
+    if not weight_of(clarity):
+        return None
+    held = decided(weight_of(clarity) * evidence)
     held = held[frames == first][-1].argsort()[held[frames > first]]  # Each animal is named after its first track.
     is_trade = np.diff(held, axis=0, prepend=[np.arange(count)]).any(axis=1)
     if not is_trade.any():
@@ -74,10 +102,10 @@ def recognised(tracks: PoseTracks, motion: Motion, doubts: Sequence[Junction]) -
     return TradedTracks(tracks, frames[frames > first][is_trade], held[is_trade].argsort(axis=1))
 
 
-def _breaks(tracks: PoseTracks, motion: Motion) -> tuple[list[tuple[float, float, int]], int, int]:
+def _breaks(tracks: PoseTracks, motion: Motion) -> tuple[list[Break], int, int]:
     """Return when each track was away or changed suddenly, and the first and the last frame of all.
 
-    A break is the last frame before it, the first after it, and its track. A track's start and end are breaks too.
+    A track's start and end are breaks too.
     """
     count, breaks = len(tracks.individuals), []
     frames, poses = [np.array([-np.inf])] * count, [np.full((1, len(tracks.keypoint_names), 2), np.nan)] * count
@@ -91,30 +119,42 @@ def _breaks(tracks: PoseTracks, motion: Motion) -> tuple[list[tuple[float, float
             is_sudden = pose_distance(own[:-1] + shifts[:, None], own[1:], motion.noise) > _SUDDEN * motion.noise
             is_sudden |= np.hypot(*shifts.T) > motion.leap
             rows = np.flatnonzero(is_sudden | (np.diff(numbers) > _LONGEST_GAP * motion.step))
-            breaks += [(numbers[row], numbers[row + 1], track) for row in rows]
-    return breaks + [(own[-1], np.inf, track) for track, own in enumerate(frames)], int(first), int(last)
+            breaks += [Break(numbers[row], numbers[row + 1], track, own[[row, row + 1]]) for row in rows]
+    breaks += [Break(own[-1], np.inf, track, poses[track][[-1, -1]]) for track, own in enumerate(frames)]
+    return breaks, int(first), int(last)
 
 
-def _shared(breaks: list[tuple[float, float, int]], first: int, last: int) -> list[Junction]:
+def _shared(breaks: list[Break], motion: Motion, first: int, last: int) -> list[Junction]:
     """Return a junction wherever a track goes on after one of the `breaks`, during which another was broken too."""
-    junctions, open_breaks = [], []
-    for before, after, track in sorted(breaks):
-        open_breaks = [(end, other) for end, other in open_breaks if end > before]
-        for end, other in open_breaks:
-            if first < (frame := min(end, after)) <= last:
-                junctions.append(Junction(int(frame), *sorted((track, other)), _BREAK_MARGIN))
-        open_breaks.append((after, track))
+
+    def cost(old: Break, new: Break) -> float:
+        steps = (new.after - old.before) / motion.step
+        return float(link_cost(pose_distance(old.poses[0], new.poses[1], motion.noise), steps, motion))
+
+    junctions = []
+    open_breaks: list[Break] = []
+    for one in sorted(breaks, key=attrgetter("before")):
+        open_breaks = [other for other in open_breaks if other.after > one.before]
+        for other in open_breaks:
+            if first < (frame := min(one.after, other.after)) <= last:
+                margin = _BREAK_MARGIN
+                if all(_LONGEST_GAP * motion.step < each.after - each.before < np.inf for each in (one, other)):
+                    margin += max(cost(one, other) + cost(other, one) - cost(one, one) - cost(other, other), 0)
+                junctions.append(Junction(int(frame), one.track, other.track, margin))
+        open_breaks.append(one)
     return junctions
 
 
-def _looks_of(tracks: PoseTracks, edges: list[np.ndarray]) -> Looks:
-    """Return the looks of the thirds of each track's spans, which lie between its `edges`."""
-    offsets = 3 * np.cumsum([0, *(len(each) - 1 for each in edges)])
-    looks = Looks(offsets[-1])
-    for block in tracks.blocks():
-        thirds = [np.interp(block.frame_index + 0.5, each, 3 * np.arange(len(each))) for each in edges]
-        looks.add_block(block, np.stack(thirds, axis=1).astype(int) + offsets[:-1])
-    return looks
+def _spans_at(frames: np.ndarray, edges: list[np.ndarray]) -> np.ndarray:
+    """Return the (T, A) numbers of the spans that hold T `frames`. Each track's spans lie between its `edges`."""
+    offsets = np.cumsum([0, *(len(each) - 1 for each in edges[:-1])])
+    return np.stack([np.searchsorted(each, frames, side="right") - 1 for each in edges], axis=1) + offsets
+
+
+def _best_moment(sizes: np.ndarray, edges: list[np.ndarray]) -> np.ndarray:
+    """Return (S,) which spans hold the frame at which the most tracks are in long ones, by their (S,) `sizes`."""
+    spans = _spans_at(np.concatenate([each[:-1] for each in edges]), edges)
+    return np.isin(np.arange(len(sizes)), spans[np.log1p(sizes[spans]).sum(axis=1).argmax()])
 
 
 def _likeliest(junctions: list[Junction], spans: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
@@ -149,9 +189,9 @@ def _likeliest(junctions: list[Junction], spans: list[tuple[np.ndarray, np.ndarr
         held, scores = options[best], scores[best]
 
     path, state, place = np.empty((len(junctions), count), int), held[0].copy(), 0
-    for number, (best, earlier) in reversed(list(enumerate(choices))):
+    for number, (kept, earlier) in reversed(list(enumerate(choices))):
         path[number] = state
-        has_traded, place = divmod(int(best[place]), earlier)
+        has_traded, place = divmod(int(kept[place]), earlier)
         if has_traded:
             pair = [junctions[number].first, junctions[number].second]
             state[pair] = state[pair[::-1]]

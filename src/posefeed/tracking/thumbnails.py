@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from posefeed.errors import InputError
+from posefeed.formats.in_step import file_of
 from posefeed.tracks import THUMBNAIL, LazyTracks, PoseTracks
 from posefeed.video.reader import VideoReader
 
@@ -50,7 +51,7 @@ class _FromVideo(LazyTracks):
 
     def __init__(self, tracks: PoseTracks) -> None:
         self.describe_like(tracks)
-        self._tracks = tracks
+        self._tracks, self.path = tracks, file_of(tracks)
 
     def read_blocks(self) -> Iterator[PoseTracks]:
         images = self._images()

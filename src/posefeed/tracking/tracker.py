@@ -11,8 +11,9 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from posefeed.formats.in_step import in_step
 from posefeed.formats.spool import Spool
-from posefeed.tracking.arranging import ArrangedTracks
+from posefeed.tracking.arranging import DUPLICATE, ArrangedTracks
 from posefeed.tracking.chains import Poses
+from posefeed.tracking.duplicates import are_duplicates
 from posefeed.tracking.joining import cheapest_tracks, note_doubtful_joins, possible_links, shared_tracks
 from posefeed.tracking.linking import Doubts, Linker, Tracklet
 from posefeed.tracking.live import LiveIdentities
@@ -82,7 +83,8 @@ class Tracker:
         for blocks in in_groups((block for (block,) in in_step([poses])), together):
             found, cells = _found_in(group := joined(blocks))
             own = np.full(group.confidence.shape[:2], -1, np.int32)
-            own[cells] = link(found)
+            is_followed, own[cells] = ~are_duplicates(found, motion.size), DUPLICATE
+            own[cells[0][is_followed], cells[1][is_followed]] = link(Poses(*(each[is_followed] for each in found)))
             frames += int((own >= 0).any(axis=1).sum())
             for start in range(0, len(own), BLOCK_FRAMES):
                 numbers.append(own[start : start + BLOCK_FRAMES])
@@ -97,7 +99,7 @@ class Tracker:
                 "Something was followed from frame %d to %d, to x=%.0f and y=%.0f, and is in none of the %d tracks.",
                 *(longest.start, longest.end, *np.nanmean(longest.pose, axis=0), len(names)),
             )
-        track_of = np.full(len(link.tracklets) + 1, -1)
+        track_of = np.full(len(link.tracklets) + 2, -1)
         for place, track in enumerate(tracks):
             track_of[track] = place
         swaps = doubts.table(name_of, self.swaps)
