@@ -21,7 +21,7 @@ from posefeed.tracks import PoseTracks
 from posefeed.video.reader import VideoReader
 from posefeed.video.writer import write_video
 
-sys.path.append(str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.marked_animals import MARKS, as_poses, hiding
 
 
