@@ -90,6 +90,11 @@ def test_a_correction_is_never_lost(before):
         assert "has corrected swaps" in track("day.csv", *keys, status=1)
     np.testing.assert_array_equal(mended := points(), traded(before, 20, [1, 0, 2]))
 
+    assert "other numbers of animals" in track("day.csv", "animals=2", corrections("20,animal1,animal2"), status=1)
+    Path("out/day.json").rename("out/day.partial.json")  # As after a kill between the two renames.
+    track("day.csv", "animals=3", "overwrite=true")
+    np.testing.assert_array_equal(points(), mended)
+
     track("day.csv", "animals=3", corrections())
     np.testing.assert_array_equal(points(), before)
     assert any(np.array_equal(points(path), mended, equal_nan=True) for path in Path("out").glob("earlier/*/day.csv"))
@@ -122,5 +127,6 @@ def test_predicting_makes_every_derived_file_again_without_the_model(monkeypatch
     np.testing.assert_allclose(points("out/smoothed/day.csv")[20:, ..., :2], expected[20:, ..., :2], atol=3)
     assert Path("out/day_overlay.mp4").read_bytes() != overlay
     assert "skipped" in predict(DARTS, "day.mp4", *keys)
-    assert "has corrected swaps" in predict(DARTS, "day.mp4", *keys, "min_detection=0.2", status=1)
+    assert "has corrected swaps" in predict(DARTS, "day.mp4", *keys, "stride=2", "overwrite=true", status=1)
+    assert len(points("out/detections/day.csv")) == 28
     np.testing.assert_array_equal(points(), expected)

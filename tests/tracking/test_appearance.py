@@ -66,6 +66,15 @@ def test_a_reference_gives_each_animal_the_same_name_in_another_video():
     for seed in (1, 2):
         command("track", *saved(f"day{seed}", truth := hiding(3, 8, seed)), "reference=out/monday.csv")
         np.testing.assert_allclose(read_tracks(f"out/day{seed}.csv").keypoints, truth[:, order], atol=1e-3)
+    Path("fix.csv").write_text("frame,animal,other\n0,animal1,animal2\n")
+    again = "track", "input=day2.csv", "video=day2.mp4", "output_dir=out", "corrections=fix.csv"
+    command(*again, "reference=out/monday.csv")
+    command(*again, "reference=out/day1.csv", "overwrite=true")
+    command("track", "input=day1.csv", "output_dir=out", "reference=out/day1.csv", "overwrite=true")
+    np.testing.assert_allclose(read_tracks("out/day2.csv").keypoints, truth[:, order[[1, 0, 2]]], atol=1e-3)
+    np.testing.assert_allclose(read_tracks("out/day1.csv").keypoints, hiding(3, 8, 1)[:, order], atol=1e-3)
+    short = saved("short", truth[:50])[1]
+    assert "has 50 frames, but" in command("track", "input=day1.csv", short, status=1)
     assert "Give it as video=FILE" in command("track", "input=day1.csv", "reference=out/monday.csv", status=1)
     assert "cannot be found" in command("track", *saved("day3", truth), "reference=monday.csv", status=1)
 

@@ -185,7 +185,8 @@ class TableTracks(LazyTracks):
     def _times_of(self, frames: np.ndarray) -> np.ndarray | None:
         if rate := self.record.frame_rate:
             return frames / rate
-        return None if self._video_times is None else self._video_times[frames]
+        times = self._video_times
+        return None if times is None or frames.max(initial=0) >= len(times) else times[frames]
 
     @cached_property
     def _video_times(self) -> np.ndarray | None:

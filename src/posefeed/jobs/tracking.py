@@ -24,7 +24,7 @@ from posefeed.formats.thumbnails import ThumbnailFile, WithKeptThumbnails
 from posefeed.formats.tracks import TableTracks, open_poses, open_tracks, record_of
 from posefeed.jobs.derived import facts_of
 from posefeed.jobs.inputs import distinct_names
-from posefeed.jobs.tables import GrowingTable
+from posefeed.jobs.tables import PARTIAL_TABLE, GrowingTable
 from posefeed.tracking.corrected import corrected
 from posefeed.tracking.names import KnownAnimals, known_from, looks_of, named_after
 from posefeed.tracking.thumbnails import with_thumbnails
@@ -77,7 +77,7 @@ class Tracking:
         for stem, poses in zip(stems, videos.values(), strict=True):
             folder.check_spares([file], [f"{stem}.csv"])
             if self.video:
-                poses.video = index_video(self.video).path
+                poses.video = _long_enough(self.video, poses)
             table = self.table_for(file, folder.keeping_earlier([file]).name_for(stem, [".csv"]), folder)
             with folder.lock(table.path.name):
                 is_new = self.save(poses, table)
@@ -91,13 +91,18 @@ class Tracking:
         """
         poses, path = describe_file(file) if file.exists() and not is_stale else None, folder.path / f"{stem}.csv"
         made_from = {"tracker": settings_of(self.tracker), "animals": self.animals, "poses": poses}
-        named = {"video": self.video, "reference": None if self._is_reference(path) else self.reference}
-        made_from |= {key: describe_file(each)["sampled_xxh3"] for key, each in named.items() if each}
-        earlier = _corrections_in(stored := Record.of(path))
-        if earlier and self._given is None and not _has_same_tracks(stored, made_from):
+        stored = _record_of(path)
+        earlier, before = _corrections_in(stored), stored.made_from or {}
+        named = {"video": self.video, "reference": self.reference}
+        if earlier or self._is_reference(path):  # A person has checked who is who, so looks no longer decide that.
+            made_from |= {key: before[key] for key in named if key in before}
+        else:
+            made_from |= {key: describe_file(each)["sampled_xxh3"] for key, each in named.items() if each}
+        is_repeated = self._given is None or not set(earlier).isdisjoint(self._given)
+        if earlier and is_repeated and (changed := _differences(before, made_from)):
             raise InputError(
-                f"{path} has corrected swaps, which need not fit the tracks of other poses or settings. Choose another "
-                "output_dir, or give corrections=FILE for the new tracks. A file with only its header corrects nothing."
+                f"{path} has corrected swaps, which need not fit the tracks of other {' and '.join(changed)}. Go back "
+                "to those, or choose another output_dir. To drop the corrections, give a file with only their header."
             )
         rows = list(map(list, earlier if self._given is None else self._given))
         mended = {"corrections": rows} if rows else {}
@@ -140,10 +145,11 @@ class Tracking:
 
     def _corrected(self, poses: PoseTracks, table: GrowingTable, swaps_file: Path) -> tuple[PoseTracks, pd.DataFrame]:
         """Corrections are made to the very table that the person saw, since tracking again could give another."""
-        stored, wanted = Record.of(table.path), _corrections_in(table.record)
+        stored, wanted = _record_of(table.path), _corrections_in(table.record)
         earlier = _corrections_in(stored)
         tracks: PoseTracks
-        if (wanted or earlier) and _has_same_tracks(stored, table.record.made_from) and stored.describes(table.path):
+        is_checked = wanted or earlier or self._is_reference(table.path)
+        if is_checked and not _differences(stored.made_from, table.record.made_from) and stored.describes(table.path):
             tracks, swaps = ReadOnce(open_tracks(table.path), table.folder.path), _read_swaps(swaps_file)
         else:
             (tracks, swaps), earlier = self._tracked(poses, table), []
@@ -165,6 +171,8 @@ class Tracking:
         match self.tracker(poses, self.animals):
             case PoseTracks() as tracks, pd.DataFrame() as swaps:
                 named = named_after(tracks, known) if known else None
+                if has_reference and named is None:
+                    raise InputError(f"No animal of {file_of(poses)} was seen in its video, so none can be named.")
                 return (tracks, swaps) if named is None else (named, named.renamed(swaps))
         raise InputError(f"{type(self.tracker).__name__} must return a PoseTracks and a DataFrame of likely swaps.")
 
@@ -203,13 +211,24 @@ def _corrections_in(record: Record) -> list[Correction]:
     return [Correction(*row) for row in (record.made_from or {}).get("corrections", [])]
 
 
-def _has_same_tracks(stored: Record, made_from: dict[str, Any] | None) -> bool:
-    """Return whether both have the same uncorrected tracks. Poses that were copied or made again are the same."""
-    one, other = (
-        each | {"corrections": None, "poses": (each.get("poses") or {}).get("sampled_xxh3")}
-        for each in (stored.made_from or {}, made_from or {})
-    )
-    return one == other
+def _record_of(table: Path) -> Record:
+    """A command that was killed as it finished the `table` has left the record under its partial name."""
+    stored, partial = Record.of(table), Record.of(table.with_name(table.stem + PARTIAL_TABLE))
+    return partial if not stored.status and partial.status == "complete" else stored
+
+
+def _differences(old: dict[str, Any] | None, new: dict[str, Any] | None) -> list[str]:
+    """Return what differs of all that uncorrected tracks are made from. Poses that were only saved again do not."""
+    one, other = (each | {"poses": (each.get("poses") or {}).get("sampled_xxh3")} for each in (old or {}, new or {}))
+    titles = {"poses": "poses", "tracker": "settings of the tracker", "animals": "numbers of animals"}
+    return [titles.get(key, key) for key in (*titles, "video", "reference") if one.get(key) != other.get(key)]
+
+
+def _long_enough(video: Path, poses: PoseTracks) -> Path:
+    index, last = index_video(video), max(block.frame_index.max(initial=0) for block in poses.blocks())
+    if last >= index.frame_count:
+        raise InputError(f"{video} has {index.frame_count} frames, but {file_of(poses)} goes on to frame {last}.")
+    return index.path
 
 
 def _read_swaps(path: Path) -> pd.DataFrame:

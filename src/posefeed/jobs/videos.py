@@ -99,7 +99,7 @@ class VideoTask:
                 stack.enter_context(folder.lock(table.path.name))
                 table.check_nothing_is_lost()
                 if tracking:
-                    is_stale = not (table.is_finished or folder.overwrite)
+                    is_stale = Record.of(table.path).identity != table.record.identity
                     tracked = tracking.table_for(table.path, table.path.stem, folder, is_stale=is_stale)
                     if not tracked.is_finished:
                         tracked.check_nothing_is_lost()
@@ -130,7 +130,7 @@ class VideoTask:
                 poses = prediction.tracks(prediction.tables)
                 for own, table in zip(poses, tables, strict=True):
                     if self._tracking.save(own, table):
-                        outcome = outcome or "tracked again"
+                        outcome = outcome or ("corrected" if self._tracking.corrections else "tracked again")
         self.summary = outcome and f"{outcome}: {', '.join(str(table.path) for table in tables)}"
         return prediction.tracks(tables)
 

@@ -68,13 +68,16 @@ def known_from_labels(labels: Labels) -> dict[str, list[float | None]]:
     return known_from(learnt_from(slice(None)), names) if np.mean(are_right) >= _LEAST_RIGHT else {}
 
 
-def named_after(tracks: PoseTracks, known: KnownAnimals) -> TradedTracks:
+def named_after(tracks: PoseTracks, known: KnownAnimals) -> TradedTracks | None:
     """Return the `tracks`, each with the name of the `known` animal that it resembles most, and in their order.
 
-    Any further tracks come last, and are numbered.
+    Any further tracks come last, and are numbered. If no animal was seen, this returns None.
     """
     looks, names = looks_of(tracks), list(known)
-    distances = distances_to(looks, np.array(list(known.values()), float))
+    features = np.array(list(known.values()), float)
+    if not looks.counts.any() or features.shape[1] != looks.means.shape[1]:
+        return None
+    distances = distances_to(looks, features)
     distances[looks.counts == 0] = 2 * distances.max() + 1
     animals, places = scipy.optimize.linear_sum_assignment(distances.T)
     others = [place for place in range(len(tracks.individuals)) if place not in places]

@@ -70,4 +70,4 @@ class _FromVideo(LazyTracks):
                     raise InputError(f"{self.video} has only {len(video)} frames, and the poses have more.")
                 yield from (video[int(frame)] for frame in frames)
         except InputError as error:
-            log.warning("%s The animals' looks are taken only from the frames that were read.", error)
+            log.warning("%s Frames that could not be read give no looks.", error)
