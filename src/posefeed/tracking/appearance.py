@@ -12,10 +12,10 @@ _LEAST_SHARE = 0.7  # Of its keypoints, for a pose to be looked at.
 _LEAST_SPREADS = 2.0, 0.01  # Of a grey level, and of the logarithm of a length.
 _SHRINKAGE = 0.5
 _FOLDS = 6
-_RIDGE = 1
+_RIDGE = 0.1  # It shares an effect out between an animal and a place that go together.
 _CIRCUMSTANCES = 7
 _FEWEST_PAIRS = 6
-_CLEAR_BY_CHANCE = 3  # Sorting animals that look alike by whatever differs makes them this clear, ...
+_CLEAR_BY_CHANCE = 4  # Sorting animals that look alike by whatever differs makes them this clear, ...
 _CLEAR = 5  # ... and from here on, looks count in full.
 _MOST_EVIDENCE = 8  # Log odds, for one span.
 _PIXELS = int(np.prod(THUMBNAIL))
@@ -82,19 +82,12 @@ class Looks:
         """(G, F), NaN for a feature that a group never showed."""
         return np.where(self._known > 0, self._sums / np.maximum(self._known, 1), np.nan)
 
-    def unexplained(self) -> np.ndarray:
-        """Return the groups' whitened means, without what their mean circumstances explain from group to group.
-
-        Animals that keep to their own corners would otherwise be known by those.
-        """
-        means, weights = self.whitened(self.means), np.sqrt(self.counts / max(self.counts.sum(), 1))[:, None]
-        places = np.nan_to_num(self.means[:, :_CIRCUMSTANCES])
-        places -= (weights**2 * places).sum(axis=0)
-        places /= np.linalg.norm(weights * places, axis=0) + 1
-        weighed = weights * places
-        return means - places @ np.linalg.solve(
-            weighed.T @ weighed + _RIDGE * np.eye(_CIRCUMSTANCES), weighed.T @ (weights * means)
-        )
+    @property
+    def circumstances(self) -> np.ndarray:
+        """(G, C) each group's mean place and heading, in standard deviations from the mean of all."""
+        places, weights = np.nan_to_num(self.means[:, :_CIRCUMSTANCES]), self.counts / max(self.counts.sum(), 1)
+        places -= weights @ places
+        return places / (np.sqrt(weights @ places**2) + 1)
 
     def whitened(self, features: np.ndarray) -> np.ndarray:
         """Return (N, F) `features` in units of their spread within a group, around the mean of all. NaN becomes 0.
@@ -113,15 +106,16 @@ class Spans:
     """S spans, and the evidence that their looks give of who is who.
 
     Args:
-        means: (S, F) their whitened mean features.
-        sizes: (S,) how many poses each has.
+        looks: Its groups are the spans.
+        width: How many of the first features are used, or None for all.
         starts: (S,) each one's first frame, ...
         ends: ... and the frame after its last.
         count: The number of animals.
     """
 
-    def __init__(self, means: np.ndarray, sizes: np.ndarray, starts: np.ndarray, ends: np.ndarray, count: int) -> None:
-        self._means, self._sizes, self._count = means, sizes, count
+    def __init__(self, looks: Looks, width: int | None, starts: np.ndarray, ends: np.ndarray, count: int) -> None:
+        self._means, self._circumstances = looks.whitened(looks.means)[:, :width], looks.circumstances
+        self._sizes, self._count = looks.counts, count
         by_start = np.argsort(starts, kind="stable")
         self._folds = np.empty(len(starts), int)
         passed = np.cumsum(self._sizes[by_start]) / (self._sizes.sum() + 1)
@@ -145,12 +139,11 @@ class Spans:
         """
         scores, (found, expected) = np.zeros((len(animals), self._count)), np.zeros((2, self._pairs.shape[1]))
         for is_judged in [self._folds == fold for fold in range(_FOLDS)] if only is None else [self._folds >= 0]:
-            weights = np.eye(self._count)[animals] * (self._sizes * (~is_judged if only is None else only))[:, None]
-            centres = weights.T @ self._means / np.maximum(weights.sum(axis=0), 1)[:, None]
-            scores[is_judged] = self._means[is_judged] @ centres.T - (centres**2).sum(axis=1) / 2
+            centres, means = self._fitted(animals, self._sizes * (~is_judged if only is None else only))
+            scores[is_judged] = means[is_judged] @ centres.T - (centres**2).sum(axis=1) / 2
             first, second = self._pairs[:, is_own := is_judged[self._pairs[0]]]
             apart = centres[animals[first]] - centres[animals[second]]
-            found[is_own] = np.vecdot(self._means[first] - self._means[second], apart)
+            found[is_own] = np.vecdot(means[first] - means[second], apart)
             expected[is_own] = np.vecdot(apart, apart)
         if len(found) < _FEWEST_PAIRS or not expected.any():
             return np.zeros_like(scores), 0
@@ -159,6 +152,16 @@ class Spans:
         evidence = 2 * _CLEAR**2 * (scores - scores.max(axis=1, keepdims=True)) / expected.mean()
         evidence = np.maximum(evidence, -_MOST_EVIDENCE) * np.minimum(self._sizes / self._usual, 1)[:, None]
         return evidence, clarity
+
+    def _fitted(self, animals: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each animal's (A, F) looks, and the spans' (S, F) without what their circumstances explain.
+
+        Who an animal is and where it is compete to explain its looks, or else it would be known by its corner.
+        """
+        causes = np.hstack([np.eye(self._count)[animals] * self._count**0.5, self._circumstances])
+        weighed = causes.T * weights / max(weights.sum(), 1)
+        effects = np.linalg.solve(weighed @ causes + _RIDGE * np.eye(causes.shape[1]), weighed @ self._means)
+        return effects[: self._count] * self._count**0.5, self._means - self._circumstances @ effects[self._count :]
 
 
 def weight_of(clarity: float) -> float:

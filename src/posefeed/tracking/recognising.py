@@ -24,7 +24,6 @@ _LONGEST_GAP = 5  # Steps.
 _SUDDEN = 4  # Times the noise, for a change of a pose's shape or heading.
 _LEAST_MARGIN = 0.01
 _SPAN_STEPS, _FEWEST_SPANS, _MOST_SPANS = (15, 150), 12, 4000
-_MUCH = 3
 _BEAM = 64
 
 
@@ -78,19 +77,16 @@ def recognised(tracks: PoseTracks, motion: Motion, doubts: Sequence[Junction]) -
     def decided(evidence: np.ndarray) -> np.ndarray:
         return _likeliest(junctions, [(starts[owners == own], evidence[owners == own]) for own in range(count)])
 
-    def learnt_from(means: np.ndarray) -> tuple[np.ndarray, float]:
+    def learnt_from(width: int | None) -> tuple[np.ndarray, float]:
         """Begin with one moment, whose tracks are surely different animals. Then learn from all, and then hold out."""
-        spans, animals = Spans(means, looks.counts, starts, ends, count), owners
+        spans, animals = Spans(looks, width, starts, ends, count), owners
         for only in (_best_moment(looks.counts, edges), owners >= 0, owners >= 0, None, None):
             evidence, _ = spans.evidence(animals, only=only)
             animals = decided(evidence)[np.searchsorted(frames, starts, side="right") - 1, owners]
         return spans.evidence(animals)
 
-    # The many pixels can drown the few lengths, which come first, so those are also tried alone. Taking out the
-    # circumstances blurs bold marks, so the looks are also tried as they are, and must then be much clearer.
-    means, (evidence, clarity) = looks.unexplained(), learnt_from(looks.whitened(looks.means))
-    trials = [learnt_from(means[:, :width]) for width in sorted({len(tracks.keypoint_names) - 1, means.shape[1]})]
-    evidence, clarity = max([*trials, (evidence, clarity / _MUCH)], key=itemgetter(1))
+    # The many pixels can drown the few lengths, which come first, so those are also tried alone.
+    evidence, clarity = max(learnt_from(None), learnt_from(len(tracks.keypoint_names) - 1), key=itemgetter(1))
     if not weight_of(clarity):
         return None
     held = decided(weight_of(clarity) * evidence)
