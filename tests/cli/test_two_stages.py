@@ -75,7 +75,8 @@ def test_int8_poses_the_crops(run):
 
 @pytest.mark.slow
 def test_a_teacher_and_its_student_may_each_have_one_stage_or_two(project, trained):
-    train(project, "zoom", *STUDENT, *ZOOM, *SPLIT, f"teacher={trained}")
+    student = *STUDENT, "distillation.max_error_rise=null"  # After two steps, it would lose to its teacher.
+    train(project, "zoom", *student, *ZOOM, *SPLIT, f"teacher={trained}")
     poses = read("zoom/model_labels.json")["poses"]
     assert len(poses) == 8
     assert Predictor.load("zoom", runtime="torch").card.detection.one_animal
@@ -87,7 +88,7 @@ def test_a_teacher_and_its_student_may_each_have_one_stage_or_two(project, train
     columns = pd.MultiIndex.from_product([["me"], NAMES, ["x", "y"]], names=["scorer", "bodyparts", "coords"])
     pd.DataFrame(POSES.reshape(len(names), -1), names, columns).to_csv("darts/CollectedData.csv")
     video = f"unlabelled.input={film(Path('later.mp4'), FRAMES)}"
-    train("darts", "whole", *STUDENT, f"teacher={one_animal(Path('teacher'))}", video)
+    train("darts", "whole", *student, f"teacher={one_animal(Path('teacher'))}", video)
     poses = read("whole/model_labels.json")["poses"]
     found = np.array([[point or [np.nan] * 2 for point in pose["points"]] for pose in poses])
     assert np.nanmean(np.linalg.norm(found - POSES[[pose["frame"] for pose in poses]], axis=-1)) < 2
