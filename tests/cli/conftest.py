@@ -2,6 +2,7 @@ import pytest
 
 from tests import projects
 from tests.cli.commands import train
+from tests.filmed_rig import write_rig
 from tests.marked_videos import write_frames
 
 
@@ -29,3 +30,8 @@ def trained(project, tmp_path_factory):
     split = "dataset.test_labels=heldout.csv", "dataset.split_method=shuffle"
     train(project, run_dir, *split, "image_size=[56,72]", "optimizer.lr=0.02", steps=150)
     return run_dir
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    return write_rig(tmp_path_factory.mktemp("rig"))

@@ -14,7 +14,7 @@ import posefeed
 from examples.lane_tracker import LaneTracker
 from posefeed.demo.scene import camera_for
 from posefeed.formats.calibration import write_calibration
-from posefeed.formats.thumbnails import ThumbnailFile, WithKeptThumbnails
+from posefeed.formats.thumbnails import ThumbnailFile
 from posefeed.formats.tracks import open_tracks
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tables import GrowingTable
@@ -249,7 +249,7 @@ def test_the_thumbnails_outlast_a_kill_and_are_those_of_the_video(darts, run, mo
 
     def kept(folder):
         poses = open_tracks(f"{folder}/detections/clip.csv")
-        return WithKeptThumbnails(poses, ThumbnailFile(poses.path, poses.record.identity)).thumbnails
+        return ThumbnailFile(poses.path, poses.record.identity).added_to(poses).thumbnails
 
     usual = GrowingTable.append
     predict(run, darts / "clip.mp4", "output_dir=unbroken")

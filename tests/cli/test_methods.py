@@ -24,12 +24,7 @@ from posefeed.writers.protocols import Session
 from tests import projects
 from tests.cli import commands
 from tests.cli.commands import assert_same_weights, command, signalled_at, train
-from tests.filmed_rig import CAMERAS, FRAMES, LEARN, WORLD, write_rig
-
-
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    return write_rig(tmp_path_factory.mktemp("rig"))
+from tests.filmed_rig import CAMERAS, FRAMES, LEARN, WORLD
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ from posefeed.models.heatmap import HeatmapModel
 from tests import strict_gpu
 from tests.cli.commands import command, last_weights, read, signalled_at, train
 from tests.darts import MULTI, write_darts
-from tests.filmed_rig import LEARN, write_rig
+from tests.filmed_rig import LEARN
 
 pytestmark = [pytest.mark.slow, pytest.mark.cpu_only]
 
@@ -55,11 +55,6 @@ def gpu(request):
     stand_in = strict_gpu.StrictGpu(*request.param)
     yield stand_in
     stand_in.close()
-
-
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    return write_rig(tmp_path_factory.mktemp("rig"))
 
 
 @pytest.fixture(scope="module")

@@ -29,11 +29,11 @@ from posefeed.models.priors import Priors
 from posefeed.models.protocols import LearnsRig
 from posefeed.pipelines.augment import Augmentation
 from posefeed.pipelines.graphs import Pipeline, as_pipeline, describe_own_pipeline
+from posefeed.tracking.names import known_from_labels
 from posefeed.training.data import PoseData
 from posefeed.video.index import index_video
 
 __all__ = ["Parts", "check_and_split", "data_module", "model_card", "unlabelled_video", "warn_if_seen"]
-from posefeed.tracking.names import known_from_labels
 
 log = logging.getLogger(__name__)
 

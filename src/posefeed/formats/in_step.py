@@ -34,6 +34,11 @@ def keypoints_of(views: Sequence[PoseTracks]) -> list[str]:
     return list(dict.fromkeys(name for view in views for name in view.keypoint_names))
 
 
+def last_frame_of(tracks: PoseTracks) -> int:
+    """Return the highest frame number of the `tracks`, without holding them whole. It is 0 if they have none."""
+    return int(max((block.frame_index.max(initial=0) for block in tracks.blocks()), default=0))
+
+
 def file_of(tracks: PoseTracks) -> object:
     """Return what a message calls these `tracks`: their file, if they have one."""
     return getattr(tracks, "path", tracks)

@@ -1,17 +1,16 @@
 """The thumbnails that predicting keeps beside a table of poses, so that tracking decodes no frame again."""
 
-import json
 import os
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from posefeed.core.notes import hidden_path
 from posefeed.formats.in_step import file_of
+from posefeed.formats.track_tables import digest_of_identity
 from posefeed.tracks import THUMBNAIL, LazyTracks, PoseTracks
 
 FORMAT_VERSION = 1
@@ -22,7 +21,7 @@ class ThumbnailFile:
     """A line that says whose they are, and then an entry for each pose of the `table` that has this `identity`."""
 
     def __init__(self, table: Path, identity: Any) -> None:
-        digest = xxhash.xxh3_64_hexdigest(json.dumps(identity, sort_keys=True).encode())
+        digest = digest_of_identity(identity)
         self._path = hidden_path(table.parent, "thumbnails", table.stem)
         self._header, self._next = f"posefeed thumbnails v{FORMAT_VERSION} {digest}\n".encode(), 0
 
@@ -52,7 +51,11 @@ class ThumbnailFile:
             file.write(entries.tobytes())
         self._next = max(self._next, block.frame_index[-1] + 1)
 
-    def of(self, block: PoseTracks) -> np.ndarray:
+    def added_to(self, poses: PoseTracks) -> PoseTracks:
+        """Return the table's `poses` with their thumbnails."""
+        return WithThumbnails(poses, lambda: self._of)
+
+    def _of(self, block: PoseTracks) -> np.ndarray:
         """Return the (T, A, 6, 12, 3) thumbnails of a `block` of the table."""
         first, last = (self._entries_before(frame) for frame in (block.frame_index[0], block.frame_index[-1] + 1))
         entries = self._read(first, last - first)
@@ -68,13 +71,14 @@ class ThumbnailFile:
         return bisect_left(range(count), frame, key=lambda number: self._read(number, 1)["frame"][0])
 
 
-class WithKeptThumbnails(LazyTracks):
-    """The `poses` of a table, with the thumbnails from its `file`."""
+class WithThumbnails(LazyTracks):
+    """The `poses` with thumbnails. Each reading calls `open_source`, and asks its result for each block's in turn."""
 
-    def __init__(self, poses: PoseTracks, file: ThumbnailFile) -> None:
+    def __init__(self, poses: PoseTracks, open_source: Callable[[], Callable[[PoseTracks], np.ndarray]]) -> None:
         self.describe_like(poses)
-        self._poses, self._file, self.path = poses, file, file_of(poses)
+        self._poses, self._open_source, self.path = poses, open_source, file_of(poses)
 
     def read_blocks(self) -> Iterator[PoseTracks]:
         """Yield the frames in order."""
-        return (block.replace(thumbnails=self._file.of(block)) for block in self._poses.blocks())
+        thumbnails_of = self._open_source()
+        return (block.replace(thumbnails=thumbnails_of(block)) for block in self._poses.blocks())

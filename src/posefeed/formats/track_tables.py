@@ -145,6 +145,11 @@ def tracks_of(sheet: Sheet, path: Path, *, is_ours: bool) -> PoseTracks:
     )
 
 
+def digest_of_identity(identity: Any) -> str:
+    """Return 16 hexadecimal digits that tie a file to the table with this `identity`, which is JSON values."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(identity, sort_keys=True).encode())
+
+
 class CandidatesFile:
     """`candidates/<name>/<hash>.v1.npy` beside a `table`, with the float32 shape (frames, keypoints, 5, 4).
 
@@ -152,8 +157,7 @@ class CandidatesFile:
     """
 
     def __init__(self, table: Path, identity: Any, frames: int, keypoints: int) -> None:
-        digest = xxhash.xxh3_64_hexdigest(json.dumps(identity, sort_keys=True).encode())
-        self.path = table.parent / "candidates" / table.stem / f"{digest}.v{FORMAT_VERSION}.npy"
+        self.path = table.parent / "candidates" / table.stem / f"{digest_of_identity(identity)}.v{FORMAT_VERSION}.npy"
         self._shape, header = (frames, keypoints, CANDIDATES, 4), io.BytesIO()
         np.lib.format.write_array_header_1_0(
             header, {"descr": _DTYPE.str, "fortran_order": False, "shape": self._shape}

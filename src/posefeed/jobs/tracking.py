@@ -16,11 +16,11 @@ from posefeed.core.files import describe_file, existing_file
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
 from posefeed.formats.corrections import Correction, read_corrections
-from posefeed.formats.in_step import file_of
+from posefeed.formats.in_step import file_of, last_frame_of
 from posefeed.formats.records import Record
 from posefeed.formats.spool import ReadOnce
 from posefeed.formats.text import as_text_cell, from_text_cell
-from posefeed.formats.thumbnails import ThumbnailFile, WithKeptThumbnails
+from posefeed.formats.thumbnails import ThumbnailFile
 from posefeed.formats.tracks import TableTracks, open_poses, open_tracks, record_of
 from posefeed.jobs.derived import facts_of
 from posefeed.jobs.inputs import distinct_names
@@ -203,7 +203,7 @@ class Tracking:
 def _with_kept_thumbnails(poses: PoseTracks) -> PoseTracks:
     if isinstance(poses, TableTracks) and poses.record.describes(poses.path):
         file = ThumbnailFile(poses.path, poses.record.identity)
-        return WithKeptThumbnails(poses, file) if file.exists() else poses
+        return file.added_to(poses) if file.exists() else poses
     return poses
 
 
@@ -225,7 +225,7 @@ def _differences(old: dict[str, Any] | None, new: dict[str, Any] | None) -> list
 
 
 def _long_enough(video: Path, poses: PoseTracks) -> Path:
-    index, last = index_video(video), max(block.frame_index.max(initial=0) for block in poses.blocks())
+    index, last = index_video(video), last_frame_of(poses)
     if last >= index.frame_count:
         raise InputError(f"{video} has {index.frame_count} frames, but {file_of(poses)} goes on to frame {last}.")
     return index.path

@@ -6,6 +6,7 @@ import numpy as np
 
 from posefeed.errors import InputError, some_of
 from posefeed.formats.corrections import Correction
+from posefeed.formats.in_step import last_frame_of
 from posefeed.tracking.arranging import TradedTracks
 from posefeed.tracks import PoseTracks
 
@@ -18,8 +19,7 @@ def corrected(
     Both are in the order of their frames. Each names the tracks as the ones before it have left them, which is how
     the person saw them.
     """
-    last = max((block.frame_index.max(initial=0) for block in tracks.blocks()), default=0)
-    if corrections and corrections[-1].frame > last:
+    if corrections and corrections[-1].frame > (last := last_frame_of(tracks)):
         raise InputError(f"a row is of frame {corrections[-1].frame}, but the last frame is {last}.")
     frames = np.unique([0, *(each.frame for each in (*corrections, *earlier))])
     old, new = (_orders(tracks.individuals, each, frames) for each in (earlier, corrections))

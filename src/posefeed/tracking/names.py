@@ -1,11 +1,12 @@
 """Giving an animal the same name in every video, by its looks."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 import scipy
 
-from posefeed.formats.images import read_image
+from posefeed.formats.images import ImageRef, read_image
 from posefeed.formats.labels import Labels
 from posefeed.tracking.appearance import Looks, distances_to, features_of
 from posefeed.tracking.arranging import TradedTracks
@@ -41,18 +42,17 @@ def known_from_labels(labels: Labels) -> dict[str, list[float | None]]:
     """
     labels = labels.take(row for row, each in enumerate(labels.instances) if not each.by_model)
     names = list(dict.fromkeys(labels.individuals))
-    images = list(dict.fromkeys(each.image for each in labels.instances))
-    if not 2 <= len(names) <= MOST_ANIMALS or len(images) < _LEAST_IMAGES:
+    rows_of: dict[ImageRef, list[int]] = {}
+    for row, instance in enumerate(labels.instances):
+        rows_of.setdefault(instance.image, []).append(row)
+    if not 2 <= len(names) <= MOST_ANIMALS or len(rows_of) < _LEAST_IMAGES:
         return {}
-    images = images[:: -(-len(images) // _MOST_IMAGES)]
-    rows_of = [[row for row, each in enumerate(labels.instances) if each.image == image] for image in images]
-    features, animals = (
-        [],
-        [np.array([names.index(labels.instances[row].individual) for row in rows]) for rows in rows_of],
-    )
-    for image, rows in zip(map(read_image, images), rows_of, strict=True):
-        poses = labels.keypoints[rows]
-        features.append(features_of(poses, np.array([thumbnail(image, pose) for pose in poses])))
+    images = list(rows_of)[:: math.ceil(len(rows_of) / _MOST_IMAGES)]
+    features, animals = [], []
+    for image in images:
+        pixels, poses = read_image(image), labels.keypoints[rows_of[image]]
+        features.append(features_of(poses, np.array([thumbnail(pixels, pose) for pose in poses])))
+        animals.append(np.array([names.index(labels.instances[row].individual) for row in rows_of[image]]))
 
     def learnt_from(part: slice) -> Looks:
         looks = Looks(len(names))

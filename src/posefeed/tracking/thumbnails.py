@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from posefeed.errors import InputError
-from posefeed.formats.in_step import file_of
-from posefeed.tracks import THUMBNAIL, LazyTracks, PoseTracks
+from posefeed.formats.thumbnails import WithThumbnails
+from posefeed.tracks import THUMBNAIL, PoseTracks
 from posefeed.video.reader import VideoReader
 
 log = logging.getLogger(__name__)
@@ -43,31 +45,24 @@ def with_thumbnails(tracks: PoseTracks) -> PoseTracks:
     """Return the `tracks` with thumbnails from their video, unless they have some or it cannot be found."""
     if tracks.video is None or not tracks.video.is_file() or next(tracks.blocks()).thumbnails is not None:
         return tracks
-    return _FromVideo(tracks)
+    video = tracks.video
+    return WithThumbnails(tracks, lambda: partial(_cut_from, _images_of(tracks, video)))
 
 
-class _FromVideo(LazyTracks):
+def _cut_from(images: Iterator[np.ndarray], block: PoseTracks) -> np.ndarray:
+    found = np.zeros((*block.confidence.shape[:2], *THUMBNAIL), np.uint8)
+    for row, image in zip(range(0, len(block), _EVERY), images, strict=False):
+        found[row] = [thumbnail(image, pose) for pose in block.keypoints[row]]
+    return found
+
+
+def _images_of(tracks: PoseTracks, path: Path) -> Iterator[np.ndarray]:
     """A video that cannot be read to the end gives what it can."""
-
-    def __init__(self, tracks: PoseTracks) -> None:
-        self.describe_like(tracks)
-        self._tracks, self.path = tracks, file_of(tracks)
-
-    def read_blocks(self) -> Iterator[PoseTracks]:
-        images = self._images()
-        for block in self._tracks.blocks():
-            found = np.zeros((*block.confidence.shape[:2], *THUMBNAIL), np.uint8)
-            for row, image in zip(range(0, len(block), _EVERY), images, strict=False):
-                found[row] = [thumbnail(image, pose) for pose in block.keypoints[row]]
-            yield block.replace(thumbnails=found)
-
-    def _images(self) -> Iterator[np.ndarray]:
-        assert self.video is not None
-        frames = np.concatenate([block.frame_index[::_EVERY] for block in self._tracks.blocks()])
-        try:
-            with VideoReader(self.video) as video:
-                if frames[-1] >= len(video):
-                    raise InputError(f"{self.video} has only {len(video)} frames, and the poses have more.")
-                yield from (video[int(frame)] for frame in frames)
-        except InputError as error:
-            log.warning("%s Frames that could not be read give no looks.", error)
+    frames = np.concatenate([block.frame_index[::_EVERY] for block in tracks.blocks()])
+    try:
+        with VideoReader(path) as video:
+            if frames[-1] >= len(video):
+                raise InputError(f"{path} has only {len(video)} frames, and the poses have more.")
+            yield from (video[int(frame)] for frame in frames)
+    except InputError as error:
+        log.warning("%s Frames that could not be read give no looks.", error)

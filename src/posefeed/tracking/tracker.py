@@ -109,11 +109,12 @@ class Tracker:
             rows = [{"frame": each.start, "individual": name_of[each.number], **_NEW_VISIT} for each in later]
             swaps = pd.DataFrame(swaps.to_dict("records") + rows)
         arranged, place_of = ArrangedTracks(poses, numbers, track_of, names, motion.leap), track_of.tolist()
+        if not self.uses_appearance:
+            return arranged, swaps
         pairs = ((each, sorted((place_of[each.first], place_of[each.second]))) for each in doubts)
         junctions = [Junction(each.frame, one, other, each.margin) for each, (one, other) in pairs if 0 <= one < other]
-        if self.uses_appearance and (mended := recognised(arranged, motion, junctions)) is not None:
-            return mended, mended.renamed(swaps)
-        return arranged, swaps
+        mended = recognised(arranged, motion, junctions)
+        return (arranged, swaps) if mended is None else (mended, mended.renamed(swaps))
 
     def live(self, animals: int, keypoints: int, side: float) -> Identify:
         """Return what follows each animal from frame to frame, as `LiveTracker` says."""
