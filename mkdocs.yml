@@ -43,9 +43,11 @@ nav:
       - crops.md
       - calibrating.md
       - multiview.md
+      - three-d.md
       - distilling.md
       - live.md
       - converting.md
+      - kinematics.md
       - sweeps.md
   - Coming from:
       - from-deeplabcut.md

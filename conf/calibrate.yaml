@@ -9,5 +9,7 @@ overwrite: false # replace a file that is there
 draw: null # a .pdf or .png file to draw the board to, for printing
 
 frames: 200 # the most that are searched in each video, evenly spaced
-distortions: null # how many of k1, k2, p1, p2 and k3 are fitted; null is 2, or 5 if that fits far better
+floor: null # a frame in which the board lies on the floor, or videos of that; it then gives the origin and the axes
+lens: auto # pinhole or fisheye; auto takes for each camera what does better in poses that are left out
+distortions: null # how many terms of distortion are fitted; null chooses that in the same way
 max_error: 1.0 # pixels; above it, the cameras' delays are fitted too, and above three times it the fit is refused

@@ -36,8 +36,12 @@ boxes:
 calibration: auto # a file, a folder or null; auto looks beside the videos of a multiview model
 views: null # for a single-view model, the cameras to use; null is all of the calibration's
 triangulation:
-  min_confidence: 0.1 # of the 2D points that are used
+  min_confidence: null # of the 2D points that are used; null is 0.1
   max_error: 15 # pixels from its reprojection, beyond which a view is dropped if two others remain
+  axes: null # two axes of the arena's own, each from one keypoint to another, as in [[x,a,b],[z,c,d]]
+  reference_point: null # the keypoint that becomes the origin
+limbs: null # for postprocess=smooth in 3D, the rigid segments, as in [[a,b],[b,c]]; null takes those that are steady
+angles: null # joint angles to write, as in {knee:[hip,knee,ankle]}
 
 frames_to_label: 20 # listed for each video in diagnostics/; 0 writes no diagnostics
 overlay: false # short for adding overlay to writers

@@ -1,27 +1,35 @@
 """`PoseTracks`: what predicting returns, and what every writer takes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from posefeed.core.extras import import_extra
 from posefeed.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray
 
 Item = TypeVar("Item")
 
 SCORER = "posefeed"
 PREDICTION_COORDS = ("x", "y", "likelihood")
+COORDS_3D = ("x", "y", "z", "likelihood")
 STD_COORDS = ("x_std", "y_std")
 ONLY_ANIMAL = "animal"  # The name of an individual whose file does not name it.
 UNIQUE = "single"  # DeepLabCut puts unique body parts, such as a feeder, under an individual of this name.
 BLOCK_FRAMES = 2048
 CANDIDATES = 5  # For each point.
-PER_FRAME = ("keypoints", "confidence", "frame_index", "time", "std", "candidates", "thumbnails", "unique_points")
+PER_FRAME = (
+    *("keypoints", "confidence", "frame_index", "time"),
+    *("std", "candidates", "thumbnails", "unique_points", "reprojection"),
+)
 THUMBNAIL = (6, 12, 3)  # Rows, columns along the body, and RGB.
 RADIUS_95 = 2.4477  # In two dimensions, 95% of a normal distribution lies within this many standard deviations.
 
@@ -63,10 +71,12 @@ class Columns:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PoseTracks:
-    """The poses of A animals with K keypoints each, in T frames of one video.
+    """The poses of A animals with K keypoints each, in T frames of one video, or of one session in 3D.
 
     Attributes:
-        keypoints: (T, A, K, 2) x and y in the video's own pixels, NaN where absent.
+        keypoints: (T, A, K, 2) x and y in the video's own pixels, or (T, A, K, 3) x, y and z in the calibration's unit.
+            They are NaN where absent.
+        dimensions: 2 or 3. It follows from the `keypoints`.
         confidence: (T, A, K), from 0 to 1, NaN where absent.
         frame_index: (T,) each frame's number in the video, counted from 0.
         omits_empty_frames: Whether a frame without a row is one in which nothing was found, and not one left out.
@@ -85,9 +95,13 @@ class PoseTracks:
         unique_parts: The names of U points that belong to no animal, such as the corners of the arena.
         unique_points: (T, U, 3) their x, y and confidence, if there are any.
         model: The path and the hash of the model file that predicted them, or of each member's, if that is known.
+        reprojection: In 3D, (T, A, K, 2) each point's mean error in pixels, and the number of cameras that it is over.
+        axes: In 3D, the (3, 4) matrix that takes the calibration's points to these, or None if they are the same.
+        cameras_videos: In 3D, the paths of the session's videos, if they are known.
     """
 
     keypoints: np.ndarray
+    dimensions: int = 2
     confidence: np.ndarray
     frame_index: np.ndarray
     omits_empty_frames: bool = False
@@ -104,10 +118,14 @@ class PoseTracks:
     unique_parts: Sequence[str] = ()
     unique_points: np.ndarray | None = field(default_factory=lambda: None)
     model: dict[str, Any] | None = None
+    reprojection: np.ndarray | None = field(default_factory=lambda: None)
+    axes: np.ndarray | None = None
+    cameras_videos: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         shape = len(self.frame_index), len(self.individuals), len(self.keypoint_names)
-        if (self.keypoints.shape, self.confidence.shape) != ((*shape, 2), shape):
+        self.dimensions = 3 if self.keypoints.shape[-1:] == (3,) else 2
+        if (self.keypoints.shape, self.confidence.shape) != ((*shape, self.dimensions), shape):
             raise InputError(
                 f"Tracks of {shape} frames, animals and keypoints cannot have keypoints of shape "
                 f"{self.keypoints.shape} and confidence of shape {self.confidence.shape}."
@@ -146,6 +164,11 @@ class PoseTracks:
         kept = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in changes}
         return PoseTracks(**kept, **changes)
 
+    def with_values(self, values: np.ndarray, frames: np.ndarray, **more: Any) -> "PoseTracks":
+        """Return a block with `values` as `table` gives them, in (T,) `frames`, and no other arrays but `more`."""
+        arrays = {"keypoints": values[..., :-1], "confidence": values[..., -1], "frame_index": frames}
+        return self.replace(**dict.fromkeys(PER_FRAME) | arrays | more)
+
     def blocks(self) -> Iterator["PoseTracks"]:
         """Yield the frames in order, a few thousand at a time. Tracks in a file are then never held whole."""
         for start in range(0, len(self), BLOCK_FRAMES):
@@ -156,8 +179,19 @@ class PoseTracks:
         arrays = {name: getattr(self, name) for name in PER_FRAME}
         return self.replace(**{name: array[rows] for name, array in arrays.items() if array is not None})
 
+    def in_axes(self, axes: np.ndarray | None) -> "PoseTracks":
+        """Return 3D tracks, in memory, in other (3, 4) `axes`. None stands for those of the calibration."""
+        if axes is self.axes:
+            return self
+        old, new = (np.vstack([np.eye(3, 4) if each is None else each, [0, 0, 0, 1]]) for each in (self.axes, axes))
+        change = new @ np.linalg.inv(old)
+        return self.replace(keypoints=self.keypoints @ change[:3, :3].T + change[:3, 3], axes=axes)
+
     def table(self, keypoint_names: Sequence[str] | None = None) -> np.ndarray:
-        """Return (T, A, K, 3) x, y and confidence, of all the keypoints or of these `keypoint_names` in their order."""
+        """Return (T, A, K, 3) x, y and confidence, of all the keypoints or of these `keypoint_names` in their order.
+
+        In 3D, z comes before the confidence.
+        """
         values = np.concatenate([self.keypoints, self.confidence[..., None]], axis=-1)
         return values if keypoint_names is None else values[:, :, list(map(self.keypoint_names.index, keypoint_names))]
 
@@ -168,15 +202,33 @@ class PoseTracks:
         are_named = are_several or self.is_named or self.individuals == animal_names(1)
         return Columns(self.keypoint_names, self.individuals if are_named else (), self.unique_parts)
 
+    @property
+    def coords(self) -> Sequence[str]:
+        """The names of a point's columns in their table."""
+        return COORDS_3D if self.dimensions == 3 else PREDICTION_COORDS
+
     def points(self) -> np.ndarray:
-        """Return (T, P, 3) x, y and confidence, in the order of `columns`."""
-        own = self.table().reshape(len(self), len(self.individuals) * len(self.keypoint_names), 3)
+        """Return (T, P, 3) x, y and confidence, or (T, P, 4) with z, in the order of `columns`."""
+        own = self.table().reshape(len(self), len(self.individuals) * len(self.keypoint_names), len(self.coords))
         return own if self.unique_points is None else np.concatenate([own, self.unique_points], axis=1)
 
     def to_dataframe(self) -> pd.DataFrame:
         """Return DeepLabCut's table, indexed by frame. Its columns have a level of individuals if those are named."""
-        columns = pd.MultiIndex.from_tuples(self.columns.labels(), names=self.columns.levels)
+        columns = pd.MultiIndex.from_tuples(self.columns.labels(self.coords), names=self.columns.levels)
         return pd.DataFrame(self.points().reshape(len(self), len(columns)), index=self.frame_index, columns=columns)
+
+    def to_xarray(self, frames_per_second: float | None = None) -> "xarray.Dataset":
+        """Return the `movement` package's dataset of these poses, without their unique body parts.
+
+        Its time is in seconds, by `frames_per_second` or else by the tracks' own times. Without either, it counts
+        frames.
+        """
+        load = import_extra("movement.io.load_poses", "movement", "to_xarray")
+        seconds = self.frame_index / frames_per_second if frames_per_second else self.time
+        rate = (len(self) - 1) / np.ptp(seconds) if seconds is not None and np.ptp(seconds) else frames_per_second
+        points, confidence = self.keypoints.transpose(0, 3, 2, 1).copy(), self.confidence.transpose(0, 2, 1).copy()
+        poses = load.from_numpy(points, confidence, self.individuals, self.keypoint_names, rate, SCORER)
+        return poses.assign_coords(time=self.frame_index if seconds is None else seconds)
 
 
 class LazyTracks(PoseTracks):
@@ -205,14 +257,22 @@ class LazyTracks(PoseTracks):
         """Yield the frames as the files have them."""
         raise NotImplementedError
 
-    def with_values(self, values: np.ndarray, frames: np.ndarray) -> PoseTracks:
-        """Return a block with (T, A, K, 3) `values` in (T,) `frames`, and no other arrays."""
-        arrays = {"keypoints": values[..., :2], "confidence": values[..., 2], "frame_index": frames}
-        return self.replace(**dict.fromkeys(PER_FRAME) | arrays)
-
     @cached_property
     def _loaded(self) -> PoseTracks:
         return joined(list(self.read_blocks()))
+
+
+class MadeTracks(LazyTracks):
+    """The blocks that each call of `make` yields. They are described `like` other tracks, but for these `changes`."""
+
+    def __init__(self, like: PoseTracks, make: Callable[[], Iterator[PoseTracks]], **changes: Any) -> None:
+        self.describe_like(like)
+        vars(self).update(changes)
+        self._make = make
+
+    def read_blocks(self) -> Iterator[PoseTracks]:
+        """Make the blocks again."""
+        return self._make()
 
 
 def animal_names(count: int) -> list[str]:

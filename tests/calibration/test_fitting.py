@@ -6,7 +6,9 @@ from scipy.spatial.transform import Rotation
 
 from posefeed.calibration.board import Board
 from posefeed.calibration.fitting import fit_cameras
+from posefeed.calibration.floor import on_the_floor
 from posefeed.errors import InputError
+from posefeed.geometry.triangulation import triangulate
 from tests.boards import CAMERAS, CHARUCO, CHESS, SIZE, baselines, board_poses, seen_corners
 
 SIZES = {camera.name: SIZE for camera in CAMERAS}
@@ -169,3 +171,40 @@ def test_a_board_that_only_slid_over_the_floor_is_refused():
     poses = [(Rotation.from_rotvec([0, 0, random.normal()]), [*random.uniform(-60, 0, 2), 0]) for _ in range(10)]
     with pytest.raises(InputError, match="tilted by only"):
         fitted(seen_corners(CHARUCO, poses, noise=0.2))
+
+
+@pytest.mark.parametrize("distortions", [[0, 0, 0, 0], [-0.04, 0.01, 0, 0]])
+def test_a_fisheye_is_recognised_beside_an_ordinary_lens(distortions):
+    matrix = np.array([[170, 0, 243], [0, 170, 196], [0, 0, 1.0]])
+    wide = replace(CAMERAS[0], matrix=matrix, distortions=np.array(distortions, float), fisheye=True)
+    cameras = [replace(wide, translation=np.array([0, 0, 75.0])), CAMERAS[1]]
+    corners = seen_corners(CHARUCO, board_poses(CHARUCO, 20), cameras, noise=0.15)
+    corners[((corners < 0) | (corners > SIZE)).any(axis=-1)] = np.nan
+    found = fitted(corners, sizes={camera.name: SIZE for camera in cameras})
+    assert [camera.fisheye for camera in found.cameras] == [True, False]
+    np.testing.assert_allclose(found.cameras[0].matrix, matrix, atol=2)
+    np.testing.assert_allclose(baselines(found.cameras), baselines(cameras), rtol=0.02)
+
+
+@pytest.mark.parametrize("seen_by", [[1], [0, 1, 2]])
+@pytest.mark.parametrize("board", [CHARUCO, CHESS])
+def test_a_board_on_the_floor_gives_the_origin_and_the_way_up(board, seen_by):
+    (pose,) = board_poses(board, 1)
+    corners = np.full((3, len(board.corners), 2), np.nan)
+    corners[seen_by] = seen_corners(board, [pose], noise=0.05)[0, seen_by]
+    corners[2] = corners[2, board.turns[-1]]
+    cameras = on_the_floor(CAMERAS, corners, board, 5)
+    world = triangulate(cameras, seen_corners(board, [pose])).world[0]
+    np.testing.assert_allclose(np.abs(world), np.abs(board.corners - board.corners.mean(axis=0)), atol=0.3)
+    assert all(-camera.extrinsics[:, 2] @ camera.translation > 200 for camera in cameras)
+    if len(seen_by) > 1:
+        corners[0] += 30
+        with pytest.raises(InputError, match="disagree by"):
+            on_the_floor(CAMERAS, corners, board, 5)
+
+
+def test_anipose_describes_its_boards_in_its_own_way(tmp_path):
+    start = "[calibration]\nboard_square_side_length = 20\nboard_marker_length = 15\nboard_marker_dict_number = 50\n"
+    for board, kind, size in ((CHARUCO, "charuco", [7, 6]), (CHESS, "checkerboard", [7, 5])):
+        (path := tmp_path / "config.toml").write_text(f"{start}board_type = '{kind}'\nboard_size = {size}\n")
+        assert Board.read(path).model_dump() == board.model_dump()

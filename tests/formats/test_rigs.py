@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from posefeed import read_tracks
 from posefeed.errors import InputError
 from posefeed.formats.anipose import pose_folders
 from posefeed.formats.calibration import Calibrations, read_calibration, write_calibration
 from posefeed.formats.tracks import open_tracks
-from posefeed.formats.tracks_3d import read_tracks_3d
 from posefeed.geometry.cameras import Camera
 from posefeed.tracks import PoseTracks, animal_names
 from posefeed.writers.protocols import Session
-from posefeed.writers.three_d import Triangulator
+from posefeed.writers.reconstruction import Reconstruction
+from posefeed.writers.triangulator import Triangulator
 from tests.cli.commands import command
 from tests.marked_videos import write_frames
 
@@ -69,8 +70,8 @@ def triangulated(views, cameras=CAMERAS, refuse=True):
     write_calibration(path, cameras)
     several = len(views[0].individuals) > 1
     session = Session(name="day", stems=names, cameras=names, calibration=path, several_animals=several)
-    tables = Triangulator(refuse=refuse)(views, session, Path(), None)
-    return np.stack([read_tracks_3d(table).values[..., :3] for table in tables.values()], axis=1)
+    tables = Reconstruction(Triangulator(refuse=refuse), views, session).write(Path())
+    return read_tracks(tables).keypoints
 
 
 def assert_world(found, expected=WORLD):
@@ -199,4 +200,4 @@ def test_sleap_files_of_one_animal_from_two_days_each_give_their_points():
         command("convert", f"input=tables/{day}", "to=slp", f"output_dir={day}")
         command("triangulate", f"input={day}", "calibration=calibration.toml", "output_dir=out")
     for name, world in (("day", WORLD), ("tue_day", WORLD / 2)):
-        np.testing.assert_allclose(read_tracks_3d(Path(f"out/{name}_3d.csv")).values[..., :3], world, atol=0.01)
+        np.testing.assert_allclose(read_tracks(f"out/{name}_3d.csv").keypoints[:, 0], world, atol=0.01)

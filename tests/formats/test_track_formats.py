@@ -202,7 +202,7 @@ def test_other_tables_are_named_for_what_they_are(text, name):
     Path("day1.csv").write_text(text)
     assert not holds_tracks(Path("day1.csv"))
     with pytest.raises(InputError, match=name):
-        read_tracks("day1.csv")
+        open_tracks("day1.csv")
 
 
 @pytest.mark.parametrize("name", SLEAP_FILES)

@@ -7,7 +7,8 @@ from posefeed.errors import InputError
 from posefeed.formats.ensemble_tracks import EnsembleTracks
 from posefeed.geometry.consensus import merge_candidates
 from posefeed.geometry.mirrors import mirrored_keypoints
-from posefeed.postprocess.smoother import Smoother, sample_of
+from posefeed.postprocess.smoother import Smoother
+from posefeed.postprocess.windows import sample_of
 from posefeed.tracks import BLOCK_FRAMES, RADIUS_95, joined
 from tests.generated_tracks import errors, seen, wandering
 

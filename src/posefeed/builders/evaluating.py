@@ -15,6 +15,8 @@ from posefeed.evaluation.measuring import measure_files, measure_model, write_re
 from posefeed.evaluation.model_labels import files_together, project_of
 from posefeed.evaluation.prediction_files import read_labels_or_tracks
 from posefeed.evaluation.scores import Scorer
+from posefeed.formats.track_kinds import kind_of
+from posefeed.formats.tracks import READERS_3D
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.inputs import prediction_files
 from posefeed.pipelines.graphs import Pipeline
@@ -50,7 +52,12 @@ def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
         labels |= {str(file): read_labels_or_tracks(file) for file in files}
         check_rename(rename, [name for each in labels.values() for name in each.keypoint_names], "rename")
         labels = {name: renamed(each, rename, name) for name, each in labels.items()}
-        measured = measure_files(prediction_files(config.predictions or [], or_images=True), labels, config.blank)
+        are_3d = {each.keypoints.shape[-1] == 3 for each in labels.values()}
+        if len(are_3d) > 1:
+            raise InputError("Some of the labels are 2D, and some are 3D. Evaluate them apart.")
+        found = prediction_files(config.predictions or [], or_images=True, or_3d=True)
+        alike = [file for file in found if (kind_of(file) in READERS_3D) in are_3d]  # A folder may have both kinds.
+        measured = measure_files(alike or found, labels, config.blank)
     scorer = Scorer(**config.model_dump(include=set(Scorer.__dataclass_fields__)))
     folder = OutputFolder(config.output_dir, config.overwrite).keeping_earlier() if config.output_dir else None
     return write_report(measured, names, scorer, folder, config.identities)

@@ -1,15 +1,16 @@
-"""Building the `postprocess` and `tracker` nodes, for predict.py and for `posefeed smooth` and `track`."""
+"""Building the postprocess, the tracker and the triangulator, for predict.py and for the commands on tables."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from posefeed.builders.schema import Node, PredictConfig, TrackConfig
+from posefeed.builders.schema import Node, PredictConfig, TrackConfig, TriangulateConfig
 from posefeed.core.components import build
 from posefeed.errors import InputError
 from posefeed.jobs.tracking import Tracking
 from posefeed.postprocess.protocols import Postprocess
 from posefeed.tracking.tracker import Identifies
+from posefeed.writers.triangulator import Triangulator
 
 
 def build_postprocess(node: Node) -> Postprocess:
@@ -26,3 +27,8 @@ def build_tracking(config: PredictConfig | TrackConfig, videos: Sequence[str], *
     tracking = Tracking(tracker, config.animals, config.corrections, config.reference, **more)
     tracking.check_videos(videos)
     return tracking
+
+
+def build_triangulator(config: PredictConfig | TriangulateConfig, *, refuse: bool = False) -> Triangulator:
+    """Gather the keys of `config` that decide the 3D files. `refuse` is as in `Triangulator`."""
+    return Triangulator(**dict(config.triangulation), limbs=config.limbs, angles=config.angles, refuse=refuse)

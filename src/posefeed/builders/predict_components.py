@@ -4,20 +4,20 @@ from pathlib import Path
 
 import torch
 
-from posefeed.builders.postprocessing import build_postprocess
+from posefeed.builders.postprocessing import build_postprocess, build_triangulator
 from posefeed.builders.schema import PredictConfig
 from posefeed.core.components import Component, checked_against, with_arguments
 from posefeed.errors import InputError
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tables import PARTIAL_TABLE
 from posefeed.pipelines.graphs import Pipeline
-from posefeed.postprocess.protocols import Postprocess
+from posefeed.postprocess.protocols import Postprocess, Postprocess3D
 from posefeed.runs.ensembles import Models
 from posefeed.writers.diagnostics import DiagnosticsWriter
 from posefeed.writers.h5 import H5Writer
 from posefeed.writers.overlay import OverlayWriter
-from posefeed.writers.protocols import SessionWriter, Writer, Writer3D
-from posefeed.writers.three_d import ThreeDWriter, Triangulator
+from posefeed.writers.protocols import SessionWriter, Writer, takes_3d
+from posefeed.writers.three_d import ThreeDWriter
 
 
 class PredictComponents:
@@ -55,8 +55,9 @@ class PredictComponents:
                         f"writers.{name}: its suffix {suffix!r} is taken, or is no ending of a file's name."
                     )
                 taken.add(suffix.lower())
-        further = [writer for writer in chosen.values() if isinstance(writer, Writer3D)]
-        three_d = ThreeDWriter(Triangulator(**config.triangulation.model_dump()), "overlay" in chosen, further)
+        further = [writer for writer in chosen.values() if takes_3d(writer)]
+        in_3d = made if isinstance(made := self.postprocess(), Postprocess3D) else None
+        three_d = ThreeDWriter(build_triangulator(config), "overlay" in chosen, further, in_3d)
         return [DiagnosticsWriter(config.frames_to_label), three_d, *chosen.values()]
 
     def predictor(self, file: Models, pipeline: Pipeline) -> Predictor:

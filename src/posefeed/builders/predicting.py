@@ -5,12 +5,13 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from posefeed.builders.postprocessing import build_tracking
+from posefeed.builders.postprocessing import build_tracking, build_triangulator
 from posefeed.builders.predict_components import PredictComponents
 from posefeed.builders.schema import PredictConfig
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, MissingFileError, Problems, some_of
 from posefeed.evaluation.model_labels import files_together
+from posefeed.formats.anipose import project_near
 from posefeed.formats.calibration import Calibrations, calibration_of, calibrations_in
 from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.geometry.boxes import BoxRule
@@ -98,6 +99,8 @@ def _video_tasks(
     recordings = plan_videos(config, inputs.files.videos, predictors, inputs.problems)
     recordings = with_boxes(recordings, config.bbox) if config.bbox else recordings
     check_one_recording(PredictComponents(config).writers(), [recording.name for recording in recordings])
+    for calibration in {recording.calibration for recording in recordings if recording.calibration}:
+        build_triangulator(config).following(project_near([calibration])).check(predictors[0].keypoint_names)
     reading = Reading(frames=slice(config.start, config.stop, config.stride), decoder=config.decoder)
     make_boxes = BoxMaker(predictors[0].card.box_rule or BoxRule(), **config.boxes.model_dump())
     card = predictors[0].card

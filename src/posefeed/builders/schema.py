@@ -167,10 +167,12 @@ class DistillationConfig(Schema):
 
 
 class TriangulationConfig(Schema):
-    """Which 2D points are used for a 3D point."""
+    """Which 2D points are used for a 3D point, and in which axes it is given."""
 
-    min_confidence: Fraction
+    min_confidence: Fraction | None
     max_error: PositiveFloat
+    axes: list[tuple[Literal["x", "y", "z"], str, str]] | None = None
+    reference_point: str | None = None
 
 
 class TrainConfig(Schema):
@@ -280,6 +282,8 @@ class PredictConfig(SessionsConfig):
     boxes: FollowingConfig
     calibration: Literal["auto"] | UserPath | None = Field(union_mode="left_to_right")
     triangulation: TriangulationConfig
+    limbs: list[tuple[str, str]] | None = None
+    angles: dict[str, list[str]] | None = None
     frames_to_label: Annotated[int, Field(ge=0, le=_MOST_FRAMES)]
     overlay: bool
     min_confidence: Fraction
@@ -332,6 +336,9 @@ class TriangulateConfig(SessionsConfig):
 
     calibration: UserPath
     triangulation: TriangulationConfig
+    postprocess: Node | None = None
+    limbs: list[tuple[str, str]] | None = None
+    angles: dict[str, list[str]] | None = None
     draw: bool
     frames_per_second: PositiveFloat
 
@@ -364,6 +371,7 @@ class SmoothConfig(SessionsConfig):
     """The keys of conf/smooth.yaml."""
 
     ensemble: bool
+    limbs: list[tuple[str, str]] | None = None
     postprocess: Node
 
 
@@ -387,7 +395,9 @@ class CalibrateConfig(Schema):
     overwrite: bool
     draw: OutputPath | None
     frames: Annotated[int, Field(ge=3, le=2000)]
+    lens: Literal["auto", "pinhole", "fisheye"] = "auto"
     distortions: Literal[0, 1, 2, 4, 5] | None
+    floor: NonNegativeInt | Inputs | None = Field(None, union_mode="left_to_right")
     max_error: PositiveFloat
 
 

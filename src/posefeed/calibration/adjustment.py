@@ -18,6 +18,7 @@ from posefeed.geometry.variety import most_varied
 
 _MOST_VIEWS = 25  # OpenCV's time grows with their cube, and bundle adjustment then uses them all.
 _ONE_LENS_TERM = cv2.CALIB_FIX_PRINCIPAL_POINT | cv2.CALIB_ZERO_TANGENT_DIST | cv2.CALIB_FIX_K2 | cv2.CALIB_FIX_K3
+_FISHEYE_FOCALS = np.geomspace(0.25, 1.5, 13)  # That are tried, as shares of the image's longer side.
 _NOT_SQUARE = 0.8  # Pixels count as oblong if that leaves less than this share of the error.
 # A camera's values: rotation, translation, fx, fy, cx, cy and five distortions, in the order of OpenCV's Jacobian.
 # Then its delay in frames, and by how much that changes from the top row to the bottom, as with a rolling shutter.
@@ -30,34 +31,71 @@ _LENS_PRIOR = np.array([0.2, 0.2, 0.1, 0.1, 1, 1, 0.02, 0.02, 1])
 _TIMING_PRIOR = np.array([10.0, 1])  # Frames.
 
 
-def fit_alone(name: str, size: tuple[int, int], corners: np.ndarray, board: Board) -> tuple[Camera, np.ndarray]:
+class Optics(NamedTuple):
+    """What is known of a camera before it is fitted.
+
+    Attributes:
+        size: The width and height of its images.
+        fisheye: Whether its lens follows OpenCV's fisheye model.
+        terms: How many of k1, k2, p1, p2 and k3 are fitted, or of a fisheye's k1 to k4.
+    """
+
+    size: tuple[int, int]
+    fisheye: bool = False
+    terms: int = 2
+
+
+def fit_alone(name: str, optics: Optics, corners: np.ndarray, board: Board) -> tuple[Camera, np.ndarray]:
     """Fit a simple lens to one camera's view of the `board`.
 
     Args:
         name: The camera's name.
-        size: The width and height of its images.
+        optics: The size of its images, and its kind of lens.
         corners: (F, C, 2) pixels, NaN if not seen.
         board: What it saw.
 
     Returns:
         The camera, at the world's origin, and the board's (F, 4, 4) poses before it, NaN where it saw none.
     """
+    seen = corners[np.isfinite(corners[..., 0]).any(axis=1)]
+    places = np.c_[np.nanmean(seen, axis=1), 3 * np.nanstd(seen, axis=1)]
+    guess = _fisheye_for if optics.fisheye else _pinhole_for
+    camera = guess(name, optics.size, seen[most_varied(places, _MOST_VIEWS)], board)
+    return camera, board_poses(camera, corners, board)[0]
+
+
+def _pinhole_for(name: str, size: tuple[int, int], corners: np.ndarray, board: Board) -> Camera:
     is_seen = np.isfinite(corners[..., 0])
-    frames = np.flatnonzero(is_seen.any(axis=1))
-    on_board = [board.corners[seen].astype(np.float32) for seen in is_seen[frames]]
-    in_image = [corners[frame, is_seen[frame]].astype(np.float32) for frame in frames]
-    views = most_varied(np.array([[*each.mean(axis=0), *3 * each.std(axis=0)] for each in in_image]), _MOST_VIEWS)
-    seen = [on_board[view] for view in views], [in_image[view] for view in views]
+    on_board = [board.corners[seen].astype(np.float32) for seen in is_seen]
+    in_image = [own[seen].astype(np.float32) for own, seen in zip(corners, is_seen, strict=True)]
     square, oblong = (
-        cv2.calibrateCamera(*seen, size, np.eye(3), None, flags=_ONE_LENS_TERM | flag)
+        cv2.calibrateCamera(on_board, in_image, size, np.eye(3), None, flags=_ONE_LENS_TERM | flag)
         for flag in (cv2.CALIB_FIX_ASPECT_RATIO, 0)
     )
     _, matrix, distortions, _, _ = oblong if oblong[0] < _NOT_SQUARE * square[0] else square
-    poses = np.full((len(corners), 4, 4), np.nan)
-    for frame, points, pixels in zip(frames, on_board, in_image, strict=True):
-        _, rotation, translation = cv2.solvePnP(points, pixels, matrix, distortions)
+    return Camera(name, size, matrix, distortions.ravel()[:5], np.zeros(3), np.zeros(3))
+
+
+def _fisheye_for(name: str, size: tuple[int, int], corners: np.ndarray, board: Board) -> Camera:
+    """OpenCV's own fit of a fisheye often fails, so ideal ones of several focal lengths are tried."""
+    matrices = (np.array([[f, 0, size[0] / 2], [0, f, size[1] / 2], [0, 0, 1]]) for f in max(size) * _FISHEYE_FOCALS)
+    cameras = (Camera(name, size, matrix, np.zeros(4), np.zeros(3), np.zeros(3), fisheye=True) for matrix in matrices)
+    return min(cameras, key=lambda camera: np.nanmean(board_poses(camera, corners[::2], board)[1]))
+
+
+def board_poses(camera: Camera, corners: np.ndarray, board: Board) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `board`'s (F, 4, 4) poses before a `camera`, and the (F, C) pixel errors of its (F, C, 2) `corners`.
+
+    Both are NaN where it was not seen.
+    """
+    poses, errors = np.full((len(corners), 4, 4), np.nan), np.full(corners.shape[:2], np.nan)
+    for frame in np.flatnonzero((is_seen := np.isfinite(corners[..., 0])).any(axis=1)):
+        points, pixels = board.corners[is_seen[frame]], corners[frame, is_seen[frame]]
+        _, rotation, translation = cv2.solvePnP(points, camera.rays(pixels), np.eye(3), None)
         poses[frame] = as_matrix(np.append(rotation, translation))
-    return Camera(name, size, matrix, distortions.ravel()[:5], np.zeros(3), np.zeros(3)), poses
+        expected = replace(camera, rotation=rotation.ravel(), translation=translation.ravel()).project(points)
+        errors[frame, is_seen[frame]] = np.linalg.norm(expected - pixels, axis=1)
+    return poses, errors
 
 
 def place_cameras(
@@ -142,7 +180,7 @@ class Adjusted(NamedTuple):
 
 
 def adjust(
-    cameras: Sequence[Camera], poses: np.ndarray, moving: np.ndarray, on_board: np.ndarray, distortions: int
+    cameras: Sequence[Camera], poses: np.ndarray, moving: np.ndarray, on_board: np.ndarray, terms: Sequence[int]
 ) -> Adjusted:
     """Refine a calibration by the method of Levenberg and Marquardt, with a robust loss. The first camera stays put.
 
@@ -154,7 +192,7 @@ def adjust(
         moving: (F, V, C, 4), the corners' pixels, NaN if not seen, and their velocities in pixels a frame. With
             velocities of 0, all cameras are taken to show the same moments.
         on_board: (C, 3), the corners' places on the board.
-        distortions: How many of k1, k2, p1, p2 and k3 are fitted.
+        terms: How many terms of each camera's distortion are fitted.
     """
     of_cameras = np.array([_values_of(camera) for camera in cameras])
     values = start = np.append(of_cameras, [as_vector(pose) for pose in poses])
@@ -164,13 +202,13 @@ def adjust(
         places = slice(view * _PER_CAMERA, (view + 1) * _PER_CAMERA)
         precision[places][_LENS] = (_LENS_PRIOR * np.append([own[6]] * 4, [1] * 5)) ** -2
         precision[places][_TIMING] = _TIMING_PRIOR**-2
-        is_free[places][_DISTORTIONS][distortions:] = False
+        is_free[places][_DISTORTIONS][terms[view] :] = False
     corners, velocities = np.split(moving, 2, axis=-1)
     rows = corners[..., 1:] / np.array([camera.size[1] for camera in cameras])[:, None, None] - 0.5
     by_timing = np.stack([velocities, velocities * rows], axis=-1)
 
     def linearised(values: np.ndarray) -> tuple[float, np.ndarray, sparse.csr_array]:
-        misses, jacobian = _misses(values, corners, by_timing, on_board)
+        misses, jacobian = _misses(cameras, values, corners, by_timing, on_board)
         loss = _OUTLIER**2 * np.log1p((misses**2).sum(axis=1) / _OUTLIER**2).sum()
         return loss + precision @ (values - start) ** 2, misses, jacobian
 
@@ -199,7 +237,7 @@ def adjust(
 
 
 def _misses(
-    values: np.ndarray, corners: np.ndarray, by_timing: np.ndarray, on_board: np.ndarray
+    cameras: Sequence[Camera], values: np.ndarray, corners: np.ndarray, by_timing: np.ndarray, on_board: np.ndarray
 ) -> tuple[np.ndarray, sparse.csr_array]:
     """Return the (N, 2) pixels from each corner that was seen to its projection, and their derivatives by `values`."""
     misses, blocks, columns = [], [], []
@@ -209,7 +247,7 @@ def _misses(
         of_board = corners.shape[1] * _PER_CAMERA + frame * 6 + np.arange(6)
         camera, board, seen = values[of_camera], values[of_board], is_seen[frame, view]
         rotation, translation, *parts = cv2.composeRT(board[:3], board[3:], camera[:3], camera[3:6])
-        pixels, by = cv2.projectPoints(on_board[seen], rotation, translation, _matrix(camera), camera[_DISTORTIONS])
+        pixels, by = _projected(on_board[seen], rotation, translation, camera, is_fisheye=cameras[view].fisheye)
         by_poses = by[:, :3] @ np.hstack(parts[:4]) + by[:, 3:6] @ np.hstack(parts[4:])
         by_board, by_camera, by_time = by_poses[:, :6], by_poses[:, 6:], by_timing[frame, view, seen]
         misses.append(pixels.reshape(-1, 2) - corners[frame, view, seen] - by_time @ camera[_TIMING])
@@ -222,10 +260,21 @@ def _misses(
     )
 
 
-def _values_of(camera: Camera) -> np.ndarray:
-    return np.concatenate(
-        [camera.rotation, camera.translation, camera.matrix[[0, 1, 0, 1], [0, 1, 2, 2]], camera.distortions, [0, 0]]
+def _projected(
+    points: np.ndarray, rotation: np.ndarray, translation: np.ndarray, values: np.ndarray, *, is_fisheye: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pixels of (N, 3) `points` in a camera with these `values`, and their (2 N, 15) derivatives."""
+    if not is_fisheye:
+        return cv2.projectPoints(points, rotation, translation, _matrix(values), values[_DISTORTIONS])
+    pixels, by = cv2.fisheye.projectPoints(
+        points[:, None], rotation, translation, _matrix(values), values[_DISTORTIONS][:4]
     )
+    return pixels, np.c_[by[:, 8:14], by[:, :8], np.zeros(len(by))]  # Here the lens comes before the pose.
+
+
+def _values_of(camera: Camera) -> np.ndarray:
+    own = [camera.rotation, camera.translation, camera.matrix[[0, 1, 0, 1], [0, 1, 2, 2]], camera.distortions]
+    return np.concatenate([*own, np.zeros(_PER_CAMERA - sum(map(len, own)))])
 
 
 def _matrix(values: np.ndarray) -> np.ndarray:
@@ -234,6 +283,7 @@ def _matrix(values: np.ndarray) -> np.ndarray:
 
 
 def _with_values(camera: Camera, values: np.ndarray) -> Camera:
+    distortions = values[_DISTORTIONS][: len(camera.distortions)]
     return replace(
-        camera, rotation=values[:3], translation=values[3:6], matrix=_matrix(values), distortions=values[_DISTORTIONS]
+        camera, rotation=values[:3], translation=values[3:6], matrix=_matrix(values), distortions=distortions
     )

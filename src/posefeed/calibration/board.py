@@ -19,6 +19,12 @@ FEWEST_CORNERS = 8  # That must be seen in a frame.
 
 _PIXELS_PER_SQUARE = 240
 _MM_PER_INCH = 25.4
+_ANIPOSE_BOARDS = "charuco", "checkerboard"
+_ANIPOSE_MARKERS = {
+    "board_marker_length": "marker_length",
+    "board_marker_bits": "marker_bits",
+    "board_marker_dict_number": "dict_size",
+}
 _PRINTABLE_SQUARE = 2, 300  # Millimetres.
 
 
@@ -47,9 +53,10 @@ class Board(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read the description in the TOML file at `path`."""
+        """Read the description in the TOML file at `path`, which may be the `config.toml` of an Anipose project."""
         try:
-            board = cls.model_validate(tomllib.loads(read_text(path, "board description")))
+            keys = tomllib.loads(read_text(path, "board description"))
+            board = cls.model_validate(_from_anipose(keys["calibration"], path) if "calibration" in keys else keys)
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"The board description {path} is not valid TOML: {error}.") from None
         except ValidationError as error:
@@ -114,3 +121,14 @@ class Board(BaseModel):
                 partial, path.suffix[1:], dpi=(dpi, dpi), quality=100
             )
         return is_to_size
+
+
+def _from_anipose(table: Any, path: Path) -> dict[str, Any]:
+    """Anipose counts a ChArUco board's squares, but a chessboard's inner corners."""
+    match table:
+        case {"board_type": str(kind), "board_size": [int(across), int(down)]} if kind.lower() in _ANIPOSE_BOARDS:
+            is_plain = kind.lower() == "checkerboard"
+            names = {"board_square_side_length": "square_length"} | ({} if is_plain else _ANIPOSE_MARKERS)
+            own = {ours: table[theirs] for theirs, ours in names.items() if theirs in table}
+            return own | {"board_x": across + is_plain, "board_y": down + is_plain}
+    raise InputError(f"{path}: [calibration] needs a board_size, and a board_type of {' or '.join(_ANIPOSE_BOARDS)}.")

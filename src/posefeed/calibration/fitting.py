@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from posefeed.calibration.adjustment import adjust, fit_alone, place_cameras
+from posefeed.calibration.adjustment import Optics, adjust, fit_alone, place_cameras
 from posefeed.calibration.board import Board
+from posefeed.calibration.lenses import best_lens, lens_options
 from posefeed.calibration.timing import Search, likely_delays, moving_corners
 from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
@@ -26,7 +27,7 @@ _STILL = 2  # Pixels. A board that has moved less since the last pose says nothi
 _UNUSABLE, _FAR_OFF = 3, 5  # Times max_error, for a camera's usual pose and for a single one.
 _FAR_BETTER = 0.5  # A camera has changed if two in its place leave less than this share of the error.
 _STRETCHES, _POSES_TO_SPLIT = 6, 40
-_WORTHWHILE = 0.8  # Delays and further terms of a lens are kept if they leave less than this share of the error.
+_WORTHWHILE = 0.8  # Delays are kept if they leave less than this share of the error.
 _WHOLE_FRAME, _MOST_SHIFTS = 0.8, 6
 _POOR = 75  # The percentile of the errors at which a pose is poor.
 _LEAST_TILT = 4  # Degrees.
@@ -45,6 +46,7 @@ class Calibration:
         square_length: The median distance between neighbouring corners after triangulating, or None with one camera.
         tilt: The degrees by which the board's most tilted poses differ from its usual one.
         delays: (V,) by how many frames later each camera shows a moment than the first, or 0 if that was not fitted.
+        optics: The kind of lens that each camera has, by its name.
     """
 
     cameras: list[Camera]
@@ -53,6 +55,7 @@ class Calibration:
     square_length: float | None
     tilt: float
     delays: np.ndarray
+    optics: Mapping[str, Optics]
 
     @property
     def frame_errors(self) -> np.ndarray:
@@ -80,6 +83,7 @@ def fit_cameras(
     sizes: Mapping[str, tuple[int, int]],
     board: Board,
     *,
+    lens: str = "auto",
     distortions: int | None = None,
     max_error: float = 1,
 ) -> Calibration:
@@ -90,46 +94,48 @@ def fit_cameras(
         frames: The evenly spaced frames that are used.
         sizes: The width and height of each camera's images, by its name.
         board: What they saw.
-        distortions: How many of k1, k2, p1, p2 and k3 are fitted. None is two, or five if that fits far better.
+        lens: pinhole or fisheye. With auto, each camera gets the one that does better on poses that are left out.
+        distortions: How many terms of distortion are fitted. None chooses that in the same way.
         max_error: Above this error in pixels, the cameras' delays are fitted too. A fit is refused above three
             times this, and above half of it if a camera moved or dropped a frame.
     """
     numbers = np.tile(np.array(frames)[:, None], len(sizes))
-    corners = search(numbers)
-    fit = partial(_fit, sizes=sizes, board=board, distortions=2 if distortions is None else distortions)
+    corners, optics = search(numbers), {}
+    for view, (name, size) in enumerate(sizes.items()):
+        own = corners[_where_it_moved(corners[:, [view]]), view]
+        optics[name] = best_lens(name, lens_options(size, lens, distortions), own, board)
+    fit = partial(_fit, optics=optics, board=board)
     found = fit(_at_rest(corners))
-    if len(sizes) > 1 and found.error > max_error:
-        for guess in likely_delays(search, frames, sizes, board):
+    if len(optics) > 1 and found.error > max_error:
+        for guess in likely_delays(search, frames, optics, board):
             found = _better(found, _with_delays(fit, search, numbers, guess, board))
             if found.error <= max_error:
                 break
-    if distortions is None and found.error > max_error / 2:
-        wide = fit(_at_rest(found.corners), distortions=5)
-        found = _better(found, replace(wide, delays=found.delays))
     if (suspects := _better_alone(found, board, max_error / 2)).any():
         moving = moving_corners(search, numbers + found.delays.round().astype(int), board)
-        _check_steady(moving, sizes, board, suspects, _UNUSABLE * max_error)
+        _check_steady(moving, optics, board, suspects, _UNUSABLE * max_error)
     _check_usable(found, board, _UNUSABLE * max_error)
     _log_doubts(found, max_error)
     return found
 
 
-def _fit(moving: np.ndarray, sizes: Mapping[str, tuple[int, int]], board: Board, distortions: int) -> Calibration:
+def _fit(moving: np.ndarray, optics: Mapping[str, Optics], board: Board) -> Calibration:
     """Fit each camera alone, place them, and refine them together. `moving` is as `moving_corners` returns it."""
     moving = moving[_where_it_moved(moving[..., :2])]
     counts = _pose_counts(moving[..., :2])
-    if too_few := [f"{name} saw it in {n}" for name, n in zip(sizes, counts, strict=True) if n < _FEWEST_POSES]:
+    if too_few := [f"{name} saw it in {n}" for name, n in zip(optics, counts, strict=True) if n < _FEWEST_POSES]:
         raise InputError(
             f"A camera must see the board in {_FEWEST_POSES} poses, but {', and '.join(too_few)}. {_MORE_POSES}"
         )
-    alone = [fit_alone(*camera, moving[:, view, :, :2], board) for view, camera in enumerate(sizes.items())]
+    alone = [fit_alone(*camera, moving[:, view, :, :2], board) for view, camera in enumerate(optics.items())]
     cameras, poses = [camera for camera, _ in alone], np.stack([own for _, own in alone], axis=1)
     cameras, in_world, moving = place_cameras(cameras, poses, moving, board)
-    cameras, in_world, corners, errors, delays = adjust(cameras, in_world, moving, board.corners, distortions)
+    terms = [own.terms for own in optics.values()]
+    cameras, in_world, corners, errors, delays = adjust(cameras, in_world, moving, board.corners, terms)
     normals = in_world[:, :3, 2]
     usual = np.linalg.svd(normals)[2][0]
     tilt = float(np.degrees(np.arccos(np.percentile(np.abs(normals @ usual), 10).clip(0, 1))))
-    return Calibration(cameras, corners, errors, _square_length(cameras, corners, board), tilt, delays)
+    return Calibration(cameras, corners, errors, _square_length(cameras, corners, board), tilt, delays, optics)
 
 
 def _with_delays(
@@ -171,9 +177,9 @@ def _misfits(found: Calibration, board: Board, limit: float) -> list[str]:
     """Return the cameras without which the rest fit, or else the one with the highest error."""
     names = []
     for view, camera in enumerate(found.cameras if len(found.cameras) > 1 else []):
-        rest = {other.name: other.size for other in found.cameras if other is not camera}
+        rest = {name: own for name, own in found.optics.items() if name != camera.name}
         with suppress(InputError):  # The rest may be connected only through this camera.
-            if _fit(_at_rest(np.delete(found.corners, view, axis=1)), rest, board, 2).is_within(limit):
+            if _fit(_at_rest(np.delete(found.corners, view, axis=1)), rest, board).is_within(limit):
                 names.append(camera.name)
     return names or [found.cameras[int(found.poor_errors.argmax())].name]
 
@@ -182,13 +188,13 @@ def _better_alone(found: Calibration, board: Board, limit: float) -> np.ndarray:
     """Return for each of the (V,) cameras whether its error is above `limit` pixels, and far lower without the rest."""
     alone = found.poor_errors
     for view in np.flatnonzero(alone > limit):
-        camera = found.cameras[view]
-        alone[view] = _fit(_at_rest(found.corners[:, [view]]), {camera.name: camera.size}, board, 2).error
+        name = found.cameras[view].name
+        alone[view] = _fit(_at_rest(found.corners[:, [view]]), {name: found.optics[name]}, board).error
     return alone < _FAR_BETTER * found.poor_errors
 
 
 def _check_steady(
-    moving: np.ndarray, sizes: Mapping[str, tuple[int, int]], board: Board, suspects: np.ndarray, limit: float
+    moving: np.ndarray, optics: Mapping[str, Optics], board: Board, suspects: np.ndarray, limit: float
 ) -> None:
     """Refuse one of the (V,) `suspects` if it fits far better when a second camera takes its place from some moment on.
 
@@ -196,7 +202,7 @@ def _check_steady(
     above `limit` pixels explains nothing.
     """
     poses = _where_it_moved(moving[..., :2])
-    moving, names = moving[poses[:: max(1, len(poses) // _POSES_TO_SPLIT)]], list(sizes)
+    moving, names = moving[poses[:: max(1, len(poses) // _POSES_TO_SPLIT)]], list(optics)
     errors, views = [], []
     for view, stretch in product(np.flatnonzero(suspects), range(1, _STRETCHES)):
         seen = np.flatnonzero(np.isfinite(moving[:, view]).all(axis=2).any(axis=1))
@@ -204,13 +210,13 @@ def _check_steady(
         before, after = np.split(seen, [len(seen) * stretch // _STRETCHES])
         split[after, view] = split[before, -1] = np.nan
         with suppress(InputError):  # Either of the two may have seen too little.
-            own = _fit(split, {**sizes, "": sizes[names[view]]}, board, 2).frame_errors
+            own = _fit(split, {**optics, "": optics[names[view]]}, board).frame_errors
             own[:, view] = np.fmin(own[:, view], own[:, -1])
             errors.append(np.nanpercentile(own[:, :-1], _POOR, axis=0))
             views.append(view)
     if not errors or errors[best := int(np.sum(errors, axis=1).argmin())].max() > limit:
         return
-    if (errors[best] < _FAR_BETTER * _fit(moving, sizes, board, 2).poor_errors)[suspects].any():
+    if (errors[best] < _FAR_BETTER * _fit(moving, optics, board).poor_errors)[suspects].any():
         raise InputError(
             f"{names[views[best]] if len(names) > 2 else ' or '.join(names)} moved or dropped a frame while the board "
             "was filmed: it fits far better as one camera before that moment and another after it. Film the board "

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from posefeed.calibration.adjustment import fit_alone
+from posefeed.calibration.adjustment import Optics, fit_alone
 from posefeed.calibration.board import Board
 
 # It takes (F, V) frame numbers, and returns the (F, V, C, 2) corners in those frames of V videos, NaN if not seen.
@@ -33,19 +33,19 @@ def _steps(corners: np.ndarray, adjacent: np.ndarray, board: Board) -> np.ndarra
 
 
 def likely_delays(
-    search: Search, frames: Sequence[int], sizes: Mapping[str, tuple[int, int]], board: Board
+    search: Search, frames: Sequence[int], optics: Mapping[str, Optics], board: Board
 ) -> list[np.ndarray]:
-    """Return a few guesses at the (V,) delays in frames of cameras with these `sizes`, the last of which is none.
+    """Return a few guesses at the (V,) delays in frames of cameras with these `optics`, the last of which is none.
 
     The evenly spaced `frames` show a long delay, and a stretch of closer ones in the middle shows a short one.
     """
     spacing = (frames[-1] - frames[0]) / (len(frames) - 1)
     step = math.ceil(spacing / _CLOSER)
     stretch = frames[len(frames) // 2] + step * (np.arange(_STRETCH) - _STRETCH // 2)
-    corners = search(np.transpose([[*frames, *stretch]] * len(sizes)))
-    poses = np.stack([fit_alone(*own, corners[:, view], board)[1] for view, own in enumerate(sizes.items())], axis=1)
+    corners = search(np.transpose([[*frames, *stretch]] * len(optics)))
+    poses = np.stack([fit_alone(*own, corners[:, view], board)[1] for view, own in enumerate(optics.items())], axis=1)
     guesses = step * _lags(poses[len(frames) :]), spacing * _lags(poses[: len(frames)])
-    return [*filter(np.any, guesses), np.zeros(len(sizes))]
+    return [*filter(np.any, guesses), np.zeros(len(optics))]
 
 
 def _lags(poses: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from posefeed.builders.schema import CalibrateConfig
 from posefeed.calibration.board import Board
 from posefeed.calibration.detection import BoardSearch, better_description
 from posefeed.calibration.fitting import Calibration, fit_cameras, plot_coverage
+from posefeed.calibration.floor import on_the_floor
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, some_of
 from posefeed.formats.anipose import camera_pattern
@@ -19,6 +20,8 @@ from posefeed.video.index import VideoIndex, index_video
 
 log = logging.getLogger(__name__)
 
+_MOVED = 5  # Times max_error, for the board on the floor.
+_FLOOR_FRAMES = 5
 _WELL_SEEN = 0.6  # The share of the board's corners that some frame should show.
 
 
@@ -39,14 +42,23 @@ def calibrate(config: CalibrateConfig) -> None:
     folder.check_free([picture.name])
     videos = list(map(index_video, find_videos(config.input)))
     sizes = {name: (video.width, video.height) for name, video in zip(_camera_names(videos), videos, strict=True)}
+    floor = list(map(index_video, find_videos(config.floor))) if isinstance(config.floor, list) else []
     frames, search = _frames_to_search(videos, config.frames), BoardSearch(videos, board)
     corners = search(np.transpose([frames] * len(videos)))
     if np.isfinite(corners[..., 0]).mean(axis=2).max() < _WELL_SEEN:
         _check_description(config.board, board, better_description(videos, frames, board), corners)
-    found = fit_cameras(search, frames, sizes, board, distortions=config.distortions, max_error=config.max_error)
+    found = fit_cameras(search, frames, sizes, board, **config.model_dump(include={"lens", "distortions", "max_error"}))
+    cameras = found.cameras
+    if config.floor is not None:
+        lying = (
+            search(np.full((1, len(videos)), config.floor))[0]
+            if isinstance(config.floor, int)
+            else _lying(floor, sizes, board)
+        )
+        cameras = on_the_floor(cameras, lying, board, _MOVED * config.max_error)
     with folder.lock(config.output.name), folder.staged(config.output.name) as staging:
         plot_coverage(staging / picture.name, found)
-        write_calibration(staging / config.output.name, found.cameras)
+        write_calibration(staging / config.output.name, cameras)
     _log_result(found, board)
     log.info("Wrote %s. %s shows where each camera saw the board.", config.output, picture)
 
@@ -69,6 +81,19 @@ def _camera_names(videos: Sequence[VideoIndex]) -> list[str]:
         f"input must be one video for each camera, named like board_<camera>.mp4, but is "
         f"{some_of(video.path for video in videos)}."
     )
+
+
+def _lying(videos: Sequence[VideoIndex], sizes: dict[str, tuple[int, int]], board: Board) -> np.ndarray:
+    """Return the (V, C, 2) corners of a `board` that lies still in the `videos` of some of the cameras in `sizes`."""
+    corners = np.full((len(sizes), len(board.corners), 2), np.nan)
+    for name, video in zip(_camera_names(videos), videos, strict=True):
+        if sizes.get(name) != (video.width, video.height):
+            raise InputError(
+                f"{video.path} must be named after one of the cameras {some_of(sizes)}, and have its size."
+            )
+        found = BoardSearch([video], board)(np.transpose([_frames_to_search([video], _FLOOR_FRAMES)]))[:, 0]
+        corners[list(sizes).index(name)] = max(found[::-1], key=lambda own: np.isfinite(own).sum())
+    return corners
 
 
 def _frames_to_search(videos: Sequence[VideoIndex], most: int) -> list[int]:

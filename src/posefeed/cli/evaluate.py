@@ -27,7 +27,12 @@ def evaluate(config: EvaluateConfig) -> None:
     for key, title in _TITLES.items():
         value, interval = metrics[key], metrics["intervals"][key]
         spread = "  (95%: {:.3f} to {:.3f})".format(*interval) if interval else ""
-        log.info("%-22s %s%s", title, "unknown" if value is None else f"{value:7.3f}", spread)
+        log.info(
+            "%-22s %s%s",
+            title if metrics["unit"] == "pixels" else title.removesuffix(", px"),
+            "unknown" if value is None else f"{value:7.3f}",
+            spread,
+        )
     log.info("Animals that were missed: %(missed_animals)d. Poses on no animal: %(false_animals)d.", metrics)
     if "idf1" in metrics:
         log.info("IDF1 %(idf1).4f. Identity switches: %(identity_switches)d.", metrics)

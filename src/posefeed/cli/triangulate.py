@@ -1,17 +1,25 @@
 """`posefeed triangulate`: 3D points from each view's tracks."""
 
 import logging
+from dataclasses import replace
+from pathlib import Path
 
+from posefeed.builders.postprocessing import build_postprocess, build_triangulator
 from posefeed.builders.schema import TriangulateConfig
 from posefeed.cli.sweeps import output_folder
 from posefeed.core.files import digest_of
 from posefeed.errors import InputError, Problems
+from posefeed.formats.anipose import project_near
 from posefeed.formats.calibration import Calibrations
 from posefeed.formats.sessions import group_by_name, read_sessions
 from posefeed.formats.tracks import open_tracks
+from posefeed.formats.tracks_3d import SUFFIX
 from posefeed.jobs.inputs import prediction_files
+from posefeed.postprocess.protocols import Postprocess3D
+from posefeed.postprocess.smoother import Smoother
 from posefeed.writers.protocols import Session
-from posefeed.writers.three_d import MATCHES_SUFFIX, SUFFIX, Triangulator, earlier_animals
+from posefeed.writers.reconstruction import MATCHES_SUFFIX, Reconstruction
+from posefeed.writers.three_d import earlier_animals
 
 log = logging.getLogger(__name__)
 
@@ -31,21 +39,37 @@ def triangulate(config: TriangulateConfig) -> None:
         sessions = group_by_name(files, views, problems)
     advice = "'views=[a,b]' chooses which of the calibration's cameras are used." if problems.errors[missing:] else ""
 
-    folder = output_folder(config)
-    write = Triangulator(**config.triangulation.model_dump(), refuse=True)
-    rate = config.frames_per_second if config.draw else None
+    postprocess = build_postprocess(config.postprocess) if config.postprocess else None
+    if not isinstance(postprocess, Postprocess3D | None):
+        raise InputError(
+            f"{type(postprocess).__name__} cannot make 3D tracks. Triangulate what it makes of the 2D ones."
+        )
     for name, paths in sessions.items():
         with problems.caught():
-            tracks = list(map(open_tracks, paths))
-            several = any(len(view.individuals) > 1 for view in tracks)
-            stems, calibration = [path.stem for path in paths], calibrations.of(name)
-            own = folder.keeping_earlier(paths, calibration=digest_of(calibration))
-            stem = own.name_for(name, [SUFFIX, MATCHES_SUFFIX])
-            session = Session(name=stem, stems=stems, cameras=views, calibration=calibration, several_animals=several)
-            with own.lock(stem + SUFFIX):
-                with own.staged(stem + SUFFIX) as staging:
-                    tables = write(tracks, session, staging, rate)
-                own.set_aside(earlier_animals(own.path / stem))
-            for table in tables.values():
-                log.info("Wrote %s", own.path / table.name)
+            _write_session(name, dict(zip(views, paths, strict=True)), calibrations.of(name), postprocess, config)
     problems.report_and_raise(limit=None, advice=advice)
+
+
+def _write_session(
+    name: str, files: dict[str, Path], calibration: Path, postprocess: Postprocess3D | None, config: TriangulateConfig
+) -> None:
+    paths, tracks = list(files.values()), list(map(open_tracks, files.values()))
+    project, settings = project_near([*paths, calibration]), build_triangulator(config, refuse=True)
+    if settings.min_confidence is None:  # That threshold suits only the project's own tracks.
+        settings = replace(settings, min_confidence=project_near(paths).triangulation.score_threshold)
+    postprocess = postprocess or (Smoother() if project.triangulation.optim else None)
+    if config.limbs and not postprocess:
+        log.warning("limbs is ignored without postprocess=smooth.")
+    folder = output_folder(config).keeping_earlier(paths, calibration=digest_of(calibration))
+    stem, several = folder.name_for(name, [SUFFIX, MATCHES_SUFFIX]), any(len(view.individuals) > 1 for view in tracks)
+    stems = [path.stem for path in paths]
+    session = Session(name=stem, stems=stems, cameras=list(files), calibration=calibration, several_animals=several)
+    found = Reconstruction(settings.following(project), tracks, session)
+    for own in [None, postprocess] if postprocess else [None]:
+        place = folder.within(own.folder if own else "")
+        with place.lock(stem + SUFFIX):
+            with place.staged(stem + SUFFIX) as staging:
+                tables = found.write(staging, config.frames_per_second if config.draw else None, own)
+            place.set_aside(earlier_animals(place.path / stem))
+        for table in tables:
+            log.info("Wrote %s", place.path / table.name)

@@ -25,7 +25,8 @@ class Comparison:
 
     Attributes:
         labels: The instances.
-        poses: (D, K, 3) x and y in source pixels, and confidence. An absent point is NaN.
+        poses: (D, K, 3) x and y in source pixels, and confidence. An absent point is NaN. With 3D labels there is z
+            too, and all distances are in the calibration's unit.
         images: The image of each pose.
         partners: (N,) the pose that each instance is measured against, or -1 if none is left for it.
         individuals: The name of each pose's track, if the poses have identities.
@@ -66,7 +67,7 @@ class Comparison:
         """
         paired = cls(labels, poses.copy(), images, np.full(len(labels), -1))
         for rows, found in paired.by_image():
-            distances = np.linalg.norm(labels.keypoints[rows, None] - poses[found, :, :2], axis=-1)
+            distances = np.linalg.norm(labels.keypoints[rows, None] - poses[found, :, :-1], axis=-1)
             # A point that a pose lacks counts as far off, or else a fragment could beat a whole pose.
             lacking = SAME_ANIMAL * paired.sizes[rows].max(axis=1)[:, None, None]
             is_labelled = np.isfinite(labels.keypoints[rows, None, :, 0])
@@ -91,11 +92,14 @@ class Comparison:
     @cached_property
     def errors(self) -> np.ndarray:
         """(N, K) distances in source pixels, NaN where there is no label or no prediction."""
-        return np.linalg.norm(self.predicted[..., :2] - self.labels.keypoints, axis=-1)
+        return np.linalg.norm(self.predicted[..., :-1] - self.labels.keypoints, axis=-1)
 
     @cached_property
     def sizes(self) -> np.ndarray:
         """(N, 2) heights and widths in source pixels: of the labelled box, or else of the one around the points."""
+        if (points := self.labels.keypoints).shape[-1] == 3:  # The two longest sides stand for the box.
+            sides = np.sort(np.fmax.reduce(points, axis=1) - np.fmin.reduce(points, axis=1))[:, 1:]
+            return np.maximum(sides, np.finfo(np.float32).eps)
         boxes = self.labels.boxes
         return np.where(np.isnan(boxes), _TIGHT_BOX.around(self.labels.keypoints), boxes)[:, 2:]
 
@@ -104,7 +108,7 @@ class Comparison:
 
         The distance is the median over the keypoints. From a similarity of `SAME_ANIMAL`, a pose has found its animal.
         """
-        distances = np.linalg.norm(self.labels.keypoints[rows, None] - self.poses[found, :, :2], axis=-1)
+        distances = np.linalg.norm(self.labels.keypoints[rows, None] - self.poses[found, :, :-1], axis=-1)
         medians = np.ma.median(np.ma.masked_invalid(distances), axis=-1).filled(np.inf)
         return np.nan_to_num(1 - medians / self.sizes[rows].max(axis=1, keepdims=True), neginf=0).clip(0)
 

@@ -65,6 +65,7 @@ def write_report(
         "posefeed": __version__,
         **provenance,
         "labels": labels,
+        "unit": "the calibration's" if comparison.labels.keypoints.shape[-1] == 3 else "pixels",
         "settings": asdict(scorer),
         "frames_trained_on": card.count_trained_on(comparison.labels) if card and card.trained_on else None,
         **scorer(comparison),

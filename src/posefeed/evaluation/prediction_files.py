@@ -16,12 +16,14 @@ from posefeed.formats.labels import Instance, Labels, read_labels
 from posefeed.formats.labels.model import concatenate
 from posefeed.formats.labels.sleap import UNTRACKED
 from posefeed.formats.listed_poses import ListedTracks
+from posefeed.formats.records import Record
 from posefeed.formats.sessions import video_name
 from posefeed.formats.sheet import SheetFile
 from posefeed.formats.text import from_text_cell
 from posefeed.formats.track_kinds import Kind, has_placed_poses, kind_of
 from posefeed.formats.track_tables import points_of
-from posefeed.formats.tracks import SUFFIXES, open_poses
+from posefeed.formats.tracks import READERS_3D, SUFFIXES, open_poses
+from posefeed.formats.tracks_3d import session_of_3d
 from posefeed.tracks import BLOCK_FRAMES, PoseTracks
 
 log = logging.getLogger(__name__)
@@ -59,13 +61,15 @@ def predicted_poses(path: Path, labels: Labels, *, is_alone: bool) -> Iterator[P
     if kind_of(path) in (Kind.IMAGE_POSES, Kind.LABELS) and path.suffix.lower() != ".slp":
         yield from _in_table_of_images(path, finder)
         return
-    videos = open_poses(path, "predictions")
+    videos = open_poses(path, "predictions", or_3d=True)
+    if any(tracks.dimensions != labels.keypoints.shape[-1] for tracks in videos.values()):
+        raise InputError(f"{path} and the labels must both be 2D, or both 3D. `posefeed triangulate` makes 3D tracks.")
     # A video's tracks are in its frame's pixels, and a label may be in those of a part that was cut from the frame.
     corners = {each.image: (*each.cut.region[:2], 0) for each in labels.instances if each.cut}
     for video, tracks in videos.items():
         names = [video_name(video), *([tracks.video.stem] if tracks.video else [])]
         if len(videos) == 1:
-            names += [video_name(path), *(finder.recordings if is_alone and len(finder.recordings) == 1 else [])]
+            names += [_recording_of(path), *(finder.recordings if is_alone and len(finder.recordings) == 1 else [])]
         recording = next((name for name in names if name in finder.recordings), names[0])
         stills = tracks.images if isinstance(tracks, ListedTracks) else ()
         images = dict(enumerate(map(finder.named, stills))) or finder.frames(recording)
@@ -75,19 +79,23 @@ def predicted_poses(path: Path, labels: Labels, *, is_alone: bool) -> Iterator[P
             yield PredictedPoses(image, tracks.keypoint_names, poses[is_found] - corner, individuals)
 
 
+def _recording_of(path: Path) -> str:
+    return session_of_3d(path) if kind_of(path) in READERS_3D else video_name(path)
+
+
 def _poses_in(
     tracks: PoseTracks, images: Mapping[int, ImageRef | None], path: Path
 ) -> Iterator[tuple[ImageRef, np.ndarray]]:
     """Yield those `images`, given by frame number, that the `tracks` at `path` cover, and their (A, K, 3) poses."""
     unseen = {number: image for number, image in images.items() if image}
     for block in tracks.blocks():
-        for number, poses in zip(block.frame_index.tolist(), block.table(), strict=True):
+        for number, poses in zip(block.frame_index.tolist(), block.in_axes(None).table(), strict=True):
             if images.get(number):
                 if number not in unseen:
                     raise InputError(f"{path}: frame {number} is repeated. Keep one row for each frame.")
                 yield unseen.pop(number), poses
     if tracks.omits_empty_frames:
-        yield from ((image, np.empty((0, len(tracks.keypoint_names), 3))) for image in unseen.values())
+        yield from ((image, np.empty((0, len(tracks.keypoint_names), len(tracks.coords)))) for image in unseen.values())
 
 
 def _in_table_of_images(path: Path, finder: "_ImageFinder") -> Iterator[PredictedPoses]:
@@ -162,11 +170,13 @@ def compare_files(files: Sequence[Path], labels: Labels) -> Comparison:
 
 def _read(files: Sequence[Path], labels: Labels) -> list[PredictedPoses]:
     images, found = [instance.image for instance in labels.instances], []
-    sources: dict[ImageRef, Path] = {}
+    sources: dict[tuple[ImageRef, str | None], Path] = {}
+    is_alone = len(files) == 1 or len(set(map(_recording_of, files))) == 1
     for file in files:
-        for each in predicted_poses(file, labels, is_alone=len(files) == 1):
-            if sources.setdefault(each.image, file) != file:
-                raise InputError(f"Both {sources[each.image]} and {file} predict {each.image}. Evaluate them apart.")
+        animal = Record.of(file).individual if kind_of(file) is Kind.ANIPOSE_3D else None  # Each has its own file.
+        for each in predicted_poses(file, labels, is_alone=is_alone):
+            if (first := sources.setdefault((each.image, animal), file)) != file:
+                raise InputError(f"Both {first} and {file} predict {each.image}. Evaluate them apart.")
             found.append(each)
     if not found:
         raise InputError(
@@ -187,20 +197,21 @@ def read_labels_or_tracks(path: Path) -> Labels:
     kind = kind_of(path) if path.is_file() and path.suffix.lower() in SUFFIXES else Kind.LABELS
     if kind in (Kind.LABELS, Kind.IMAGE_POSES, Kind.DAMAGED) or (kind is Kind.SLEAP and has_placed_poses(path)):
         return read_labels(path)
-    videos = open_poses(path, "predictions")
-    return concatenate([_as_labels(tracks, video, path) for video, tracks in videos.items()])
+    return concatenate(
+        [_as_labels(tracks, video, path) for video, tracks in open_poses(path, "predictions", or_3d=True).items()]
+    )
 
 
 def _as_labels(tracks: PoseTracks, video: Path, path: Path) -> Labels:
     """Tracks that name no `video` belong to the one that their file at `path` is named after."""
-    video, instances, points = path.with_name(f"{video_name(path)}.mp4") if video == path else video, [], []
+    video, instances, points = path.with_name(f"{_recording_of(path)}.mp4") if video == path else video, [], []
     names = [name or f"{UNTRACKED}{place}" for place, name in enumerate(tracks.individuals)]
     for block in tracks.blocks():
         is_there = np.isfinite(block.keypoints).any(axis=(2, 3))
         for row, animal in np.argwhere(is_there):
             frame = int(block.frame_index[row])
             instances.append(Instance(ImageRef(video, frame), f"{path}, frame {frame}", names[animal]))
-        points.append(block.keypoints[is_there])
+        points.append(block.in_axes(None).keypoints[is_there])
     keypoints = np.concatenate(points)
     labels = Labels(tracks.keypoint_names, instances, keypoints, np.zeros(keypoints.shape[:2], bool))
     return labels.noting_blanks("hidden")

@@ -72,7 +72,7 @@ class Scorer:
         labels, errors, ranked = comparison.labels, comparison.errors[rows, columns], ranked.among(rows)
         is_labelled, is_hidden = np.isfinite(labels.keypoints[rows, columns, 0]), labels.hidden[rows, columns]
         is_correct = errors <= self.tolerances(comparison)[rows, None]
-        is_seen = comparison.predicted[rows, columns, 2] > self.min_confidence
+        is_seen = comparison.predicted[rows, columns, -1] > self.min_confidence
         is_rightly_seen, is_wrongly_seen = is_seen & is_labelled, is_seen & is_hidden
 
         def figures(weights: np.ndarray) -> dict[str, np.ndarray]:
@@ -175,7 +175,7 @@ def reliability_curve(comparison: Comparison, tolerance: float | np.ndarray) -> 
         comparison: Predictions beside their labels. Labelled points and hidden ones are counted.
         tolerance: The distance in source pixels within which a point is right, as one number or as (N, 1).
     """
-    confidence = comparison.predicted[..., 2]
+    confidence = comparison.predicted[..., -1]
     known = (np.isfinite(comparison.errors) | comparison.labels.hidden) & np.isfinite(confidence)
     confidence, is_right = confidence[known], (comparison.errors <= tolerance)[known]
     bins = np.clip(confidence * _BINS, 0, _BINS - 1).astype(int)
@@ -216,14 +216,14 @@ class RankedPoses:
         """Match the poses of a `comparison` by the keypoints in `columns` alone. `sigmas` is (K,), for all of them."""
         labelled, poses = comparison.labels.keypoints[:, columns], comparison.poses[:, columns]
         has_points, has_pose = (np.isfinite(each[..., 0]).any(axis=1) for each in (labelled, poses))
-        scores, areas = np.nan_to_num(poses[..., 2]).mean(axis=1), comparison.sizes.prod(axis=1)
+        scores, areas = np.nan_to_num(poses[..., -1]).mean(axis=1), comparison.sizes.prod(axis=1)
         ranked, hits, rows = [], [np.empty((len(_THRESHOLDS), 0), bool)], []
         for instances, found in comparison.by_image():
             # The partner of an instance without a labelled point cannot be judged, so it is neither right nor wrong.
             unjudged = {comparison.partners[row] for row in instances if not has_points[row]}
             best = [pose for pose in sorted(found, key=lambda p: -scores[p]) if has_pose[pose] and pose not in unjudged]
             best, animals = best[:_MOST_POSES], [row for row in instances if has_points[row]]
-            hits.append(_hits(similarities(labelled[animals], poses[best, :, :2], areas[animals], sigmas[columns])))
+            hits.append(_hits(similarities(labelled[animals], poses[best, :, :-1], areas[animals], sigmas[columns])))
             ranked += best
             rows += [instances[0]] * len(best)
         order = np.argsort(-scores[ranked], kind="stable")

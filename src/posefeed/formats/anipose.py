@@ -1,9 +1,10 @@
-"""What the `config.toml` of an Anipose project says about its files."""
+"""What the `config.toml` of an Anipose project says about its files and its 3D points."""
 
 import re
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
@@ -11,7 +12,9 @@ from posefeed.errors import InputError
 from posefeed.formats.text import read_text
 
 _MOST_NESTING = 5
-_OWN_WORDS = re.compile(rb"cam_regex|\[(cameras\.|pipeline\]|filter\])")  # Other programs use the file's name too.
+_OWN_WORDS = re.compile(
+    rb"cam_regex|\[(cameras\.|pipeline\]|filter\]|triangulation\]|angles\])"
+)  # Other programs use the file's name too.
 
 
 class _Folders(BaseModel):
@@ -31,14 +34,27 @@ class _Camera(BaseModel):
 
 class _Triangulation(BaseModel):
     cam_regex: re.Pattern[str] | None = None
+    score_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    optim: bool = False
+    constraints: list[tuple[str, str]] = []
+    axes: list[tuple[Literal["x", "y", "z"], str, str]] = []
+    reference_point: str | None = None
 
 
-class _Project(BaseModel):
+class AniposeProject(BaseModel):
+    """The tables that posefeed follows. `root` is the folder of `config.toml`, or None outside a project."""
+
     root: Path | None = None
     pipeline: _Folders = _Folders()
     filter: _Filter = _Filter()
     cameras: dict[str, _Camera] = {}
     triangulation: _Triangulation = _Triangulation()
+    angles: dict[str, list[str]] = {}
+
+
+def project_near(files: Iterable[Path]) -> AniposeProject:
+    """Return the first project that one of the `files` lies in, or else Anipose's defaults."""
+    return next((project for file in files if (project := _project_of(file.parent)).root), AniposeProject())
 
 
 def camera_pattern(folder: Path) -> re.Pattern[str] | None:
@@ -77,18 +93,18 @@ def calibration_files(session: Path) -> list[Path]:
     return [file for file in files if file.is_file()][:1]
 
 
-def _project_of(folder: Path) -> _Project:
+def _project_of(folder: Path) -> AniposeProject:
     """Outside a project, everything is as Anipose has it by default."""
     for place in [folder.absolute(), *folder.absolute().parents[:_MOST_NESTING]]:
         path = place / "config.toml"
         if path.is_file() and _OWN_WORDS.search(path.read_bytes().replace(b"\0", b"")):
             try:
                 settings = tomllib.loads(read_text(path, "Anipose configuration"))
-                return _Project.model_validate(settings | {"root": place.resolve()})
+                return AniposeProject.model_validate(settings | {"root": place.resolve()})
             except tomllib.TOMLDecodeError as error:
                 raise InputError(f"The Anipose configuration {path} is not valid TOML: {error}.") from None
             except ValidationError as error:
                 first = error.errors()[0]
                 key = ".".join(map(str, first["loc"]))
                 raise InputError(f"The {key} in {path} cannot be used: {first['msg'].lower()}.") from None
-    return _Project()
+    return AniposeProject()

@@ -16,7 +16,7 @@ from posefeed.formats.pandas_h5 import check_unpacked_size, opened_hdf5, texts_i
 from posefeed.formats.sheet import Sheet, is_marked_missing
 from posefeed.formats.sheet_header import Column
 from posefeed.formats.track_tables import tracks_of
-from posefeed.tracks import ONLY_ANIMAL, PREDICTION_COORDS, PoseTracks
+from posefeed.tracks import COORDS_3D, ONLY_ANIMAL, PREDICTION_COORDS, PoseTracks
 from posefeed.video.index import frame_times, index_video
 
 _SAME_TIME = 1e-4  # Seconds.
@@ -25,7 +25,7 @@ _OWN_DESCRIPTION = re.compile(r"The position of (.+), which is NaN.*", re.DOTALL
 
 
 class _Series(NamedTuple):
-    """One keypoint of one animal, with (N,) `times` in seconds and (N, 3) `values` of x, y and confidence."""
+    """One keypoint of one animal, with (N,) `times` in seconds and (N, 3) `values` of x, y, any z, and confidence."""
 
     individual: str | None
     name: str
@@ -41,11 +41,15 @@ def parts_of_type(group: h5py.Group, kind: str) -> list[h5py.Group]:
 
 
 def read_nwb(path: Path, _layout: Layout) -> dict[Path, PoseTracks]:
-    """Read each video in the file at `path`. Each of its `PoseEstimation`s is an animal."""
+    """Read each video in the file at `path`. Each of its `PoseEstimation`s is an animal.
+
+    A file that has 2D and 3D poses gives the 2D ones.
+    """
     with opened_hdf5(path, "an NWB file of poses") as file:
         by_video: dict[Path | str, list[h5py.Group]] = defaultdict(list)
+        fewest = _dimensions_of(file) or 2
         for animal in parts_of_type(file, "PoseEstimation"):
-            if any(series["data"].shape[1:] == (2,) for series in parts_of_type(animal, "PoseEstimationSeries")):
+            if _dimensions_of(animal) == fewest:
                 by_video[_video_of(animal, path) or _camera_of(animal)].append(animal)
         if not by_video:
             raise ValueError("it holds none")
@@ -53,6 +57,12 @@ def read_nwb(path: Path, _layout: Layout) -> dict[Path, PoseTracks]:
     if len(videos) == 1:
         return {videos[0].video or path: videos[0]}
     return {each.video or Path(str(key)): each for key, each in zip(by_video, videos, strict=True)}
+
+
+def _dimensions_of(group: h5py.Group) -> int | None:
+    """Return 2 if a `group` has any 2D poses, or else 3 if it has 3D ones."""
+    shapes = {series["data"].shape[1:] for series in parts_of_type(group, "PoseEstimationSeries")}
+    return next((count for count in (2, 3) if (count,) in shapes), None)
 
 
 def _tracks(animals: list[h5py.Group], path: Path) -> PoseTracks:
@@ -76,10 +86,11 @@ def _tracks(animals: list[h5py.Group], path: Path) -> PoseTracks:
 
     rows = np.arange(frames.max() + 1) if has_gaps else frames
     places = frames if has_gaps else np.arange(len(frames))
-    values = np.full((len(rows), len(series), 3), np.nan)
+    coords = COORDS_3D if _dimensions_of(first) == 3 else PREDICTION_COORDS
+    values = np.full((len(rows), len(series), len(coords)), np.nan)
     for number, each in enumerate(series):
         values[places[np.searchsorted(times, each.times, "right") - 1], number] = each.values
-    columns: list[Column] = [(each.individual, each.name, coord) for each in series for coord in PREDICTION_COORDS]
+    columns: list[Column] = [(each.individual, each.name, coord) for each in series for coord in coords]
     sheet = Sheet(columns, list(map(str, rows)), [str(path)] * len(rows), values.reshape(len(rows), -1))
     tracks = tracks_of(sheet, path, is_ours=False)
     return tracks.replace(
@@ -87,7 +98,7 @@ def _tracks(animals: list[h5py.Group], path: Path) -> PoseTracks:
         omits_empty_frames=has_gaps,
         is_named=is_given_name(tracks.individuals[0]),
         skeleton=[edge for edge in _edges_of(first) if set(edge) <= set(tracks.keypoint_names)],
-        video=video,
+        video=video if tracks.dimensions == 2 else None,
         model=_source_of(first).get("model"),
     )
 
@@ -119,8 +130,8 @@ def _series_of(animal: h5py.Group, path: Path, *, is_alone: bool) -> list[_Serie
         if not (np.isfinite(times).all() and (np.diff(times) > _SAME_TIME).all()):
             raise ValueError(f"the times of {name} do not rise")
         values = np.column_stack([points, np.broadcast_to(confidence, len(points))])
-        if np.isnan(values[:, 2]).all():  # There is no confidence, which must not be taken for one of 0.
-            values[:, 2] = np.where(is_marked_missing(values), np.nan, 1)
+        if np.isnan(values[:, -1]).all():  # There is no confidence, which must not be taken for one of 0.
+            values[:, -1] = np.where(is_marked_missing(values) & (points.shape[1] == 2), np.nan, 1)
         found.append(_Series(individual or (None if is_alone else ONLY_ANIMAL), _name_of(part), times, values))
     return found
 

@@ -169,21 +169,22 @@ def arrange(
         has_marks: Whether it may have another tool's marks for a missing point. Those become NaN.
     """
     check_point_count(len(individuals), len(names), path, len(sheet.columns))
-    values = np.full((len(sheet.keys), len(individuals), len(names), len(_PLANAR)), np.nan)
+    known = (*_PLANAR, "z") if "z" in coords else _PLANAR
+    values = np.full((len(sheet.keys), len(individuals), len(names), len(known)), np.nan)
     seen, place_of = set(), {individual: place for place, individual in enumerate(individuals)}
     for column, (individual, name, coord) in enumerate(sheet.columns):
         if (individual, name, coord) in seen:
             raise InputError(f"{path} has two {coord} columns for {name!r}. Give each keypoint a name of its own.")
         seen.add((individual, name, coord))
-        if coord not in _PLANAR:
+        if coord not in known:
             raise InputError(f"{path} has a column {coord!r} for {name!r}; expected {', '.join(coords)}.")
-        values[:, place_of[individual], names.index(name), _PLANAR.index(coord)] = sheet.values[:, column]
+        values[:, place_of[individual], names.index(name), known.index(coord)] = sheet.values[:, column]
     for individual, name, _ in sheet.columns:
         if not {(individual, name, "x"), (individual, name, "y")} <= seen:
             raise InputError(f"{path} needs both an x and a y column for {name!r}.")
-    if has_marks:
+    if has_marks and "z" not in coords:
         values[is_marked_missing(values) & ~(values[..., 3] > 0), :3] = np.nan
-    return values[..., list(map(_PLANAR.index, coords))]
+    return values[..., list(map(known.index, coords))]
 
 
 def is_marked_missing(values: np.ndarray) -> np.ndarray:
@@ -211,8 +212,10 @@ def _csv_blocks(table: Table, header: SheetHeader, problems: Problems, size: int
     path, line, cells = str(table.path), header.last_line, len(header.titles)
     if size and header.positions == list(range(1, cells)):
         for keys, values in table.plain_blocks(line, cells, size):
+            if not all(map(str.isdecimal, keys)):
+                break
             origins = [f"{path}, line {line + row}" for row in range(1, len(keys) + 1)]
-            yield Sheet(header.columns, keys, origins, values)
+            yield Sheet(header.columns, keys, origins, values[:, 1:])
             line += len(keys)
     rows = _csv_rows(table, header, problems, line)
     if line == header.last_line:

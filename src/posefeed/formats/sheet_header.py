@@ -9,7 +9,7 @@ from posefeed.formats.text import Table, check_keypoint_count, from_text_cell
 
 Column = tuple[str | None, str, str]  # The individual, the keypoint and the coordinate.
 
-COORDS = ("x", "y", "z", "likelihood", "visible")  # A column z is known, so that a 3D file is refused.
+COORDS = ("x", "y", "z", "likelihood", "visible")
 _HEADER_ROWS = ("scorer", "individuals", "bodyparts", "coords")
 EXPECTED = "expected rows that begin with scorer, bodyparts and coords"
 

@@ -170,14 +170,14 @@ class Table:
                 yield line, cells
 
     def plain_blocks(self, after_line: int, cells: int, rows: int) -> Iterator[tuple[list[str], np.ndarray]]:
-        """Yield the rows after a line in blocks, as fast as pandas reads, until one is not a whole number and numbers.
+        """Yield the rows after a line in blocks, as fast as pandas reads, until one has anything but numbers.
 
-        A block is the first cell of each of its rows, and the (rows, cells - 1) others.
+        A block is the text of the first cell of each of its rows, and its (rows, cells) numbers.
         """
         lines = islice(read_lines(self.path, self._encoding), after_line, None)
         while (block := list(islice(lines, rows))) and self._delimiter == "," and block[-1].endswith("\n"):
             keys, text = [line.partition(",")[0] for line in block], "".join(block).encode()
-            if text.translate(None, b"0123456789.,+-eE\n") or not all(map(str.isdecimal, keys)):
+            if text.translate(None, b"0123456789.,+-eE\n"):
                 return
             try:
                 values = pd.read_csv(io.BytesIO(text), header=None, dtype=float)
@@ -185,7 +185,7 @@ class Table:
                 return
             if values.shape != (len(block), cells) or np.isinf(values).any(axis=None):
                 return
-            yield keys, values.to_numpy()[:, 1:]
+            yield keys, values.to_numpy()
 
     def numbers(self, cells: list[str], columns: Sequence[int], names: Sequence[str]) -> list[float]:
         """Return some of a row's cells as numbers, with NaN for an empty one.

@@ -51,6 +51,12 @@ def has_placed_poses(path: Path) -> bool:
         return len(file["points"]) > 0
 
 
+def keypoints_3d(titles: list[str]) -> list[str]:
+    """Return the keypoints that have `_x`, `_y` and `_z` among the `titles` of a table in Anipose's layout."""
+    names = (title.removesuffix("_z") for title in titles if title.endswith("_z"))
+    return [name for name in names if f"{name}_x" in titles and f"{name}_y" in titles]
+
+
 def _kind_of_hdf5(path: Path) -> Kind:
     with h5py.File(path, "r", locking=False) as file:
         if "videos_json" in file:
@@ -91,7 +97,7 @@ def _kind_of_header(cells: list[str]) -> Kind | None:
     names = {cell.lstrip("# ") for cell in cells}
     if {"frame_idx", "track"} <= names and any(name.endswith(".x") for name in names):
         return Kind.SLEAP_CSV
-    if any({f"{name[:-2]}_x", f"{name[:-2]}_y"} <= names for name in names if name.endswith("_z")):
+    if keypoints_3d(cells):
         return Kind.ANIPOSE_3D
     if {"x", "y"} <= names and names & {"w", "width"}:
         return Kind.BOXES

@@ -18,7 +18,7 @@ from posefeed.core.files import atomic_path
 from posefeed.errors import InputError
 from posefeed.formats.sheet import Sheet, arrange
 from posefeed.formats.text import as_text_cell
-from posefeed.tracks import CANDIDATES, ONLY_ANIMAL, PREDICTION_COORDS, SCORER, Columns, PoseTracks
+from posefeed.tracks import CANDIDATES, COORDS_3D, ONLY_ANIMAL, PREDICTION_COORDS, SCORER, Columns, PoseTracks
 
 _FARTHEST = 10**7
 _MOST_DIGITS = 17
@@ -104,16 +104,18 @@ def keypoint_csv(
 def points_of(sheet: Sheet, path: Path, *, is_ours: bool = False) -> np.ndarray:
     """Return (rows, animals, keypoints, 3) x, y and confidence from a `sheet` of the file at `path`, NaN if absent.
 
-    If the file `is_ours`, it is known to be as posefeed wrote it, and its numbers are taken as they are.
+    A sheet that has z gives that too, before the confidence. If the file `is_ours`, it is known to be as posefeed
+    wrote it, and its numbers are taken as they are.
     """
-    values = arrange(sheet, sheet.individuals, sheet.keypoint_names, PREDICTION_COORDS, path, has_marks=not is_ours)
+    coords = COORDS_3D if any(coord == "z" for _, _, coord in sheet.columns) else PREDICTION_COORDS
+    values = arrange(sheet, sheet.individuals, sheet.keypoint_names, coords, path, has_marks=not is_ours)
     if is_ours:
         return values
     check_places(values, sheet.origins.__getitem__)
     has_likelihoods = any(coord == "likelihood" for _, _, coord in sheet.columns)
-    x, y, confidence = np.moveaxis(values, -1, 0)
+    *places, confidence = np.moveaxis(values, -1, 0)
     confidence[np.isnan(confidence)] = 0 if has_likelihoods else 1
-    values[np.isnan(x + y)] = np.nan
+    values[np.isnan(sum(places))] = np.nan
     return values
 
 
@@ -134,8 +136,8 @@ def tracks_of(sheet: Sheet, path: Path, *, is_ours: bool) -> PoseTracks:
     animals = sheet.animals_only()
     values = points_of(animals, path, is_ours=is_ours)
     return PoseTracks(
-        keypoints=values[..., :2],
-        confidence=values[..., 2],
+        keypoints=values[..., :-1],
+        confidence=values[..., -1],
         frame_index=np.array([int(key) for key in sheet.keys], dtype=np.int64),
         keypoint_names=animals.keypoint_names,
         individuals=[name or ONLY_ANIMAL for name in animals.individuals],

@@ -1,17 +1,19 @@
 """Reading a video's predictions, posefeed's or another tool's, as `PoseTracks` that can have any length."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from posefeed.core.files import StrPath, describe_file, existing_file, expand_home, std_table
 from posefeed.errors import InputError, PosefeedError, Problems, some_of
+from posefeed.formats.in_step import in_step
 from posefeed.formats.listed_poses import Layout
 from posefeed.formats.nwb_tracks import read_nwb
 from posefeed.formats.pandas_h5 import H5_SUFFIXES
@@ -21,7 +23,8 @@ from posefeed.formats.sleap_exports import read_sleap_analysis, read_sleap_csv
 from posefeed.formats.sleap_tracks import read_sleap_tracks
 from posefeed.formats.track_kinds import Kind, kind_of
 from posefeed.formats.track_tables import CandidatesFile, tracks_of
-from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PER_FRAME, SCORER, LazyTracks, PoseTracks
+from posefeed.formats.tracks_3d import AniposeTracks
+from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, PER_FRAME, SCORER, LazyTracks, MadeTracks, PoseTracks
 from posefeed.video.index import frame_times, index_video
 
 # A reader takes a file and the layout that is wanted, and returns the tracks of each of the file's videos.
@@ -49,33 +52,64 @@ READERS: dict[Kind, Reader] = {
     Kind.NWB: read_nwb,
     Kind.DAMAGED: _read_by_suffix,
 }
+READERS_3D: dict[Kind, Reader] = {
+    Kind.ANIPOSE_3D: lambda path, _: {path: AniposeTracks(path)},
+    Kind.DEEPLABCUT_3D: _read_table,
+    Kind.NWB_3D: read_nwb,
+}
 
 
-def read_tracks(path: StrPath) -> PoseTracks:
-    """Read a video's predictions into memory.
+def read_tracks(path: StrPath | Sequence[StrPath]) -> PoseTracks:
+    """Read a video's predictions, or a session's 3D tracks, into memory.
 
     Args:
-        path: A CSV or H5 file in DeepLabCut's layout, a SLEAP file or its analysis H5 or CSV, or an NWB file. The
-            `.json` that posefeed writes beside its own CSV adds the video and the skeleton.
+        path: A CSV or H5 file in DeepLabCut's layout, a SLEAP file or its analysis H5 or CSV, an NWB file, or a 3D
+            file in Anipose's layout. The `.json` that posefeed writes beside its own CSV adds the video and the
+            skeleton. A list of files, such as those of a session's animals in 3D, gives all their animals together.
     """
-    return open_tracks(path).replace()
+    return (
+        open_animals(path) if isinstance(path, list | tuple) else open_tracks(cast(StrPath, path), or_3d=True)
+    ).replace()
 
 
-def open_tracks(path: StrPath) -> PoseTracks:
-    """Like `read_tracks`, but leave the rows of a table at `path` in the file until they are used."""
-    videos = open_poses(path, "tracks")
+def open_tracks(path: StrPath, *, or_3d: bool = False) -> PoseTracks:
+    """Like `read_tracks`, but leave a table's rows in the file until they are used. Only `or_3d` allows 3D tracks."""
+    videos = open_poses(path, "tracks", or_3d=or_3d)
     if len(videos) > 1:
         raise InputError(f"{path} must hold the tracks of one video, but has {some_of(sorted(videos), 3)}.")
     return videos.popitem()[1]
 
 
-def open_poses(path: StrPath, layout: Layout = "poses") -> dict[Path, PoseTracks]:
+def open_animals(paths: Sequence[StrPath]) -> PoseTracks:
+    """Open the files at these `paths` as one recording's animals. Files that name theirs alike lend their own names."""
+    parts = [open_tracks(path, or_3d=True) for path in paths]
+    if len({(part.dimensions, *sorted(part.keypoint_names)) for part in parts}) != 1:
+        raise InputError(f"To be read together, files need the same keypoints and dimensions: {some_of(paths)}.")
+    names = [name for part in parts for name in part.individuals]
+    if len(set(names)) < len(names):
+        pairs = zip((Path(path).stem for path in paths), parts, strict=True)
+        names = [
+            stem if len(own.individuals) == 1 else f"{stem}_{name}" for stem, own in pairs for name in own.individuals
+        ]
+
+    def blocks() -> Iterator[PoseTracks]:
+        for first, *others in in_step(parts):
+            tables = [each.in_axes(first.axes).table(first.keypoint_names) for each in (first, *others)]
+            yield together.with_values(np.hstack(tables), first.frame_index, time=first.time)
+
+    together = MadeTracks(parts[0], blocks, individuals=names, unique_parts=())
+    return together
+
+
+def open_poses(path: StrPath, layout: Layout = "poses", *, or_3d: bool = False) -> dict[Path, PoseTracks]:
     """Return the poses of each video in the file at `path`. By default, their order within a frame may mean nothing.
 
-    A file that lists its poses one by one gives them in this `layout`. A table keeps its own.
+    A file that lists its poses one by one gives them in this `layout`. A table keeps its own. `or_3d` allows 3D ones.
     """
     path = existing_file(expand_home(Path(path)), "prediction file")
-    if (kind := kind_of(path)) not in (*READERS, Kind.LABELS, Kind.IMAGE_POSES):
+    if (kind := kind_of(path)) in READERS_3D and or_3d:
+        return READERS_3D[kind](path, layout)
+    if kind not in (*READERS, Kind.LABELS, Kind.IMAGE_POSES):
         raise InputError(
             f"{path} is {kind.value}, and not the 2D tracks of keypoints. Those can be a CSV or H5 table with the rows "
             "scorer, bodyparts and coords for a header, a SLEAP file or its analysis H5 or CSV, or an NWB file."
@@ -86,20 +120,20 @@ def open_poses(path: StrPath, layout: Layout = "poses") -> dict[Path, PoseTracks
     return videos
 
 
-def holds_tracks(path: Path, *, or_images: bool = False) -> bool:
+def holds_tracks(path: Path, *, or_images: bool = False, or_3d: bool = False) -> bool:
     """Return whether the file at `path` looks like 2D tracks. A damaged one does, so that it gets its error.
 
-    With `or_images`, so does a table of the poses that were predicted in still images.
+    With `or_images`, so does a table of the poses that were predicted in still images, and with `or_3d` 3D tracks.
     """
     if not (path.suffix.lower() in SUFFIXES and path.is_file()):
         return False
     kind = kind_of(path)
-    return kind in READERS or (or_images and kind is Kind.IMAGE_POSES)
+    return kind in READERS or (or_images and kind is Kind.IMAGE_POSES) or (or_3d and kind in READERS_3D)
 
 
 def record_of(tracks: PoseTracks) -> Record:
     """Return the record of the table that `tracks` are read from, or one of what another format says of them."""
-    if isinstance(tracks, TableTracks):
+    if isinstance(tracks, TableTracks | AniposeTracks):
         return tracks.record
     video = tracks.video and {
         "path": str(tracks.video),
@@ -144,6 +178,7 @@ class TableTracks(LazyTracks):
         self._file, self._warned = SheetFile(self.path, "prediction file", strip=not is_ours), set[str]()
         first = next(self._table_blocks(1))
         self.keypoint_names, self.unique_parts, self.is_named = first.keypoint_names, first.unique_parts, first.is_named
+        self.dimensions = first.dimensions
         is_unnamed = first.individuals == [ONLY_ANIMAL]
         self.individuals = [record.individual] if record.individual and is_unnamed else first.individuals
         self.skeleton, self.model, self.model_error = record.skeleton or [], record.model, record.model_error

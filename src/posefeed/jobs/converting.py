@@ -12,14 +12,13 @@ from posefeed.errors import InputError
 from posefeed.formats.in_step import in_step
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import session_of, video_name
-from posefeed.formats.track_kinds import Kind, kind_of
-from posefeed.formats.tracks import open_tracks
-from posefeed.formats.tracks_3d import read_tracks_3d
+from posefeed.formats.track_kinds import kind_of
+from posefeed.formats.tracks import READERS_3D, open_tracks
+from posefeed.formats.tracks_3d import session_of_3d
 from posefeed.tracks import LazyTracks, PoseTracks
 from posefeed.video.container import videos_in
 from posefeed.video.index import VideoIndex, frame_times, index_video
-from posefeed.writers.protocols import Writer, Writer3D
-from posefeed.writers.three_d import SUFFIX
+from posefeed.writers.protocols import Writer, takes_3d
 
 
 class Converter:
@@ -41,29 +40,28 @@ class Converter:
         if writer.suffix == ".csv":  # A table that has a record is another command's result.
             folder.check_free([f"{stem}.json"], keep_own=True)
         with folder.writing(name) as staged:
-            if kind_of(file) is not Kind.ANIPOSE_3D:
-                writer.write(self._completed(open_tracks(file), file), staged)
-            elif isinstance(writer, Writer3D):
-                self._write_3d(file, writer, staged)
-            else:
-                raise InputError(f"{file} holds 3D points, which only to=nwb can store.")
+            tracks = open_tracks(file, or_3d=True)
+            if tracks.dimensions == 3 and not takes_3d(writer):
+                raise InputError(f"{file} holds 3D points, which only to=nwb, h5 or csv can store.")
+            video = self._add_session(tracks, file) if tracks.dimensions == 3 else self._add_video(tracks, file)
+            writer.write(_FittedTracks(tracks, file, video, self.frames_per_second), staged)
         return folder.path / name
 
-    def _completed(self, tracks: PoseTracks, file: Path) -> PoseTracks:
+    def _add_video(self, tracks: PoseTracks, file: Path) -> Path | None:
         if self.video or not (tracks.video and tracks.video.is_file()):
             names = {video_name(file), *([tracks.video.stem] if tracks.video else [])}
             tracks.video = self._find_video(names, file.parent) or tracks.video
-        return _FittedTracks(tracks, file, self.frames_per_second)
+        return tracks.video
 
-    def _write_3d(self, file: Path, writer: Writer3D, path: Path) -> None:
-        """The 2D tracks of the session, if they lie beside `file`, know its videos, its skeleton and its model."""
-        points, name = read_tracks_3d(file), _session_in(file)
+    def _add_session(self, tracks: PoseTracks, file: Path) -> Path | None:
+        """Complete 3D `tracks` from their session's 2D ones, if those lie beside `file`. Return a video of theirs."""
+        name = _session_in(file)
         records = (each for each in visible(file.parent, "*.json") if each.stem.rpartition("_")[0] == name)
         tables = (record.with_suffix(".csv") for record in records)
-        views = [open_tracks(table) for table in tables if table.is_file() and Record.of(table).video]
-        video = self._find_video({name}, file.parent) or (views[0].video if views else None)
-        times = _times(points.frame_index, self.frames_per_second, _index_of(video), file)
-        writer.write_3d({"": points}, times, views, path)
+        if views := [open_tracks(table) for table in tables if table.is_file() and Record.of(table).video]:
+            tracks.skeleton, tracks.model = tracks.skeleton or views[0].skeleton, tracks.model or views[0].model
+            tracks.cameras_videos = [view.video for view in views if view.video]
+        return self._find_video({name}, file.parent) or next(iter(tracks.cameras_videos), None)
 
     def _find_video(self, names: set[str], beside: Path) -> Path | None:
         if self.video and not self.video.is_dir():
@@ -72,17 +70,17 @@ class Converter:
 
 
 class _FittedTracks(LazyTracks):
-    """The `tracks` in `file`, which are checked against their video and given their times as they are read."""
+    """The `tracks` in `file`, which are checked against their `video` and given their times as they are read."""
 
-    def __init__(self, tracks: PoseTracks, file: Path, frames_per_second: float | None) -> None:
+    def __init__(self, tracks: PoseTracks, file: Path, video: Path | None, frames_per_second: float | None) -> None:
         self.describe_like(tracks)
-        self._tracks, self._file, self._rate, self._index = tracks, file, frames_per_second, _index_of(tracks.video)
+        self._tracks, self._file, self._rate, self._index = tracks, file, frames_per_second, _index_of(video)
 
     def read_blocks(self) -> Iterator[PoseTracks]:
         """Yield the frames. Raise `InputError`, at the latest after the last of them, if they are of another video."""
         video, outside, found = self._index, 0, 0
         for (block,) in in_step([self._tracks]):
-            if video:
+            if video and block.dimensions == 2:
                 outside += (block.keypoints > [1.1 * video.width, 1.1 * video.height]).any(axis=-1).sum()
                 found += np.isfinite(block.keypoints[..., 0]).sum()
             times = _times(block.frame_index, self._rate, video, self._file)
@@ -99,8 +97,8 @@ def recording_names(files: Iterable[Path]) -> list[str]:
 
 
 def _session_in(file: Path) -> str:
-    if kind_of(file) is Kind.ANIPOSE_3D:
-        return file.stem.removesuffix(Path(SUFFIX).stem)
+    if kind_of(file) in READERS_3D:
+        return session_of_3d(file)
     view = Record.of(file).view
     return (view and session_of(file.stem, view)) or video_name(file)
 

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from pathlib import Path
@@ -15,18 +15,23 @@ from posefeed.core.components import settings_of
 from posefeed.core.files import describe_file
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, PosefeedError, some_of
+from posefeed.formats.anipose import project_near
 from posefeed.formats.ensemble_tracks import EnsembleTracks
+from posefeed.formats.in_step import file_of
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import video_name
 from posefeed.formats.spool import ReadOnce
 from posefeed.formats.tracks import open_tracks, record_of
+from posefeed.formats.tracks_3d import write_tracks_3d
 from posefeed.jobs.tables import GrowingTable
-from posefeed.postprocess.protocols import Postprocess, Resumable
-from posefeed.tracks import PoseTracks
+from posefeed.postprocess.protocols import Postprocess, Postprocess3D, Resumable
+from posefeed.tracks import MadeTracks, PoseTracks
+from posefeed.writers.triangulator import check_limbs
 
 log = logging.getLogger(__name__)
 
 SessionFiles = dict[str, list[Path]]  # By the name of each view's results, its file, or those of an ensemble's members.
+_NO_NAME = r"[^\w-]"  # What may be in the name of an animal, but not in that of a file.
 _SECONDS_BETWEEN_NOTES = 2  # Each note waits for the disk.
 
 
@@ -49,6 +54,47 @@ def process_files(session: SessionFiles, postprocess: Postprocess, folder: Outpu
     tables = [folder.path / f"{name}.csv" for name in session]
     views = [ReadOnce(view, folder.path) for view in views]
     return tables, write_processed(views, postprocess, sources, version, folder, files)
+
+
+def process_3d_file(
+    file: Path, name: str, postprocess: Postprocess, limbs: Sequence[tuple[str, str]] | None, folder: OutputFolder
+) -> list[Path]:
+    """Write what `postprocess` makes of the 3D tracks in `file` into `folder`, and return a table for each animal.
+
+    The tables are called `name`, with the animal's name if there are several. `limbs` is as in `Postprocess3D`.
+    """
+    if not isinstance(postprocess, Postprocess3D):
+        raise InputError(f"{file} holds 3D points, which {type(postprocess).__name__} does not take.")
+    tracks, folder = open_tracks(file, or_3d=True), folder.keeping_earlier([file])
+    if limbs is None:
+        limbs = project_near([file]).triangulation.constraints or None
+    check_limbs(limbs, tracks.keypoint_names)
+    record = Record(status="complete").updated(
+        **record_of(tracks).entries("skeleton", "frame_rate", "model", "individual")
+    )
+    records = {name: record}
+    if len(tracks.individuals) > 1:
+        session = name.removesuffix("_3d")
+        records = {
+            f"{session}_{re.sub(_NO_NAME, '_', each)}_3d": record.updated(individual=each)
+            for each in tracks.individuals
+        }
+    tables = [f"{folder.name_for(stem, ['.csv'])}.csv" for stem in records]
+    folder.check_spares([file], tables)
+    with folder.lock(tables[0]), folder.staged(tables[0]) as staging:
+        for animal, (table, own) in enumerate(zip(tables, records.values(), strict=True)):
+            write_tracks_3d(staging / table, postprocess.in_3d(_alone(tracks, animal), [], limbs))
+            own.save(staging / table)
+    return [folder.path / table for table in tables]
+
+
+def _alone(tracks: PoseTracks, animal: int) -> PoseTracks:
+    def blocks() -> Iterator[PoseTracks]:
+        for block in tracks.blocks():
+            yield own.with_values(block.table()[:, [animal]], block.frame_index, reprojection=block.reprojection)
+
+    own = MadeTracks(tracks, blocks, individuals=[tracks.individuals[animal]], unique_parts=(), path=file_of(tracks))
+    return own
 
 
 def _tracks_in(members: list[Path]) -> PoseTracks:

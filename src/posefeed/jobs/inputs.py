@@ -4,9 +4,10 @@ import glob
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Literal, Self
@@ -142,6 +143,7 @@ def prediction_files(
     *,
     keep: Literal["filtered", "raw", "both"] = "filtered",
     or_images: bool = False,
+    or_3d: bool = False,
 ) -> list[Path]:
     """Return the files of 2D tracks among some files, in some folders, or in an Anipose project's `pose-2d`.
 
@@ -150,8 +152,9 @@ def prediction_files(
         problems: Gets an error for an input that gives no file. Without it, that raises.
         keep: Which to take where a folder has both a file and DeepLabCut's or Anipose's filtered copy of it.
         or_images: Whether to take the predictions of still images too.
+        or_3d: Whether to take a folder's 3D tracks too.
     """
-    found = []
+    found, holds = [], partial(holds_tracks, or_images=or_images, or_3d=or_3d)
     for path in inputs:
         with problems.caught() if problems else nullcontext():
             if not path.exists():
@@ -160,8 +163,8 @@ def prediction_files(
                 found.append(path)
                 continue
             folders = pose_folders(path)[-1:] if keep == "raw" else reversed(pose_folders(path))
-            tracks = {name: twins for each in folders for name, twins in _tracks_in(each, or_images).items()}
-            tracks = tracks or _tracks_in(path, or_images)
+            tracks = {name: twins for each in folders for name, twins in _tracks_in(each, holds).items()}
+            tracks = tracks or _tracks_in(path, holds)
             if not tracks:
                 raise MissingFileError(f"input {path} holds no CSV or H5 file of predictions, nor a SLEAP or NWB one.")
             for name, twins in tracks.items():
@@ -175,12 +178,12 @@ def prediction_files(
     return list(dict.fromkeys(found))
 
 
-def _tracks_in(folder: Path, or_images: bool) -> dict[str, list[Path]]:
+def _tracks_in(folder: Path, holds: Callable[[Path], bool]) -> dict[str, list[Path]]:
     """Return a folder's files of tracks by their name, which several formats of the same tracks share."""
     tracks = defaultdict(list)
     for path in visible(folder, "*"):
         is_unfinished = path.name.endswith(PARTIAL_TABLE) and Record.of(path).status != "complete"
-        if not is_unfinished and holds_tracks(path, or_images=or_images) and not Record.of(path).labels:
+        if not is_unfinished and holds(path) and not Record.of(path).labels:
             tracks[path.stem.removesuffix(".analysis")].append(path)
     return tracks
 

@@ -65,6 +65,7 @@ class VideoTask:
         self.name, self._recording, self._folder = recording.name, recording, folder
         self._reading, self._make_boxes, self._tracking = reading, make_boxes, tracking
         self.summary: str | None = None
+        self._raw_views: dict[str, Sequence[PoseTracks]] = {}  # What the tracks in each subfolder were made from.
 
     @contextmanager
     def open(
@@ -107,6 +108,7 @@ class VideoTask:
             try:
                 yield
             finally:
+                self._raw_views = {}
                 del self._prediction  # A plan may hold thousands of tasks, and each index has its video's length.
             folder.set_aside(earlier_animals(folder.path / recording.name))
 
@@ -137,7 +139,8 @@ class VideoTask:
     def write(self, views: Sequence[PoseTracks], writers: Writers, subfolder: str = "") -> None:
         """Have the `writers` make their files from the `views`, whose CSVs are in `subfolder` of the results."""
         with spent_on("writing"):
-            write_outputs(views, self._session, writers, self._folder.within(subfolder))
+            session = replace(self._session, raw_views=self._raw_views.get(subfolder, ()))
+            write_outputs(views, session, writers, self._folder.within(subfolder))
 
     def save_processed(self, views: Sequence[PoseTracks], postprocess: Postprocess) -> list[PoseTracks]:
         """Save what `postprocess` makes of the `views` in its folder, and return those tracks."""
@@ -148,6 +151,7 @@ class VideoTask:
             tables = [folder.path / f"{stem}.csv" for stem in sources]
             used = (Path(file).name for table in tables for file in Record.of(table).inputs)
             has_corrections = any(map(self._folder.was_changed, used)) and not folder.overwrite
+            self._raw_views[postprocess.folder] = () if has_corrections else views
             if not has_corrections and write_processed(
                 views, postprocess, sources, [each.version for each in sources.values()], folder
             ):

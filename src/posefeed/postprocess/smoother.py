@@ -4,29 +4,31 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from posefeed.formats.in_step import in_step
 from posefeed.geometry.mirrors import mirrored_keypoints
 from posefeed.postprocess.kalman import fit_jitter, smooth_robustly
+from posefeed.postprocess.limbs import Pairs
+from posefeed.postprocess.path_3d import smoothed_path
 from posefeed.postprocess.sightings import Sightings, best_paths, columns_of
 from posefeed.postprocess.unsure import SURE, Bodies, count_nearby, stays_below
 from posefeed.postprocess.view_pairs import ViewPair
-from posefeed.tracks import BLOCK_FRAMES, PoseTracks, evenly_sampled, in_groups, joined
+from posefeed.postprocess.windows import FILLED_CONFIDENCE, interpolated, sample_of, time_since, windows_of
+from posefeed.tracks import BLOCK_FRAMES, PoseTracks
+
+if TYPE_CHECKING:  # Smoothing in 2D starts faster without OpenCV.
+    from posefeed.geometry.cameras import Camera
 
 log = logging.getLogger(__name__)
 
-_FILLED_CONFIDENCE = 0.5  # Of that of the sightings around the gap.
 _ALWAYS_FILLED = 3.5  # Frames. A longer gap stays empty if crossing it takes ...
 _FASTEST_FILL = 3  # ... more than this many times the point's reach in each frame.
 # A weak peak may be the right one if the model's others are known. A weak point alone is mostly a guess.
 _LEAST_AMONG_CANDIDATES, _LEAST_ALONE = 0.02, 0.1
 _LEAST_FOR_LONG = 0.2  # A model whose best guess stays below it has lost the point.
-_STRETCH, _MOST_STRETCHES = 256, 32
-_OVERLAP = 256
 _POINTS_IN_A_WINDOW, _MOST_BLOCKS = 300_000, 8  # Blocks are smoothed together, within these limits.
 _NOWHERE = complex(np.nan, np.nan)
 
@@ -89,6 +91,11 @@ class Smoother:
                 for start in starts:
                     yield [view.rows(slice(start, min(start + BLOCK_FRAMES, own.stop))) for view in smoothed]
 
+    def in_3d(self, seen: PoseTracks, cameras: Sequence["Camera"], limbs: Pairs | None) -> Iterator[PoseTracks]:
+        """Yield consecutive blocks of one animal's smooth path, as `Postprocess3D` says."""
+        least = _LEAST_ALONE if next(seen.blocks()).candidates is None else _LEAST_AMONG_CANDIDATES
+        return smoothed_path(seen, cameras, limbs, self.min_confidence or least, self.max_gap)
+
     def _fit(self, views: Sequence[PoseTracks]) -> _Fit:
         stretches = [Sightings.of(stretch) for stretch in sample_of(views)]
         intervals = np.concatenate([np.diff(stretch.times) for stretch in stretches])
@@ -147,20 +154,20 @@ class Smoother:
         # A sure point that has jumped at the end of a track lies in no gap, so the track is carried on to its frame.
         is_beside = count_nearby(is_seen, min(self.max_gap, int(_ALWAYS_FILLED))) > 0
         is_kept |= is_beside & (sightings.confidence[..., 0] >= SURE)
-        filled = _FILLED_CONFIDENCE * _interpolated(weights, is_seen, times)
+        filled = FILLED_CONFIDENCE * interpolated(weights, is_seen, times)
         confidence = np.where(is_kept, np.where(is_seen, weights, filled), np.nan)
         places = np.where(is_kept, smoothed, _NOWHERE)
 
         # A model is wrong in the same way from one frame to the next, so these parts do not average out.
         errors, columns = self._model_errors(window), columns_of(window)
         of_model = np.repeat([error or 0 for error in errors], [own.size for own in columns]) ** 2 / confidence
-        variances = np.dstack([variance + _interpolated(spread**2, is_seen, times) + of_model] * 2)
+        variances = np.dstack([variance + interpolated(spread**2, is_seen, times) + of_model] * 2)
         for pair in fit.pairs:
             pair.reconcile(places, variances)
         if any(error is not None for error in errors):
             # That a point may be somewhere else altogether is no reason to move it towards its mirror.
             elsewhere = sightings.dissent(chosen) + fit.bodies.doubt(chosen, weights)
-            variances += _interpolated(elsewhere, is_seen, times)[..., None]
+            variances += interpolated(elsewhere, is_seen, times)[..., None]
         return [
             view.replace(
                 keypoints=np.stack([places.real, places.imag], axis=-1)[:, own],
@@ -204,42 +211,6 @@ def _within_short_gaps(
     places: np.ndarray, is_seen: np.ndarray, times: np.ndarray, max_gap: int, reach: np.ndarray
 ) -> np.ndarray:
     """Return which of the (T, N) rows are seen, or lie in a short gap that the point could well have crossed."""
-    last = np.maximum.accumulate(np.where(is_seen, times[:, None], -np.inf))
-    following = np.minimum.accumulate(np.where(is_seen, times[:, None], np.inf)[::-1])[::-1]
-    lengths, path = following - last - 1, _interpolated(places, is_seen, times)
+    lengths, path = np.add(*time_since(is_seen, times)) - 1, interpolated(places, is_seen, times)
     speeds = np.abs(np.diff(path, axis=0, prepend=path[:1])) / np.diff(times, prepend=times[0] - 1)[:, None]
     return (lengths <= max_gap + 0.5) & ((lengths <= _ALWAYS_FILLED) | (speeds <= _FASTEST_FILL * reach))
-
-
-def _interpolated(values: np.ndarray, is_seen: np.ndarray, times: np.ndarray) -> np.ndarray:
-    tracks = zip(values.T, is_seen.T, strict=True)
-    return np.stack(
-        [np.interp(times, times[seen], each[seen]) if seen.any() else each for each, seen in tracks], axis=1
-    )
-
-
-def sample_of(views: Sequence[PoseTracks]) -> list[list[PoseTracks]]:
-    """Return stretches of a few hundred frames of the `views`, evenly spread. Short tracks are returned whole."""
-    stretches = (  # Joining copies the rows, which lets go of their block.
-        [joined([block.rows(slice(start, start + _STRETCH))]) for block in blocks]
-        for blocks in in_step(views)
-        for start in range(0, len(blocks[0]), _STRETCH)
-    )
-    return evenly_sampled(stretches, _MOST_STRETCHES)
-
-
-def windows_of(views: Sequence[PoseTracks], together: int) -> Iterator[tuple[list[PoseTracks], slice]]:
-    """Yield so many blocks of the `views` `together`, with some frames before and after, and the blocks' own rows."""
-    blocks = ([joined(parts) for parts in zip(*group, strict=True)] for group in in_groups(in_step(views), together))
-    before: list[PoseTracks] = []
-    current = next(blocks, None)
-    while current:
-        after = next(blocks, None)
-        lead = [[view.rows(slice(-_OVERLAP, None)) for view in before]] if before else []
-        tail = [[view.rows(slice(_OVERLAP)) for view in after]] if after else []
-        start = len(lead[0][0]) if lead else 0
-        yield (
-            [joined(parts) for parts in zip(*lead, current, *tail, strict=True)],
-            slice(start, start + len(current[0])),
-        )
-        before, current = current, after

@@ -10,7 +10,7 @@ from posefeed.tracks import PoseTracks
 class H5Writer:
     """A `Writer` of `<video>.h5`."""
 
-    suffix = ".h5"
+    suffix, takes_3d = ".h5", True
 
     def __init__(self) -> None:
         import_extra("tables", "h5", "Writing H5")

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import uuid
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,7 +19,6 @@ from posefeed.core.extras import import_extra
 from posefeed.core.sharing import without_folders
 from posefeed.errors import InputError, some_of
 from posefeed.formats.hdf5 import built_in_memory
-from posefeed.formats.tracks_3d import Tracks3D
 from posefeed.tracks import UNIQUE, PoseTracks
 
 log = logging.getLogger(__name__)
@@ -98,7 +97,7 @@ def import_nwb() -> tuple[Any, Any]:
 
 @dataclass
 class NwbWriter:
-    """A `Writer` of `<video>.nwb`, and a `Writer3D` of `<session>_3d.nwb`.
+    """A `Writer` of `<video>.nwb` and `<session>_3d.nwb`.
 
     Attributes:
         session: What the user says of the recording.
@@ -109,7 +108,7 @@ class NwbWriter:
     session: SessionDetails = field(default_factory=SessionDetails)
     subject: SubjectDetails = field(default_factory=SubjectDetails)
     unit_3d: str | None = None
-    suffix = ".nwb"
+    suffix, takes_3d = ".nwb", True
 
     def __post_init__(self) -> None:
         import_nwb()
@@ -121,36 +120,23 @@ class NwbWriter:
         bodies = [Body(name, tracks.keypoint_names, tracks.skeleton, values) for name, values in animals]
         if tracks.unique_points is not None:
             bodies.append(Body(UNIQUE, tracks.unique_parts, [], tracks.unique_points))
-        origin = "(0, 0) is the centre of the video's top left pixel. x runs to the right, and y down."
-        self._write(path, bodies, tracks.time, [tracks], "pixels", origin, tracks.frame_index)
+        unit, origin = "pixels", "(0, 0) is the centre of the video's top left pixel. x runs to the right, and y down."
+        if tracks.dimensions == 3:
+            is_calibrations = tracks.axes is None or np.array_equal(tracks.axes, np.eye(3, 4))
+            axes = "the cameras' calibration file" if is_calibrations else "some of the keypoints' usual places"
+            unit, origin = self.unit_3d or "the calibration board's unit", f"The origin and the axes are from {axes}."
+        self._write(path, bodies, tracks, unit, origin)
 
-    def write_3d(
-        self, animals: Mapping[str, Tracks3D], times: np.ndarray | None, views: Sequence[PoseTracks], path: Path
-    ) -> None:
-        """Write the `animals`, by name, at (T,) `times` in seconds to `path`. `views` are their 2D tracks, if known."""
-        skeleton = views[0].skeleton if views else []
-        bodies = [Body(name, each.keypoint_names, skeleton, each.values) for name, each in animals.items()]
-        origin = "The origin and the axes are those of the cameras' calibration file."
-        self._write(path, bodies, times, views, self.unit_3d or "the calibration board's unit", origin)
-
-    def _write(
-        self,
-        path: Path,
-        bodies: list[Body],
-        times: np.ndarray | None,
-        views: Sequence[PoseTracks],
-        unit: str,
-        origin: str,
-        frames: np.ndarray | None = None,
-    ) -> None:
+    def _write(self, path: Path, bodies: list[Body], tracks: PoseTracks, unit: str, origin: str) -> None:
+        times = tracks.time
         if times is None:
             raise InputError(
                 f"{path.name} needs each frame's time, which is unknown. Use `posefeed convert` with video=FILE or "
                 "frames_per_second=N."
             )
-        videos = [view.video for view in views if view.video]
-        sources = without_folders({"videos": videos, "model": views[0].model if views else None})
-        if frames is not None and len(named := views[0].columns.individuals) == 1:
+        videos = [tracks.video] if tracks.video else list(tracks.cameras_videos)
+        sources = without_folders({"videos": videos, "model": tracks.model})
+        if len(named := tracks.columns.individuals) == 1:
             sources["individual"] = named[0]
         provenance = f"Poses that were estimated from video. What is known of their source: {json.dumps(sources)}"
         pynwb, ndx = import_nwb()
@@ -194,16 +180,15 @@ class NwbWriter:
                 )
             )
         module.add(ndx.Skeletons(skeletons=skeletons))
-        if frames is not None:
-            module.add(
-                pynwb.TimeSeries(
-                    name="frame_index",
-                    description="Each pose's frame in the video, counted from 0.",
-                    data=pynwb.H5DataIO(frames, compression="gzip"),
-                    unit="frames",
-                    **_timing(times),
-                )
+        module.add(
+            pynwb.TimeSeries(
+                name="frame_index",
+                description="Each pose's frame in the video, counted from 0.",
+                data=pynwb.H5DataIO(tracks.frame_index, compression="gzip"),
+                unit="frames",
+                **_timing(times),
             )
+        )
         with (
             built_in_memory(path) as output,
             h5py.File(output, "w") as opened,

@@ -3,14 +3,11 @@
 A writer's files are written again when its config changes, when the tracks change, or when a file is missing.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-import numpy as np
-
-from posefeed.formats.tracks_3d import Tracks3D
 from posefeed.tracks import PoseTracks
 
 if TYPE_CHECKING:  # The priors need torch, which writers do without.
@@ -18,7 +15,7 @@ if TYPE_CHECKING:  # The priors need torch, which writers do without.
 
 
 class Writer(Protocol):
-    """Writes one file for each video.
+    """Writes one file for each video. One that has a true `takes_3d` also gets each calibrated session's 3D tracks.
 
     Attributes:
         suffix: What follows the video's name in the file's, such as `".h5"` or `"_overlay.mp4"`.
@@ -30,16 +27,9 @@ class Writer(Protocol):
         """Write `tracks` to `path`, which is temporary. The file is moved into place if this returns."""
 
 
-@runtime_checkable
-class Writer3D(Protocol):
-    """A `Writer` that also stores a calibrated session's 3D points, as `<session>_3d<suffix>`."""
-
-    suffix: str
-
-    def write_3d(
-        self, animals: Mapping[str, Tracks3D], times: np.ndarray | None, views: Sequence[PoseTracks], path: Path
-    ) -> None:
-        """Write the `animals`, by name, at (T,) `times` in seconds to `path`. `views` are their 2D tracks, if known."""
+def takes_3d(writer: object) -> bool:
+    """Return whether a `writer` can store 3D tracks."""
+    return getattr(writer, "takes_3d", False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +43,7 @@ class Session:
         calibration: The cameras' calibration file, if there is one.
         priors: What the model's labels say of how the animal looks and moves.
         several_animals: Whether the tracks are of several animals, which each camera names in its own way.
+        raw_views: If a postprocess has made the tracks, those that it was given.
     """
 
     name: str
@@ -61,6 +52,7 @@ class Session:
     calibration: Path | None = None
     priors: "Priors | None" = None
     several_animals: bool = False
+    raw_views: Sequence[PoseTracks] = ()
 
 
 @runtime_checkable
