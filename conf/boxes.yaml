@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 input: ??? # a CSV or H5 file of predictions, a folder of them, or a list of those
-output_dir: outputs/boxes
+output_dir: outputs/boxes # the folder for the results
 overwrite: false # also replace files that posefeed did not write, or that have been edited
 keypoints: null # those that the box goes around; null is all
 

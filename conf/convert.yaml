@@ -5,7 +5,7 @@ defaults:
 
 input: ??? # a CSV, H5 or SLEAP file of tracks, a <session>_3d.csv, a folder of those, or a list
 to: ??? # slp, nwb, h5, csv or overlay, or a list of those
-output_dir: outputs/converted
+output_dir: outputs/converted # the folder for the results
 overwrite: false # replace files that posefeed did not write, or that have been changed
 
 video: null # for files that do not name their video: that video, or a folder of videos with their names

@@ -9,7 +9,7 @@ checkpoint: null # a run folder, or several for an ensemble, ...
 predictions: null # ... or any tool's CSV, H5 or SLEAP file, a folder of tables, or a list of those
 labels: null # a label file in any format, or a list of them; or choose a dataset, whose test labels are taken if it has any
 rename: null # the model's names for the labels' keypoints, as in {Nose: snout}
-output_dir: outputs/evaluation
+output_dir: outputs/evaluation # the folder for the results
 overwrite: false # also replace files that posefeed did not write, or that have been edited
 
 blank: auto # an empty label is hidden or unknown; auto is hidden for DeepLabCut and SLEAP, unknown for COCO and YOLO

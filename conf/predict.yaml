@@ -11,15 +11,15 @@ defaults:
 checkpoint: ??? # a run folder or its model.safetensors; a list of those, or a sweep's folder, is an ensemble
 input: null # a video, an image, a folder, a glob, a label file, or a list of those
 sessions: null # or a table of each session's videos
-output_dir: outputs/predictions
+output_dir: outputs/predictions # the folder for the results
 overwrite: false # predict again what is already done, and replace files that posefeed did not write
 h5: false # short for adding h5 to writers
 
-start: 0 # the first frame, ...
-stop: null # ... the one after the last, ...
-stride: 1 # ... and the step between frames
+start: 0 # the first frame to predict, counted from 0
+stop: null # the frame after the last one to predict
+stride: 1 # the step between the frames that are predicted
 shard: 0 # this job takes every num_shards-th video, from this one on
-num_shards: 1
+num_shards: 1 # the number of jobs that share the videos
 
 animals: null # for a multi-animal model, exactly this many tracks; null is as many as are in sight together
 corrections: null # a CSV of frame,animal,other for one video: from that frame on, those tracks trade animals

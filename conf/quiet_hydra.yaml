@@ -12,5 +12,7 @@ hydra:
     sweep:
       _target_: posefeed.cli.sweeps.Sweep
   help:
-    header: "posefeed: give any key below as key=value, and any group as group=option."
-    footer: "--multirun sweeps over comma-separated values. The manual is in docs/."
+    template: |
+      The groups, each of which is chosen as group=option where the command has it:
+      $APP_CONFIG_GROUPS
+      `--cfg job` prints every key with its value, and `--multirun` sweeps over comma-separated values.

@@ -4,7 +4,7 @@ defaults:
   - tracker: motion
 
 input: ??? # SLEAP files, CSV or H5 files in DeepLabCut's layout, or folders of them; their identities are ignored
-output_dir: outputs/tracks
+output_dir: outputs/tracks # the folder for the results
 overwrite: false # track again what is already done, and replace files that posefeed did not write
 
 animals: null # exactly this many tracks, joined across any gap; null is as many as are in sight together

@@ -19,9 +19,9 @@ defaults:
   - experiment: null
   - debug: null
 
-seed: 0
+seed: 0 # decides the first weights and the order of the frames
 run_id: ${now:%Y-%m-%d_%H-%M-%S} # train.py makes one that is unique, or in a SLURM job one that survives a requeue
-run_dir: outputs/${run_id}
+run_dir: outputs/${run_id} # the folder for the model and its report
 resume: false # continue from run_dir's last checkpoint, if it has one; a run with the same run_id always does
 init_from: null # a run or a model file, whose weights a new run starts from
 freeze_after_init: true # with init_from, model.frozen_stride still freezes the early layers

@@ -6,7 +6,7 @@ defaults:
 input: null # <session>_<view> files of tracks, or folders of them
 sessions: null # or a table of each session's files
 calibration: ??? # a file, or a folder of <session>.toml
-output_dir: outputs/predictions
+output_dir: outputs/predictions # the folder for the results
 overwrite: false # also replace files that posefeed did not write, or that have been edited
 views: null # the cameras to use; null is all of the calibration's
 

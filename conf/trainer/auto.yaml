@@ -1,13 +1,13 @@
 _target_: posefeed.training.settings.TrainerSettings
-accelerator: auto # a GPU if there is one
+accelerator: auto # cpu or gpu; auto is a GPU if there is one
 devices: 1
 num_nodes: 1
 precision: auto # mixed on a GPU; on a CPU the plan decides
-max_steps: null # null is steps_scale times the square root of the number of training frames
-steps_scale: null # the plan decides
+max_steps: null # how long to train; null is steps_scale times the square root of the number of training frames
+steps_scale: null # for max_steps; null leaves it to the plan
 learn_all: null # this share of the steps, at the end, also learns from the validation frames; the plan decides
-max_minutes: null # then stop and finish the run, which resume=true can continue
-val_check_interval: null # steps; null validates ten times
+max_minutes: null # stop after this time; resume=true can continue the run
+val_check_interval: null # the steps between validations; null validates ten times
 keep: last # the weights of the last step; or best, those with the lowest mean validation error
 checkpoint_minutes: 5 # the longest that a kill can set a run back
 accumulate_grad_batches: 1 # batches in each step

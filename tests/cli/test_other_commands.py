@@ -105,6 +105,7 @@ def test_help_loads_no_heavy_library(script):
     )
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
     assert "pipeline: auto, dali, portable" in result.stdout
+    assert "the folder for the" in result.stdout
     assert "hydra" in imported
     assert not imported & {"torch", "nvidia", "jax"}
 

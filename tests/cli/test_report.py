@@ -4,21 +4,24 @@ import re
 import shutil
 import tracemalloc
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from posefeed import read_tracks
 from posefeed.formats.calibration import write_calibration
 from posefeed.report.page import round_ticks, write_page
 from posefeed.report.predictions import PredictionsReport
-from posefeed.report.quality import Poses, Quality
+from posefeed.report.quality import Quality
 from posefeed.tracks import Columns, LazyTracks, PoseTracks, animal_names
 from tests.boards import CAMERAS
 from tests.cli.commands import command, predict, read
 from tests.generated_tracks import seen, wandering
 from tests.marked_videos import write_frames
+from tests.tracking import animals
 
 HOSTILE = "<img src=x onerror=document.title=1>"
 
@@ -35,35 +38,55 @@ def save(name, jumps=0, names=None):
     return Path(f"out/{name}.csv")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver are not on the PATH")
+def chromium():
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
     quiet = "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    for flag in ["--headless", "--disable-gpu", "--window-size=1366,768", *quiet.split(), *as_root]:
+    for flag in ["--headless", "--disable-gpu", *quiet.split(), *as_root]:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+    return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+
+
+def firefox():
+    options = webdriver.FirefoxOptions()
+    options.binary_location = shutil.which("firefox-esr")
+    options.add_argument("--headless")
+    return webdriver.Firefox(options, webdriver.FirefoxService(shutil.which("geckodriver")))
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param((chromium, "chromium", "chromedriver"), marks=pytest.mark.chromium, id="chromium"),
+        pytest.param((firefox, "firefox-esr", "geckodriver"), marks=pytest.mark.firefox, id="firefox"),
+    ],
+)
+def browser(request):
+    start, *programs = request.param
+    if not all(map(shutil.which, programs)):
+        pytest.skip(f"{' and '.join(programs)} are not on the PATH")
+    with start() as driver:
         yield driver
 
 
 def opened(browser, path):
-    """Return the page's text, once it has loaded without an error, a broken picture or a sideways scroll bar."""
+    """Return the page's text, once it has loaded without an error or a broken picture, and nothing is cut off."""
     browser.get(Path(path).absolute().as_uri())
-    assert browser.get_log("browser") == []
+    assert browser.name == "firefox" or browser.get_log("browser") == []
     assert browser.execute_script("return [...document.images].every(image => image.naturalWidth)")
-    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+    for width in (700, 800, 1366):  # A4 paper has room for the first.
+        browser.set_window_size(width, 768)
+        assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
     return browser.find_element(By.TAG_NAME, "body").text
 
 
 def test_training_writes_a_report_with_its_figures_and_pictures(trained):
     page, metrics = (trained / "report.html").read_text(), read(trained / "metrics.json")
     assert f">{metrics['test']['keypoints']['left_ear']['pixel_error_mean']:.2f}<" in page
-    assert page.count("data:image/") == 4
-    assert "checkpoint=RUN" in page
+    assert page.count("data:image/") == 5
+    assert "of the animal&#39;s size" in page
     assert str(trained.parent) not in page
     assert not re.search(r"https?://|<link", page)
 
@@ -121,14 +144,13 @@ def test_a_hundred_videos_of_an_hour_stay_under_ten_megabytes():
     Path("noise.json").write_text(json.dumps(record))
 
     (hour,), values = PredictionsReport()([Path("hour.csv")])["videos"], PredictionsReport()([Path("noise.csv")] * 100)
-    assert all(len(video["pictures"]) == 4 for video in values["videos"])
+    assert all(sum(bool(each["picture"]) for each in video["moments"]) == 4 for video in values["videos"])
     values["videos"] = [video | {"charts": hour["charts"]} for video in values["videos"]]
     write_page(Path("report.html"), "predictions", values | {"folder": Path.cwd()})
     assert Path("report.html").stat().st_size < 10_000_000
 
 
 @pytest.mark.slow
-@pytest.mark.chromium
 def test_in_a_browser_the_table_sorts_and_names_stay_text(browser, project, trained):
     predict(trained, project / "videos", "postprocess=smooth")
     save(HOSTILE, jumps=3, names=["a", HOSTILE])
@@ -138,18 +160,53 @@ def test_in_a_browser_the_table_sorts_and_names_stay_text(browser, project, trai
     assert "earlier predictions" not in text
     assert text.count(HOSTILE) >= 4
     assert browser.title == "Predictions: out"
-    assert len(browser.find_elements(By.TAG_NAME, "img")) == 4
+    pictures, dialog = browser.find_elements(By.TAG_NAME, "img"), browser.find_element(By.TAG_NAME, "dialog")
+    assert len(pictures) == 4
+    pictures[0].click()
+    assert browser.find_element(By.CSS_SELECTOR, "dialog img").size["width"] > 3 * pictures[0].size["width"]
+    assert "clip.MP4, frame" in dialog.text
+    dialog.click()
 
     def column(number):
         return [cell.text for cell in browser.find_elements(By.CSS_SELECTOR, f"#videos td:nth-child({number})")]
 
     for order in (["40", "300", "300"], ["300", "300", "40"]):
         browser.find_element(By.XPATH, "//button[text()='Frames']").click()
-        assert column(2) == order
+        assert column(4) == order
+    for _ in ("ascending", "descending"):
+        browser.find_element(By.XPATH, "//button[text()='After smoothing']").click()
+        assert column(6)[1:] == ["\N{EN DASH}"] * 2
 
 
 @pytest.mark.slow
-@pytest.mark.chromium
+def test_in_a_browser_ticked_swaps_join_the_earlier_corrections(browser):
+    animals.as_tracks(animals.filmed(animals.walking(3, 60, arena=3), arena=3)).to_dataframe().to_csv("day.csv")
+    Path("fix.csv").write_text("frame,animal,other\n30,animal2,animal3\n")
+    line = "track", "input=day.csv", "output_dir=out", "animals=3", "corrections=fix.csv"
+    command(*line)
+    rows = [
+        "frame individual other risk cause",
+        "40 animal1 animal3 1 near",
+        "10 animal1 animal2 1 near",
+        "5 animal2 animal3 1 near",
+    ]
+    swaps = Path("out/diagnostics/day_swaps.tsv")
+    own = swaps.read_bytes()
+    swaps.write_text("\n".join(rows).replace(" ", "\t"))
+    report("out")
+    swaps.write_bytes(own)
+    assert "Frame 10" in opened(browser, "out/report.html")
+    for box in browser.find_elements(By.TAG_NAME, "input")[1:]:
+        box.click()
+    link = browser.find_element(By.CSS_SELECTOR, "a[download]").get_attribute("href")
+    Path("fix.csv").write_text(unquote(link.partition(",")[2]))
+    shown = read_tracks("out/day.csv").keypoints
+    command(*line)
+    expected = np.concatenate([shown[:10], shown[10:40, [1, 0, 2]], shown[40:, [1, 2, 0]]])
+    np.testing.assert_array_equal(read_tracks("out/day.csv").keypoints, expected)
+
+
+@pytest.mark.slow
 def test_in_a_browser_a_run_and_a_sweep_show(browser, trained):
     assert "What to do next" in opened(browser, trained / "report.html")
     for job in range(3):
@@ -157,8 +214,8 @@ def test_in_a_browser_a_run_and_a_sweep_show(browser, trained):
         config.write_text(config.read_text().replace("seed: 0", f"seed: {job}", 1))
     Path("sweep/0/metrics.json").unlink()
     report("sweep")
-    assert "Run seed" in opened(browser, "sweep/report.html")
-    assert [row.text[0] for row in browser.find_elements(By.CSS_SELECTOR, "tbody tr")] == ["1", "2", "0"]
+    assert "all jobs 2" in opened(browser, "sweep/report.html")
+    assert [row.text[0] for row in browser.find_elements(By.CSS_SELECTOR, "#runs tbody tr")] == ["1", "2", "0"]
 
 
 def test_memory_follows_the_poses_and_not_the_empty_cells():
@@ -178,11 +235,11 @@ def test_memory_follows_the_poses_and_not_the_empty_cells():
                 )
 
     tracemalloc.start()
-    quality = Quality.of(Poses.of(Visitors(200)), 0.3, None)
+    quality = Quality(Visitors(200))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 20_000_000  # The table has 192 MB.
-    assert (quality.trouble, quality.confidence.mean()) == (0, pytest.approx(0.9))
+    assert (quality.absent, quality.jumps_per_1000, quality.animals) == (0, 0, 200)
 
 
 def test_an_animal_that_is_usually_there_is_missed_and_a_visitor_is_not():
@@ -191,7 +248,7 @@ def test_an_animal_that_is_usually_there_is_missed_and_a_visitor_is_not():
     points[:10, 1], points[20:, 2] = np.nan, np.nan
     table = PoseTracks.of_points(points.reshape(100, -1, 3), Columns(["a", "b"], animal_names(3)), range(100))
     table.to_dataframe().to_csv("day.csv")
-    assert PredictionsReport()([Path("day.csv")])["videos"][0]["unsure"] == pytest.approx(10 / 220)
+    assert PredictionsReport()([Path("day.csv")])["videos"][0]["figures"]["absent"] == pytest.approx(10 / 200)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 from posefeed import PoseTracks, read_labels, read_tracks
 from posefeed.errors import InputError
-from posefeed.formats.tracks import holds_tracks, open_poses
+from posefeed.formats.tracks import holds_tracks, open_poses, open_tracks
 from posefeed.writers.nwb import NwbWriter, import_nwb
 from tests.cli.commands import command
 from tests.marked_videos import write_marked

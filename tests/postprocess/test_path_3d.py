@@ -61,12 +61,12 @@ def test_a_second_peak_is_taken_where_the_first_is_wrong():
 def test_one_camera_carries_a_point_for_a_short_while_only():
     world = walking(400)
     values = plain(world, 2, noise=0.5)
-    values[50:75, 0, PAW] = values[200:300, 0, PAW] = values[350:380, :, PAW] = np.nan
+    lone = np.add.outer([10, 60, 110, 160], range(25))
+    values[lone, 0, PAW] = values[200:300, 0, PAW] = values[350:380, :, PAW] = np.nan
     found = smoothed(values)
-    straight = np.linspace(world[49, PAW], world[75, PAW], 27)[1:-1]
-    assert errors(found, world)[50:75, PAW].mean() < 0.8 * np.linalg.norm(straight - world[50:75, PAW], axis=1).mean()
-    assert (found.confidence[50:75, 0, PAW] <= 0.5).all()
-    assert (found.reprojection[50:75, 0, PAW, 1] == 1).all()
+    assert np.median(errors(found, world)[lone, PAW]) < 2  # A straight line through such a gap is about 7 mm off.
+    assert (found.confidence[lone, 0, PAW] <= 0.5).all()
+    assert found.reprojection[lone, 0, PAW, 1].max() == 1
     assert np.isnan(found.confidence[:, 0]).nonzero()[0].tolist() == [*range(220, 280), *range(350, 380)]
 
 

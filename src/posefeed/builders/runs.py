@@ -19,6 +19,7 @@ from posefeed.losses.weighted import WeightedLoss, first_video_step
 from posefeed.models.building import check_matches_card
 from posefeed.models.card import ModelCard
 from posefeed.models.forward import staged
+from posefeed.report.advice import RunVerdict
 from posefeed.report.page import FILE_NAME, write_page
 from posefeed.report.runs import describe_run
 from posefeed.runs.folder import RunResult, checkpoint_to_resume, lock_run_folder, stored_config
@@ -193,6 +194,9 @@ def log_result(result: RunResult) -> None:
     for split, title in (("val", "Validation"), ("test", "Test")):
         if metrics[split]:
             _log_errors(title, metrics[split], metrics.get("measured_on", {}).get(split))
+    verdict = RunVerdict(metrics)
+    if verdict.word:
+        log.info("Verdict: %s. %s", verdict.word, " ".join(verdict.sentences()))
     log.info("Trained for %.0f s. The model, metrics.json and plots are in %s", metrics["train_seconds"], result.dir)
     log.info("%s", where_it_went(metrics["seconds"], _REMEDIES))
 

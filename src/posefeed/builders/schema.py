@@ -439,4 +439,5 @@ class ReportConfig(Schema):
     overwrite: bool
     min_confidence: Fraction
     max_jump: PositiveFloat | None
+    video: UserPath | None = None
     calibration: UserPath | None

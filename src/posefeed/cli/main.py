@@ -22,7 +22,7 @@ from posefeed.api.overrides import (
 )
 from posefeed.builders import schema
 from posefeed.cli.sweeps import Sweep, in_sweep, run_sweep_job
-from posefeed.cli.usage import check_form
+from posefeed.cli.usage import check_form, explained_keys
 from posefeed.core.console import unread_output_dropped
 from posefeed.core.explain import fail, plain_errors
 from posefeed.core.process import import_without_gc, set_up_process
@@ -167,8 +167,12 @@ def run(
     """
     command, conf = COMMANDS[name], (conf or default_conf()).resolve()
     arguments = sys.argv[1:] if arguments is None else arguments
+    program = f"python {script.name}" if script else f"posefeed {name}"
     with plain_errors():
-        check_form(f"python {script.name}" if script else f"posefeed {name}", command.usage, arguments)
+        check_form(program, command.usage, arguments)
+    if {"-h", "--help"} & set(arguments):  # Hydra goes on with the config groups.
+        print(f"usage: {program} {command.usage} [key=value ...]\n\nIt will {command.summary}.\n")
+        print(f"The keys, with their defaults:\n{explained_keys(conf, command.config_name)}\n")
     overrides = quote_overrides(arguments)
     options = {"script": script.resolve()} if script else {}
 

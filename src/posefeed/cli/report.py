@@ -1,17 +1,25 @@
 """`posefeed report`."""
 
 import logging
+from pathlib import Path
+from typing import Any
 
 from posefeed.builders.schema import ReportConfig
 from posefeed.core.files import visible
+from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError
 from posefeed.formats.calibration import read_calibration
+from posefeed.formats.recordings import VideoFinder
+from posefeed.formats.sessions import video_name
 from posefeed.jobs.inputs import prediction_files
 from posefeed.report.page import FILE_NAME, write_page
-from posefeed.report.predictions import PredictionsReport
-from posefeed.report.runs import describe_run, describe_sweep, is_run
+from posefeed.report.predictions import NOT_CHECKED, PredictionsReport, quality_table
+from posefeed.report.runs import describe_run, is_run
+from posefeed.report.sweeps import describe_sweep
 
 log = logging.getLogger(__name__)
+
+_TABLE = "quality.csv"
 
 
 def report(config: ReportConfig) -> None:
@@ -28,7 +36,24 @@ def report(config: ReportConfig) -> None:
     elif any(map(is_run, jobs)):
         template, values = "sweep", describe_sweep(jobs)
     else:
-        describe = PredictionsReport(config.min_confidence, config.max_jump, config.calibration)
-        template, values = "predictions", describe(prediction_files([config.input]))
+        template, values = "predictions", _judge_videos(config, output)
     write_page(output, template, values | {"folder": folder.resolve()}, overwrite=config.overwrite)
     log.info("Wrote %s. Open it in a browser.", output)
+
+
+def _judge_videos(config: ReportConfig, page: Path) -> dict[str, Any]:
+    """Write the table of verdicts beside the `page`, and return the page's values."""
+    tables = prediction_files([config.input], or_3d=True)
+    if config.video and config.video.is_file() and len({video_name(table) for table in tables}) > 1:
+        raise InputError(f"video names one file, but input has {len(tables)}. Give the folder of their videos.")
+    values = PredictionsReport(config.min_confidence, config.max_jump, config.calibration, VideoFinder(config.video))(
+        tables
+    )
+    name = f"{config.input.stem}_{_TABLE}" if config.input.is_file() else _TABLE
+    folder, table = OutputFolder(page.parent, config.overwrite), quality_table(values)
+    folder.check_free([page.name], what="a report of posefeed's")
+    with folder.writing(name) as staged:
+        table.to_csv(staged, index=False, na_rep=NOT_CHECKED, errors="replace")
+    counts = ", ".join(f"{count} {word}" for word, count in table["verdict"].value_counts().items())
+    log.info("Wrote %s. Verdicts: %s.", folder.path / name, counts)
+    return values

@@ -234,7 +234,7 @@ class Sweep(Callback):
         jobs = self._jobs()
         shutil.rmtree(self._reports, ignore_errors=True)
         if trains and jobs:
-            from posefeed.report.summary import write_summary  # It loads pandas and matplotlib.
+            from posefeed.report.sweeps import write_summary  # It loads pandas and matplotlib.
 
             console.print(write_summary(self._folder, jobs))
         for job in jobs:

@@ -1,12 +1,15 @@
-"""Answering a command line that is written as for other programs with the same line in `key=value` form."""
+"""What `--help` says of a command's keys, and the answer to a line that is written as for other programs."""
 
 import re
+import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from posefeed.api.overrides import is_override, list_of
 from posefeed.core.shell import command_line
 from posefeed.errors import InputError
 
+_KEY = re.compile(r"^(  )?(\w+): ?(.*?)(?: # (.*))?$", re.MULTILINE)
 # Hydra's own flags, each with the values that may follow it.
 _HYDRA_FLAGS = {
     **dict.fromkeys(("-h", "--help", "--hydra-help", "--version", "--resolve", "-r", "--run", "-m", "--multirun"), ""),
@@ -16,6 +19,25 @@ _HYDRA_FLAGS = {
     **dict.fromkeys(("-p", "--package", "-cp", "--config-path", "-cn", "--config-name", "-cd", "--config-dir"), ".+"),
     "--experimental-rerun": ".+",
 }
+
+
+def explained_keys(conf: Path, name: str) -> str:
+    """Return the keys of the config with this `name` in the folder `conf`, each with its default and its comment."""
+    lines, text = [], (conf / f"{name}.yaml").read_text(encoding="utf-8")
+    if name != "train" and re.search(r"^  - train$", text, re.MULTILINE):
+        lines.append(explained_keys(conf, "train"))
+    files = {"": text}
+    if name == "train":  # Its commonest keys are in these groups.
+        groups = {"dataset.": conf / "dataset/project.yaml", "trainer.": conf / "trainer/auto.yaml"}
+        files = {prefix: file.read_text(encoding="utf-8") for prefix, file in groups.items() if file.exists()} | files
+    for prefix, own in files.items():
+        parent = ""
+        for indent, key, value, comment in _KEY.findall(own):
+            parent = parent if indent else f"{key}."
+            if comment:
+                setting = f"{prefix}{parent * bool(indent)}{key}={value.replace('???', '(required)')}"
+                lines.append(textwrap.fill(f"  {setting:32} {comment}", 110, subsequent_indent=" " * 35))
+    return "\n".join(lines)
 
 
 def check_form(program: str, usage: str, arguments: Sequence[str]) -> None:

@@ -1,22 +1,13 @@
 """Which keypoints trade places when an image is mirrored."""
 
 import logging
-import re
-from collections.abc import Iterator, Sequence
-from itertools import combinations
+from collections.abc import Sequence
 
 from posefeed.errors import InputError, some_of
 from posefeed.formats.labels import Labels
+from posefeed.geometry.sides import has_a_side, paired_names
 
 log = logging.getLogger(__name__)
-
-# A side is the word, or a letter that stands alone or with the letter of a limb: ear_L, earL, LEar, paw_RF, FLpaw.
-_SIDE = re.compile(
-    r"(?i:left|right)"
-    r"|(?:(?<![A-Z])|(?<=(?<![A-Z])[FH]))[LR](?=[FH]?(?![A-Za-z])|[A-Z][a-z])"
-    r"|(?:(?<![A-Za-z])|(?<=(?<![A-Za-z])[fh]))[lr](?=[fh]?(?![a-z]))"
-)
-_OTHER = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 def mirror_pairs(labels: Labels) -> list[tuple[str, str]] | None:
@@ -33,27 +24,9 @@ def _pair_up(labels: Labels) -> tuple[list[tuple[str, str]], list[str]]:
     """Return the pairs, and the keypoints that have a side but no partner."""
     paired = {name for pair in labels.flip_pairs for name in pair}
     names = [name for name in labels.keypoint_names if name not in paired]
-    by_lower = {name.lower(): name for name in names}
-    best = {name: next((by_lower[each] for each in _mirrored(name) if each in by_lower), None) for name in names}
-    partners = {name: other for name, other in best.items() if other and best[other] == name}
-    inferred = [(name, other) for name, other in partners.items() if name.lower() < other.lower()]
-    return labels.flip_pairs + inferred, [name for name in names if name not in partners and _SIDE.search(name)]
-
-
-def _mirrored(name: str) -> Iterator[str]:
-    """Yield what the partner of `name` may be called, in lower case and the likeliest first.
-
-    Not all that looks like a side is one: in fl_toes_l, fl is the forelimb. So fewer and fewer sides are swapped.
-    Last come the letters that are a side only if the partner exists, as in lwrist and earl.
-    """
-    sides = [side.span() for side in _SIDE.finditer(name)]
-    choices = [chosen for count in range(len(sides), 0, -1) for chosen in combinations(sides, count)]
-    choices += [((at, at + 1),) for at in (0, 1, len(name) - 1) if name[at : at + 1].lower() in _OTHER]
-    for chosen in choices:
-        swapped = name
-        for start, end in reversed(chosen):
-            swapped = swapped[:start] + _OTHER[name[start:end].lower()] + swapped[end:]
-        yield swapped.lower()
+    inferred = paired_names(names)
+    paired.update(*inferred)
+    return labels.flip_pairs + inferred, [name for name in names if name not in paired and has_a_side(name)]
 
 
 def flip_pairs_for(labels: Labels, given: Sequence[tuple[str, str]] | None, *, flips: bool) -> list[tuple[str, str]]:

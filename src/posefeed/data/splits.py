@@ -16,6 +16,7 @@ from posefeed.data.digests import digest_of_boxes, digest_of_images, digest_of_l
 from posefeed.data.groups import NEAR, Group, Grouper, Kind, Moment, is_of_recording, original_of
 from posefeed.data.views import moment_of
 from posefeed.errors import InputError, check_choice
+from posefeed.formats.baseline import NEW_SESSIONS
 from posefeed.formats.images import ImageRef
 from posefeed.formats.labels import Instance, Labels
 from posefeed.formats.labels.model import concatenate
@@ -33,7 +34,6 @@ _LEEWAY = 1 / 3  # If 20% of the frames are wanted, from 13% to 27% will do, ...
 _LARGEST_OVER_SHARE = 0.2  # ... and a single session or stretch may have up to 40%.
 
 _PLURALS = {"frame": "frames", "stretch": "stretches", "session": "sessions"}
-_NEW_SESSIONS = "sessions that were not trained on"
 _SAME_SESSIONS = "other frames of sessions that were trained on"
 _STRETCHES = "stretches of time within sessions that were trained on"
 _FRAMES = "single frames, which may be much like training frames"
@@ -72,7 +72,7 @@ class Splits:
         words = {}
         if len(self.val):
             model_labels = [each for each in self.train.instances if each.by_model]
-            sessions = _SAME_SESSIONS if _share_a_recording(self.val.instances, model_labels) else _NEW_SESSIONS
+            sessions = _SAME_SESSIONS if _share_a_recording(self.val.instances, model_labels) else NEW_SESSIONS
             words["val"] = {"frame": _FRAMES, "stretch": _STRETCHES, "session": sessions}[self.kind]
         if len(self.test):
             seen = [*self.train.instances, *self.val.instances]
@@ -82,7 +82,7 @@ class Splits:
             elif self.had_test_frames or _share_a_recording(self.test.instances, seen):
                 words["test"] = _SAME_SESSIONS
             else:
-                words["test"] = _NEW_SESSIONS
+                words["test"] = NEW_SESSIONS
         return words
 
     @property

@@ -16,6 +16,7 @@ from pydantic import (
 
 from posefeed.core import migrations
 from posefeed.core.files import describe_file, digest_of, read_record, write_json
+from posefeed.formats.baseline import Baseline
 
 
 def _as_text(text: Any) -> str:
@@ -48,6 +49,7 @@ class Record(BaseModel):
         inputs: The files that the user named for such a table.
         source: For predictions of images or labelled frames, their folder or their label file.
         companions: The settings of each file that a writer made from the table, or None if it is of an earlier table.
+        novelty: How unlike the model's labelled images the video is, from 0 for alike to about 1 for unrelated.
         table_digest: A hash of the whole table. Older records have `table_xxh3`, of samples of it, or only its size.
         blocks: While a table grows, how many blocks of a postprocess its `frames` are.
     """
@@ -66,6 +68,8 @@ class Record(BaseModel):
     calibration: Text | None = None
     model: dict[str, Any] | None = None
     model_error: NonNegativeFloat | None = None
+    baseline: Baseline | None = None
+    novelty: NonNegativeFloat | None = None
     individual: Text | None = None
     skeleton: list[tuple[str, str]] | None = None
     frame_rate: PositiveFloat | None = None

@@ -8,15 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from posefeed.errors import PosefeedError
-from posefeed.formats.anipose import camera_offsets, video_folder
+from posefeed.formats.anipose import camera_offsets
 from posefeed.formats.calibration import cameras_for
 from posefeed.formats.in_step import file_of, keypoints_of, side_by_side
-from posefeed.formats.sessions import video_name
+from posefeed.formats.recordings import VideoFinder
 from posefeed.formats.tracks import record_of
 from posefeed.geometry.rigs import RigFit, fit_rig, misfit
 from posefeed.geometry.triangulation import good_error
 from posefeed.tracks import PoseTracks, evenly_sampled
-from posefeed.video.container import videos_in
 from posefeed.video.index import index_video
 
 _POSES = 512  # That are compared. Several animals are compared in pairs, and so in fewer frames.
@@ -106,19 +105,11 @@ def _picture_size(tracks: PoseTracks) -> tuple[int, int] | None:
     facts = record_of(tracks).entries().get("video") or {}
     if facts.get("width") and facts.get("height"):
         return facts["width"], facts["height"]
-    for video in _videos_of(tracks):
+    if video := VideoFinder()(tracks, table) if isinstance(table := file_of(tracks), Path) else tracks.video:
         with suppress(OSError, PosefeedError):
             index = index_video(video)
             return index.width, index.height
     return None
-
-
-def _videos_of(tracks: PoseTracks) -> Iterator[Path]:
-    if tracks.video:
-        yield tracks.video
-    if isinstance(table := file_of(tracks), Path):
-        for folder in filter(Path.is_dir, [table.parent, video_folder(table.parent.parent)]):
-            yield from (video for video in videos_in(folder) if video.stem == video_name(table))
 
 
 def bad_camera_message(calibration: Path, camera: str) -> str:

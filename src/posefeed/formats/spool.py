@@ -44,7 +44,7 @@ class Spool:
 class ReadOnce(LazyTracks):
     """`tracks` that wait in temporary files in `folder` from their first use, since parsing a CSV again is slow."""
 
-    def __init__(self, tracks: PoseTracks, folder: Path) -> None:
+    def __init__(self, tracks: PoseTracks, folder: Path | None = None) -> None:
         self.describe_like(tracks)
         self._tracks, self._folder, self.path = tracks, folder, file_of(tracks)
 

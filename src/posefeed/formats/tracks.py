@@ -31,7 +31,17 @@ from posefeed.video.index import frame_times, index_video
 Reader = Callable[[Path, Layout], dict[Path, PoseTracks]]
 
 _STITCHED = re.compile(r"DLC_.+_(el|bx|sk)(_filtered)?$")  # These tracks begin and end with the animals' tracklets.
-_OF_THE_RECORDING = "video", "view", "individual", "skeleton", "frame_rate", "model", "model_error"
+_OF_THE_RECORDING = (
+    "video",
+    "view",
+    "individual",
+    "skeleton",
+    "frame_rate",
+    "model",
+    "model_error",
+    "baseline",
+    "novelty",
+)
 SUFFIXES = (".csv", *H5_SUFFIXES, ".slp", ".nwb")
 
 

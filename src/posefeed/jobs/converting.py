@@ -1,22 +1,21 @@
 """Writing finished tracks in another format."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from posefeed.core.files import existing_file, visible
+from posefeed.core.files import visible
 from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError
 from posefeed.formats.in_step import in_step
+from posefeed.formats.recordings import VideoFinder
 from posefeed.formats.records import Record
 from posefeed.formats.sessions import session_of, video_name
 from posefeed.formats.track_kinds import kind_of
 from posefeed.formats.tracks import READERS_3D, open_tracks
 from posefeed.formats.tracks_3d import session_of_3d
 from posefeed.tracks import LazyTracks, PoseTracks
-from posefeed.video.container import videos_in
 from posefeed.video.index import VideoIndex, frame_times, index_video
 from posefeed.writers.protocols import Writer, takes_3d
 
@@ -30,8 +29,7 @@ class Converter:
     """
 
     def __init__(self, video: Path | None = None, frames_per_second: float | None = None) -> None:
-        self.video, self.frames_per_second = video, frames_per_second
-        self._videos_in = cache(videos_in)
+        self._find_video, self.frames_per_second = VideoFinder(video), frames_per_second
 
     def __call__(self, file: Path, folder: OutputFolder, stem: str, writer: Writer) -> Path:
         """Have `writer` write the tracks in `file` to `folder` under the name `stem`, and return the result's path."""
@@ -43,15 +41,12 @@ class Converter:
             tracks = open_tracks(file, or_3d=True)
             if tracks.dimensions == 3 and not takes_3d(writer):
                 raise InputError(f"{file} holds 3D points, which only to=nwb, h5 or csv can store.")
-            video = self._add_session(tracks, file) if tracks.dimensions == 3 else self._add_video(tracks, file)
+            if tracks.dimensions == 3:
+                video = self._add_session(tracks, file)
+            else:
+                video = tracks.video = self._find_video(tracks, file)
             writer.write(_FittedTracks(tracks, file, video, self.frames_per_second), staged)
         return folder.path / name
-
-    def _add_video(self, tracks: PoseTracks, file: Path) -> Path | None:
-        if self.video or not (tracks.video and tracks.video.is_file()):
-            names = {video_name(file), *([tracks.video.stem] if tracks.video else [])}
-            tracks.video = self._find_video(names, file.parent) or tracks.video
-        return tracks.video
 
     def _add_session(self, tracks: PoseTracks, file: Path) -> Path | None:
         """Complete 3D `tracks` from their session's 2D ones, if those lie beside `file`. Return a video of theirs."""
@@ -61,12 +56,7 @@ class Converter:
         if views := [open_tracks(table) for table in tables if table.is_file() and Record.of(table).video]:
             tracks.skeleton, tracks.model = tracks.skeleton or views[0].skeleton, tracks.model or views[0].model
             tracks.cameras_videos = [view.video for view in views if view.video]
-        return self._find_video({name}, file.parent) or next(iter(tracks.cameras_videos), None)
-
-    def _find_video(self, names: set[str], beside: Path) -> Path | None:
-        if self.video and not self.video.is_dir():
-            return existing_file(self.video, "video")
-        return next((video for video in self._videos_in(self.video or beside) if video.stem in names), None)
+        return self._find_video.named({name}, file) or next(iter(tracks.cameras_videos), None)
 
 
 class _FittedTracks(LazyTracks):

@@ -154,7 +154,9 @@ def write_processed(
 def facts_of(tracks: PoseTracks, source: Record) -> dict[str, Any]:
     """Return the entries for the record of `tracks` that were made from a table with the record `source`."""
     names = {"individuals": tracks.columns.individuals, "unique_parts": tracks.unique_parts}
-    return source.entries("video", "view", "individual", "skeleton", "frame_rate", "model") | names
+    return (
+        source.entries("video", "view", "individual", "skeleton", "frame_rate", "model", "baseline", "novelty") | names
+    )
 
 
 def _fill(tables: list[GrowingTable], views: Sequence[PoseTracks], postprocess: Postprocess, made_from: Any) -> None:

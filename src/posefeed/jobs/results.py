@@ -81,11 +81,16 @@ class Results:
         self._tracks += tracks
 
     def tracks_or_raise(self) -> list[PoseTracks]:
-        """Log a line for each task. Return all the tracks, or raise `UnfinishedError` if some task did not finish."""
+        """Log a line for each task and verdict. Return the tracks, or raise `UnfinishedError` if a task failed."""
         for status, text in self._outcomes:
             log.info("%-8s %s", status, text)
         if any(status == "done" for status, _ in self._outcomes):
             log.info("%s", where_it_went(self._stopwatch.read(), self._plan.remedies))
+        verdicts = [verdict for task in self._plan.videos for verdict in task.verdicts]
+        for word, text in sorted(verdicts, key=lambda verdict: verdict[0], reverse=True):  # The bad ones come last.
+            log.info("%-8s %s", word, text)
+        if any(word != "good" for word, _ in verdicts):
+            log.info("`posefeed report input=FOLDER`, with the folder of these results, shows the worst moments.")
         if causes := [text for status, text in self._outcomes if status not in ("done", "skipped")]:
             again = "The same command, without overwrite=true," if self._plan.overwrite else "The same command"
             summary = f"{len(causes)} of {len(self._outcomes)} did not finish. {again} takes up only those."

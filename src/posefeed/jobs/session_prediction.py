@@ -16,6 +16,7 @@ from posefeed.core.files import describe_file, digest_of, existing_file
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import STAGES, Stopwatch, spent_on
 from posefeed.errors import InputError, PartialError, PosefeedError, describe
+from posefeed.formats.baseline import glimpse, novelty
 from posefeed.formats.records import Record, RecordedVideo
 from posefeed.formats.thumbnails import ThumbnailFile
 from posefeed.formats.tracks import open_tracks
@@ -23,14 +24,17 @@ from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tables import GrowingTable
 from posefeed.jobs.tasks import CameraVideo
 from posefeed.jobs.widening import fitted_to, places_in
+from posefeed.models.card import ModelCard
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.wrapper import Route
-from posefeed.tracks import PoseTracks
+from posefeed.tracks import PoseTracks, evenly_sampled
 from posefeed.video.container import BrokenVideoError
 from posefeed.video.index import VideoIndex, frame_times, index_intact_part, index_video
-from posefeed.video.reader import DamagedFrameError
+from posefeed.video.reader import DamagedFrameError, VideoReader
 
 log = logging.getLogger(__name__)
+
+_GLIMPSES = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +194,8 @@ class SessionPrediction:
                 frame_rate=_even_frame_rate(video),
                 model=predictor.model_file.record,
                 model_error=predictor.card.confidence and predictor.card.confidence.error,
+                baseline=predictor.card.baseline,
+                novelty=_novelty_of(video, predictor.card),
                 bbox=box_file and str(box_file.absolute()),
                 paths={
                     "device": str(predictor.device),
@@ -200,6 +206,17 @@ class SessionPrediction:
                 },
                 **provenance,
             )
+
+
+def _novelty_of(video: VideoIndex, card: ModelCard) -> float | None:
+    """Only a few key frames are looked at, since those can be decoded by themselves."""
+    frames = evenly_sampled(sorted({0, *video.keyframes["frame"].clip(0, video.frame_count - 1).tolist()}), _GLIMPSES)
+    if card.glimpses:
+        # A frame outside those that were predicted may be damaged, and boxes may have stood in for an unknown region.
+        with suppress(InputError), VideoReader(video) as reader:
+            x, y, height, width = map(int, card.region_in((video.height, video.width), video.path.stem))
+            return novelty((glimpse(reader[frame][y : y + height, x : x + width]) for frame in frames), card.glimpses)
+    return None
 
 
 def _even_frame_rate(video: VideoIndex) -> float | None:

@@ -21,7 +21,7 @@ from posefeed.errors import InputError
 from posefeed.formats.boxes import BOX_SUFFIX, write_boxes
 from posefeed.formats.calibration import cameras_for
 from posefeed.formats.records import Record
-from posefeed.formats.tracks import open_tracks
+from posefeed.formats.tracks import open_tracks, record_of
 from posefeed.inference.predictor import Predictor
 from posefeed.jobs.boxes import BoxMaker
 from posefeed.jobs.derived import write_processed
@@ -30,6 +30,7 @@ from posefeed.jobs.tasks import Recording, with_unique_names
 from posefeed.jobs.tracking import Tracking
 from posefeed.models.card import warn_if_resized
 from posefeed.postprocess.protocols import Postprocess
+from posefeed.report.verdicts import Verdict
 from posefeed.tracks import PoseTracks
 from posefeed.writers.protocols import Session, SessionWriter, Writer
 from posefeed.writers.three_d import earlier_animals
@@ -52,6 +53,7 @@ class VideoTask:
 
     Attributes:
         summary: A line on what `predict` did, or None if the CSVs were already there.
+        verdicts: The verdict on each camera's raw tracks, with a line that names them and gives the reason.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class VideoTask:
         self.name, self._recording, self._folder = recording.name, recording, folder
         self._reading, self._make_boxes, self._tracking = reading, make_boxes, tracking
         self.summary: str | None = None
+        self.verdicts: list[tuple[str, str]] = []
         self._raw_views: dict[str, Sequence[PoseTracks]] = {}  # What the tracks in each subfolder were made from.
 
     @contextmanager
@@ -134,7 +137,11 @@ class VideoTask:
                     if self._tracking.save(own, table):
                         outcome = outcome or ("corrected" if self._tracking.corrections else "tracked again")
         self.summary = outcome and f"{outcome}: {', '.join(str(table.path) for table in tables)}"
-        return prediction.tracks(tables)
+        views = prediction.tracks(tables)
+        for table, tracks in zip(tables, views, strict=True):
+            verdict = Verdict.of(tracks, record_of(tracks))
+            self.verdicts.append((verdict.word, f"{table.path.stem}: {verdict.reason}"))
+        return views
 
     def write(self, views: Sequence[PoseTracks], writers: Writers, subfolder: str = "") -> None:
         """Have the `writers` make their files from the `views`, whose CSVs are in `subfolder` of the results."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import xxhash
 
+from posefeed.formats.baseline import Baseline
 from posefeed.formats.labels import Labels
 from posefeed.formats.labels.cuts import region_for
 from posefeed.formats.labels.model import Cut, Region
@@ -53,6 +54,8 @@ class ModelCard:
         cuts: For a model of whole images that were cut from their videos, each video's region, by its name.
         spans: For a model of one animal in whole images, (2, K, K) the least and the greatest distance in source pixels
             between each two keypoints in the labels. By these, it notices a second animal.
+        baseline: What is usual for it, once it has been measured.
+        glimpses: Some of its labelled images, as `glimpse` gives them, by which it notices an unfamiliar video.
     """
 
     architecture: dict[str, Any]
@@ -74,6 +77,8 @@ class ModelCard:
     spans: list[list[list[float]]] | None = None
     prefers_bfloat16: bool = False
     known_animals: dict[str, list[float | None]] = field(default_factory=dict)
+    baseline: Baseline | None = None
+    glimpses: list[str] = field(default_factory=list)
 
     @property
     def finds_several(self) -> bool:

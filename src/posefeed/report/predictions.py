@@ -1,41 +1,48 @@
-"""What the report on predictions says of each video."""
+"""What the report on predictions, and `quality.csv`, say of each video."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from posefeed.core import migrations
 from posefeed.core.console import ProgressBar
 from posefeed.core.sharing import message_without_folders
 from posefeed.core.shell import command_line
-from posefeed.errors import InputError, PosefeedError, Problems
-from posefeed.formats.calibration import read_calibration
-from posefeed.formats.in_step import in_step, side_by_side
+from posefeed.errors import InputError, Problems
+from posefeed.formats.in_step import last_frame_of
+from posefeed.formats.recordings import VideoFinder
 from posefeed.formats.records import Record
-from posefeed.formats.rigs import rig_of
-from posefeed.formats.sessions import session_of, video_name, view_of
-from posefeed.formats.tracks import open_tracks
-from posefeed.geometry.boxes import boxes_around
-from posefeed.geometry.cameras import Camera
-from posefeed.geometry.triangulation import good_error, median_error, triangulate
+from posefeed.formats.spool import ReadOnce
+from posefeed.formats.text import as_text_cell, from_text_cell
+from posefeed.formats.tracks import open_tracks, record_of
+from posefeed.report.cameras import camera_errors
 from posefeed.report.page import Chart, embedded, line_chart
-from posefeed.report.quality import Poses, Quality
-from posefeed.tracking.views import MatchedViews
-from posefeed.tracks import PoseTracks
+from posefeed.report.pictures import checked_video, drawn, rows_at
+from posefeed.report.quality import Moment, Quality
+from posefeed.report.verdicts import CHECKS, Verdict
+from posefeed.tracks import PoseTracks, joined
+from posefeed.video.index import VideoIndex, frame_times
 from posefeed.video.reader import VideoReader
-from posefeed.viz.draw import draw_pose, keypoint_colours
+from posefeed.viz.draw import keypoint_colours
 
-_BINS, _AROUND_A_JUMP = 250, 60
-_PICTURES, _PICTURE_SIDE = 4, 320
+NOT_CHECKED = "not checked"
+_AROUND_A_JUMP = 60  # Rows.
+_MOMENTS, _SWAPS = 4, 10
+_AROUND_A_SWAP = -3, 12  # Rows. A swap is listed where it begins.
 _BYTES_OF_ALL_PICTURES = 7_000_000
-_EVERY = 10  # Of the frames after the first block, every so many are used.
+_SIGNS = {
+    "jumps": "has jumped",
+    "reversals": "has turned back to front with its body",
+    "sides": "has changed sides",
+    "proportions": "is out of proportion",
+    "doubled": "lies on another track's animal",
+    "unsure": "is the least sure point",
+}
 
 
 @dataclass(frozen=True)
@@ -46,29 +53,40 @@ class PredictionsReport:
         min_confidence: A point with less is unsure.
         max_jump: The step in pixels beyond which a point has jumped. None suits each video's animal.
         calibration: The cameras, for tables that were not predicted with a calibration.
+        find_video: What finds each table's video.
     """
 
     min_confidence: float = 0.3
     max_jump: float | None = None
     calibration: Path | None = None
+    find_video: VideoFinder = field(default_factory=VideoFinder)
 
     def __call__(self, tables: Sequence[Path]) -> dict[str, Any]:
         """Describe the `tables`, worst first. One that cannot be read is listed with its error."""
-        problems, videos = Problems(), list[dict[str, Any]]()
+        problems, videos, unread = Problems(), list[dict[str, Any]](), []
         cameras = camera_errors(tables, self.calibration, self.min_confidence, problems)
         with ProgressBar("Reading tracks", len(tables), "videos") as progress:
             for table in tables:
+                count = len(videos)
                 with problems.caught():
-                    described = self._describe(table, _BYTES_OF_ALL_PICTURES // (_PICTURES * len(tables)), problems)
+                    described = self._describe(table, _BYTES_OF_ALL_PICTURES // len(tables), problems)
                     videos.append(described | {"cameras": cameras.get(table, {})})
+                if len(videos) == count:
+                    unread.append({"name": table.stem, "reason": message_without_folders(problems.errors[-1], [table])})
                 progress.advance()
         if not videos:
             problems.report_and_raise()
         Problems(warnings=problems.errors).report_and_raise()
-        videos.sort(key=lambda video: -video["trouble"])
+        videos.sort(key=lambda video: -video["score"])
         files = [file for table in tables for file in self._files_of(table)]
         errors = [message_without_folders(error, files) for error in problems.errors]
-        return {"videos": videos, "problems": errors, "min_confidence": self.min_confidence}
+        return {
+            "videos": videos,
+            "unread": unread,
+            "problems": errors,
+            "min_confidence": self.min_confidence,
+            "checks": CHECKS,
+        }
 
     def _files_of(self, table: Path) -> list[Path]:
         record = Record.of(table)
@@ -76,145 +94,155 @@ class PredictionsReport:
         return [Path(file) for file in named if file]
 
     def _describe(self, table: Path, picture_bytes: int, problems: Problems) -> dict[str, Any]:
-        tracks = open_tracks(table)
-        poses = Poses.of(tracks)
-        quality, length = Quality.of(poses, self.min_confidence, self.max_jump), len(poses.frames)
-        versions = {"raw": quality}
+        stored = open_tracks(table, or_3d=True)
+        record, tracks = record_of(stored), ReadOnce(stored)
+        verdict = Verdict.of(tracks, record, self.min_confidence, self.max_jump if tracks.dimensions == 2 else None)
+        quality, bins = verdict.quality, verdict.quality.bins
+        versions: dict[str, tuple[Quality, PoseTracks]] = {"raw": (quality, tracks)}
         with problems.caught():
-            if smoothed := _smoothed(table, poses):
-                versions["smoothed"] = Quality.of(smoothed, self.min_confidence, quality.max_jump)
-        starts = np.unique(np.linspace(0, length, _BINS, endpoint=False).astype(int))
-        confidence = {
-            "mean": np.add.reduceat(quality.confidence, starts) / np.diff(starts, append=length),
-            "lowest": np.minimum.reduceat(quality.confidence, starts),
-        }
-        jumps = {name: np.add.reduceat(each.jumps, starts) for name, each in versions.items()}
-        unsure = quality.unsure
-        has_confidence = (poses.confidence[np.isfinite(poses.points[..., 0])] < 1).any()  # Without any, all are 1.
+            if smoothed := _smoothed(table, tracks):
+                versions["smoothed"] = Quality(smoothed, signs=quality.signs), smoothed
+        with np.errstate(invalid="ignore"):
+            confidence = {"mean": bins.confidence / bins.points, "lowest": bins.lowest}
+        charts = [line_chart("Confidence of the points", bins.frames, confidence, (0, 1))] * quality.has_confidence
+        if quality.jumps_per_1000 is not None:
+            jumps = {name: each.bins.jumps for name, (each, _) in versions.items() if each.rows == quality.rows}
+            unit = " px" if tracks.dimensions == 2 else ""
+            charts.append(line_chart(f"Jumps of over {quality.signs.max_jump:.3g}{unit}", bins.frames, jumps, (0, 3)))
+        if quality.longest_jump:
+            charts += _around(quality.longest_jump, {name: own for name, (_, own) in versions.items()})
+        unsure = np.nan_to_num(quality.unsure)
         return {
             "name": table.stem,
-            "video": tracks.video and tracks.video.name,
-            "frames": length,
-            "animals": len(tracks.individuals),
-            "trouble": quality.trouble,
-            "confidence": float(quality.confidence.mean()) if has_confidence else None,
-            "unsure": float(unsure.mean()) if has_confidence else None,
+            "word": verdict.word,
+            "reason": verdict.reason,
+            "score": verdict.score,
+            "figures": verdict.figures,
+            "frames": quality.rows,
+            "animals": quality.animals,
             "least_sure": [(tracks.keypoint_names[k], unsure[k]) for k in np.argsort(-unsure)[:3] if unsure[k] >= 0.01],
-            "jumps": {name: 1000 * each.sum() / length for name, each in jumps.items()},
-            "charts": [
-                line_chart("Confidence of a frame's points", poses.frames[starts], confidence, (0, 1)),
-                line_chart(f"Jumps of over {quality.max_jump:.0f} px", poses.frames[starts], jumps, (0, 3)),
-                *_around_worst_jump(versions),
-            ],
-            "pictures": _pictures(quality, picture_bytes),
-            "swaps": _swaps(table),
+            "jumps": {name: each.jumps_per_1000 for name, (each, _) in versions.items()},
+            "charts": charts,
             "smooth_command": command_line("posefeed", "smooth", f"input=OUT/{table.name}", "output_dir=OUT"),
+            **self._moments_and_swaps(table, tracks, record, quality, picture_bytes),
+        }
+
+    def _moments_and_swaps(
+        self, table: Path, tracks: PoseTracks, record: Record, quality: Quality, most_bytes: int
+    ) -> dict[str, Any]:
+        """Each is described even if it gets no picture."""
+        last, worst, listed = last_frame_of(tracks), quality.worst_moments(_MOMENTS), _swaps(table, tracks)
+        video, lack = None, "the tracks are 3D"
+        try:
+            video = checked_video(self.find_video(tracks, table), record, last) if tracks.dimensions == 2 else None
+        except InputError as error:
+            lack = str(error)
+        shots = _Shots(video, most_bytes // max(len(worst) + 2 * len(listed), 1))
+        rows = rows_at(tracks, rows=[moment.row for moment in worst])
+        moments = [
+            shots(rows[each.row], [each.animal], each.keypoint)
+            | {"what": f"{_point_name(tracks, each)} {_SIGNS[each.sign]}"}
+            for each in worst
+        ]
+        around = {
+            swap["frame"]: np.clip(swap["frame"] + tracks.stride * np.array(_AROUND_A_SWAP), 0, last).tolist()
+            for swap in listed
+        }
+        frames = rows_at(tracks, frames=[frame for pair in around.values() for frame in pair] if video else [])
+        for swap in listed:
+            animals = [tracks.individuals.index(name) for name in swap["names"]]
+            swap["shots"] = [shots(frames[frame], animals) for frame in around[swap["frame"]] if frame in frames]
+        shots.close()
+        colours = (f"#{bytes(colour).hex()}" for colour in keypoint_colours(len(tracks.individuals)))
+        corrected = [
+            [frame, *map(as_text_cell, names)] for frame, *names in (record.made_from or {}).get("corrections", [])
+        ]
+        return {
+            "video": video.path.name if video else table.stem,
+            "no_pictures": None if video else lack,
+            "moments": moments,
+            "swaps": listed,
+            "colours": dict(zip(tracks.individuals, colours, strict=True)),
+            "corrected": corrected,
         }
 
 
-def _smoothed(table: Path, raw: Poses) -> Poses | None:
-    def layout(poses: Poses) -> tuple[int, int, list[int]]:
-        return len(poses.tracks.individuals), len(poses.tracks.keypoint_names), poses.frames.tolist()
+class _Shots:
+    """Call it with the tracks of one row, for its frame, its time, and a picture of `most_bytes` from the `video`."""
 
+    def __init__(self, video: VideoIndex | None, most_bytes: int) -> None:
+        self._reader, self._most_bytes = video and VideoReader(video), most_bytes
+        self._times = frame_times(video) if video else None
+
+    def __call__(self, row: PoseTracks, animals: list[int], marked: int | None = None) -> dict[str, Any]:
+        frame, picture = int(row.frame_index[0]), None
+        seconds = row.time[0] if row.time is not None else None if self._times is None else self._times[frame]
+        if self._reader:
+            with suppress(InputError):  # The frame is damaged.
+                picture = embedded(drawn(self._reader[frame], row, animals, marked), self._most_bytes)
+        time = "" if seconds is None else f", at {round(seconds, 2) // 60:.0f}:{round(seconds, 2) % 60:05.2f}"
+        return {"when": f"frame {frame:,}{time}", "picture": picture}
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+
+
+def quality_table(described: dict[str, Any]) -> pd.DataFrame:
+    """Return `quality.csv` for what a `PredictionsReport` has `described`. A table that cannot be read is bad."""
+    rows = [{"video": each["name"], "verdict": "bad", "reason": each["reason"]} for each in described["unread"]]
+    for video in described["videos"]:
+        own = {
+            "video": video["name"],
+            "verdict": video["word"],
+            **{key: video[key] for key in ("reason", "score", "frames", "animals")},
+        }
+        rows.append(own | {"jumps_per_1000_frames": video["jumps"]["raw"]} | video["figures"])
+    table = pd.DataFrame(rows, dtype=object).map(lambda cell: round(cell, 4) if isinstance(cell, float) else cell)
+    return table.assign(video=table["video"].map(as_text_cell), reason=table["reason"].map(as_text_cell))
+
+
+def _point_name(tracks: PoseTracks, moment: Moment) -> str:
+    owner = f" of {tracks.individuals[moment.animal]}" if len(tracks.individuals) > 1 else ""
+    return tracks.keypoint_names[moment.keypoint] + owner
+
+
+def _smoothed(table: Path, raw: PoseTracks) -> PoseTracks | None:
     path = table.parent / "smoothed" / f"{table.stem}.csv"
     if not path.is_file():
         return None
     if not Record.of(path).is_made_from(table):
         raise InputError(f"{path} was made from earlier predictions, and is not shown. Smooth {table} again.")
-    if layout(smoothed := Poses.of(open_tracks(path))) != layout(raw):
+    smoothed = ReadOnce(open_tracks(path, or_3d=True))
+    if len({(len(each), len(each.individuals), each.dimensions, *each.keypoint_names) for each in (smoothed, raw)}) > 1:
         raise InputError(f"{path} does not have the frames and the points of {table}. Smooth that again.")
     return smoothed
 
 
-def _around_worst_jump(versions: dict[str, Quality]) -> list[Chart]:
-    """Chart x and y of the raw point that jumps most often, around its longest step."""
-    poses, (animal, keypoint, row) = versions["raw"].poses, versions["raw"].worst_step()
-    rows, individuals = slice(max(0, row - _AROUND_A_JUMP), row + _AROUND_A_JUMP), poses.tracks.individuals
-    name = poses.tracks.keypoint_names[keypoint] + (f" of {individuals[animal]}" if len(individuals) > 1 else "")
+def _around(jump: Moment, versions: dict[str, PoseTracks]) -> list[Chart]:
+    """Chart x and y of the point that makes this `jump`, in each of the `versions` of the tracks."""
+    span = range(jump.row - _AROUND_A_JUMP, jump.row + _AROUND_A_JUMP)
+    near = {name: joined(list(rows_at(tracks, rows=span).values())) for name, tracks in versions.items()}
     return [
         line_chart(
-            f"{name}: {letter} in pixels, around its longest step",
-            poses.frames[rows],
-            {kind: each.poses.course(animal, keypoint)[rows, axis] for kind, each in versions.items()},
+            f"{_point_name(near['raw'], jump)}: {letter} around the longest jump",
+            near["raw"].frame_index,
+            {name: each.keypoints[:, jump.animal, jump.keypoint, axis] for name, each in near.items()},
         )
         for axis, letter in enumerate("xy")
     ]
 
 
-def _pictures(quality: Quality, most_bytes: int) -> list[tuple[int, str]]:
-    """Return the worst moments that can be read from the video, with the points that are sure or have jumped."""
-    poses, pictures = quality.poses, list[tuple[int, str]]()
-    if not poses.tracks.video:
-        return pictures
-    with suppress(PosefeedError, OSError, IndexError), VideoReader(poses.tracks.video) as video:
-        for row in sorted(quality.worst_rows(_PICTURES)):
-            own, frame = poses.rows == row, int(poses.frames[row])
-            points = np.full((len(poses.tracks.individuals), *poses.points.shape[1:]), np.nan)
-            is_drawn = quality.is_sure[own] | quality.is_jump[own]
-            points[poses.animals[own]] = np.where(is_drawn[..., None], poses.points[own], np.nan)
-            pictures.append((frame, embedded(Image.fromarray(_drawn(video[frame], points, poses.tracks)), most_bytes)))
-    return pictures
-
-
-def _drawn(image: np.ndarray, poses: np.ndarray, tracks: PoseTracks) -> np.ndarray:
-    """Return the part of the `image` around the (A, K, 2) `poses`, with those drawn on it."""
-    whole = np.array(image.shape[1::-1])
-    x, y, side, _ = boxes_around(poses.reshape(-1, 2), margin=0.6, minimum=whole.max() / 3)
-    size = np.minimum(np.nan_to_num(side, nan=np.inf), whole).astype(int)
-    corner = np.clip(np.nan_to_num([x, y]), 0, whole - size).astype(int)
-    shown = np.maximum(size * _PICTURE_SIDE // size.max(), 1)
-    part = Image.fromarray(image).crop((*corner, *(corner + size)))
-    picture = np.array(part.resize(shown.tolist(), Image.Resampling.BILINEAR))
-    colours: Any = keypoint_colours(len(poses)) if len(poses) > 1 else [None]
-    for pose, colour in zip((poses - corner + 0.5) * shown / size - 0.5, colours, strict=True):
-        picture = draw_pose(picture, pose, tracks.keypoint_names, tracks.skeleton, colour)
-    return picture
-
-
-def _swaps(table: Path) -> list[dict[Any, Any]]:
-    """Return the rows of the tracker's list of likely swaps, if there is one."""
-    with suppress(OSError, ValueError):
-        columns = ["frame", "individual", "other", "risk", "cause"]
+def _swaps(table: Path, tracks: PoseTracks) -> list[dict[str, Any]]:
+    """Return the likeliest swaps of two of the `tracks`, in the order of their frames."""
+    with suppress(OSError, ValueError, KeyError):
         path = migrations.stored_as(table.parent / "diagnostics" / f"{table.stem}_swaps.tsv")
-        rows = pd.read_csv(path, sep=None, engine="python", usecols=columns, dtype=str, keep_default_na=False)
-        return rows.to_dict("records")
+        rows = pd.read_csv(path, sep="\t" if path.suffix == ".tsv" else ",", dtype=str, keep_default_na=False)
+        swaps: list[dict[str, Any]] = []
+        for frame, one, other, cause in rows[["frame", "individual", "other", "cause"]].itertuples(index=False):
+            if set(names := list(map(from_text_cell, (one, other)))) <= set(tracks.individuals):
+                swaps.append(
+                    {"frame": int(frame), "names": names, "cells": list(map(as_text_cell, names)), "cause": cause}
+                )
+        return sorted(swaps[:_SWAPS], key=lambda swap: swap["frame"])
     return []
-
-
-def camera_errors(
-    tables: Sequence[Path], calibration: Path | None, min_confidence: float, problems: Problems
-) -> dict[Path, dict[str, float | None]]:
-    """Return, for each table that belongs to a calibrated session, the median reprojection error of every camera.
-
-    Without a `calibration`, a table has the one that it was predicted with, if any.
-    """
-    sessions: dict[tuple[Path, str], dict[str, Path]] = defaultdict(dict)
-    for table in tables:
-        record, name = Record.of(table), video_name(table)
-        if path := calibration or record.calibration:
-            with problems.caught(str(table)):
-                if view := record.view or view_of(name, read_calibration(Path(path))):
-                    sessions[Path(path), session_of(name, view) or ""][view] = table
-    found: dict[Path, dict[str, float | None]] = {}
-    for (path, _), views in sessions.items():
-        with problems.caught():
-            if len(views) > 1:
-                tracks = list(map(open_tracks, views.values()))
-                errors = _errors(tracks, rig_of(tracks, path, list(views), min_confidence).cameras, min_confidence)
-                found |= {table: dict(zip(views, errors, strict=True)) for table in views.values()}
-    return found
-
-
-def _errors(views: list[PoseTracks], cameras: list[Camera], min_confidence: float) -> list[float | None]:
-    """No view is dropped as an outlier, so that a wrong camera shows. Several animals count in the first block."""
-    if any(len(view.individuals) > 1 for view in views):
-        matched = MatchedViews(next(in_step(views)), cameras, 3 * good_error(cameras), min_confidence)
-        parts = [values for animal in range(matched.count) for _, values in matched.blocks_of(animal)]
-    else:
-        blocks = enumerate(side_by_side(views))
-        parts = [np.hstack(tables)[:: _EVERY if number else 1] for number, (_, tables) in blocks]
-    if not sum(part.size for part in parts):
-        return [None] * len(views)
-    values = np.concatenate(parts)
-    errors = triangulate(cameras, np.where(values[..., 2:] >= min_confidence, values[..., :2], np.nan)).view_errors
-    return [median_error(errors[:, view]) for view in range(len(views))]

@@ -1,135 +1,181 @@
-"""Signs of trouble in tracks that have no labels: points that are unsure, and points that jump."""
+"""How often the tracks of one video show each sign of trouble, and when. They are read a block at a time."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
+from posefeed.formats.baseline import Baseline
 from posefeed.geometry.variety import worst_apart
-from posefeed.tracks import PoseTracks
+from posefeed.report.signs import Poses, Signs
+from posefeed.tracks import PoseTracks, evenly_sampled, joined
 
-_OF_THE_ANIMAL, _OF_A_STEP, _LEAST_JUMP = 0.15, 10, 5
+_BINS = 250
+_STRETCH, _MOST_STRETCHES = 128, 32
+_TELLING = "doubled", "reversals", "sides", "jumps", "proportions", "unsure"  # A moment is named after the first.
+_FAR_OFF = 3  # Body sizes. No point counts as further off.
+_UNSURE_IS_OFF = 0.1  # Among the worst moments, a point without any confidence counts as off by this share of the body.
 
 
-@dataclass(frozen=True)
-class Poses:
-    """The N poses that tracks hold, by animal and then by time. Unlike their table, they have no empty places.
+class Moment(NamedTuple):
+    """In a `row`, a `sign` says that the `keypoint` of an `animal` is `off` by so many body sizes."""
+
+    off: float
+    row: int
+    animal: int
+    keypoint: int
+    sign: str
+
+
+@dataclass
+class Bins:
+    """B stretches of time.
 
     Attributes:
-        tracks: They give the names and the video.
-        frames: (T,) the number of each row's frame.
-        rows: (N,) each pose's row.
-        animals: (N,) the place of its animal among the individuals.
-        points: (N, K, 2) x and y in pixels, NaN where absent.
-        confidence: (N, K), 0 where absent.
+        starts: (B,) the first row of each.
+        frames: (B,) the number of that row's frame.
+        points: (B,) how many points each has, ...
+        confidence: ... the sum of their confidences, ...
+        lowest: ... the lowest of those, or NaN, ...
+        jumps: ... and how many of them have jumped.
     """
 
-    tracks: PoseTracks
+    starts: np.ndarray
     frames: np.ndarray
-    rows: np.ndarray
-    animals: np.ndarray
     points: np.ndarray
     confidence: np.ndarray
-
-    @classmethod
-    def of(cls, tracks: PoseTracks) -> Self:
-        """Gather the poses of `tracks`, a block of frames at a time."""
-        parts, start = [], 0
-        for block in tracks.blocks():
-            rows, animals = found = np.nonzero(np.isfinite(block.keypoints).any(axis=(2, 3)))
-            parts.append((block.frame_index, start + rows, animals, block.keypoints[found], block.confidence[found]))
-            start += len(block)
-        frames, rows, animals, points, confidence = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(animals, kind="stable")
-        return cls(tracks, frames, rows[order], animals[order], points[order], np.nan_to_num(confidence[order]))
-
-    def steps(self) -> np.ndarray:
-        """Return (N, K) how far each point has moved since the row before, in pixels. It is NaN if it was not there."""
-        follows = (np.diff(self.animals, prepend=-1) == 0) & (np.diff(self.rows, prepend=-1) == 1)
-        return np.where(follows[:, None], np.linalg.norm(np.diff(self.points, axis=0, prepend=0), axis=-1), np.nan)
-
-    def course(self, animal: int, keypoint: int) -> np.ndarray:
-        """Return (T, 2) x and y of one `keypoint` of one `animal`, NaN where it is absent."""
-        course, own = np.full((len(self.frames), 2), np.nan), self.animals == animal
-        course[self.rows[own]] = self.points[own, keypoint]
-        return course
-
-    def by_row(self, values: np.ndarray) -> np.ndarray:
-        """Return the (T,) sums of (N,) `values` over the poses of each row."""
-        return np.bincount(self.rows, values, len(self.frames))
+    lowest: np.ndarray
+    jumps: np.ndarray
 
 
-@dataclass(frozen=True)
 class Quality:
-    """Where N poses with K keypoints, in T frames, may be wrong.
+    """Measures some `tracks`. The other arguments are as in `Signs.fit`, unless the `signs` of other tracks are used.
 
     Attributes:
-        poses: The poses.
-        expected: (T,) how many animals each frame should have.
-        is_sure: (N, K), true where a point has enough confidence.
-        is_jump: (N, K), true where a point has jumped since the frame before.
-        max_jump: The step in pixels beyond which that is so.
+        signs: What is usual in them.
+        rows: The number of their rows.
+        shares: For each sign that could be checked, the share of the animals that were found in which it shows.
+        offsets: For the same signs, the distance by which they put a point off, in the mean of all and in body sizes.
+        absent: The share of the rows that lack an animal which is there in most, or else that have none.
+        unsure: (K,) the share of each keypoint's points that are unsure, in the animals that were found.
+        lost_confidence: The share by which the visible points' confidence is below that of the model's validation
+            frames, or None if that is unknown.
+        has_confidence: False if the file gives none.
+        bins: The course of the confidence and the jumps.
+        longest_jump: The moment at which a point jumps furthest, if any does.
     """
 
-    poses: Poses
-    expected: np.ndarray
-    is_sure: np.ndarray
-    is_jump: np.ndarray
-    max_jump: float
+    def __init__(
+        self,
+        tracks: PoseTracks,
+        baseline: Baseline | None = None,
+        min_confidence: float = 0.3,
+        max_jump: float | None = None,
+        *,
+        signs: Signs | None = None,
+    ) -> None:
+        self.rows, keypoints = 0, len(tracks.keypoint_names)
+        sample = Poses(
+            *map(np.concatenate, zip(*evenly_sampled(self._stretches(tracks), _MOST_STRETCHES), strict=True))
+        )
+        self.signs = signs or Signs.fit(sample, tracks.keypoint_names, baseline, min_confidence, max_jump)
+        self.has_confidence = bool((sample.confidence[np.isfinite(sample.points[..., 0])] != 1).any())
+        self.lost_confidence = _lost_confidence(sample.confidence, baseline, min_confidence)
 
-    @classmethod
-    def of(cls, poses: Poses, min_confidence: float, max_jump: float | None) -> Self:
-        """Measure some poses.
+        starts = np.unique(np.linspace(0, self.rows, _BINS, endpoint=False).astype(int))
+        frames, points, confidence, jumps = np.zeros((4, len(starts)))
+        self.bins = Bins(starts, frames, points, confidence, np.full(len(starts), np.nan), jumps)
+        self._found, self._unsure = np.zeros(len(tracks.individuals)), np.zeros(keypoints)
+        self._flagged, self._off = Counter[str](), defaultdict[str, float](float)
+        self._occupied, self._worst = 0, dict[int, Moment]()
+        self.longest_jump: Moment | None = None
+        last, start = list[PoseTracks](), 0
+        for block in tracks.blocks():
+            self._add(Poses.of(joined([*last, block]), start - len(last)), start)
+            is_own = (starts >= start) & (starts < start + len(block))
+            self.bins.frames[is_own] = block.frame_index[starts[is_own] - start]
+            last, start = [block.rows(slice(-1, None))], start + len(block)
 
-        Args:
-            poses: Those of one video.
-            min_confidence: A point with less is unsure. A step between two such points is no jump: it may be hidden.
-            max_jump: In pixels. None is 15% of the animal's size, or ten times its usual step if that is more.
-        """
-        is_sure, steps = poses.confidence >= min_confidence, poses.steps()
-        if max_jump is None:
-            points = np.where(is_sure[..., None], poses.points, np.nan)
-            sizes = (np.fmax.reduce(points, axis=1) - np.fmin.reduce(points, axis=1)).max(axis=-1)
-            max_jump = max(_OF_THE_ANIMAL * _median(sizes), _OF_A_STEP * _median(steps[is_sure]), _LEAST_JUMP)
-        # The animals of a tracker come and go. Only one that is there most of the time is missed when it is not.
-        is_steady = np.bincount(poses.animals) > len(poses.frames) / 2
-        expected = np.maximum(is_steady.sum() + poses.by_row(~is_steady[poses.animals]), 1)
-        return cls(poses, expected, is_sure, (steps > max_jump) & (is_sure | np.roll(is_sure, 1, axis=0)), max_jump)
-
-    @property
-    def confidence(self) -> np.ndarray:
-        """(T,) the mean of each frame, with 0 for an absent point."""
-        return self.poses.by_row(self.poses.confidence.mean(axis=1)) / self.expected
-
-    @property
-    def unsure(self) -> np.ndarray:
-        """(K,) the share of each keypoint's points that are absent or have little confidence."""
-        return 1 - self.is_sure.sum(axis=0) / self.expected.sum()
-
-    @property
-    def jumps(self) -> np.ndarray:
-        """(T,) how many points jump in each frame."""
-        return self.poses.by_row(self.is_jump.sum(axis=1))
+        found, steady = self._found.sum(), self._found[self._found > self.rows / 2]
+        self.shares = {sign: count / float(found) for sign, count in self._flagged.items() if found}
+        self.offsets = {sign: self._off[sign] / float(found) for sign in self.shares}
+        self.absent = float(1 - (steady.mean() if len(steady) else self._occupied) / self.rows)
+        self.unsure = self._unsure / found if found else np.full(keypoints, np.nan)
 
     @property
-    def trouble(self) -> float:
-        """The share of the points that are unsure, plus ten times the share that jump. Videos are ranked by it."""
-        return float(self.unsure.mean() + 10 * self.is_jump.mean(axis=1).sum() / self.expected.sum())
+    def animals(self) -> int:
+        """The number of tracks in which an animal was ever found."""
+        return int(np.count_nonzero(self._found))
 
-    def worst_rows(self, count: int) -> list[int]:
-        """Return the rows of up to `count` poor moments that lie far apart, worst first."""
-        jumping = self.poses.by_row(self.is_jump.mean(axis=1)) / self.expected
-        return worst_apart(1 - self.confidence + 2 * jumping, count)
+    @property
+    def jumps_per_1000(self) -> float | None:
+        """How many points jump in a thousand rows that have an animal, or None if that could not be checked."""
+        return float(1000 * self.bins.jumps.sum() / self._occupied) if "jumps" in self.shares else None
 
-    def worst_step(self) -> tuple[int, int, int]:
-        """Return the animal and the keypoint that jump most often, and the row of their longest step."""
-        poses = self.poses
-        counts = np.zeros((len(poses.tracks.individuals), self.is_jump.shape[1]))
-        np.add.at(counts, poses.animals, self.is_jump + 0.5 * self.is_sure / len(poses.frames))
-        animal, keypoint = map(int, np.unravel_index(counts.argmax(), counts.shape))
-        lengths = np.nan_to_num(poses.steps()[:, keypoint]) + 1e6 * self.is_jump[:, keypoint]
-        return animal, keypoint, int(poses.by_row(lengths * (poses.animals == animal)).argmax())
+    def worst_moments(self, count: int) -> list[Moment]:
+        """Return up to `count` moments that lie apart and are the worst by any sign, worst first."""
+        scores = [
+            self._worst[number].off if number in self._worst else np.nan for number in range(len(self.bins.starts))
+        ]
+        return [self._worst[number] for number in worst_apart(np.array(scores), count)]
+
+    def _stretches(self, tracks: PoseTracks) -> Iterator[Poses]:
+        for block in tracks.blocks():
+            self.rows += len(block)
+            yield from (Poses.of(block.rows(slice(at, at + _STRETCH))) for at in range(0, len(block), _STRETCH))
+
+    def _add(self, poses: Poses, start: int) -> None:
+        """Count those `poses` that are from the row `start` on."""
+        signs, bins, is_own = self.signs, self.bins, poses.rows >= start
+        distances = {sign: each[is_own] for sign, each in signs(poses).items()}
+        rows, animals, _, points, confidence = (each[is_own] for each in poses)
+        is_there, is_sure = np.isfinite(points[..., 0]), confidence >= signs.min_confidence
+        is_found, numbers = is_sure.sum(axis=1) > 0, np.searchsorted(bins.starts, rows, side="right") - 1
+        np.add.at(self._found, animals, is_found)
+        self._unsure += (~is_sure[is_found]).sum(axis=0)
+        self._occupied += len(np.unique(rows[is_found]))
+        size = signs.size or signs.max_jump or 1
+        for sign, each in distances.items():
+            self._flagged[sign] += int(each.any(axis=1).sum())
+            self._off[sign] += float((each / size).clip(max=_FAR_OFF).mean(axis=1).sum())
+
+        np.add.at(bins.points, numbers, is_there.sum(axis=1))
+        np.add.at(bins.confidence, numbers, confidence.sum(axis=1))
+        np.fmin.at(bins.lowest, numbers, np.where(is_there, confidence, 1).min(axis=1))
+        if "jumps" in distances:
+            np.add.at(bins.jumps, numbers, np.count_nonzero(distances["jumps"], axis=1))
+
+        is_expected = is_there & (is_sure | ~signs.may_hide | ~is_found[:, None])
+        distances["unsure"] = size * _UNSURE_IS_OFF * (1 - confidence) * is_expected
+
+        def moment(pose: int, off: np.ndarray) -> Moment:
+            keypoint = int(off[pose].argmax())
+            shown = [sign for sign in _TELLING if sign in distances and distances[sign][pose, keypoint]]
+            is_stray = "proportions" in shown and "jumps" in shown  # One stray point turns the heading too.
+            return Moment(
+                off[pose, keypoint] / size,
+                int(rows[pose]),
+                int(animals[pose]),
+                keypoint,
+                "jumps" if is_stray else shown[0],
+            )
+
+        # The signs add up, so the frame that a point has jumped to is worse than the one in which it is back.
+        off = np.sum(list(distances.values()), axis=0)
+        order = np.argsort(-off.max(axis=1), kind="stable")[: np.count_nonzero(off.any(axis=1))]
+        for number, at in zip(*np.unique(numbers[order], return_index=True), strict=True):
+            self._worst[number] = max(found := moment(order[at], off), self._worst.get(number, found))
+        if "jumps" in distances and distances["jumps"].any():
+            found = moment(int(distances["jumps"].max(axis=1).argmax()), distances["jumps"])
+            self.longest_jump = max(found, self.longest_jump or found)
 
 
-def _median(values: np.ndarray) -> float:
-    return float(np.median(values[np.isfinite(values)])) if np.isfinite(values).any() else 0
+def _lost_confidence(confidence: np.ndarray, baseline: Baseline | None, min_confidence: float) -> float | None:
+    """Each keypoint is taken to be hidden as often as in the labels, and those are its least confident points."""
+    found = np.sort(confidence[(confidence >= min_confidence).any(axis=1)], axis=0)
+    if not (baseline and baseline.confidence and len(found)):
+        return None
+    is_visible = np.arange(1, len(found) + 1)[:, None] >= np.multiply(baseline.hidden, len(found))
+    return max(0.0, float(1 - found[is_visible].mean() / baseline.confidence))

@@ -22,8 +22,10 @@ from posefeed.core.timing import Stopwatch, spent_on
 from posefeed.data.views import Rig
 from posefeed.distillation.rival import Rival, has_given_way, restore_student
 from posefeed.errors import InputError
+from posefeed.evaluation.baselines import usual_for
 from posefeed.evaluation.comparison import Comparison
 from posefeed.evaluation.scores import pixel_errors, reliability_curve
+from posefeed.evaluation.wrong_labels import check_labels, of_people, spread_of
 from posefeed.inference.predictor import Predictor
 from posefeed.models.card import ModelCard, frame_hashes
 from posefeed.models.confidence import ConfidenceCurve
@@ -243,6 +245,10 @@ class TrainingRun:
                 plot_predictions(self.dir / f"predictions_{split}.png", title, labels, points)
                 plot_predictions(self.dir / f"worst_{split}.png", title, labels, points, worst=True)
                 metrics[split] = pixel_errors(found, self._rig)
+        learnt = of_people(data.splits.train_and_val)
+        if is_new and not has_given_way(self.dir):
+            self._store(**usual_for(learnt, comparisons.get("Validation frames")))
+        metrics |= check_labels(self._predictor(files["test"]), learnt, self.dir)
         if curve:
             curves = {title: reliability_curve(each, curve.tolerance) for title, each in comparisons.items()}
             plot_reliability(self.dir / "reliability.png", curves, f"{curve.tolerance:.1f} px")
@@ -266,9 +272,7 @@ class TrainingRun:
 
     def _choose_precision(self) -> None:
         """Store the fastest harmless precision in the model file. It is measured on frames that are not for testing."""
-        labels = self.data.splits.train_and_val
-        moments = np.arange(len(labels)) // (len(self._rig.views) or 1)
-        spread = labels.take(np.flatnonzero(moments % math.ceil(len(labels) / _POSES_FOR_PRECISION) == 0))
+        spread = spread_of(self.data.splits.train_and_val, _POSES_FOR_PRECISION)
         card = with_fastest_precision(ModelFile.open(self.dir), spread, self.data.pipeline)
         self._store(prefers_int8=card.prefers_int8, prefers_bfloat16=card.prefers_bfloat16)
 

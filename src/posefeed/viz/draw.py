@@ -60,6 +60,16 @@ def draw_name(image: np.ndarray, name: str, points: np.ndarray, colour: tuple[in
     """Write an animal's `name` in its RGB `colour` above its (K, 2) `points`, on the (H, W, 3) `image` itself."""
     size = max(0.35, max(image.shape[:2]) / 1200)
     place = np.clip([np.nanmean(points[:, 0]) - 9 * size * len(name), np.nanmin(points[:, 1]) - 16 * size], 0, 1e5)
+    _write(image, name, place, size, colour)
+
+
+def draw_frame_number(image: np.ndarray, number: int) -> None:
+    """Write a frame's `number` into the bottom left corner of the (H, W, 3) `image` itself."""
+    size = max(0.3, min(image.shape[:2]) / 1000)
+    _write(image, str(number), np.array([8 * size, len(image) - 10 * size]), size, (255, 255, 255))
+
+
+def _write(image: np.ndarray, text: str, place: np.ndarray, size: float, colour: tuple[int, ...]) -> None:
     for ink, shadow in (((0, 0, 0), 1), (colour, 0)):
         origin, thickness = (place.astype(int) + shadow).tolist(), max(1, round(2.5 * size))
-        cv2.putText(image, name, origin, cv2.FONT_HERSHEY_SIMPLEX, size, ink, thickness, cv2.LINE_AA)
+        cv2.putText(image, text, origin, cv2.FONT_HERSHEY_SIMPLEX, size, ink, thickness, cv2.LINE_AA)

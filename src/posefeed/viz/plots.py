@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -79,18 +80,42 @@ def plot_predictions(path: Path, title: str, labels: Labels, predicted: np.ndarr
     rows, order = (np.argsort(-errors)[:_COLUMNS], "worst first") if worst else (rows, "best to worst")
     figure, panels = _grid(len(rows), f"{title}, {order}: labels ○, predictions +", labels.keypoint_names)
     for panel, row in zip(panels, rows, strict=True):
-        image, truth = read_image(labels.instances[row].image), labels.keypoints[row]
-        guess = np.where(np.isnan(truth), np.nan, predicted[row])
-        panel.imshow(image)
-        panel.plot(*np.stack([truth, guess]).transpose(2, 0, 1), color="white", linewidth=0.7)
-        panel.scatter(truth[:, 0], truth[:, 1], s=40, facecolors="none", edgecolors=_colours(len(truth)))
-        panel.scatter(guess[:, 0], guess[:, 1], s=40, marker="+", c=_colours(len(truth)))
-        x, y, side, _ = boxes_around(np.concatenate([truth, guess]), margin=0.5, minimum=64)
-        if np.isfinite(side):
-            panel.set_xlim(max(x, 0) - 0.5, min(x + side, image.shape[1]) - 0.5)
-            panel.set_ylim(min(y + side, image.shape[0]) - 0.5, max(y, 0) - 0.5)
+        _compare(panel, labels, row, predicted[row], slice(None))
         panel.set_title(f"{_caption(labels, row)}: {errors[row]:.1f} px", fontsize=9, parse_math=False)
     _save(figure, path)
+
+
+def plot_suspects(path: Path, labels: Labels, predicted: np.ndarray, suspects: pd.DataFrame) -> None:
+    """Draw the first instances in a table of `suspect_labels`, with the model's (N, K, 2) `predicted` source pixels."""
+    first = suspects[~suspects.index.duplicated()].head(_EXAMPLES)
+    figure, panels = _grid(len(first), "The most suspect labels ○, and the model's points +", labels.keypoint_names)
+    for panel, row, name, cause in zip(panels, first.index, first["keypoint"], first["cause"], strict=True):
+        keypoint = labels.keypoint_names.index(name)
+        _compare(panel, labels, row, predicted[row], slice(keypoint, keypoint + 1))
+        panel.scatter(
+            labels.keypoints[row, keypoint, 0],
+            labels.keypoints[row, keypoint, 1],
+            s=260,
+            facecolors="none",
+            edgecolors="red",
+            linewidths=2,
+        )
+        panel.set_title(f"{_caption(labels, row)}\n{name}: {cause}"[:90], fontsize=9, parse_math=False)
+    _save(figure, path)
+
+
+def _compare(panel: Axes, labels: Labels, row: int, predicted: np.ndarray, keypoints: slice) -> None:
+    """Draw an instance, zoomed to its labels and to some `keypoints` of its (K, 2) `predicted` points."""
+    image, truth = read_image(labels.instances[row].image), labels.keypoints[row]
+    guess, colours = np.where(np.isnan(truth), np.nan, predicted)[keypoints], _colours(len(truth))
+    panel.imshow(image)
+    panel.plot(*np.stack([truth[keypoints], guess]).transpose(2, 0, 1), color="white", linewidth=0.7)
+    panel.scatter(truth[:, 0], truth[:, 1], s=40, facecolors="none", edgecolors=colours)
+    panel.scatter(guess[:, 0], guess[:, 1], s=40, marker="+", c=colours[keypoints])
+    x, y, side, _ = boxes_around(np.concatenate([truth, guess]), margin=0.5, minimum=64)
+    if np.isfinite(side):
+        panel.set_xlim(max(x, 0) - 0.5, min(x + side, image.shape[1]) - 0.5)
+        panel.set_ylim(min(y + side, image.shape[0]) - 0.5, max(y, 0) - 0.5)
 
 
 def plot_batches(path: Path, images: np.ndarray, points: np.ndarray, labels: Labels, rows: Sequence[int]) -> None:

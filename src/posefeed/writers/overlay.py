@@ -1,4 +1,4 @@
-"""A video with its tracks drawn on."""
+"""A video with its tracks and its frames' numbers drawn on."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from posefeed.video.index import VideoIndex, frame_times, index_video
 from posefeed.video.reader import VideoReader
 from posefeed.video.stacks import stack_type
 from posefeed.video.writer import write_video
-from posefeed.viz.draw import draw_name, draw_pose, keypoint_colours
+from posefeed.viz.draw import draw_frame_number, draw_name, draw_pose, keypoint_colours
 
 OVERLAY_SUFFIX = "_overlay.mp4"
 
@@ -40,11 +40,12 @@ class OverlayWriter:
             for block in tracks.blocks():
                 points = np.where(block.confidence[..., None] >= self.min_confidence, block.keypoints, np.nan)
                 for row, number in enumerate(block.frame_index.tolist()):
-                    picture = _with_animals(reader[number], points[row], tracks)
+                    picture = _with_animals(reader[number].copy(), points[row], tracks)
                     if block.unique_points is not None:
                         parts = block.unique_points[row]
                         seen = np.where(parts[:, 2:] >= self.min_confidence, parts[:, :2], np.nan)
                         picture = draw_pose(picture, seen, tracks.unique_parts, colour=(255, 255, 255))
+                    draw_frame_number(picture, number)
                     yield picture
                     bar.advance()
 
