@@ -33,11 +33,11 @@ from posefeed.viz.draw import keypoint_colours
 NOT_CHECKED = "not checked"
 _AROUND_A_JUMP = 60  # Rows.
 _MOMENTS, _SWAPS = 4, 10
-_AROUND_A_SWAP = -3, 12  # Rows. A swap is listed where it begins.
+_AROUND_A_SWAP = -10, 15  # Rows. A swap is listed where it begins.
 _BYTES_OF_ALL_PICTURES = 7_000_000
 _SIGNS = {
     "jumps": "has jumped",
-    "reversals": "has turned back to front with its body",
+    "reversals": "is on a body that has turned back to front",
     "sides": "has changed sides",
     "proportions": "is out of proportion",
     "doubled": "lies on another track's animal",
@@ -118,6 +118,7 @@ class PredictionsReport:
             "reason": verdict.reason,
             "score": verdict.score,
             "figures": verdict.figures,
+            "unchecked": [CHECKS[name] for name, figure in verdict.figures.items() if figure is None],
             "frames": quality.rows,
             "animals": quality.animals,
             "least_sure": [(tracks.keypoint_names[k], unsure[k]) for k in np.argsort(-unsure)[:3] if unsure[k] >= 0.01],

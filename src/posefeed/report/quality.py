@@ -153,13 +153,14 @@ class Quality:
         def moment(pose: int, off: np.ndarray) -> Moment:
             keypoint = int(off[pose].argmax())
             shown = [sign for sign in _TELLING if sign in distances and distances[sign][pose, keypoint]]
-            is_stray = "proportions" in shown and "jumps" in shown  # One stray point turns the heading too.
+            # A stray point turns the heading too, but then the rest of the body stays.
+            is_stray = "jumps" in shown and 2 * np.count_nonzero(distances["jumps"][pose]) < is_there[pose].sum()
             return Moment(
                 off[pose, keypoint] / size,
                 int(rows[pose]),
                 int(animals[pose]),
                 keypoint,
-                "jumps" if is_stray else shown[0],
+                "jumps" if is_stray and shown[0] == "reversals" else shown[0],
             )
 
         # The signs add up, so the frame that a point has jumped to is worse than the one in which it is back.

@@ -34,7 +34,7 @@ class Check(NamedTuple):
 
 
 _OF_A_MODEL, _MOVEMENT = (
-    "the record of a model of this version of posefeed",
+    "an animal found by a model of posefeed 0.2 or later",
     "an animal in frames that follow each other",
 )
 CHECKS = {
@@ -69,7 +69,7 @@ CHECKS = {
         "Unlike the labelled frames", 0.8, "The frames look unlike those that the model learnt from.", _OF_A_MODEL
     ),
     "model_error": Check(
-        "The model's error, of the animal's size",
+        "The model's error over the animal's size",
         0.06,
         "The model is off by {:.0%} of the animal's size even on its own validation frames.",
         _OF_A_MODEL,
