@@ -28,6 +28,7 @@ nav:
   - index.md
   - installing.md
   - tutorial.md
+  - troubleshooting.md
   - Guides:
       - labelling.md
       - new-rig.md
