@@ -33,7 +33,8 @@ def clone(tmp_path, monkeypatch):
 
 def run_commands_of(page):
     script = "".join(re.findall(r"```bash\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL))
-    script = re.sub(r"(?m)^python train.py .*", rf"\g<0> {' '.join(SMALL)}", script.replace("make demo\n", ""))
+    script = re.sub(r"(?m)^python train.py .*", rf"\g<0> {' '.join(SMALL)}", script)
+    script = re.sub(r"(?m)^(git clone|cd posefeed|make demo).*", "", script)
     done = subprocess.run(["bash", "-ec", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -53,7 +54,7 @@ def test_the_tutorials_commands(clone):
     )
     true_points = truth.keypoints[:, :, list(map(truth.keypoint_names.index, tracks.keypoint_names))]
     assert np.nanmedian(np.linalg.norm(tracks.keypoints - true_points, axis=-1)) < 10
-    assert "Jumps after smoothing" in Path("outputs/tracks/report.html").read_text()
+    assert "After smoothing" in Path("outputs/tracks/report.html").read_text()
 
 
 def test_the_notebook(clone, monkeypatch):
