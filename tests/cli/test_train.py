@@ -33,7 +33,7 @@ def test_the_plots_show_the_runs_values(project):
     with saved_figures() as figures:
         train(project, "run", "trainer.val_check_interval=2", steps=4)
     history = torch.load("run/checkpoints/last.ckpt")["callbacks"]["Recorder"]
-    curve, predictions, _worst, _reliability = figures
+    curve, predictions, _worst, _suspects, _reliability = figures
     assert is_drawn(history["losses"], curve)
     assert is_drawn([mean for _, mean, _ in history["validations"]], curve)
     table = pd.read_csv("run/predictions_val.csv", header=[0, 1, 2], index_col=0)

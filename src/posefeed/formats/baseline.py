@@ -1,6 +1,6 @@
 """What is usual for a model, by which its predictions of a new video can be judged without labels."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from PIL import Image
 from posefeed.geometry.proportions import Proportions
 
 NEW_SESSIONS = "sessions that were not trained on"  # Only an error on those says what to expect of a new video.
-_SIDE = 12
+_SIDE, _GLIMPSES = 12, 6
 _LEAST_CONTRAST = 2  # Grey levels.
 
 
@@ -49,3 +49,21 @@ def novelty(glimpses: Iterable[str], known: Iterable[str]) -> float:
     new, old = standardised(glimpses), standardised(known)
     to_known, within = (np.sort(((each[:, None] - old) ** 2).mean(axis=-1) / 2) for each in (new, old))
     return float(np.clip(np.median(to_known[:, 0]) - np.median(within[:, min(1, len(old) - 1)]), 0, 1))
+
+
+class Glimpses:
+    """Keeps a glimpse of a few of these `frames` as they pass, for each of so many `views`.
+
+    Attributes:
+        views: Each view's glimpses so far.
+    """
+
+    def __init__(self, frames: range, views: int) -> None:
+        self._spacing, self._due = len(frames) * frames.step / _GLIMPSES, [0.0] * views
+        self.views: list[list[str]] = [[] for _ in range(views)]
+
+    def offer(self, view: int, frame: int, image: Callable[[], np.ndarray]) -> None:
+        """If another glimpse is due, call `image` for the (H, W, 3) uint8 pixels of this `frame` of a `view`."""
+        if frame >= self._due[view]:
+            self._due[view] = frame + self._spacing
+            self.views[view].append(glimpse(image()))

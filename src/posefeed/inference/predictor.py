@@ -19,6 +19,7 @@ from posefeed.core.timing import timed
 from posefeed.data.frames import LabelledFrames
 from posefeed.data.loader import LabelledLoader, LoaderSettings
 from posefeed.errors import InputError
+from posefeed.formats.baseline import Glimpses
 from posefeed.formats.images import ImageRef, image_size, read_image
 from posefeed.formats.labels import Labels
 from posefeed.formats.labels.model import Region
@@ -28,7 +29,7 @@ from posefeed.inference.live.stream import LiveOptions, LivePose, stream_frames
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.inference.runner import ModelRunner
 from posefeed.inference.second_animal import OneAnimal
-from posefeed.pipelines.clips import Frame
+from posefeed.pipelines.clips import Frame, cut_from
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.graphs import Pipeline, PipelineName, as_pipeline, describe_own_pipeline
 from posefeed.pipelines.prepare import Boxes, ModelType, PrepareDALI, Video, gather_sources
@@ -43,6 +44,8 @@ from posefeed.video.plan import ALL
 log = logging.getLogger(__name__)
 
 Loader = LitDaliWrapper | FullFrames
+
+_GLIMPSED = 96, 96
 
 
 class Predictor(ModelRunner):
@@ -269,12 +272,13 @@ class Predictor(ModelRunner):
             raise InputError(f"{min(options)} is an option for frames, and not for a loader.")
         return (_side_by_side(views) for views in self.windows(loader))
 
-    def windows(self, loader: Any) -> Generator[list[PoseTracks], None, None]:
+    def windows(self, loader: Any, glimpses: Glimpses | None = None) -> Generator[list[PoseTracks], None, None]:
         """Yield the tracks of each view, a window of frames at a time, from a `loader` that `open_views` has made.
 
-        The decoders, the model and the caller each have a thread, so the three work at the same time.
+        The decoders, the model and the caller each have a thread, so the three work at the same time. The `glimpses`
+        are offered each window's first frame.
         """
-        windows, depth = timed("model", self._run(loader)), prefetch_depth(self.device)
+        windows, depth = timed("model", self._run(loader, glimpses)), prefetch_depth(self.device)
         source = " or ".join(path.name for path in loader.route.decoders)
         menders: list[OneAnimal] = []
         with closing(prefetch(windows, depth, partial(select_device, self.device))) as results:
@@ -360,12 +364,15 @@ class AnimalPredictor(Predictor):
         is_found = np.isfinite(poses).any(axis=(2, 3))
         return poses[is_found].astype(float), [images[row] for row in np.nonzero(is_found)[0]]
 
-    def windows(self, loader: FullFrames) -> Generator[list[PoseTracks], None, None]:
+    def windows(self, loader: FullFrames, glimpses: Glimpses | None = None) -> Generator[list[PoseTracks], None, None]:
         def found() -> Generator[list[PoseTracks], None, None]:
             graph = loader.route.pipeline.graph(self.device, 1)
             menders = [OneAnimal(self.card, source.video.path.name) for source in loader.sources]
 
             def in_view(view: int, frames: Sequence[Frame], numbers: range) -> PoseTracks:
+                if glimpses:
+                    (region,) = loader.sources[view].shown(np.array(numbers[:1])).astype(int).tolist()
+                    glimpses.offer(view, numbers[0], lambda: cut_from(frames[0], _GLIMPSED, region).numpy(force=True))
                 if self.card.finds_several:
                     return self._finder.all_animals(self, frames, graph, numbers)
                 regions, mend = loader.sources[view].shown(np.array(numbers)), menders[view].in_window

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from posefeed.core.devices import default_precision, mixed_precision_dtype, reso
 from posefeed.core.self_checks import Choice
 from posefeed.core.timing import spent_on, timed
 from posefeed.data.loader import LabelledBatch
+from posefeed.formats.baseline import Glimpses
 from posefeed.geometry.spaces import region_affines
 from posefeed.inference.poses import Poses, as_rgb_images
 from posefeed.inference.second_animal import OneAnimal, on_one_animal
@@ -23,6 +24,7 @@ from posefeed.models.confidence import calibrated
 from posefeed.models.forward import by_view, candidates_of, encode_window, predict_labelled
 from posefeed.models.protocols import StagedModel
 from posefeed.pipelines.graphs import AutoPipeline, Pipeline, PortablePipeline, describe_own_pipeline
+from posefeed.pipelines.portable_graph import to_images
 from posefeed.pipelines.resample import resample
 from posefeed.pipelines.streams import upload
 from posefeed.pipelines.wrapper import LitDaliWrapper
@@ -169,12 +171,17 @@ class ModelRunner:
         """Return how long a batch of `count` crops is made. cuDNN tunes for each length, so a GPU gets powers of 2."""
         return min(1 << (count - 1).bit_length(), max(count, self.batch_size)) if self.device.type == "cuda" else count
 
-    def _run(self, loader: LitDaliWrapper) -> Generator[tuple[list[int], Tensor, Callable[[], Tensor]], None, None]:
+    def _run(
+        self, loader: LitDaliWrapper, glimpses: Glimpses | None
+    ) -> Generator[tuple[list[int], Tensor, Callable[[], Tensor]], None, None]:
         """The features of the frames that two windows share are carried over, so each frame is encoded once."""
         margin, carried, carried_end = self.stages.margin, torch.empty(0), 0
         with closing(iter(loader)) as batches:
             for (window, regions), batch in zip(loader.planned(), timed("waiting", batches), strict=True):
                 frames, numbers = by_view(batch)[0], window.frames[window.valid].tolist()
+                if glimpses:
+                    for view, frame in enumerate(frames[margin]):
+                        glimpses.offer(view, numbers[0], partial(to_images, frame))
                 shown = torch.from_numpy(regions[window.valid])
                 affines = self._affines(shown)
                 with self._computing():

@@ -16,7 +16,7 @@ from posefeed.core.files import describe_file, digest_of, existing_file
 from posefeed.core.ownership import OutputFolder
 from posefeed.core.timing import STAGES, Stopwatch, spent_on
 from posefeed.errors import InputError, PartialError, PosefeedError, describe
-from posefeed.formats.baseline import glimpse, novelty
+from posefeed.formats.baseline import Glimpses, novelty
 from posefeed.formats.records import Record, RecordedVideo
 from posefeed.formats.thumbnails import ThumbnailFile
 from posefeed.formats.tracks import open_tracks
@@ -24,17 +24,14 @@ from posefeed.inference.predictor import Predictor
 from posefeed.jobs.tables import GrowingTable
 from posefeed.jobs.tasks import CameraVideo
 from posefeed.jobs.widening import fitted_to, places_in
-from posefeed.models.card import ModelCard
 from posefeed.pipelines.decoders import DecoderName
 from posefeed.pipelines.wrapper import Route
-from posefeed.tracks import PoseTracks, evenly_sampled
+from posefeed.tracks import PoseTracks
 from posefeed.video.container import BrokenVideoError
 from posefeed.video.index import VideoIndex, frame_times, index_intact_part, index_video
-from posefeed.video.reader import DamagedFrameError, VideoReader
+from posefeed.video.reader import DamagedFrameError
 
 log = logging.getLogger(__name__)
-
-_GLIMPSES = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +96,7 @@ class SessionPrediction:
         `boxes` has each video's box file or None, and `provenance` further entries for the records. The rate counts
         from `started`, by `time.perf_counter`.
         """
-        stopwatch = Stopwatch()
+        stopwatch, self._glimpses = Stopwatch(), Glimpses(self.frames, len(self.videos))
         try:
             self._done = kept = min(table.open() for table in self.tables)
             for file in self._thumbnails:
@@ -169,7 +166,7 @@ class SessionPrediction:
         frames = slice(self.frames[row], max(stop, 0), self.frames.step)
         decoder = "pyav" if self._damage else self._reading.decoder
         loader = self.predictor.open_views(self.videos, boxes, frames=frames, decoder=decoder)
-        with closing(self.predictor.windows(loader)) as windows:
+        with closing(self.predictor.windows(loader, self._glimpses)) as windows:
             for views in windows:
                 with spent_on("writing"):
                     for table, thumbnails, block in zip(self.tables, self._thumbnails, views, strict=True):
@@ -183,7 +180,9 @@ class SessionPrediction:
     def _finish(self, boxes: Sequence[Path | None], route: Route, provenance: dict[str, Any]) -> None:
         predictor, runtime = self.predictor, self.predictor.loaded.runtime
         inexact = getattr(runtime, "precision", runtime.name)
-        for camera, video, box_file, table in zip(self._cameras, self.videos, boxes, self.tables, strict=True):
+        views = zip(self._cameras, self.videos, boxes, self.tables, self._glimpses.views, strict=True)
+        for camera, video, box_file, table, glimpses in views:
+            known = [] if box_file else predictor.card.glimpses  # Those are of whole images.
             table.finish(
                 created=datetime.now(UTC).isoformat(timespec="seconds"),
                 view=camera.view or None,
@@ -195,7 +194,7 @@ class SessionPrediction:
                 model=predictor.model_file.record,
                 model_error=predictor.card.confidence and predictor.card.confidence.error,
                 baseline=predictor.card.baseline,
-                novelty=_novelty_of(video, predictor.card),
+                novelty=novelty(glimpses, known) if known and glimpses else None,
                 bbox=box_file and str(box_file.absolute()),
                 paths={
                     "device": str(predictor.device),
@@ -206,17 +205,6 @@ class SessionPrediction:
                 },
                 **provenance,
             )
-
-
-def _novelty_of(video: VideoIndex, card: ModelCard) -> float | None:
-    """Only a few key frames are looked at, since those can be decoded by themselves."""
-    frames = evenly_sampled(sorted({0, *video.keyframes["frame"].clip(0, video.frame_count - 1).tolist()}), _GLIMPSES)
-    if card.glimpses:
-        # A frame outside those that were predicted may be damaged, and boxes may have stood in for an unknown region.
-        with suppress(InputError), VideoReader(video) as reader:
-            x, y, height, width = map(int, card.region_in((video.height, video.width), video.path.stem))
-            return novelty((glimpse(reader[frame][y : y + height, x : x + width]) for frame in frames), card.glimpses)
-    return None
 
 
 def _even_frame_rate(video: VideoIndex) -> float | None:
