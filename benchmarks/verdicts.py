@@ -4,8 +4,8 @@
     POSEFEED_DATA=... python benchmarks/verdicts.py RIGS RUNS OUT
 
 Each model predicts its rig's held-out frames as they are, and dimmed, blurred and upside down. Where the labelled
-frames lie in a video, its first 600 frames are predicted. Elsewhere the held-out frames are strung into a video. The
-openfield's own video, of another mouse, is held against a sound model-made track.
+frames lie in a video, its first 600 frames are predicted. Elsewhere the held-out frames are strung into a time-lapse.
+The openfield's own video, of another mouse, is held against a sound model-made track.
 A video is sound if its error is at most 1.5 times the stated one, and at most 5% of the animal's size.
 """
 
@@ -64,7 +64,7 @@ def videos_of(rig: str, options: argparse.Namespace) -> dict[Path, Truth]:
         for change, changed in CHANGES.items():
             (path := options.out / "videos" / rig / f"{name}_{change}.mp4").parent.mkdir(parents=True, exist_ok=True)
             if not path.exists():
-                write_video(path, map(changed, frames), 30)
+                write_video(path, map(changed, frames), 30 if name == "film" else 1)
             corner = np.subtract(frames[0].shape[1::-1], 1)
             videos[path] = {number: corner - own if change == "turned" else own for number, own in truth.items()}
     return videos

@@ -12,7 +12,4 @@ hydra:
     sweep:
       _target_: posefeed.cli.sweeps.Sweep
   help:
-    template: |
-      The groups, each of which is chosen as group=option where the command has it:
-      $APP_CONFIG_GROUPS
-      `--cfg job` prints every key with its value, and `--multirun` sweeps over comma-separated values.
+    template: "`--cfg job` prints every key with its value, and `--multirun` sweeps over comma-separated values."

@@ -33,8 +33,8 @@ prefer_int8: null # null measures whether int8 and bfloat16 harm the model on a 
 preset: {} # an experiment's values for the heatmap model and its loss; a model of your own takes only those that it asks for
 
 sized_for: auto # cpu, or gpu for a larger model that trains for longer; auto goes by the machine
-image_size: null # [height, width] that the model sees; null keeps the images' aspect ratio ...
-image_side: null # ... at about this many pixels squared; null leaves it to the plan (docs/plan.md)
+image_size: null # [height, width] that the model sees; null follows from image_side and the images' shape
+image_side: null # the side of a square with as many pixels as the model sees; null leaves it to the plan
 
 # What every dataset has, beside its own keys. docs/datasets.md explains them.
 dataset:
@@ -43,9 +43,9 @@ dataset:
   blank: auto # an empty label is hidden or unknown; auto is hidden for DeepLabCut and SLEAP, unknown for COCO and YOLO; or by keypoint, as in {tail: unknown}
   find_added_keypoints: true # take empty labels for unknown where they predate their keypoint
   empty_frames: auto # in a frame without any label the animal is absent, or still unlabelled; auto looks at the pictures
-  individuals: null # keep only the animals, ...
-  classes: null # ... the classes ...
-  keypoints: null # ... or the keypoints in these lists
+  individuals: null # keep only the animals in this list
+  classes: null # keep only the classes in this list
+  keypoints: null # keep only the keypoints in this list
   crop: auto # auto, none, boxes or keypoints
   bbox: null # a folder of <video>_bbox.csv; null is the project's bboxes/
   jitter: null # how far a training crop may move and scale, as a fraction of its size; null leaves it to the plan
@@ -55,18 +55,18 @@ dataset:
   split_method: name # name keeps each frame on its side when labels are added; shuffle draws the sides anew
   careful_split: true # keep equal images on one side, and weigh sessions by their labels; false goes by names alone
   val_fraction: null # of the frames; null is a tenth, or up to a fifth for sessions and stretches
-  fold: null # or validate on this one, counted from 0, ...
-  folds: 5 # ... of so many parts
+  fold: null # or validate on this one of the folds, counted from 0
+  folds: 5 # the number of parts, for fold
   split_seed: 0 # apart from seed, so that runs with different seeds are measured on the same frames
   fraction: 1.0 # of the training frames; a smaller fraction's are among a larger one's
   repeat: 1 # count each training frame this many times, in an epoch of at most 10 million and in the default steps
 
 # The boxes of dataset.crop=keypoints.
 boxes:
-  size: null # a fixed [height, width]; null makes boxes ...
-  ratio: 1.5 # ... of this many times the points' extent, ...
-  square: true # ... the longer way, or if false each way, ...
-  minimum: 32 # ... and at least this large
+  size: null # a fixed [height, width]; null makes them from the points
+  ratio: 1.5 # a box is this many times the points' extent
+  square: true # take the longer extent for both sides
+  minimum: 32 # the least side in pixels
 
 teacher: null # for experiment=distil: a run, a list of runs, or a sweep's folder; null trains one first
 

@@ -22,7 +22,7 @@ from movement.validators.datasets import ValidPosesInputs
 from scipy.stats import circmean
 
 from posefeed import read_tracks
-from posefeed.errors import InputError
+from posefeed.errors import InputError, PosefeedError
 from posefeed.formats.text import as_text_cell
 from posefeed.jobs.inputs import prediction_files
 
@@ -44,12 +44,14 @@ def positions_in(file: Path, options: argparse.Namespace) -> xr.DataArray:
 def figures_of(position: xr.DataArray, options: argparse.Namespace) -> dict[str, float]:
     """Measure one animal over the time in which it is seen. Nothing is made up for the rest."""
     centre = position.sel({KEYPOINT: options.centre}, drop=True)
-    is_seen, seconds = centre.notnull().all("space").to_numpy(), np.gradient(position.time)
-    is_step = is_seen[1:] & is_seen[:-1]
+    is_seen, intervals = centre.notnull().all("space").to_numpy(), np.diff(position.time)
+    is_short = intervals < (options.max_gap + 1.5) * np.median(intervals)  # A table may leave out rows.
+    seconds = np.append(np.where(is_short, intervals, np.median(intervals)), np.median(intervals))
+    is_step = is_seen[1:] & is_seen[:-1] & is_short
     figures = {"seen_s": seconds[is_seen].sum()}
     if is_step.any():
         figures["distance_cm"] = compute_norm(compute_backward_displacement(centre)).to_numpy()[1:][is_step].sum()
-        figures["speed_cm_per_s"] = figures["distance_cm"] / np.diff(position.time)[is_step].sum()
+        figures["speed_cm_per_s"] = figures["distance_cm"] / intervals[is_step].sum()
     if options.zone and is_seen.any():
         left, top, right, bottom = options.zone
         zone = PolygonOfInterest([(left, top), (right, top), (right, bottom), (left, bottom)])
@@ -64,7 +66,10 @@ def row_of(file: Path, options: argparse.Namespace) -> dict[str, object]:
     """Measure each animal of a video, and the mean distance between each two while both are seen."""
     position = positions_in(file, options)
     animals = {str(name): position.sel({INDIVIDUAL: name}, drop=True) for name in position[INDIVIDUAL].to_numpy()}
-    row: dict[str, object] = {"video": as_text_cell(file.stem), "duration_s": np.gradient(position.time).sum()}
+    row: dict[str, object] = {
+        "video": as_text_cell(file.stem),
+        "duration_s": np.ptp(position.time.data) + np.median(np.diff(position.time)),
+    }
     for name, own in animals.items():
         prefix = f"{name}_" if len(animals) > 1 else ""
         row |= {as_text_cell(prefix + key): value for key, value in figures_of(own, options).items()}
@@ -83,13 +88,13 @@ if __name__ == "__main__":
     parser.add_argument("--ears", nargs=2, metavar=("LEFT", "RIGHT"), help="two keypoints that give the heading")
     parser.add_argument("--zone", nargs=4, type=float, metavar=("LEFT", "TOP", "RIGHT", "BOTTOM"), help="centimetres")
     parser.add_argument("--min-confidence", type=float, default=0.3)
-    parser.add_argument("--max-gap", type=int, default=10, help="the most frames that a straight line bridges")
+    parser.add_argument("--max-gap", type=int, default=10, help="the most rows that a straight line bridges")
     parser.add_argument("--frames-per-second", type=float, help="for tracks that do not know their video's rate")
     arguments = parser.parse_args()
     if arguments.table.exists():
         parser.error(f"{arguments.table} exists. Move it, or choose another name.")
     try:
         rows = [row_of(file, arguments) for file in prediction_files([arguments.tracks])]
-    except InputError as error:
+    except PosefeedError as error:
         parser.error(str(error))
     pd.DataFrame(rows).to_csv(arguments.table, index=False, float_format="%.2f")

@@ -93,8 +93,12 @@ def test_an_anipose_project_is_followed_for_its_axes_limbs_and_angles():
         angles = pd.read_csv(f"{folder}/day_angles.csv")
         np.testing.assert_allclose(40 * np.sin(np.radians(angles["elbow"]) / 2), sides, atol=0.5)
     write_tracks_3d(Path("truth_3d.csv"), with_confidence(WORLD[:, None]).blocks())
-    command("evaluate", "predictions=out/day_3d.csv", "labels=truth_3d.csv", "output_dir=scores", "resamples=0")
-    assert json.loads(Path("scores/metrics.json").read_text())["pixel_error_mean"] < 0.2
+    assert "different axes" in command("evaluate", "predictions=out/day_3d.csv", "labels=truth_3d.csv", status=1)
+    Path("project/config.toml").write_text(CONFIG.partition("optim")[0])
+    command("triangulate", "input=project/monday", "calibration=calibration.toml", "output_dir=out")
+    assert [path.name for pattern in ("*.csv", "smoothed/*.csv") for path in Path("out").glob(pattern)] == [
+        "day_3d.csv"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +135,7 @@ def test_converting_keeps_every_point(suffix, animals):
     [{"sep": ";", "decimal": ",", "encoding": "utf-16"}, {"index": True, "lineterminator": "\r\n"}, {"na_rep": "NaN"}],
 )
 def test_an_anipose_file_as_people_save_it(form):
-    values = {"Paw 1_x": [1.5, np.nan], "Paw 1_y": [2.5, 1], "Paw 1_z": [-3.5, 1], "Paw 1_error": [0.5, 1]}
+    values = {"Paw 1_X": [1.5, np.nan], "Paw 1_y": [2.5, 1], "Paw 1_z": [-3.5, 1], "Paw 1_error": [0.5, 1]}
     pd.DataFrame(values).to_csv("day.csv", **{"index": False} | form)
     tracks = read_tracks("day.csv")
     assert (tracks.keypoint_names, tracks.frame_index.tolist()) == (["Paw 1"], [0, 1])

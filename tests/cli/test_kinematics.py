@@ -43,6 +43,7 @@ def test_the_example_finds_the_true_figures_of_animals_that_are_hidden_and_unsur
     as_tracks(np.stack([second, np.nan * first], axis=1), ["back", "left", "right"]).to_dataframe().to_csv(
         "raw/one.csv"
     )
+    as_tracks(first[:, None], ["back", "left", "right"]).to_dataframe().drop(range(300, 400)).to_csv("raw/cut.csv")
     command("smooth", "input=raw", "output_dir=out")
     options = (
         f"--pixels-per-cm {PIXELS_PER_CM} --frames-per-second {RATE} --centre back --ears left right --zone 9 0 17 12"
@@ -54,6 +55,7 @@ def test_the_example_finds_the_true_figures_of_animals_that_are_hidden_and_unsur
     expected |= {"animal1_in_zone_s": 4, "animal1_heading_deg": 0, "animal1_to_animal2_cm": np.nanmean(apart)}
     expected |= {"animal2_seen_s": 20, "animal2_distance_cm": 40, "animal2_in_zone_s": 0, "animal2_heading_deg": 28.6}
     assert table.loc["pair", list(expected)].to_dict() == pytest.approx(expected, rel=0.015, abs=0.1)
+    assert table.loc["cut", ["duration_s", "seen_s", "distance_cm"]].tolist() == pytest.approx([20, 16, 32], rel=0.015)
     assert table.loc["one", "animal2_seen_s"] == 0
     assert table.loc["one", ["animal2_distance_cm", "animal2_in_zone_s", "animal1_to_animal2_cm"]].isna().all()
 

@@ -239,7 +239,7 @@ def test_memory_follows_the_poses_and_not_the_empty_cells():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 20_000_000  # The table has 192 MB.
-    assert (quality.absent, quality.jumps_per_1000, quality.animals) == (0, 0, 200)
+    assert (quality.empty, quality.jumps_per_1000, quality.animals) == (0, 0, 200)
 
 
 def test_an_animal_that_is_usually_there_is_missed_and_a_visitor_is_not():
@@ -248,7 +248,7 @@ def test_an_animal_that_is_usually_there_is_missed_and_a_visitor_is_not():
     points[:10, 1], points[20:, 2] = np.nan, np.nan
     table = PoseTracks.of_points(points.reshape(100, -1, 3), Columns(["a", "b"], animal_names(3)), range(100))
     table.to_dataframe().to_csv("day.csv")
-    assert PredictionsReport()([Path("day.csv")])["videos"][0]["figures"]["absent"] == pytest.approx(10 / 200)
+    assert PredictionsReport()([Path("day.csv")])["videos"][0]["figures"]["absent"] == pytest.approx(10 / 100)
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,21 @@ def test_empty_tracks_dilute_nothing_and_a_doubled_animal_shows():
     assert "another track's animal" in verdict_of(pair).reason
 
 
+def test_wild_steps_are_trouble_unless_the_frames_are_far_apart_in_time():
+    values = mouse(300)
+    values[::2] = values[::2, :, [4, 3, 3, 1, 0]]
+    assert verdict_of(values).word == "bad"
+    assert Verdict.of(as_tracks(values, NAMES, time=np.arange(300.0)), Record()).figures["jumps"] is None
+
+
+def test_one_animal_of_several_is_missed():
+    pair = np.hstack([mouse(), np.roll(mouse(), 300, axis=0)])[300:]
+    pair[1080:, 1] = np.nan
+    assert verdict_of(pair).reason == "An animal is missing in 60% of the frames."
+    pair[:, 1] = np.nan
+    assert (verdict_of(pair).word, verdict_of(pair, made_from={"animals": 2}).word) == ("good", "doubtful")
+
+
 def test_the_model_says_what_is_usual():
     values = mouse()
     values[::2, 0, 4] = [600, 0, 0.05]
@@ -128,7 +143,7 @@ def test_one_confident_point_that_is_far_off_is_shown_in_another_tools_video():
     as_tracks(values, NAMES).to_dataframe().to_csv(table := Path("dayDLC_resnet50_shuffle1_9.csv"))
     Path("films").mkdir()
     write_video(Path("films/day.mp4"), np.zeros((120, 400, 400, 3), np.uint8), 25)
-    assert "was not found" in PredictionsReport()([table])["videos"][0]["no_pictures"]
+    assert "no video called day was found" in PredictionsReport()([table])["videos"][0]["no_pictures"]
     (video,) = PredictionsReport(find_video=VideoFinder(Path("films")))([table])["videos"]
     worst = video["moments"][0]
     assert (video["video"], worst["what"], worst["when"]) == ("day.mp4", "nose has jumped", "frame 77, at 0:03.08")

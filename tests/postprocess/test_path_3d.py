@@ -75,7 +75,7 @@ def test_only_the_steady_edges_of_a_skeleton_are_limbs(caplog):
     caplog.set_level("INFO")
     world = walking(300)
     found = smoothed(plain(world, noise=0.5), None, skeleton=[("elbow", "paw"), ("paw", "foot")])
-    assert "lengths: elbow to paw." in caplog.text
+    assert "length: elbow to paw." in caplog.text
     assert errors(found, world).mean() < 0.5
 
 
@@ -102,3 +102,14 @@ def test_short_and_empty_tracks_give_what_two_views_saw(frames, blank):
     values[blank] = np.nan
     expected = triangulate(CAMERAS, values[..., :2]).world
     np.testing.assert_allclose(smoothed(values).keypoints[:, 0], expected, atol=0.3)
+
+
+@pytest.mark.parametrize("limbs", [LIMBS, []])
+def test_a_still_point_does_not_jump_when_a_view_that_disagrees_loses_it(limbs):
+    values = plain(walking(1).repeat(120, axis=0), noise=0.1)
+    values[:, 2, :, 1] += 12
+    values[60:70, 2, PAW] = values[90:, 2, PAW] = np.nan
+    raw, found = (
+        each[:, PAW] for each in (triangulate(CAMERAS, values[..., :2]).world, smoothed(values, limbs).keypoints[:, 0])
+    )
+    assert np.ptp(found, axis=0).max() < np.ptp(raw, axis=0).max() / 3

@@ -13,7 +13,7 @@ from posefeed.data.renaming import check_rename, renamed
 from posefeed.errors import InputError
 from posefeed.evaluation.measuring import measure_files, measure_model, write_report
 from posefeed.evaluation.model_labels import files_together, project_of
-from posefeed.evaluation.prediction_files import read_labels_or_tracks
+from posefeed.evaluation.prediction_files import check_same_axes, read_labels_or_tracks
 from posefeed.evaluation.scores import Scorer
 from posefeed.formats.track_kinds import kind_of
 from posefeed.formats.tracks import READERS_3D
@@ -57,6 +57,7 @@ def run_evaluation(config: EvaluateConfig) -> dict[str, Any]:
             raise InputError("Some of the labels are 2D, and some are 3D. Evaluate them apart.")
         found = prediction_files(config.predictions or [], or_images=True, or_3d=True)
         alike = [file for file in found if (kind_of(file) in READERS_3D) in are_3d]  # A folder may have both kinds.
+        check_same_axes(alike, files)
         measured = measure_files(alike or found, labels, config.blank)
     scorer = Scorer(**config.model_dump(include=set(Scorer.__dataclass_fields__)))
     folder = OutputFolder(config.output_dir, config.overwrite).keeping_earlier() if config.output_dir else None

@@ -397,7 +397,7 @@ class CalibrateConfig(Schema):
     frames: Annotated[int, Field(ge=3, le=2000)]
     lens: Literal["auto", "pinhole", "fisheye"] = "auto"
     distortions: Literal[0, 1, 2, 4, 5] | None
-    floor: NonNegativeInt | Inputs | None = Field(None, union_mode="left_to_right")
+    floor: int | Inputs | None = Field(None, union_mode="left_to_right")
     max_error: PositiveFloat
 
 

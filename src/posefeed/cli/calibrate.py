@@ -43,6 +43,8 @@ def calibrate(config: CalibrateConfig) -> None:
     videos = list(map(index_video, find_videos(config.input)))
     sizes = {name: (video.width, video.height) for name, video in zip(_camera_names(videos), videos, strict=True)}
     floor = list(map(index_video, find_videos(config.floor))) if isinstance(config.floor, list) else []
+    if isinstance(config.floor, int) and not 0 <= config.floor < (count := min(each.frame_count for each in videos)):
+        raise InputError(f"floor is {config.floor}, but the videos' frames go from 0 to {count - 1}.")
     frames, search = _frames_to_search(videos, config.frames), BoardSearch(videos, board)
     corners = search(np.transpose([frames] * len(videos)))
     if np.isfinite(corners[..., 0]).mean(axis=2).max() < _WELL_SEEN:

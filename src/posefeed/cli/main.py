@@ -22,7 +22,7 @@ from posefeed.api.overrides import (
 )
 from posefeed.builders import schema
 from posefeed.cli.sweeps import Sweep, in_sweep, run_sweep_job
-from posefeed.cli.usage import check_form, explained_keys
+from posefeed.cli.usage import check_form, explained_keys, listed_groups
 from posefeed.core.console import unread_output_dropped
 from posefeed.core.explain import fail, plain_errors
 from posefeed.core.process import import_without_gc, set_up_process
@@ -170,9 +170,11 @@ def run(
     program = f"python {script.name}" if script else f"posefeed {name}"
     with plain_errors():
         check_form(program, command.usage, arguments)
-    if {"-h", "--help"} & set(arguments):  # Hydra goes on with the config groups.
+    if {"-h", "--help"} & set(arguments):  # Hydra adds a line on its own flags.
         print(f"usage: {program} {command.usage} [key=value ...]\n\nIt will {command.summary}.\n")
         print(f"The keys, with their defaults:\n{explained_keys(conf, command.config_name)}\n")
+        if groups := listed_groups(conf, command.config_name):
+            print(f"The groups, each of which is chosen as group=option:\n{groups}\n")
     overrides = quote_overrides(arguments)
     options = {"script": script.resolve()} if script else {}
 

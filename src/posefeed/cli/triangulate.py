@@ -18,7 +18,7 @@ from posefeed.jobs.inputs import prediction_files
 from posefeed.postprocess.protocols import Postprocess3D
 from posefeed.postprocess.smoother import Smoother
 from posefeed.writers.protocols import Session
-from posefeed.writers.reconstruction import MATCHES_SUFFIX, Reconstruction
+from posefeed.writers.reconstruction import ANGLES_SUFFIX, MATCHES_SUFFIX, Reconstruction
 from posefeed.writers.three_d import earlier_animals
 
 log = logging.getLogger(__name__)
@@ -64,12 +64,25 @@ def _write_session(
     stem, several = folder.name_for(name, [SUFFIX, MATCHES_SUFFIX]), any(len(view.individuals) > 1 for view in tracks)
     stems = [path.stem for path in paths]
     session = Session(name=stem, stems=stems, cameras=list(files), calibration=calibration, several_animals=several)
-    found = Reconstruction(settings.following(project), tracks, session)
+    settings = settings.following(project)
+    found = Reconstruction(settings, tracks, session)
     for own in [None, postprocess] if postprocess else [None]:
-        place = folder.within(own.folder if own else "")
-        with place.lock(stem + SUFFIX):
-            with place.staged(stem + SUFFIX) as staging:
-                tables = found.write(staging, config.frames_per_second if config.draw else None, own)
-            place.set_aside(earlier_animals(place.path / stem))
+        with folder.lock(stem + SUFFIX):
+            with folder.staged(stem + SUFFIX) as staging:
+                tables = [
+                    folder.path / each.name
+                    for each in found.write(staging, config.frames_per_second if config.draw else None, own)
+                ]
+            unwanted = [] if settings.angles else [table.name.removesuffix(SUFFIX) + ANGLES_SUFFIX for table in tables]
+            folder.set_aside(
+                [
+                    *earlier_animals(folder.path / stem),
+                    *(folder.path / each for each in filter(folder.is_ours, unwanted)),
+                ]
+            )
         for table in tables:
-            log.info("Wrote %s", place.path / table.name)
+            log.info("Wrote %s", table)
+        if postprocess and not own:  # Its files then make way whenever the raw ones change.
+            folder = folder.within(postprocess.folder).keeping_earlier(
+                [*paths, *tables], calibration=digest_of(calibration)
+            )

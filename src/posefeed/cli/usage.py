@@ -24,7 +24,7 @@ _HYDRA_FLAGS = {
 def explained_keys(conf: Path, name: str) -> str:
     """Return the keys of the config with this `name` in the folder `conf`, each with its default and its comment."""
     lines, text = [], (conf / f"{name}.yaml").read_text(encoding="utf-8")
-    if name != "train" and re.search(r"^  - train$", text, re.MULTILINE):
+    if _extends_train(text):
         lines.append(explained_keys(conf, "train"))
     files = {"": text}
     if name == "train":  # Its commonest keys are in these groups.
@@ -38,6 +38,22 @@ def explained_keys(conf: Path, name: str) -> str:
                 setting = f"{prefix}{parent * bool(indent)}{key}={value.replace('???', '(required)')}"
                 lines.append(textwrap.fill(f"  {setting:32} {comment}", 110, subsequent_indent=" " * 35))
     return "\n".join(lines)
+
+
+def listed_groups(conf: Path, name: str) -> str:
+    """Return the groups that the config with this `name` in the folder `conf` has, each with its options."""
+    text = (conf / f"{name}.yaml").read_text(encoding="utf-8")
+    if _extends_train(text):
+        return listed_groups(conf, "train")
+    options = {
+        group: sorted(file.stem for file in (conf / group).glob("*.yaml"))
+        for group in re.findall(r"(?m)^  - (\w+):", text)
+    }
+    return "\n".join(f"  {group}: {', '.join(own)}" for group, own in options.items())
+
+
+def _extends_train(config: str) -> bool:
+    return "\n  - train\n" in config
 
 
 def check_form(program: str, usage: str, arguments: Sequence[str]) -> None:

@@ -23,7 +23,7 @@ from posefeed.formats.text import from_text_cell
 from posefeed.formats.track_kinds import Kind, has_placed_poses, kind_of
 from posefeed.formats.track_tables import points_of
 from posefeed.formats.tracks import READERS_3D, SUFFIXES, open_poses
-from posefeed.formats.tracks_3d import session_of_3d
+from posefeed.formats.tracks_3d import AniposeTracks, session_of_3d
 from posefeed.tracks import BLOCK_FRAMES, PoseTracks
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ def _poses_in(
     """Yield those `images`, given by frame number, that the `tracks` at `path` cover, and their (A, K, 3) poses."""
     unseen = {number: image for number, image in images.items() if image}
     for block in tracks.blocks():
-        for number, poses in zip(block.frame_index.tolist(), block.in_axes(None).table(), strict=True):
+        for number, poses in zip(block.frame_index.tolist(), block.table(), strict=True):
             if images.get(number):
                 if number not in unseen:
                     raise InputError(f"{path}: frame {number} is repeated. Keep one row for each frame.")
@@ -202,6 +202,23 @@ def read_labels_or_tracks(path: Path) -> Labels:
     )
 
 
+def check_same_axes(predictions: Sequence[Path], labels: Sequence[Path]) -> None:
+    """3D points are compared as they are written. Raise `InputError` if their files say that the axes differ."""
+    ours, theirs = (
+        {
+            tuple(axes.round(4).flat)
+            for file in files
+            if kind_of(file) is Kind.ANIPOSE_3D and (axes := AniposeTracks(file).axes) is not None
+        }
+        for files in (predictions, labels)
+    )
+    if ours and theirs and ours.isdisjoint(theirs):
+        raise InputError(
+            f"{some_of(predictions)} and {some_of(labels)} have different axes, by their M_ and center_ columns. "
+            "Triangulate both in the same axes, or delete those columns if they are wrong."
+        )
+
+
 def _as_labels(tracks: PoseTracks, video: Path, path: Path) -> Labels:
     """Tracks that name no `video` belong to the one that their file at `path` is named after."""
     video, instances, points = path.with_name(f"{_recording_of(path)}.mp4") if video == path else video, [], []
@@ -211,7 +228,7 @@ def _as_labels(tracks: PoseTracks, video: Path, path: Path) -> Labels:
         for row, animal in np.argwhere(is_there):
             frame = int(block.frame_index[row])
             instances.append(Instance(ImageRef(video, frame), f"{path}, frame {frame}", names[animal]))
-        points.append(block.in_axes(None).keypoints[is_there])
+        points.append(block.keypoints[is_there])
     keypoints = np.concatenate(points)
     labels = Labels(tracks.keypoint_names, instances, keypoints, np.zeros(keypoints.shape[:2], bool))
     return labels.noting_blanks("hidden")

@@ -41,7 +41,7 @@ def suspect_labels(comparison: Comparison) -> pd.DataFrame:
     def cause(row: int, keypoint: int) -> str:
         distances = np.linalg.norm(predicted[row, :, None, :2] - labels.keypoints[row], axis=-1)
         crossed = np.nan_to_num(distances[keypoint] + distances[:, keypoint], nan=np.inf)
-        if crossed.min() < errors[row, keypoint]:
+        if crossed.min() < errors[row, keypoint] / 2:
             return f"swapped with {labels.keypoint_names[crossed.argmin()]}"
         return (
             "far from the model's point"

@@ -1,5 +1,6 @@
 """3D tracks in Anipose's CSV, which holds one animal."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -15,6 +16,7 @@ from posefeed.tracks import BLOCK_FRAMES, ONLY_ANIMAL, LazyTracks, PoseTracks, i
 
 SUFFIX = "_3d.csv"
 _PARTS = "x", "y", "z", "error", "ncams", "score"
+_OWN_WORD = re.compile(rf"_({'|'.join(_PARTS)})$|^fnum$", re.IGNORECASE)
 _AXES = [*(f"M_{i}{j}" for i in range(3) for j in range(3)), *(f"center_{i}" for i in range(3))]
 
 
@@ -33,7 +35,7 @@ class AniposeTracks(LazyTracks):
             path, "3D file", lambda cells: bool(keypoints_3d(cells)), "it needs <keypoint>_x, _y and _z"
         )
         self._header_line, cells = next(self._table.rows())
-        self._titles = [from_text_cell(cell) for cell in cells]
+        self._titles = [_OWN_WORD.sub(lambda word: word[0].lower(), from_text_cell(cell)) for cell in cells]
         self.keypoint_names = names = keypoints_3d(self._titles)
         if len(set(names)) < len(names):
             raise InputError(f"{path} has a keypoint twice. Give each keypoint a name of its own.")
@@ -50,6 +52,8 @@ class AniposeTracks(LazyTracks):
         """Yield the tracks as the file has them. A point without a score has 0, or 1 if no point has one."""
         unscored = 0 if any(f"{name}_score" in self._titles for name in self.keypoint_names) else 1
         for rows in self._rows(BLOCK_FRAMES):
+            if "fnum" in self._titles and (rows := rows.dropna(how="all")).empty:
+                continue
             frames = (rows["fnum"] if "fnum" in self._titles else rows.index).to_numpy(float)
             if len(wrong := frames[~((frames >= 0) & (frames < 2**53)) | (frames % 1 > 0)]):
                 raise InputError(f"{self.path}: fnum is {wrong[0]:g}, which is not a frame number.")

@@ -18,6 +18,7 @@ Pairs = Sequence[tuple[str, str]]
 
 _STEADY = 1.5  # A steady length varies by at most this many times what the points' noise explains, ...
 _MOST_VARIATION = 0.15  # ... and by at most this share of itself.
+_PLAINLY_OFF = 0.35  # Of its length, for a limb that the user has named.
 _FEWEST_ROWS = 20
 _GIVES_WAY, _ROWS_AROUND = 3, 5  # Times the noise, and rows.
 
@@ -42,7 +43,8 @@ class Limbs:
 
         Args:
             tracks: They have the keypoints' names and the skeleton.
-            given: The limbs, which never give way. None takes those of the skeleton that are steady.
+            given: The limbs, which give way only to a plainly different length. None takes those of the
+                skeleton that are steady.
             world: (N, K, 3) points, NaN where they are unknown.
             noise: (K,) their standard deviations along one axis.
         """
@@ -61,11 +63,15 @@ class Limbs:
             )
             steady = [f"{names[a]} to {names[b]}" for a, b in ends[is_limb]]
             log.info(
-                "Limbs that keep their lengths: %s. The key limbs names others.", some_of(steady, 12) or "none known"
+                "Limbs that are held at a steady length: %s.", some_of(steady, 12) or "none, unless `limbs` names some"
             )
         elif unseen := [f"{names[a]} to {names[b]}" for a, b in ends[~is_limb]]:
             log.warning("These limbs were never seen whole, so their lengths are unknown: %s.", some_of(unseen))
-        leeway = _GIVES_WAY * expected if given is None else np.full(len(ends), np.inf)
+        leeway = _GIVES_WAY * expected
+        if given is not None:
+            leeway = np.maximum(leeway, _PLAINLY_OFF * lengths)
+            if loose := [f"{names[a]} to {names[b]}" for a, b in ends[spreads > leeway / 3]]:
+                log.warning("These limbs vary much in length, and may not be rigid: %s.", some_of(loose))
         return cls(ends[is_limb], lengths[is_limb], leeway[is_limb])
 
     def hold(self, world: np.ndarray) -> np.ndarray:

@@ -22,11 +22,11 @@ from posefeed.tracks import PoseTracks, joined
 if TYPE_CHECKING:  # Smoothing in 2D starts faster without OpenCV.
     from posefeed.geometry.cameras import Camera
 
-_ROUNDS = 6
+_ROUNDS = 8
 _AT_REST = 0.05  # The least acceleration that is expected, in jitters for each squared row.
 _NEARBY_ROWS = 1.5  # The standard deviation of the rows over which an acceleration or a miss is averaged.
 _LIMB_WEIGHT, _STRAIGHT_WEIGHT, _GUESS_WEIGHT = 10, 1, 1e-4  # A sure view has 1.
-_OUTLIER = 10  # Times a small miss.
+_OUTLIER = 10  # Times a small miss, or times the jitter.
 _LEAST_JITTER = 1e-5  # Of the distance that the points range over.
 _PIECE, _OVERLAP = 512, 64  # Rows that are fitted together, and those on either side.
 
@@ -57,7 +57,7 @@ class PathFit:
         # A third difference has twenty times the variance of the jitter, and hardly any of a smooth movement.
         jitter = _typical(np.abs(np.diff(places, 3, axis=0)), 0.3) / np.sqrt(-40 * np.log(0.7))
         jitter = np.maximum(jitter, _LEAST_JITTER * (np.abs(rays.pixels).max() or 1))
-        rays = rays.without_detours(jitter)
+        rays = rays.without_detours(_OUTLIER * jitter)
         world, is_seen = rays.met(), rays.confidence[..., 0] > 0
         # The point itself takes up three of the views' numbers.
         misses = np.abs(rays.misses(world)[..., 0]) / np.sqrt(1 - 1.5 / is_seen.sum(axis=-1, keepdims=True).clip(2))
@@ -99,38 +99,36 @@ def smoothed_path(
 
 def _fitted(piece: PoseTracks, rays: Rays, fit: PathFit, max_gap: int) -> PoseTracks:
     times, limbs, limits = piece.frame_index / fit.step, fit.limbs, AGREEING * fit.noise
-    rays = rays.without_detours(fit.jitter)
+    rays = rays.without_detours(np.maximum(_OUTLIER * fit.jitter, 2 * fit.noise))
     agreed = rays.agreed(fit.noise, fit.scale, times)
     reach = max_gap * np.where(np.isin(np.arange(len(limits)), limbs.ends), 2, 1)
-    waited = np.minimum(*time_since(np.isfinite(agreed[..., 0]), times))
-    is_held = limbs.hold(agreed) & (waited <= reach)[:, limbs.ends].all(axis=-1)
-    is_lone = ((rays.confidence[..., 0] > 0).sum(axis=-1) == 1) & (waited <= reach)
-    lone = np.where(is_lone[..., None], rays.nearest_to(filled(agreed, times)), agreed)
-    world = guess = np.nan_to_num(filled(without_spikes(lone, fit.noise / fit.scale, times), times))
+    # Only for so long after two views have agreed on a point is anything known of it.
+    is_known = np.minimum(*time_since(np.isfinite(agreed[..., 0]), times)) <= reach
+    is_held = limbs.hold(agreed) & is_known[:, limbs.ends].all(axis=-1)
+    is_lone = is_known & ((rays.confidence[..., 0] > 0).sum(axis=-1) == 1)
+    guess = np.where(is_lone[..., None], rays.nearest_to(filled(agreed, times)), agreed)
+    world = np.nan_to_num(filled(without_spikes(guess, fit.noise / fit.scale, times), times))
 
     for number in range(_ROUNDS):
         used, weights = _likeliest(rays, world, limits)
-        pull = np.full((*waited.shape, 1), _GUESS_WEIGHT)
-        if number:
-            used, guess, pull = _bridged(used, world, fit, times)
+        used, straight, pull = _bridged(used, world, fit, times)
         left, right = used.equations(weights / np.maximum(rays.depths(world) ** 2, 1e-300))
-        pull = pull * fit.scale[:, None] ** 2
-        left, right = left + pull[..., None] * np.eye(3), right + pull * guess
-        world = _solved(left, right, world, _stiffness(world, times, fit), times, fit, is_held)
+        left, right = left + pull[..., None] * np.eye(3), right + pull * straight
+        # Limbs slow a point that has far to go, so the first round is without them.
+        world = _solved(left, right, world, _stiffness(world, times, fit), times, fit, is_held & (number > 0))
 
     used, _ = _likeliest(rays, world, limits)
-    is_used = np.abs(used.misses(world)[..., 0]) <= limits[:, None]
-    count = is_used.sum(axis=-1)
-    is_sure = (count > 1) & (waited <= reach)
-    before, after = time_since(is_sure, times)
-    is_carried = is_lone & (count == 1) & (np.minimum(before, after) <= reach)
-    is_kept = np.add(*time_since(is_sure | is_carried, times)) <= max_gap + 1.5
+    misses = np.ma.masked_invalid(np.abs(used.misses(world)[..., 0]))
+    misses[misses > limits[:, None]] = np.ma.masked
+    views = misses.count(axis=-1)
+    is_sure = is_known & (views > 1)
+    is_carried = is_lone & (views == 1) & (np.minimum(*time_since(is_sure, times)) <= reach)
+    is_kept = np.add(*time_since(is_sure | is_carried, times))[..., None] <= max_gap + 1.5
 
-    confidence = np.where(is_used, used.confidence[..., 0], 1).min(axis=-1)
+    confidence = np.where(np.ma.getmaskarray(misses), 1, used.confidence[..., 0]).min(axis=-1)
     confidence = np.where(is_sure, confidence, FILLED_CONFIDENCE * interpolated(confidence, is_sure, times))
-    values = np.where(is_kept[..., None], np.dstack([world, confidence]), np.nan)[:, None]
-    errors = np.ma.masked_where(~is_used, np.abs(used.misses(world)[..., 0])).mean(axis=-1).filled(np.nan)
-    own = np.where(is_kept[..., None], np.dstack([errors, count]), [np.nan, 0])[:, None]
+    values = np.where(is_kept, np.dstack([world, confidence]), np.nan)[:, None]
+    own = np.where(is_kept, np.dstack([misses.mean(axis=-1).filled(np.nan), views]), [np.nan, 0])[:, None]
     reprojection = piece.reprojection if piece.dimensions == 3 else own
     names = piece.individuals[:1]
     return piece.with_values(values, piece.frame_index, time=piece.time, reprojection=reprojection, individuals=names)
@@ -160,7 +158,7 @@ def _bridged(used: Rays, world: np.ndarray, fit: PathFit, times: np.ndarray) -> 
     straight = filled(np.where(is_whole, world, np.nan), times)
     strayed = np.square(world - straight).sum(axis=-1, keepdims=True) * (fit.scale / fit.noise)[:, None] ** 2
     pull = _GUESS_WEIGHT + ~is_whole * _STRAIGHT_WEIGHT * lasting / (1 + strayed)
-    return replace(used, pixels=used.pixels - usual[..., None]), straight, pull
+    return replace(used, pixels=used.pixels - usual[..., None]), straight, pull * fit.scale[:, None] ** 2
 
 
 def _differences(times: np.ndarray) -> np.ndarray:

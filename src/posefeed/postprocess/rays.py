@@ -17,8 +17,8 @@ if TYPE_CHECKING:  # Smoothing in 2D starts faster without OpenCV.
 
 AGREEING = 5  # Times the noise. A view that is further from a point has not seen it.
 _FLAT_VIEWS = np.eye(4)[[[0, 1, 3], [1, 2, 3], [2, 0, 3]]]  # They look along z, x and y, without perspective.
-LONGEST_DETOUR = 64  # Rows.
-_LEAP = 10  # Times the jitter.
+_LONGEST_DETOUR = 64  # Rows.
+_LEAST_LEAP = 4  # Pixels.
 _SPIKE, _STEPS = 5, 7  # Rows, for the running medians of a point's place and of its speed.
 
 
@@ -92,19 +92,19 @@ class Rays:
         left += 1e-12 * np.eye(3) * left.trace(axis1=-1, axis2=-2)[..., None, None]  # Two rays may be parallel.
         return np.where(is_seen[..., None], np.linalg.solve(left, right[..., None])[..., 0], np.nan)
 
-    def without_detours(self, jitter: np.ndarray) -> Self:
-        """Drop a view's first candidates where it alone leaps away and back, by far more than the (K,) `jitter`."""
+    def without_detours(self, least: np.ndarray) -> Self:
+        """Drop a view's first candidates where it alone leaps away and back, by the (K,) `least` pixels or more."""
         steps = np.diff(np.where(self.confidence[..., 0] > 0, self.pixels[..., 0], np.nan), axis=0)
         lengths = np.nan_to_num(np.abs(steps))
         speeds = scipy.ndimage.median_filter(lengths, _STEPS, axes=0, mode="mirror")
         others = np.sort(lengths, axis=-1)[..., -2:-1]
-        is_leap = lengths > _LEAP * jitter[:, None] + 3 * np.maximum(speeds, others)
+        is_leap = lengths > np.maximum(least, _LEAST_LEAP)[:, None] + 3 * np.maximum(speeds, others)
         misses = np.nan_to_num(np.abs(self.misses(self.met())[..., 0]))
         confidence = self.confidence.copy()
         for keypoint, view in np.argwhere(is_leap.sum(axis=0) > 1):
             own, miss = steps[:, keypoint, view], misses[:, keypoint, view]
             for out, back in pairwise(np.flatnonzero(is_leap[:, keypoint, view])):
-                returns = back - out <= LONGEST_DETOUR and abs(own[out] + own[back]) < abs(own[out]) / 2
+                returns = back - out <= _LONGEST_DETOUR and abs(own[out] + own[back]) < abs(own[out]) / 2
                 if returns and miss[out + 1] + miss[back] > miss[out] + miss[back + 1]:
                     confidence[out + 1 : back + 1, keypoint, view, 0] = 0
         return replace(self, confidence=confidence)
@@ -129,10 +129,10 @@ class Rays:
         world[is_doubtful] = np.nan
         guide = filled(without_spikes(world, noise / scale, times), times)
         own = replace(self, pixels=self.pixels[is_doubtful], confidence=self.confidence[is_doubtful])
-        world[is_doubtful] = own._likeliest(limits[is_doubtful], guide[is_doubtful], (limits / scale)[is_doubtful])
+        world[is_doubtful] = own._best_supported(limits[is_doubtful], guide[is_doubtful], (limits / scale)[is_doubtful])
         return without_spikes(world, noise / scale, times)
 
-    def _likeliest(self, limits: np.ndarray, guide: np.ndarray, leeway: np.ndarray) -> np.ndarray:
+    def _best_supported(self, limits: np.ndarray, guide: np.ndarray, leeway: np.ndarray) -> np.ndarray:
         """Return, of the (N, 3) points on which two views' candidates agree, those that are best borne out.
 
         A point gains by each view within its (N,) `limits` in pixels. If several do equally well, it helps to lie

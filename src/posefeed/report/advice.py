@@ -14,7 +14,7 @@ _WORSE = 1.5  # A ratio of two errors.
 
 
 class RunVerdict:
-    """Judges a run by its `metrics`, on new sessions if it was measured on any.
+    """Judges a run by its `metrics`, on new sessions if it was measured on any, and otherwise by its higher error.
 
     Attributes:
         word: The verdict, or None if no error was measured or the animal's size is unknown.
@@ -24,7 +24,9 @@ class RunVerdict:
         self._metrics, self._learnt, where = metrics, metrics.get("learnt", {}), metrics.get("measured_on", {})
         splits = [split for split in ("val", "test") if metrics.get(split)]
         split = max(
-            splits, key=lambda each: (where.get(each) == NEW_SESSIONS, metrics[each].get("points", 0)), default=""
+            splits,
+            key=lambda each: (where.get(each) == NEW_SESSIONS, metrics[each].get("pixel_error_mean") or 0),
+            default="",
         )
         self._errors, self._where = metrics.get(split) or {}, where.get(split)
         self._error, self._size = self._errors.get("pixel_error_mean"), metrics.get("animal_size")
@@ -46,6 +48,8 @@ class RunVerdict:
             return
         share = f", which is {self._error / self._size:.1%} of the animal's size" if self._size else ""
         yield f"The mean error is {self._error:.1f} px{share}."
+        if not self._size:
+            yield "There is no verdict, because the animal's size is unknown."
         if self._missing >= _MANY_MISSING / 2:
             yield f"Besides, {self._missing:.0%} of the labelled points were not found at all."
         if self._where == NEW_SESSIONS:
@@ -61,6 +65,11 @@ class RunVerdict:
         """Yield what to do next, most important first, each with a command or none. `label_more` chooses frames."""
         metrics, errors = self._metrics, self._errors
         yield from self._for_a_lower_error(label_more)
+        if self._missing >= _MANY_MISSING:
+            yield (
+                "Many points were not found. Label more frames in which the animals are small, dim or close together.",
+                label_more,
+            )
         if errors.get("instances", 0) < _FEW_HELD_OUT:
             yield "Fewer than ten labelled animals were held out of training, so the errors are only a rough guide.", ""
         if errors.get("missed_animals") or errors.get("false_animals"):
@@ -96,6 +105,7 @@ class RunVerdict:
         if wrong and not (fits_poorly and self.word == "bad"):
             yield f"Mend labels: {wrong} of them look wrong. They are at the top of RUN/suspect_labels.csv.", ""
         sessions, gap = self._learnt.get("sessions"), f"from {learnt or 0:.1f} px in the frames that it learnt from"
+        is_learnt_better &= (self._error or 0) > limit / 2  # An error that is this small leaves little to gain.
         if is_learnt_better and self._where == NEW_SESSIONS:
             yield (
                 f"Label other sessions: the model's error rises {gap} to {self._error:.1f} px in new sessions.",

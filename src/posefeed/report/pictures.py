@@ -19,10 +19,10 @@ _SIDE = 640
 _RING = 20  # Pixels of the picture.
 
 
-def checked_video(video: Path | None, record: Record, last_frame: int) -> VideoIndex:
+def checked_video(video: Path, record: Record, last_frame: int) -> VideoIndex:
     """Return the index of the `video` of tracks with this `record`, or raise `InputError` with why it is not theirs."""
-    if video is None or not video.is_file():
-        raise InputError(f"{video.name if video else 'the video'} was not found. video=FILE_OR_FOLDER says where it is")
+    if not video.is_file():
+        raise InputError(f"no video called {video.name} was found. video=FILE names it")
     problem = "cannot be read"
     with suppress(PosefeedError, OSError):
         index = index_video(video)

@@ -17,6 +17,7 @@ from posefeed.errors import InputError, Problems
 from posefeed.formats.in_step import last_frame_of
 from posefeed.formats.recordings import VideoFinder
 from posefeed.formats.records import Record
+from posefeed.formats.sessions import video_name
 from posefeed.formats.spool import ReadOnce
 from posefeed.formats.text import as_text_cell, from_text_cell
 from posefeed.formats.tracks import open_tracks, record_of
@@ -118,7 +119,8 @@ class PredictionsReport:
             "reason": verdict.reason,
             "score": verdict.score,
             "figures": verdict.figures,
-            "unchecked": [CHECKS[name] for name, figure in verdict.figures.items() if figure is None],
+            "unchecked": [CHECKS[name].title for name, figure in verdict.figures.items() if figure is None],
+            "ratios": verdict.ratios,
             "frames": quality.rows,
             "animals": quality.animals,
             "least_sure": [(tracks.keypoint_names[k], unsure[k]) for k in np.argsort(-unsure)[:3] if unsure[k] >= 0.01],
@@ -135,14 +137,19 @@ class PredictionsReport:
         last, worst, listed = last_frame_of(tracks), quality.worst_moments(_MOMENTS), _swaps(table, tracks)
         video, lack = None, "the tracks are 3D"
         try:
-            video = checked_video(self.find_video(tracks, table), record, last) if tracks.dimensions == 2 else None
+            video = (
+                checked_video(self.find_video(tracks, table) or Path(video_name(table)), record, last)
+                if tracks.dimensions == 2
+                else None
+            )
         except InputError as error:
             lack = str(error)
         shots = _Shots(video, most_bytes // max(len(worst) + 2 * len(listed), 1))
         rows = rows_at(tracks, rows=[moment.row for moment in worst])
+        words = _SIGNS | ({} if quality.has_confidence else {"unsure": "shows nothing unusual"})
         moments = [
             shots(rows[each.row], [each.animal], each.keypoint)
-            | {"what": f"{_point_name(tracks, each)} {_SIGNS[each.sign]}"}
+            | {"what": f"{_point_name(tracks, each)} {words[each.sign]}"}
             for each in worst
         ]
         around = {
@@ -199,7 +206,8 @@ def quality_table(described: dict[str, Any]) -> pd.DataFrame:
             **{key: video[key] for key in ("reason", "score", "frames", "animals")},
         }
         rows.append(own | {"jumps_per_1000_frames": video["jumps"]["raw"]} | video["figures"])
-    table = pd.DataFrame(rows, dtype=object).map(lambda cell: round(cell, 4) if isinstance(cell, float) else cell)
+    rounded = [{key: round(cell, 4) if isinstance(cell, float) else cell for key, cell in row.items()} for row in rows]
+    table = pd.DataFrame(rounded, dtype=object)
     return table.assign(video=table["video"].map(as_text_cell), reason=table["reason"].map(as_text_cell))
 
 

@@ -58,7 +58,8 @@ class Quality:
         rows: The number of their rows.
         shares: For each sign that could be checked, the share of the animals that were found in which it shows.
         offsets: For the same signs, the distance by which they put a point off, in the mean of all and in body sizes.
-        absent: The share of the rows that lack an animal which is there in most, or else that have none.
+        empty: The share of the rows in which no animal was found.
+        absent: (A,) the share in which each track's was not.
         unsure: (K,) the share of each keypoint's points that are unsure, in the animals that were found.
         lost_confidence: The share by which the visible points' confidence is below that of the model's validation
             frames, or None if that is unknown.
@@ -80,7 +81,7 @@ class Quality:
         sample = Poses(
             *map(np.concatenate, zip(*evenly_sampled(self._stretches(tracks), _MOST_STRETCHES), strict=True))
         )
-        self.signs = signs or Signs.fit(sample, tracks.keypoint_names, baseline, min_confidence, max_jump)
+        self.signs = signs or Signs.fit(sample, tracks, baseline, min_confidence, max_jump)
         self.has_confidence = bool((sample.confidence[np.isfinite(sample.points[..., 0])] != 1).any())
         self.lost_confidence = _lost_confidence(sample.confidence, baseline, min_confidence)
 
@@ -98,10 +99,10 @@ class Quality:
             self.bins.frames[is_own] = block.frame_index[starts[is_own] - start]
             last, start = [block.rows(slice(-1, None))], start + len(block)
 
-        found, steady = self._found.sum(), self._found[self._found > self.rows / 2]
+        found = self._found.sum()
         self.shares = {sign: count / float(found) for sign, count in self._flagged.items() if found}
         self.offsets = {sign: self._off[sign] / float(found) for sign in self.shares}
-        self.absent = float(1 - (steady.mean() if len(steady) else self._occupied) / self.rows)
+        self.empty, self.absent = 1 - self._occupied / self.rows, 1 - self._found / self.rows
         self.unsure = self._unsure / found if found else np.full(keypoints, np.nan)
 
     @property
@@ -148,13 +149,15 @@ class Quality:
             np.add.at(bins.jumps, numbers, np.count_nonzero(distances["jumps"], axis=1))
 
         is_expected = is_there & (is_sure | ~signs.may_hide | ~is_found[:, None])
-        distances["unsure"] = size * _UNSURE_IS_OFF * (1 - confidence) * is_expected
+        distances["unsure"] = (
+            size * _UNSURE_IS_OFF * (1.001 - confidence) * is_expected
+        )  # Any video has a worst moment.
 
         def moment(pose: int, off: np.ndarray) -> Moment:
             keypoint = int(off[pose].argmax())
             shown = [sign for sign in _TELLING if sign in distances and distances[sign][pose, keypoint]]
-            # A stray point turns the heading too, but then the rest of the body stays.
-            is_stray = "jumps" in shown and 2 * np.count_nonzero(distances["jumps"][pose]) < is_there[pose].sum()
+            # A stray point turns the heading too, but then the body's other end stays.
+            is_stray = "jumps" in shown and signs.axis and not distances["jumps"][pose, list(signs.axis)].all()
             return Moment(
                 off[pose, keypoint] / size,
                 int(rows[pose]),

@@ -1,6 +1,5 @@
 """Signs, which need no labels, that single points of some tracks are wrong."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple, Self
@@ -14,7 +13,9 @@ from posefeed.tracks import PoseTracks
 
 # Lengths are shares of the animal's size.
 _JUMP, _USUAL_STEPS, _LEAST_PIXELS = 0.15, 10, 5
-_LONGEST_STEP = 0.2  # Rows whose usual step is longer do not show movement.
+_ALWAYS_A_JUMP = 0.5
+_LONGEST_INTERVAL, _USUAL_RATE = 0.2, 30  # Seconds, and frames in each. Rows that are further apart show no movement.
+_FEWEST_POSES = 8
 _LONG_AXIS, _SIDES_APART, _SAME_PLACE = 0.4, 0.04, 0.06
 _OFTEN_HIDDEN, _OFTEN_UNSURE, _ONE_SIDED = 0.05, 0.2, 0.8  # Shares of the poses.
 
@@ -79,17 +80,17 @@ class Signs:
     def fit(
         cls,
         sample: Poses,
-        names: Sequence[str],
+        tracks: PoseTracks,
         baseline: Baseline | None,
         min_confidence: float,
         max_jump: float | None,
     ) -> Self:
-        """Measure a `sample` of poses whose keypoints have these `names`.
+        """Measure a `sample` of poses of these `tracks`.
 
         The `baseline` of their model knows better than they do what a body looks like. `max_jump` may be None, for 15%
-        of the animal's size, or ten usual steps if that is more.
+        of the animal's size, or ten usual steps if that is more, up to half of that size.
         """
-        is_sure = sample.confidence >= min_confidence
+        names, is_sure = tracks.keypoint_names, sample.confidence >= min_confidence
         is_found, sure = is_sure.any(axis=1), np.where(is_sure[..., None], sample.points, np.nan)
         may_hide = (~is_sure[is_found]).sum(axis=0) > _OFTEN_UNSURE * is_found.sum()
         proportions = Proportions.fit(sure[is_found], outliers=0.05)
@@ -97,11 +98,13 @@ class Signs:
             proportions, may_hide = baseline.proportions.like(sure), np.greater(baseline.hidden, _OFTEN_HIDDEN)
         size, is_flat = proportions.size, sure.shape[-1] == 2
         steps = np.linalg.norm(sure - sample.before, axis=-1)
-        step = median_of(steps)
-        if max_jump is None and np.isfinite(steps).any() and not step > _LONGEST_STEP * size > 0:
-            max_jump = max(_JUMP * size, _USUAL_STEPS * step, _LEAST_PIXELS * is_flat)
+        if max_jump is None and np.isfinite(steps).any() and _interval_of(tracks) <= _LONGEST_INTERVAL:
+            brisk = min(_USUAL_STEPS * median_of(steps), _ALWAYS_A_JUMP * size or np.inf)
+            max_jump = max(_JUMP * size, brisk, _LEAST_PIXELS * is_flat)
         axis, sides = _long_axis(sure, size), []
         for left, right in (map(names.index, pair) for pair in paired_names(names)):
+            if np.isfinite(sure[:, left, 0] + sure[:, right, 0]).sum() < _FEWEST_POSES:
+                continue
             seen = _sides(sure, axis, left, right, size) if axis and is_flat else np.zeros(0)
             usual = seen.sum() / max(np.abs(seen).sum(), 1)
             sides.append((left, right, int(np.sign(usual)) if abs(usual) > 2 * _ONE_SIDED - 1 else 0))
@@ -157,6 +160,12 @@ class Signs:
                 poses.points[one, :, 0]
             ).sum(axis=1)
         return found
+
+
+def _interval_of(tracks: PoseTracks) -> float:
+    """Return the usual seconds from one row to the next."""
+    first = next(tracks.blocks())
+    return median_of(np.diff(first.frame_index / _USUAL_RATE if first.time is None else first.time))
 
 
 def _long_axis(poses: np.ndarray, size: float) -> tuple[int, int] | None:

@@ -52,7 +52,7 @@ def write_summary(folder: Path, jobs: list[dict[str, Any]]) -> str:
 
 def describe_sweep(jobs: Sequence[Path]) -> dict[str, Any]:
     """Return the values for the template of a sweep with these `jobs`' folders."""
-    varied = _overrides_of(jobs).map(lambda value: str(without_folders(value)))
+    varied = _overrides_of(jobs).apply(_without_folders)
     table = _with_results(varied, jobs)
     measure = _measure_of(table)
     table["name"], table["error"], table["own"] = [job.name for job in jobs], table[measure], _named(varied)
@@ -98,6 +98,13 @@ def _overrides_of(jobs: Sequence[Path]) -> pd.DataFrame:
         )
     configs = pd.DataFrame([{key: str(value) for key, value in flattened(stored_config(job)).items()} for job in jobs])
     return configs[list(_varied(configs.dropna(how="all").drop(columns=["run_id", "run_dir"])))].fillna("")
+
+
+def _without_folders(values: pd.Series) -> pd.Series:
+    """Paths that differ only in their folders are numbered, so that they stay apart."""
+    names = values.map(lambda value: str(without_folders(value)))
+    numbers = pd.Series(pd.factorize(values)[0] + 1).astype(str)
+    return names if names.nunique() == values.nunique() else names + " (" + numbers + ")"
 
 
 def _varied(settings: pd.DataFrame) -> pd.DataFrame:
