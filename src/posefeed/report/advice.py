@@ -103,7 +103,7 @@ class RunVerdict:
                 f"trainer.max_steps={3 * self._metrics['steps']}",
             )
         if wrong and not (fits_poorly and self.word == "bad"):
-            yield f"Mend labels: {wrong} of them look wrong. They are at the top of RUN/suspect_labels.csv.", ""
+            yield f"Mend labels: look at the first {wrong} in RUN/suspect_labels.csv, which may well be wrong.", ""
         sessions, gap = self._learnt.get("sessions"), f"from {learnt or 0:.1f} px in the frames that it learnt from"
         is_learnt_better &= (self._error or 0) > limit / 2  # An error that is this small leaves little to gain.
         if is_learnt_better and self._where == NEW_SESSIONS:
