@@ -112,6 +112,17 @@ def test_a_table_groups_videos_of_any_name(rig, multiview):
     assert np.linalg.norm(world_in("out/day_3d.csv") - WORLD, axis=-1).mean() < 1
 
 
+def test_the_smoothed_3d_file_is_fitted_to_the_raw_views_and_their_candidates(rig, multiview):
+    calibration = f"calibration={rig / 'calibration.toml'}"
+    line = f"input={rig / 'videos'}", calibration, "postprocess=smooth"
+    assert "limbs names 'wing'" in predict(multiview, *line, "limbs=[[wing,tail]]", status=1)
+    assert not list(Path().glob("out/*.csv"))
+    predict(multiview, *line)
+    command("triangulate", "input=out", calibration, "postprocess=smooth", "output_dir=again")
+    np.testing.assert_array_equal(*(world_in(f"{folder}/smoothed/day_3d.csv") for folder in ("out", "again")))
+    assert np.linalg.norm(world_in("out/smoothed/day_3d.csv") - WORLD, axis=-1).mean() < 1
+
+
 @pytest.mark.slow
 def test_a_detector_and_a_crop_model_in_one_command_or_in_three(rig, multiview):
     train(rig, "zoom", "dataset.crop=keypoints", "boxes.ratio=2", "image_size=[48,48]", *LEARN, steps=120)

@@ -69,7 +69,6 @@ def describe_sweep(jobs: Sequence[Path]) -> dict[str, Any]:
     }
     return values | {
         "split": "validation" if measure == "val_mean" else "test",
-        "longest_bar": max([1e-9, *ranked["mean"].dropna()]),
     }
 
 
