@@ -10,7 +10,7 @@ import pytest
 import yaml
 from pynwb import NWBHDF5IO
 
-from posefeed import Predictor, read_tracks
+from posefeed import Predictor, read_labels, read_tracks
 from posefeed.formats.boxes import read_boxes
 from posefeed.formats.calibration import read_calibration, write_calibration
 from posefeed.formats.track_tables import keypoint_csv
@@ -117,7 +117,11 @@ def test_the_smoothed_3d_file_is_fitted_to_the_raw_views_and_their_candidates(ri
     line = f"input={rig / 'videos'}", calibration, "postprocess=smooth"
     assert "limbs names 'wing'" in predict(multiview, *line, "limbs=[[wing,tail]]", status=1)
     assert not list(Path().glob("out/*.csv"))
+    angle = ",".join(read_labels(rig).keypoint_names[:3])
+    predict(multiview, *line, f"angles={{own:[{angle}]}}")
+    assert len(list(Path("out").rglob("day_angles.csv"))) == 2
     predict(multiview, *line)
+    assert all("earlier" in path.parts for path in Path("out").rglob("day_angles.csv"))
     command("triangulate", "input=out", calibration, "postprocess=smooth", "output_dir=again")
     np.testing.assert_array_equal(*(world_in(f"{folder}/smoothed/day_3d.csv") for folder in ("out", "again")))
     assert np.linalg.norm(world_in("out/smoothed/day_3d.csv") - WORLD, axis=-1).mean() < 1

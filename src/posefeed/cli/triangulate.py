@@ -18,8 +18,8 @@ from posefeed.jobs.inputs import prediction_files
 from posefeed.postprocess.protocols import Postprocess3D
 from posefeed.postprocess.smoother import Smoother
 from posefeed.writers.protocols import Session
-from posefeed.writers.reconstruction import ANGLES_SUFFIX, MATCHES_SUFFIX, Reconstruction
-from posefeed.writers.three_d import earlier_animals
+from posefeed.writers.reconstruction import MATCHES_SUFFIX, Reconstruction
+from posefeed.writers.three_d import set_aside_outdated
 
 log = logging.getLogger(__name__)
 
@@ -73,13 +73,7 @@ def _write_session(
                     folder.path / each.name
                     for each in found.write(staging, config.frames_per_second if config.draw else None, own)
                 ]
-            unwanted = [] if settings.angles else [table.name.removesuffix(SUFFIX) + ANGLES_SUFFIX for table in tables]
-            folder.set_aside(
-                [
-                    *earlier_animals(folder.path / stem),
-                    *(folder.path / each for each in filter(folder.is_ours, unwanted)),
-                ]
-            )
+            set_aside_outdated(folder, stem)
         for table in tables:
             log.info("Wrote %s", table)
         if postprocess and not own:  # Its files then make way whenever the raw ones change.

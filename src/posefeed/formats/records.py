@@ -76,6 +76,7 @@ class Record(BaseModel):
     frames: NonNegativeInt = 0
     blocks: NonNegativeInt = 0
     has_std: bool = False
+    has_angles: bool = False
     table_bytes: int | None = None
     table_xxh3: str | None = None
     table_digest: str | None = None

@@ -33,7 +33,7 @@ from posefeed.postprocess.protocols import Postprocess
 from posefeed.report.verdicts import Verdict
 from posefeed.tracks import PoseTracks
 from posefeed.writers.protocols import Session, SessionWriter, Writer
-from posefeed.writers.three_d import earlier_animals
+from posefeed.writers.three_d import set_aside_outdated
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,6 @@ class VideoTask:
             finally:
                 self._raw_views = {}
                 del self._prediction  # A plan may hold thousands of tasks, and each index has its video's length.
-            folder.set_aside(earlier_animals(folder.path / recording.name))
 
     def predict(self) -> list[PoseTracks]:
         """Write, continue or skip each camera's CSV, and return the tracks in them."""
@@ -147,7 +146,8 @@ class VideoTask:
         """Have the `writers` make their files from the `views`, whose CSVs are in `subfolder` of the results."""
         with spent_on("writing"):
             session = replace(self._session, raw_views=self._raw_views.get(subfolder, ()))
-            write_outputs(views, session, writers, self._folder.within(subfolder))
+            write_outputs(views, session, writers, folder := self._folder.within(subfolder))
+            set_aside_outdated(folder, session.name)
 
     def save_processed(self, views: Sequence[PoseTracks], postprocess: Postprocess) -> list[PoseTracks]:
         """Save what `postprocess` makes of the `views` in its folder, and return those tracks."""

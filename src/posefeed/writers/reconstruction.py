@@ -74,7 +74,9 @@ class Reconstruction:
             blocks = self._processed(seen, postprocess) if postprocess else self._triangulated(seen, table)
             write_tracks_3d(table, (block.in_axes(self._axes) for block in blocks))
             facts = record_of(self._views[0]).entries("frame_rate", "model") | {"skeleton": seen.skeleton}
-            Record(status="complete", individual=name or None).updated(**facts).save(table)
+            Record(status="complete", individual=name or None, has_angles=bool(self._settings.angles)).updated(
+                **facts
+            ).save(table)
             if self._settings.angles:
                 write_angles(folder / f"{stem}{ANGLES_SUFFIX}", AniposeTracks(table), self._settings.angles)
             if draw_at is not None:

@@ -10,8 +10,10 @@ import pandas as pd
 
 from posefeed.core.components import settings_of
 from posefeed.core.files import digest_of
+from posefeed.core.ownership import OutputFolder
 from posefeed.formats.anipose import camera_offsets, project_near
 from posefeed.formats.in_step import in_step
+from posefeed.formats.records import Record
 from posefeed.formats.tracks import open_animals
 from posefeed.formats.tracks_3d import SUFFIX
 from posefeed.postprocess.protocols import Postprocess3D
@@ -97,7 +99,19 @@ def _with_times(animals: PoseTracks, views: Sequence[PoseTracks]) -> PoseTracks:
     return MadeTracks(animals, blocks, cameras_videos=[view.video for view in views if view.video])
 
 
-def earlier_animals(output: Path) -> list[Path]:
+def set_aside_outdated(folder: OutputFolder, session: str) -> None:
+    """Move a `session`'s files of earlier animals, and its angles that are no longer asked for, out of the `folder`."""
+    files = folder.path.glob(f"{glob.escape(session)}*{ANGLES_SUFFIX}")
+    records = {file: Record.of(file.with_name(file.name.removesuffix(ANGLES_SUFFIX) + SUFFIX)) for file in files}
+    angles = [
+        file
+        for file, record in records.items()
+        if record.status and not record.has_angles and folder.is_ours(file.name)
+    ]
+    folder.set_aside([*_earlier_animals(folder.path / session), *angles])
+
+
+def _earlier_animals(output: Path) -> list[Path]:
     """Return the 3D files beside `<output>_matches.csv` whose animals are not in that table."""
     matches = output.with_name(output.name + MATCHES_SUFFIX)
     if not matches.exists():
