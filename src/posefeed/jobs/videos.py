@@ -147,7 +147,8 @@ class VideoTask:
         with spent_on("writing"):
             session = replace(self._session, raw_views=self._raw_views.get(subfolder, ()))
             write_outputs(views, session, writers, folder := self._folder.within(subfolder))
-            set_aside_outdated(folder, session.name)
+            if session.calibration:
+                set_aside_outdated(folder, session.name)
 
     def save_processed(self, views: Sequence[PoseTracks], postprocess: Postprocess) -> list[PoseTracks]:
         """Save what `postprocess` makes of the `views` in its folder, and return those tracks."""
