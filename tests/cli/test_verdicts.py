@@ -20,7 +20,9 @@ from posefeed.report.advice import RunVerdict
 from posefeed.report.predictions import PredictionsReport
 from posefeed.report.sweeps import describe_sweep, write_summary
 from posefeed.report.verdicts import Verdict
+from posefeed.video.reader import VideoReader
 from posefeed.video.writer import write_video
+from posefeed.viz.draw import draw_frame_number
 from tests.cli.commands import command, predict, read
 from tests.scenes_3d import as_tracks, walking
 
@@ -231,3 +233,15 @@ def test_wrong_labels_come_first_even_if_the_model_has_learnt_them(is_learnt_by_
         "day/20.png tail",
     }
     assert is_learnt_by_heart or "swapped with left_ear" in set(first["cause"])
+
+
+def test_an_overlay_shows_each_frames_number():
+    write_video(Path("day.mp4"), np.zeros((12, 400, 400, 3), np.uint8), 25)
+    as_tracks(mouse(12) * np.nan, NAMES).to_dataframe().to_csv("day.csv")
+    command("convert", "input=day.csv", "to=overlay", "output_dir=out")
+    numbered = np.zeros((12, 400, 400, 3), np.uint8)
+    for number, image in enumerate(numbered):
+        draw_frame_number(image, number)
+    with VideoReader("out/day_overlay.mp4") as overlay:
+        differences = [np.abs(numbered - overlay[number].astype(int)).sum(axis=(1, 2, 3)) for number in range(12)]
+    assert np.argmin(differences, axis=1).tolist() == list(range(12))

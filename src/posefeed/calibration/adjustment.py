@@ -161,6 +161,11 @@ def _most_agreed(options: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return options[best], likeness[best].argmax(axis=1)
 
 
+def at_rest(corners: np.ndarray) -> np.ndarray:
+    """Return the `corners` with velocities of 0, with which no delay is fitted."""
+    return np.concatenate([corners, np.zeros_like(corners)], axis=-1)
+
+
 class Adjusted(NamedTuple):
     """The result of a bundle adjustment.
 

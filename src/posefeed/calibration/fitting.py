@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from posefeed.calibration.adjustment import Optics, adjust, fit_alone, place_cameras
+from posefeed.calibration.adjustment import Optics, adjust, at_rest, fit_alone, place_cameras
 from posefeed.calibration.board import Board
 from posefeed.calibration.lenses import best_lens, lens_options
 from posefeed.calibration.timing import Search, likely_delays, moving_corners
@@ -105,7 +105,7 @@ def fit_cameras(
         own = corners[_where_it_moved(corners[:, [view]]), view]
         optics[name] = best_lens(name, lens_options(size, lens, distortions), own, board)
     fit = partial(_fit, optics=optics, board=board)
-    found = fit(_at_rest(corners))
+    found = fit(at_rest(corners))
     if len(optics) > 1 and found.error > max_error:
         for guess in likely_delays(search, frames, optics, board):
             found = _better(found, _with_delays(fit, search, numbers, guess, board))
@@ -179,7 +179,7 @@ def _misfits(found: Calibration, board: Board, limit: float) -> list[str]:
     for view, camera in enumerate(found.cameras if len(found.cameras) > 1 else []):
         rest = {name: own for name, own in found.optics.items() if name != camera.name}
         with suppress(InputError):  # The rest may be connected only through this camera.
-            if _fit(_at_rest(np.delete(found.corners, view, axis=1)), rest, board).is_within(limit):
+            if _fit(at_rest(np.delete(found.corners, view, axis=1)), rest, board).is_within(limit):
                 names.append(camera.name)
     return names or [found.cameras[int(found.poor_errors.argmax())].name]
 
@@ -189,7 +189,7 @@ def _better_alone(found: Calibration, board: Board, limit: float) -> np.ndarray:
     alone = found.poor_errors
     for view in np.flatnonzero(alone > limit):
         name = found.cameras[view].name
-        alone[view] = _fit(_at_rest(found.corners[:, [view]]), {name: found.optics[name]}, board).error
+        alone[view] = _fit(at_rest(found.corners[:, [view]]), {name: found.optics[name]}, board).error
     return alone < _FAR_BETTER * found.poor_errors
 
 
@@ -244,11 +244,6 @@ def _log_doubts(found: Calibration, max_error: float) -> None:
             )
         if wrong > 1:
             log.warning("%s disagrees with the rest in %d poses. Has its video dropped a frame?", camera.name, wrong)
-
-
-def _at_rest(corners: np.ndarray) -> np.ndarray:
-    """Return the `corners` with velocities of 0, with which no delay is fitted."""
-    return np.concatenate([corners, np.zeros_like(corners)], axis=-1)
 
 
 def _where_it_moved(corners: np.ndarray) -> list[int]:

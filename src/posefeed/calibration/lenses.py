@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from posefeed.calibration.adjustment import Optics, adjust, board_poses, fit_alone
+from posefeed.calibration.adjustment import Optics, adjust, at_rest, board_poses, fit_alone
 from posefeed.calibration.board import Board
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,6 @@ def _held_out_error(optics: Optics, corners: np.ndarray, board: Board) -> float:
     for fold in range(_FOLDS):
         is_left_out = np.arange(len(corners)) % _FOLDS == fold
         camera, poses = fit_alone("", optics, own := corners[~is_left_out], board)
-        at_rest = np.concatenate([own, np.zeros_like(own)], axis=-1)[:, None]
-        (camera,) = adjust([camera], poses, at_rest, board.corners, [optics.terms]).cameras
+        (camera,) = adjust([camera], poses, at_rest(own[:, None]), board.corners, [optics.terms]).cameras
         errors.append(board_poses(camera, corners[is_left_out], board)[1])
     return float(np.nanmean(np.minimum(np.concatenate(errors), _STRAY)))

@@ -1,13 +1,16 @@
 """`posefeed triangulate`: 3D points from each view's tracks."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from posefeed.builders.postprocessing import build_postprocess, build_triangulator
 from posefeed.builders.schema import TriangulateConfig
 from posefeed.cli.sweeps import output_folder
 from posefeed.core.files import digest_of
+from posefeed.core.ownership import OutputFolder
 from posefeed.errors import InputError, Problems
 from posefeed.formats.anipose import project_near
 from posefeed.formats.calibration import Calibrations
@@ -66,17 +69,19 @@ def _write_session(
     session = Session(name=stem, stems=stems, cameras=list(files), calibration=calibration, several_animals=several)
     settings = settings.following(project)
     found = Reconstruction(settings, tracks, session)
-    for own in [None, postprocess] if postprocess else [None]:
-        with folder.lock(stem + SUFFIX):
-            with folder.staged(stem + SUFFIX) as staging:
-                tables = [
-                    folder.path / each.name
-                    for each in found.write(staging, config.frames_per_second if config.draw else None, own)
-                ]
-            set_aside_outdated(folder, stem)
-        for table in tables:
-            log.info("Wrote %s", table)
-        if postprocess and not own:  # Its files then make way whenever the raw ones change.
-            folder = folder.within(postprocess.folder).keeping_earlier(
-                [*paths, *tables], calibration=digest_of(calibration)
-            )
+    rate = config.frames_per_second if config.draw else None
+    raw = _publish(folder, stem, partial(found.write, draw_at=rate))
+    if postprocess:  # Its files are noted as made from the raw ones, so they make way whenever those change.
+        folder = folder.within(postprocess.folder).keeping_earlier([*paths, *raw], calibration=digest_of(calibration))
+        _publish(folder, stem, partial(found.write, draw_at=rate, postprocess=postprocess))
+
+
+def _publish(folder: OutputFolder, stem: str, write: Callable[[Path], list[Path]]) -> list[Path]:
+    """Have `write` make the files of the session called `stem`, move them into `folder`, and return its 3D tables."""
+    with folder.lock(stem + SUFFIX):
+        with folder.staged(stem + SUFFIX) as staging:
+            tables = [folder.path / table.name for table in write(staging)]
+        set_aside_outdated(folder, stem)
+    for table in tables:
+        log.info("Wrote %s", table)
+    return tables

@@ -1,6 +1,7 @@
 """Writing finished tracks in another format."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from posefeed.formats.sessions import session_of, video_name
 from posefeed.formats.track_kinds import kind_of
 from posefeed.formats.tracks import READERS_3D, open_tracks
 from posefeed.formats.tracks_3d import session_of_3d
-from posefeed.tracks import LazyTracks, PoseTracks
+from posefeed.tracks import MadeTracks, PoseTracks
 from posefeed.video.index import VideoIndex, frame_times, index_video
 from posefeed.writers.protocols import Writer, takes_3d
 
@@ -45,7 +46,8 @@ class Converter:
                 video = self._add_session(tracks, file)
             else:
                 video = tracks.video = self._find_video(tracks, file)
-            writer.write(_FittedTracks(tracks, file, video, self.frames_per_second), staged)
+            blocks = partial(_fitted, tracks, file, _index_of(video), self.frames_per_second)
+            writer.write(MadeTracks(tracks, blocks), staged)
         return folder.path / name
 
     def _add_session(self, tracks: PoseTracks, file: Path) -> Path | None:
@@ -59,25 +61,20 @@ class Converter:
         return self._find_video.named({name}, file) or next(iter(tracks.cameras_videos), None)
 
 
-class _FittedTracks(LazyTracks):
-    """The `tracks` in `file`, which are checked against their `video` and given their times as they are read."""
+def _fitted(tracks: PoseTracks, file: Path, video: VideoIndex | None, rate: float | None) -> Iterator[PoseTracks]:
+    """Yield the blocks of the `tracks` in `file`, with their times by the `rate` or the `video`.
 
-    def __init__(self, tracks: PoseTracks, file: Path, video: Path | None, frames_per_second: float | None) -> None:
-        self.describe_like(tracks)
-        self._tracks, self._file, self._rate, self._index = tracks, file, frames_per_second, _index_of(video)
-
-    def read_blocks(self) -> Iterator[PoseTracks]:
-        """Yield the frames. Raise `InputError`, at the latest after the last of them, if they are of another video."""
-        video, outside, found = self._index, 0, 0
-        for (block,) in in_step([self._tracks]):
-            if video and block.dimensions == 2:
-                outside += (block.keypoints > [1.1 * video.width, 1.1 * video.height]).any(axis=-1).sum()
-                found += np.isfinite(block.keypoints[..., 0]).sum()
-            times = _times(block.frame_index, self._rate, video, self._file)
-            yield block.replace(time=times) if self._rate or block.time is None else block
-        if video and outside > found / 4:
-            size = f"{video.width}x{video.height}"
-            raise InputError(f"Many points of {self._file} lie outside {video.path}, which is {size}.")
+    Raise `InputError`, at the latest after the last of them, if they are of another video.
+    """
+    outside, found = 0, 0
+    for (block,) in in_step([tracks]):
+        if video and block.dimensions == 2:
+            outside += (block.keypoints > [1.1 * video.width, 1.1 * video.height]).any(axis=-1).sum()
+            found += np.isfinite(block.keypoints[..., 0]).sum()
+        times = _times(block.frame_index, rate, video, file)
+        yield block.replace(time=times) if rate or block.time is None else block
+    if video and outside > found / 4:
+        raise InputError(f"Many points of {file} lie outside {video.path}, which is {video.width}x{video.height}.")
 
 
 def recording_names(files: Iterable[Path]) -> list[str]:

@@ -16,6 +16,7 @@ from posefeed import __version__
 from posefeed.core.ownership import OutputFolder
 
 FILE_NAME = "report.html"
+BYTES_OF_ALL_PICTURES = 7_000_000  # In one page.
 WIDTH, HEIGHT = 500, 110
 
 

@@ -22,20 +22,19 @@ from posefeed.formats.spool import ReadOnce
 from posefeed.formats.text import as_text_cell, from_text_cell
 from posefeed.formats.tracks import open_tracks, record_of
 from posefeed.report.cameras import camera_errors
-from posefeed.report.page import Chart, embedded, line_chart
+from posefeed.report.page import BYTES_OF_ALL_PICTURES, Chart, embedded, line_chart
 from posefeed.report.pictures import checked_video, drawn, rows_at
 from posefeed.report.quality import Moment, Quality
 from posefeed.report.verdicts import CHECKS, Verdict
 from posefeed.tracks import PoseTracks, joined
 from posefeed.video.index import VideoIndex, frame_times
 from posefeed.video.reader import VideoReader
-from posefeed.viz.draw import keypoint_colours
+from posefeed.viz.draw import web_colours
 
 NOT_CHECKED = "not checked"
 _AROUND_A_JUMP = 60  # Rows.
 _MOMENTS, _SWAPS = 4, 10
 _AROUND_A_SWAP = -10, 15  # Rows. A swap is listed where it begins.
-_BYTES_OF_ALL_PICTURES = 7_000_000
 _SIGNS = {
     "jumps": "has jumped",
     "reversals": "is on a body that has turned back to front",
@@ -70,7 +69,7 @@ class PredictionsReport:
             for table in tables:
                 count = len(videos)
                 with problems.caught():
-                    described = self._describe(table, _BYTES_OF_ALL_PICTURES // len(tables), problems)
+                    described = self._describe(table, BYTES_OF_ALL_PICTURES // len(tables), problems)
                     videos.append(described | {"cameras": cameras.get(table, {})})
                 if len(videos) == count:
                     unread.append({"name": table.stem, "reason": message_without_folders(problems.errors[-1], [table])})
@@ -107,7 +106,7 @@ class PredictionsReport:
             confidence = {"mean": bins.confidence / bins.points, "lowest": bins.lowest}
         charts = [line_chart("Confidence of the points", bins.frames, confidence, (0, 1))] * quality.has_confidence
         if quality.jumps_per_1000 is not None:
-            jumps = {name: each.bins.jumps for name, (each, _) in versions.items() if each.rows == quality.rows}
+            jumps = {name: each.bins.jumps for name, (each, _) in versions.items()}
             unit = " px" if tracks.dimensions == 2 else ""
             charts.append(line_chart(f"Jumps of over {quality.signs.max_jump:.3g}{unit}", bins.frames, jumps, (0, 3)))
         if quality.longest_jump:
@@ -161,7 +160,6 @@ class PredictionsReport:
             animals = [tracks.individuals.index(name) for name in swap["names"]]
             swap["shots"] = [shots(frames[frame], animals) for frame in around[swap["frame"]] if frame in frames]
         shots.close()
-        colours = (f"#{bytes(colour).hex()}" for colour in keypoint_colours(len(tracks.individuals)))
         corrected = [
             [frame, *map(as_text_cell, names)] for frame, *names in (record.made_from or {}).get("corrections", [])
         ]
@@ -170,7 +168,7 @@ class PredictionsReport:
             "no_pictures": None if video else lack,
             "moments": moments,
             "swaps": listed,
-            "colours": dict(zip(tracks.individuals, colours, strict=True)),
+            "colours": dict(zip(tracks.individuals, web_colours(len(tracks.individuals)), strict=True)),
             "corrected": corrected,
         }
 

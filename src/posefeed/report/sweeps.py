@@ -13,7 +13,7 @@ from posefeed.core.components import flattened
 from posefeed.core.files import atomic_path, read_record
 from posefeed.core.sharing import without_folders
 from posefeed.formats.text import as_text_cell, from_text_cell
-from posefeed.report.page import embedded_file
+from posefeed.report.page import BYTES_OF_ALL_PICTURES, embedded_file
 from posefeed.runs.folder import METRICS, stored_config
 
 _REPEATS = ("seed", "dataset.fold", "dataset.split_seed")
@@ -21,7 +21,6 @@ _ERRORS = {
     f"{split}_{kind}": (split, f"pixel_error_{kind}") for split in ("val", "test") for kind in ("mean", "median")
 }
 _RESULTS = [*_ERRORS, "train_seconds"]
-_BYTES_OF_ALL_PICTURES = 7_000_000
 
 
 def write_summary(folder: Path, jobs: list[dict[str, Any]]) -> str:
@@ -57,7 +56,7 @@ def describe_sweep(jobs: Sequence[Path]) -> dict[str, Any]:
     measure = _measure_of(table)
     table["name"], table["error"], table["own"] = [job.name for job in jobs], table[measure], _named(varied)
     table["curve"] = [
-        embedded_file(job / "learning_curve.png", _BYTES_OF_ALL_PICTURES // len(jobs)) or "" for job in jobs
+        embedded_file(job / "learning_curve.png", BYTES_OF_ALL_PICTURES // len(jobs)) or "" for job in jobs
     ]
     groups = table.groupby("settings")
     ranked = groups["error"].agg(["mean", "std", "count"]).assign(seconds=groups["train_seconds"].mean())

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from posefeed.geometry.proportions import extents
 from posefeed.tracks import evenly_sampled, in_groups
 
 Frame = tuple[int, np.ndarray]
@@ -110,7 +111,7 @@ def _centre(poses: np.ndarray) -> np.ndarray:
 def _size(frames: list[np.ndarray]) -> float:
     """Return a pose's usual extent in pixels. A single point has none, so half the way to its neighbour stands in."""
     poses = np.concatenate(frames)
-    extent = float(np.median(np.linalg.norm(np.nanmax(poses, axis=1) - np.nanmin(poses, axis=1), axis=-1)))
+    extent = float(np.median(extents(poses)))
     if extent or not (groups := [each for each in frames if len(each) > 1]):
         return extent
     return float(np.median([np.median(np.sort(pose_distance(each[:, None], each, 1))[:, 1]) for each in groups])) / 2

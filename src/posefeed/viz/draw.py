@@ -14,6 +14,11 @@ def keypoint_colours(count: int) -> list[tuple[int, ...]]:
     return [tuple(round(255 * value) for value in colorsys.hsv_to_rgb(k * 0.382 % 1, 0.8, 1)) for k in range(count)]
 
 
+def web_colours(count: int) -> list[str]:
+    """Return the `count` colours of `keypoint_colours` as text, such as #ff3333."""
+    return [f"#{bytes(colour).hex()}" for colour in keypoint_colours(count)]
+
+
 def draw_pose(
     image: np.ndarray,
     points: np.ndarray,

@@ -15,7 +15,7 @@ from posefeed.core.files import atomic_path
 from posefeed.formats.images import read_image
 from posefeed.formats.labels import Labels
 from posefeed.geometry.boxes import boxes_around
-from posefeed.viz.draw import keypoint_colours
+from posefeed.viz.draw import web_colours
 
 _COLUMNS = 4
 _EXAMPLES = 8
@@ -107,7 +107,7 @@ def plot_suspects(path: Path, labels: Labels, predicted: np.ndarray, suspects: p
 def _compare(panel: Axes, labels: Labels, row: int, predicted: np.ndarray, keypoints: slice) -> None:
     """Draw an instance, zoomed to its labels and to some `keypoints` of its (K, 2) `predicted` points."""
     image, truth = read_image(labels.instances[row].image), labels.keypoints[row]
-    guess, colours = np.where(np.isnan(truth), np.nan, predicted)[keypoints], _colours(len(truth))
+    guess, colours = np.where(np.isnan(truth), np.nan, predicted)[keypoints], web_colours(len(truth))
     panel.imshow(image)
     panel.plot(*np.stack([truth[keypoints], guess]).transpose(2, 0, 1), color="white", linewidth=0.7)
     panel.scatter(truth[:, 0], truth[:, 1], s=40, facecolors="none", edgecolors=colours)
@@ -127,7 +127,9 @@ def plot_batches(path: Path, images: np.ndarray, points: np.ndarray, labels: Lab
             panel.plot(
                 *pose[[labels.keypoint_names.index(a), labels.keypoint_names.index(b)]].T, color="white", linewidth=0.7
             )
-        panel.scatter(pose[:, 0], pose[:, 1], s=22, c=_colours(len(pose)), edgecolors="black", linewidths=0.5, zorder=3)
+        panel.scatter(
+            pose[:, 0], pose[:, 1], s=22, c=web_colours(len(pose)), edgecolors="black", linewidths=0.5, zorder=3
+        )
         panel.set_title(_caption(labels, row), fontsize=9, parse_math=False)
     _save(figure, path)
 
@@ -157,10 +159,6 @@ def _caption(labels: Labels, row: int) -> str:
     )
 
 
-def _colours(count: int) -> list[str]:
-    return [f"#{bytes(colour).hex()}" for colour in keypoint_colours(count)]
-
-
 def _grid(count: int, title: str, names: Sequence[str]) -> tuple[Figure, list[Axes]]:
     columns, rows, legend_rows = min(count, _COLUMNS), -(-count // _COLUMNS), -(-min(len(names), 60) // 6)
     figure = Figure(figsize=(3.3 * _COLUMNS, 3.3 * rows + 0.5 + 0.22 * legend_rows), layout="constrained")
@@ -168,7 +166,7 @@ def _grid(count: int, title: str, names: Sequence[str]) -> tuple[Figure, list[Ax
     panels = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
     for panel in panels:
         panel.set_axis_off()
-    markers = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in _colours(len(names))[:60]]
+    markers = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in web_colours(len(names))[:60]]
     legend = figure.legend(markers, names[:60], loc="outside lower center", ncols=6, frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)

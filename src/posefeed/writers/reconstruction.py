@@ -130,7 +130,7 @@ class Reconstruction:
 
     def _triangulated(self, seen: PoseTracks, table: Path) -> Iterator[PoseTracks]:
         """A point's confidence is the lowest among the views that were used for it."""
-        counts, sample = Counter[str](), list[np.ndarray]()
+        counts, sample, every = Counter[str](), list[np.ndarray](), 1
         for block in seen.blocks():
             points, found = self._solved(block)
             is_used, is_solved, is_seen = (
@@ -140,7 +140,9 @@ class Reconstruction:
             )
             counts.update(points=is_solved.size, solved=is_solved.sum(), seen=is_seen.sum())
             counts.update(dropped=(is_seen & ~is_used & is_solved[:, None]).sum())
-            sample += map(np.copy, evenly_sampled(points[is_solved.any(axis=1)], _MOMENTS_OF_A_BLOCK))
+            sample += map(np.copy, evenly_sampled(points[is_solved.any(axis=1)], _MOMENTS_OF_A_BLOCK)[::every])
+            if len(sample) > _SAMPLE_MOMENTS:
+                sample, every = sample[::2], 2 * every
             values = np.dstack([found.world, np.fmin.reduce(np.where(is_used, block.confidence, np.nan), axis=1)])
             reprojection = np.dstack([found.errors, is_used.sum(axis=1)])[:, None]
             yield block.with_values(
